@@ -1,0 +1,32 @@
+"""Finds out whether a tokenizer survives threads, processes and asyncio.
+
+Names load on first use: servers import `tokstress.wrappers`, and every pytest run imports our plugin,
+and neither should pay for the harness.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tokstress._check.run import check
+    from tokstress._data.errors import UsageError
+    from tokstress._data.report import Finding, Report, Result
+    from tokstress._views.terminal import render
+
+__all__ = ["Finding", "Report", "Result", "UsageError", "check", "render"]
+
+_HOMES = {
+    "Finding": "_data.report",
+    "Report": "_data.report",
+    "Result": "_data.report",
+    "UsageError": "_data.errors",
+    "check": "_check.run",
+    "render": "_views.terminal",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from tokstress._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""From scenarios to a report: runs plans, judges histories, shrinks and explains failures."""

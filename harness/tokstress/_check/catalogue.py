@@ -1,0 +1,186 @@
+"""The calls worth trying on a subject: the usual ones, and those that its own signatures suggest."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokstress._data.calls import CALL, DECODE_STREAM, Call
+from tokstress._data.subject import Parameter, Profile
+
+TEXT = (
+    "The harbour keeper said that the boats come back before the rain, and the market by the old stone "
+    "bridge keeps bread for them all night."
+)
+OTHER_TEXT = "Every morning she was down at the river early, when the wind was cold and the light still new."
+_SHORT_TEXT = "One more word."
+_USUAL_SPECIAL_TOKENS = ("<|endoftext|>", "[SEP]", "</s>")
+
+KNOWN_METHODS = (
+    *(CALL, "encode", "tokenize", "encode_plus", "batch_encode_plus", "encode_batch", "batch_encode"),
+    *("apply_chat_template", "get_prompt_ids", "decode", "batch_decode", "decode_batch", "pad"),
+    *("convert_ids_to_tokens", "convert_tokens_to_ids", "convert_tokens_to_string", "id_to_token"),
+    *("token_to_id", "get_special_tokens_mask", "num_special_tokens_to_add", DECODE_STREAM),
+)
+
+# A method that we have never seen is called only if its name promises no change and no outside effect.
+_ACTS = re.compile(
+    r"(^|_)(add|append|attach|bind|change|clear|close|commit|config|configure|connect|delete|disable|download|"
+    r"drop|dump|enable|exec|execute|exit|export|extend|fit|flush|init|insert|install|kill|learn|load|log|"
+    r"open|pop|post|publish|push|put|register|reload|remove|rename|replace|reset|resize|restart|restore|"
+    r"save|select|send|set|setup|shutdown|start|stop|store|swap|switch|train|update|upload|use|with|write)(_|$)"
+)
+_OUTSIDE = re.compile(r"path|file|dir|folder|url|uri|host|repo|name|key|command|cmd")
+_LIMIT = re.compile(r"len|limit|max|size|width|count|budget|keep|trunc|pad|^n$|^n_|^num")
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Arguments that suit one subject."""
+
+    text: str
+    other_text: str
+    special_text: str
+    ids: list[int]
+    tokens: list[str]
+
+    def swapped(self) -> "Samples":
+        """Different arguments of the same kinds."""
+        return Samples(self.other_text, self.text, self.special_text, self.ids[:1:-1], self.tokens[::-1])
+
+
+def special_tokens(profile: Profile) -> tuple[str, ...]:
+    return profile.special_tokens or _USUAL_SPECIAL_TOKENS
+
+
+def samples_for(profile: Profile, ids: list[int]) -> Samples:
+    spelt = " and ".join(special_tokens(profile))
+    return Samples(TEXT, OTHER_TEXT, f"Say {spelt} to me.", ids[:12] or [*range(5, 17)], TEXT.split()[:6])
+
+
+def ids_in(value: Any) -> list[int]:
+    """The token ids in an encoding of any shape."""
+    if isinstance(value, dict):
+        return ids_in(next((value[key] for key in ("input_ids", "ids", "values") if key in value), None))
+    if isinstance(value, list) and value:
+        return value if all(type(each) is int for each in value) else ids_in(value[0])
+    return []
+
+
+def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
+    """For each method its plainest call, and then variants. Some will turn out not to be offered."""
+    usual = [call for call in _usual(profile, samples) if call.method in profile.methods]
+    by_method: dict[str, list[Call]] = {}
+    for call in usual:
+        by_method.setdefault(call.method, []).append(call)
+    for name, method in profile.methods.items():
+        if method.parameters is None or (name not in KNOWN_METHODS and _ACTS.search(name)):
+            continue
+        calls = by_method.get(name, [])
+        required = [each for each in method.parameters if each.required]
+        if not calls or len(required) > len(calls[0].args):
+            guessed = _guessed(name, required, samples)
+            calls = [guessed] if guessed else []
+        if calls:
+            variants = _own_variants(calls[0], method.parameters[len(calls[0].args) :], calls, samples)
+            by_method[name] = [*calls, *variants]
+    return by_method
+
+
+def _usual(profile: Profile, s: Samples) -> Iterator[Call]:
+    cut = {"truncation": True, "max_length": 8}
+    padded = {"padding": "max_length", "max_length": 160}
+    split = {"split_special_tokens": True}
+    batch = [s.text, _SHORT_TEXT]
+    for method in (CALL, "encode", "tokenize"):
+        yield Call(method, (s.text,))
+        yield Call(method, (s.text,), cut)
+        yield Call(method, (s.text,), padded)
+        yield Call(method, (s.special_text,), split)
+        yield Call(method, (s.special_text,))
+    for method in (CALL, "encode"):
+        yield Call(method, (s.text,), {"add_special_tokens": False})
+    yield Call(CALL, (batch,))
+    yield Call(CALL, (s.text, s.other_text), {"return_offsets_mapping": True})
+    yield Call(CALL, (s.text,), {**cut, "stride": 2, "return_overflowing_tokens": True})
+    yield Call(CALL, (batch,), {"padding": True, "padding_side": "left", "pad_to_multiple_of": 16})
+    yield Call(CALL, (), {"text_target": s.text})
+    for kind in ("np", "pt") if profile.torch_loaded else ("np",):
+        yield Call(CALL, (batch,), {"padding": True, "return_tensors": kind})
+    for method, text in (("encode_plus", s.text), ("batch_encode_plus", batch), ("batch_encode", batch)):
+        yield Call(method, (text,))
+        yield Call(method, (text,), cut)
+    yield Call("encode_batch", (batch,))
+    yield Call("encode_batch", (batch,), cut)
+    for options in ({}, cut, {"tokenize": False, "add_generation_prompt": True}):
+        yield Call("apply_chat_template", (_chat(s),), options)
+    yield Call("get_prompt_ids", (s.text,))
+    for method, ids in (("decode", s.ids), ("batch_decode", [s.ids, s.ids[:3]]), ("decode_batch", [s.ids])):
+        yield Call(method, (ids,))
+        yield Call(method, (ids,), {"skip_special_tokens": method != "decode_batch"})
+    yield Call("pad", ({"input_ids": [s.ids, s.ids[:3]]},))
+    yield Call("convert_ids_to_tokens", (s.ids,))
+    yield Call("convert_tokens_to_ids", (s.tokens,))
+    yield Call("convert_tokens_to_string", (s.tokens,))
+    yield Call("id_to_token", (s.ids[0],))
+    yield Call("token_to_id", (s.tokens[0],))
+    yield Call("get_special_tokens_mask", (s.ids,), {"already_has_special_tokens": True})
+    yield Call("num_special_tokens_to_add", (False,))
+    yield Call(DECODE_STREAM, (s.ids,))
+
+
+def _chat(samples: Samples) -> list[dict[str, str]]:
+    return [{"role": "user", "content": samples.text}]
+
+
+def _guessed(method: str, required: list[Parameter], samples: Samples) -> Call | None:
+    values = [_guess(each, samples, first=each is required[0]) for each in required]
+    if not values or any(value is None for value in values) or type(values[0]) is bool:
+        return None
+    # The first by position, in case it is positional-only; the others by name, in case they are keyword-only.
+    return Call(
+        method, (values[0],), {each.name: v for each, v in zip(required[1:], values[1:], strict=True)}
+    )
+
+
+def _guess(parameter: Parameter, samples: Samples, *, first: bool) -> Any:
+    name, annotation = parameter.name.lower(), parameter.annotation.lower()
+    many = bool(re.search(r"list|sequence|iterable|tuple", annotation))
+    if _OUTSIDE.search(name) or "path" in annotation:
+        return None
+    if "bool" in annotation:
+        return True
+    if re.search(r"messages|conversation|chat", name):
+        return _chat(samples)
+    if re.search(r"ids$", name) or (many and "int" in annotation):
+        return samples.ids
+    if "int" in annotation or (_LIMIT.search(name) and "str" not in annotation):
+        return 8
+    if name == "tokens":
+        return samples.tokens
+    if (many and not annotation.startswith("str")) or (not annotation and re.search(r"[^s]s$|batch", name)):
+        return [samples.text, _SHORT_TEXT]
+    return samples.text if "str" in annotation or not annotation or first else None
+
+
+def _own_variants(
+    plain: Call, parameters: tuple[Parameter, ...], usual: list[Call], samples: Samples
+) -> Iterator[Call]:
+    """The plain call with each of the method's own options changed in turn."""
+    for each in parameters:
+        if _OUTSIDE.search(each.name) or any(list(call.options) == [each.name] for call in usual[1:]):
+            continue
+        current = plain.options.get(each.name, each.default)
+        args = plain.args
+        if type(current) is bool or (current is None and "bool" in each.annotation):
+            values: list[Any] = [not current]
+            args = (f"{samples.special_text} {samples.text}",) if args == (samples.text,) else args
+            yield replace(plain, args=args)
+        elif type(current) is int or (current is None and "str" not in each.annotation):
+            # Below and above the length of the text: one truncates, the other pads.
+            values = [4 if current == 8 else 8, 160]
+        else:
+            values = [v for v in re.findall(r"'(\w+)'", each.annotation) if v != current][:1]
+            values = values or [{"left": "right", "right": "left"}.get(str(current), "left")]
+        for value in values:
+            yield replace(plain, args=args, options={**plain.options, each.name: value})

@@ -1,0 +1,127 @@
+"""Runs serial and stress plans, and judges their histories."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from tokstress._check import diagnose, findings, races
+from tokstress._check.references import Fault, References
+from tokstress._check.tally import Tally
+from tokstress._data.calls import Call
+from tokstress._data.errors import OutOfBudget
+from tokstress._data.history import Event
+from tokstress._data.plans import Race, Serial, Stress
+from tokstress._data.report import Finding
+from tokstress._engine import drivers, oracle, serial
+from tokstress._engine.oracle import Violation
+from tokstress._runner.child import BrokeDown
+
+ROUND_SECONDS = 3.0
+"""A round ends after this long even if its workers have calls left, so a slow subject is not a slow run."""
+_SHORTEST_ROUND = 0.1
+_VICTIMS = 4
+_PARTNERS = 5
+_RETRIES = 3
+
+
+def _offered(references: References, tally: Tally, calls: Sequence[Call]) -> tuple[Call, ...]:
+    reasons = {call: references.refusal(call) for call in dict.fromkeys(calls)}
+    tally.skipped.update(dict.fromkeys(reason for reason in reasons.values() if reason))
+    return tuple(call for call in calls if not reasons[call])
+
+
+def _seconds(tally: Tally) -> float:
+    return min(ROUND_SECONDS, max(_SHORTEST_ROUND, tally.share_end - time.monotonic()))
+
+
+def run_serial(references: References, tally: Tally, plan: Serial) -> None:
+    for call in dict.fromkeys(plan.calls):
+        if references.is_hollow(call):
+            tally.add(findings.of_hollow_method(call, references.outcome(call)))
+    calls = _offered(references, tally, plan.calls)
+    if not calls:
+        return
+    try:
+        outcomes = references.lab.run(serial.in_order, calls, _seconds(tally))
+    except BrokeDown as error:
+        made = calls[: error.breakdown.step + 1]
+        with suppress(OutOfBudget):
+            try:
+                diagnose.run_serially(references, made[-2:])
+            except BrokeDown:
+                made = made[-2:]
+        raise Fault(findings.of_breakdown(error.breakdown, Serial(made))) from None
+    tally.calls += len(outcomes)
+    tally.returned += sum(not outcome.raised for outcome in outcomes)
+    wrong = list(oracle.violations(calls, outcomes, references.outcome))
+    tally.wrong += len(wrong)
+    if not wrong:
+        return
+    made, found = calls[: wrong[0].step + 1], None
+    with references.lab.overtime(), suppress(OutOfBudget, BrokeDown):
+        references.require_repeatable(wrong[0].call)
+        found = diagnose.history(references, made)
+    tally.add(found or findings.of_chance(Serial(made), wrong[0]))
+
+
+def stress_round(
+    references: References, plan: Stress, seconds: float = ROUND_SECONDS
+) -> tuple[list[Event], list[Violation]]:
+    """The events of one round in the order of their starts, and the violations among them."""
+    rebuild = plan.driver in ("processes", "mixed")
+    events: list[Event] = references.lab.run(drivers.stress, plan, seconds, rebuild=rebuild)
+    events.sort(key=lambda event: event.start)
+    calls, outcomes = (plan.calls[event.call] for event in events), (event.outcome for event in events)
+    return events, list(oracle.violations(calls, outcomes, references.outcome))
+
+
+def run_stress(references: References, tally: Tally, plan: Stress) -> None:
+    plan = replace(plan, calls=_offered(references, tally, plan.calls))
+    if not plan.calls:
+        return
+    tally.concurrent = True
+    try:
+        events, wrong = stress_round(references, plan, _seconds(tally))
+    except BrokeDown as error:
+        raise Fault(findings.of_breakdown(error.breakdown, plan)) from None
+    tally.calls += len(events)
+    tally.returned += sum(not event.outcome.raised for event in events)
+    tally.overlaps += oracle.overlaps(events)
+    tally.wrong += len(wrong)
+    if not wrong:
+        return
+    found = None
+    with references.lab.overtime(), suppress(OutOfBudget, BrokeDown, Fault):
+        found = _cause(references, plan, events, wrong)
+    tally.add(found or findings.of_chance(plan, wrong[0]))
+
+
+def _cause(
+    references: References, plan: Stress, events: list[Event], wrong: list[Violation]
+) -> Finding | None:
+    """Hand the calls that collided to the explorer, which can shrink them and name the line."""
+    references.require_repeatable(wrong[0].call)
+    # Calls that return are easier to read than those that raise anyway, and short ones quicker to shrink.
+    victims = sorted(wrong[:50], key=lambda each: (each.expected.raised, len(each.call.key) > 1000))
+    guesses: list[Race] = []
+    for victim in list({each.call: each for each in victims}.values())[:_VICTIMS]:
+        partners = dict.fromkeys(plan.calls[each.call] for each in oracle.beside(events[victim.step], events))
+        short = sorted(partners, key=lambda call: len(call.key) > 1000)
+        guesses += [Race(victim.call, partner, "wrapper-lines") for partner in short[:_PARTNERS]]
+    for start in range(0, len(guesses), _PARTNERS):
+        aside = Tally(share_end=float("inf"), soak=False)
+        races.run(references, aside, guesses[start : start + _PARTNERS], generated=True)
+        if aside.findings:
+            return next(iter(aside.findings.values()))
+    first = events[wrong[0].step]
+    lead_up = [plan.calls[e.call] for e in events[: wrong[0].step + 1] if e.process == first.process]
+    if found := diagnose.history(references, lead_up):
+        return found
+    references.require_repeatable(wrong[0].call, rebuild=True)
+    # The overlap is in native code or between processes; all that is left is to try fewer calls.
+    for guess in guesses[:_RETRIES]:
+        small = replace(plan, calls=(guess.a, guess.b))
+        if again := stress_round(references, small)[1]:
+            return findings.of_chance(small, again[0])
+    return None

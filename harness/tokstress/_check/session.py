@@ -1,0 +1,84 @@
+"""One subject under test: runs scenarios on it, one at a time."""
+
+import time
+import traceback
+from dataclasses import replace
+
+from tokstress._check import catalogue, findings, loads, races
+from tokstress._check.references import Fault, References
+from tokstress._check.registry import Scenario
+from tokstress._check.repertoire import Repertoire
+from tokstress._check.subject import Subject
+from tokstress._check.tally import Tally
+from tokstress._data.errors import HarnessError, Inconclusive, OutOfBudget, Skip, UsageError
+from tokstress._data.plans import Race, Serial, Stress
+from tokstress._data.report import Finding, Result, Verdict
+from tokstress._engine.profile import describe
+from tokstress._runner.child import BrokeDown
+from tokstress._runner.lab import Lab
+
+
+def references_for(lab: Lab) -> References:
+    try:
+        return References(lab, lab.run(describe, catalogue.KNOWN_METHODS))
+    except BrokeDown as error:
+        raise UsageError(f"{lab.recipe} {error} before any call was made") from None
+
+
+class Session:
+    def __init__(self, lab: Lab, seed: int) -> None:
+        self._seed = seed
+        self._references = references_for(lab)
+        is_tokenizer = self._references.profile.kind != "logits-processor"
+        self._repertoire = Repertoire(self._references) if is_tokenizer else None
+        self._known: list[Finding] = []
+
+    def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
+        started = time.monotonic()
+        # Once the run has failed, more random rounds would only keep the user from the news.
+        tally = Tally(share_end, soak=share_end != float("inf") and not self._known)
+        stopped: tuple[Verdict, str] | None = None
+        try:
+            self._play(scenario, tally)
+        except Fault as fault:
+            tally.add(fault.finding)
+        except Skip as skip:
+            stopped = None if tally.calls else ("skipped", str(skip))
+        except OutOfBudget as error:
+            stopped = None if tally.earned else ("inconclusive", str(error))
+        except Inconclusive as error:
+            stopped = "inconclusive", str(error)
+        except BrokeDown as error:
+            stopped = "inconclusive", f"the subject {error} while a result was being checked again"
+        except HarnessError as error:
+            stopped = "error", str(error)
+        except Exception:
+            stopped = "error", traceback.format_exc()
+        result = tally.result(scenario.id, time.monotonic() - started, stopped)
+        return replace(result, findings=self._named(result.findings))
+
+    def _named(self, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        named: dict[str, Finding] = {}
+        for finding in found:
+            self._known.append(finding := findings.merged(finding, self._known))
+            named.setdefault(finding.cause, finding)
+        return tuple(named.values())
+
+    def _play(self, scenario: Scenario, tally: Tally) -> None:
+        if self._repertoire is None:
+            raise Skip("it is a logits processor, and this scenario is for tokenizers")
+        gathered = []
+        for plan in scenario.plans(Subject(self._references, self._repertoire, tally, self._seed)):
+            if isinstance(plan, Race):
+                gathered.append(plan)
+            elif isinstance(plan, Serial):
+                loads.run_serial(self._references, tally, plan)
+            elif isinstance(plan, Stress):
+                loads.run_stress(self._references, tally, plan)
+            else:
+                raise HarnessError(f"{scenario.id} yielded a {type(plan).__name__}, which is not a plan")
+            if tally.findings:
+                return
+        # Races run together, so that they share one child and the likeliest schedules of all come first.
+        tally.earned &= not gathered
+        races.run(self._references, tally, gathered)

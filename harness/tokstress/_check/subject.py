@@ -1,0 +1,77 @@
+"""The subject, as a scenario sees it."""
+
+import time
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from tokstress._check.references import References
+from tokstress._check.repertoire import Repertoire
+from tokstress._check.tally import Tally
+from tokstress._data.calls import Call
+
+
+class Subject:
+    """What a scenario may ask while it makes its plans. The subject itself lives in other processes."""
+
+    def __init__(self, references: References, repertoire: Repertoire, tally: Tally, seed: int) -> None:
+        self._references = references
+        self._repertoire = repertoire
+        self._tally = tally
+        self._seed = seed
+
+    @property
+    def text(self) -> str:
+        """A text of 25 tokens or more."""
+        return self._repertoire.samples.text
+
+    @property
+    def other_text(self) -> str:
+        """A different one, a little shorter."""
+        return self._repertoire.samples.other_text
+
+    @property
+    def special_text(self) -> str:
+        """A text that spells the subject's special tokens."""
+        return self._repertoire.samples.special_text
+
+    @property
+    def ids(self) -> list[int]:
+        """Some token ids that it can decode."""
+        return list(self._repertoire.samples.ids)
+
+    def setting(self, name: str) -> str | None:
+        """Its `truncation_side`, `padding_side`, `src_lang` or `tgt_lang`, if it shows one."""
+        return self._references.profile.attributes.get(name)
+
+    def encoding(self, *args: Any, **options: Any) -> Call:
+        """`tok(...)`, or `tok.encode(...)` where only that takes these arguments."""
+        calls = [Call(method, args, options) for method in self._repertoire.encoders]
+        return next((call for call in calls if not self._references.refusal(call, traced=True)), calls[0])
+
+    def calls(self) -> tuple[Call, ...]:
+        """A sample of every call that it offers and that changes nothing; each method's plainest first."""
+        calls = self._repertoire.calls
+        self._tally.skipped.update(dict.fromkeys(self._repertoire.refused))
+        return calls
+
+    def twin(self, call: Call) -> Call:
+        """One of `calls()`, on other input."""
+        return self._repertoire.twins[call]
+
+    def writes(self, call: Call) -> frozenset[str]:
+        """The names of the state that the call was seen to write, if only for a moment."""
+        return frozenset(write.state for write in self._references.trace(call).writes)
+
+    def generated(self, seed: int) -> tuple[Call, ...]:
+        """Sequences of calls from Hypothesis, end to end. Some of them raise."""
+        self.calls()
+        return self._repertoire.draw(seed)
+
+    def rounds(self) -> Iterator[int]:
+        """A seed for each round of random work: one round, and more while `--budget` leaves time."""
+        number = 0
+        while number == 0 or (self._tally.soak and time.monotonic() < self._tally.share_end):
+            yield zlib.crc32(f"{self._seed} {number}".encode())
+            number += 1
+            self._tally.earned = True

@@ -1,0 +1,61 @@
+"""The score of one scenario while it runs, and the verdict that it has earned."""
+
+from dataclasses import dataclass, field
+
+from tokstress._data.report import Finding, Result, Verdict
+from tokstress._data.wording import count
+
+
+@dataclass
+class Tally:
+    share_end: float
+    """When work that a pass can do without must stop."""
+    soak: bool
+    """Go on with random rounds until then."""
+    earned: bool = False
+    """The work that a pass needs is done, so running out of budget is no longer inconclusive."""
+    concurrent: bool = False
+    calls: int = 0
+    returned: int = 0
+    overlaps: int = 0
+    schedules: int = 0
+    planned: int = 0
+    wrong: int = 0
+    skipped: dict[str, None] = field(default_factory=dict)
+    findings: dict[str, Finding] = field(default_factory=dict)
+
+    def add(self, finding: Finding) -> None:
+        self.findings.setdefault(finding.cause, finding)
+
+    def result(self, scenario: str, seconds: float, stopped: tuple[Verdict, str] | None) -> Result:
+        verdict, reason = self._verdict(stopped)
+        return Result(
+            scenario=scenario,
+            verdict=verdict,
+            reason=reason,
+            seconds=round(seconds, 3),
+            calls=self.calls,
+            overlaps=self.overlaps,
+            schedules=self.schedules,
+            wrong=self.wrong,
+            skipped=tuple(self.skipped),
+            findings=tuple(self.findings.values()),
+        )
+
+    def _verdict(self, stopped: tuple[Verdict, str] | None) -> tuple[Verdict, str]:
+        if self.findings:
+            return "fail", next(iter(self.findings.values())).summary
+        if stopped:
+            return stopped
+        if not self.calls:
+            return (
+                ("skipped", next(iter(self.skipped))) if self.skipped else ("inconclusive", "it ran nothing")
+            )
+        if not self.returned:
+            return "inconclusive", "every call raised, just as it does alone"
+        if self.concurrent and not self.overlaps:
+            return "inconclusive", f"none of its {count(self.calls, 'call')} overlapped another"
+        schedules = count(self.schedules, "schedule")
+        if self.planned > self.schedules:
+            schedules = f"{self.schedules:,} of {count(self.planned, 'schedule')}"
+        return "pass", f"{count(self.calls, 'call')}, {count(self.overlaps, 'overlap')}, {schedules}"

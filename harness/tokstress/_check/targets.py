@@ -1,0 +1,96 @@
+"""Reads a TARGET and a strategy into a recipe, refusing what can be refused without loading anything."""
+
+import base64
+import difflib
+import inspect
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable
+from contextlib import ExitStack
+from importlib.machinery import PathFinder
+from typing import Literal
+
+from tokstress._data.errors import UsageError
+from tokstress._data.subject import BUILTINS, STRATEGIES, Recipe
+
+_CALLABLE = re.compile(r"(?P<home>.+\.py|[\w.]+):(?P<name>[\w.]+)")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
+    choices = list(choices)
+    near = difflib.get_close_matches(name, choices, n=1)
+    hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(choices)}"
+    return UsageError(f"unknown {what} {name!r}; {hint}")
+
+
+def recipe_for(target: object, strategy: str = "none", trust_remote_code: bool = False) -> Recipe:
+    if strategy not in STRATEGIES and not _CALLABLE.fullmatch(str(strategy)):
+        raise unknown("strategy", str(strategy), [*STRATEGIES, "module:callable"])
+    if isinstance(target, str | os.PathLike):
+        name = str(os.fspath(target))
+        source = _source(name)
+        is_local = source != "builtin" and (source != "pretrained" or os.path.isdir(name))
+        roots = (os.getcwd(),) if is_local or strategy not in STRATEGIES else ()
+        return Recipe(name, source, strategy, trust_remote_code, roots)
+    return _sent_over(target, strategy)
+
+
+def _source(target: str) -> Literal["builtin", "pretrained", "json", "file", "module"]:
+    if target.startswith("builtin:"):
+        if target.removeprefix("builtin:") not in BUILTINS:
+            raise unknown("target", target, (f"builtin:{name}" for name in BUILTINS))
+        return "builtin"
+    path = os.path.expanduser(target)
+    if os.path.isdir(path):
+        return "pretrained"
+    if os.path.isfile(path):
+        if target.endswith(".py"):
+            raise UsageError(f"say which function of {target} builds the subject: {target}:FACTORY")
+        return "json"
+    if match := _CALLABLE.fullmatch(target):
+        if not match["home"].endswith(".py"):
+            return "module"
+        if not os.path.isfile(os.path.expanduser(match["home"])):
+            raise UsageError(f"no such file: {match['home']}")
+        return "file"
+    if _HUB_NAME.fullmatch(target) and not target.endswith((".json", ".py")):
+        return "pretrained"
+    raise UsageError(
+        f"no such file or folder: {target!r}; a target is a hub name, a folder, a tokenizer.json, "
+        "package.module:factory, path/to/file.py:factory or builtin:NAME"
+    )
+
+
+def _sent_over(target: object, strategy: str) -> Recipe:
+    import cloudpickle
+
+    is_instance = hasattr(target, "encode") and not inspect.isclass(target)
+    if not is_instance and not callable(target):
+        raise UsageError(f"expected a target or a factory, got a {type(target).__name__}")
+    named = target if hasattr(target, "__qualname__") and not is_instance else type(target)
+    home = getattr(named, "__module__", None) or ""
+    name = f"{home}:{getattr(named, '__qualname__', '')}"
+    module = sys.modules.get(home)
+    roots = [os.getcwd()]
+    with ExitStack() as stack:
+        if module is not None and home != "__main__" and (file := getattr(module, "__file__", None)):
+            root = os.path.abspath(file)
+            for _ in range(home.count(".") + 1 + file.endswith("__init__.py")):
+                root = os.path.dirname(root)
+            if PathFinder.find_spec(home.partition(".")[0], [root]):
+                roots.append(root)
+            elif home not in cloudpickle.list_registry_pickle_by_value():  # loaded under a made-up name
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            pickled = cloudpickle.dumps((lambda: target) if is_instance else target)
+        except Exception as error:
+            raise UsageError(
+                f"cannot send {name} to a child process: {type(error).__name__}: {error}; "
+                "pass a factory that builds what it needs when it is called"
+            ) from None
+    encoded = base64.b64encode(zlib.compress(pickled)).decode()
+    return Recipe(name, "pickle", strategy, roots=tuple(dict.fromkeys(roots)), pickled=encoded)

@@ -1,0 +1,68 @@
+"""One call on a subject, and what came of it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+CALL = "__call__"
+DECODE_STREAM = "backend:decode_stream"
+"""Not a method: feeds ids one by one to a `DecodeStream` on the subject's backend, as servers do."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """`subject.method(*args, **options)`. Every value is plain JSON, so that a report can replay it."""
+
+    method: str
+    args: tuple[Any, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Attributes that the caller sets just before the call."""
+    leased: bool = False
+    """Set and call inside `tokstress.wrappers.lease`."""
+    may_raise: bool = False
+    """Keep the call even if it raises when alone. Otherwise that means the subject does not offer it."""
+
+    def __post_init__(self) -> None:
+        try:
+            _ = self.key
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"the arguments of a Call must be plain JSON values: {error}") from None
+
+    @cached_property
+    def key(self) -> str:
+        parts = [self.method, self.args, self.options, self.settings, self.leased]
+        return json.dumps(parts, sort_keys=True, allow_nan=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line of the subject's code. `file` is relative to its import root, so it holds on any machine."""
+
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The whole result of a call as canonical JSON, or `Type: message` of what it raised."""
+
+    text: str
+    raised: bool = False
+    place: Place | None = field(default=None, compare=False)
+
+    @property
+    def value(self) -> Any:
+        return self.text if self.raised else json.loads(self.text, parse_constant=str)

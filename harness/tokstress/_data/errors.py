@@ -1,0 +1,22 @@
+"""The ways in which a run stops short of a verdict."""
+
+
+class UsageError(ValueError):
+    """Bad usage or input. The message names the cause."""
+
+
+class Skip(Exception):
+    """Raised by a scenario that does not apply to the subject. The message is the reason."""
+
+
+class Inconclusive(Exception):
+    """The scenario cannot earn a verdict. The message is the reason."""
+
+
+class OutOfBudget(Inconclusive):
+    def __init__(self) -> None:
+        super().__init__("the budget ran out first; raise --budget")
+
+
+class HarnessError(Exception):
+    """Our own failure, never the subject's."""

@@ -1,0 +1,87 @@
+"""Histories: what drivers recorded. They hold no judgement."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tokstress._data.calls import Outcome, Place
+from tokstress._data.plans import Pause, Schedule
+
+
+@dataclass(frozen=True)
+class Write:
+    """A change of state that the subject can reach, and the line that made it."""
+
+    state: str
+    before: str
+    after: str
+    place: Place | None
+    by: str = ""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One call, followed line by line."""
+
+    pauses: tuple[Pause, ...]
+    near_writes: frozenset[Pause]
+    writes: tuple[Write, ...]
+
+
+@dataclass(frozen=True)
+class Solo:
+    """One call, alone on a fresh subject."""
+
+    outcome: Outcome
+    seconds: float
+    trace: Trace | None = None
+
+
+class Trial(NamedTuple):
+    """One schedule, run. `outcomes` follows `Schedule.calls`."""
+
+    outcomes: tuple[Outcome, ...]
+    paused: bool
+    blocked: bool
+    writes: tuple[Write, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Announces schedules before they run, so that one that hangs or crashes can be named."""
+
+    race: int
+    schedules: tuple[Schedule, ...]
+    essential: bool
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """What the explorer learnt of one race before it paused anything."""
+
+    race: int
+    reached: frozenset[Place]
+    states: frozenset[str]
+    schedules: int
+
+
+class Event(NamedTuple):
+    """One call under stress. Times are from the system-wide monotonic clock."""
+
+    call: int
+    outcome: Outcome
+    process: int
+    worker: int
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """A child that gave no answer."""
+
+    kind: Literal["hang", "crash", "unbounded-growth", "exception"]
+    what: str
+    stacks: tuple[tuple[Place, ...], ...] = ()
+    """One for each thread, innermost frame first."""
+    output: str = ""
+    step: int = 0

@@ -1,0 +1,98 @@
+"""The report, as it is stored. Add fields with defaults only: older reports must keep opening."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tokstress._data.history import Write
+from tokstress._data.plans import Replayable
+from tokstress._data.subject import Recipe
+
+FORMAT = 1
+
+Verdict = Literal["pass", "fail", "inconclusive", "skipped", "error"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One cause, with its evidence and the smallest plan that shows it."""
+
+    id: str
+    kind: str
+    summary: str
+    where: tuple[str, ...]
+    cure: str
+    cause: str
+    """Findings that share it are told once: one race can corrupt one call and make another raise."""
+    changes: tuple[Write, ...] = ()
+    expected: Any = None
+    actual: Any = None
+    stacks: tuple[tuple[str, ...], ...] = ()
+    output: str = ""
+    deterministic: bool = True
+    blocked: bool = False
+    plan: Replayable
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One scenario's verdict, and the work that stands behind it."""
+
+    scenario: str
+    verdict: Verdict
+    reason: str = ""
+    seconds: float = 0.0
+    calls: int = 0
+    overlaps: int = 0
+    schedules: int = 0
+    wrong: int = 0
+    skipped: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    advisories: tuple[Finding, ...] = ()
+
+
+def overall(verdicts: Iterable[Verdict], *, complete: bool) -> Verdict:
+    seen = set(verdicts)
+    if "fail" in seen:
+        return "fail"
+    if "error" in seen:
+        return "error"
+    return "pass" if complete and "pass" in seen and "inconclusive" not in seen else "inconclusive"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Everything that one run found."""
+
+    format: int = FORMAT
+    verdict: Verdict
+    complete: bool
+    seed: int
+    seconds: float
+    subject: Recipe
+    environment: Mapping[str, Any]
+    notes: tuple[str, ...] = ()
+    results: tuple[Result, ...]
+    measurements: tuple[Mapping[str, Any], ...] = ()
+    path: str | None = field(default=None, compare=False)
+    """Where the report is stored, if it is. Not part of the file."""
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The first finding of each cause."""
+        first: dict[str, Finding] = {}
+        for result in self.results:
+            for finding in result.findings:
+                first.setdefault(finding.cause, finding)
+        return tuple(first.values())
+
+    def __bool__(self) -> bool:
+        # Otherwise `assert check(...)` would be a check that cannot fail.
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"<Report {self.subject}: {self.verdict}, {len(self.findings)} finding(s)>"

@@ -1,0 +1,61 @@
+"""A subject as data: how any process can build it, and what it turned out to offer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+BUILTINS = {
+    "bpe": "byte-level BPE with a pad token and a chat template",
+    "wordpiece": "WordPiece with [CLS] and [SEP]",
+    "unigram": "Unigram with a closing </s>",
+}
+DEFAULT_TARGET = "builtin:bpe"
+STRATEGIES = {
+    "none": "the target as it is",
+    "lock": "one call at a time",
+    "thread-local": "a replica for each thread",
+    "queue": "a bounded pool of replicas",
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    target: str
+    source: Literal["builtin", "pretrained", "json", "file", "module", "pickle"]
+    strategy: str = "none"
+    trust_remote_code: bool = False
+    roots: tuple[str, ...] = ()
+    """Folders in which local files and modules are looked for, after the current one."""
+    pickled: str = ""
+    """A factory that was handed over as an object: cloudpickle, zlib, base64."""
+
+    def __str__(self) -> str:
+        return self.target if self.strategy == "none" else f"{self.target} [{self.strategy}]"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    annotation: str
+    required: bool
+    default: Any = None
+    """Only if it is a bool, number or string."""
+
+
+@dataclass(frozen=True)
+class Method:
+    listed: bool
+    """`dir()` shows it; it is not just something that `__getattr__` hands out."""
+    parameters: tuple[Parameter, ...] | None = None
+    """Only for methods written outside transformers, whose options we cannot know beforehand."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    kind: Literal["tokenizer", "processor", "logits-processor"]
+    type_name: str
+    methods: Mapping[str, Method]
+    attributes: Mapping[str, Any]
+    special_tokens: tuple[str, ...]
+    leasable: bool
+    torch_loaded: bool

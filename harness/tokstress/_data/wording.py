@@ -1,0 +1,129 @@
+"""Calls and outcomes in words that fit on a line."""
+
+import json
+import reprlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tokstress._data.calls import CALL, DECODE_STREAM, Call, Outcome
+
+_INLINE = 24
+_brief = reprlib.Repr()
+_brief.maxstring = 72
+_brief.maxlist = 10
+_brief.maxlevel = 3
+
+
+def brief(value: Any) -> str:
+    return _brief.repr(value)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+class Names:
+    """Names for arguments that are too long to spell out, and the legend that explains them."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, tuple[str, Any]] = {}
+
+    def spell(self, call: Call) -> str:
+        parts = [self._value(each) for each in call.args]
+        parts += [f"{name}={self._value(each)}" for name, each in call.options.items()]
+        tok = "own" if call.leased else "tok"
+        if call.method == DECODE_STREAM:
+            made = f"DecodeStream().step({tok}.backend_tokenizer, each of {parts[0]})"
+        else:
+            made = f"{tok}{'' if call.method == CALL else '.' + call.method}({', '.join(parts)})"
+        steps = [f"{tok}.{name} = {value!r}" for name, value in call.settings.items()]
+        return ("with lease(tok) as own: " if call.leased else "") + "; ".join([*steps, made])
+
+    def legend(self) -> list[str]:
+        return [
+            f"{name} = {brief(value)} ({count(len(value), 'character' if isinstance(value, str) else 'item')})"
+            for name, value in self._names.values()
+        ]
+
+    def _value(self, value: Any) -> str:
+        if not isinstance(value, str | list | dict) or len(repr(value)) <= _INLINE:
+            return repr(value)
+        stem = _stem(value)
+        taken = sum(name.rstrip("0123456789") == stem for name, _ in self._names.values())
+        return self._names.setdefault(json.dumps(value), (stem + (str(taken + 1) if taken else ""), value))[0]
+
+
+def _stem(value: Any) -> str:
+    if isinstance(value, str):
+        return "text"
+    if isinstance(value, dict):
+        return "features"
+    return {int: "ids", str: "texts", dict: "messages"}.get(type(value[0]), "batch")
+
+
+def spell(call: Call) -> str:
+    return Names().spell(call)
+
+
+def first_sentence(text: str) -> str:
+    sentence = " ".join(text.split()).partition(". ")[0].partition("! ")[0].rstrip(".")
+    return sentence if len(sentence) <= 160 else sentence[:157] + "..."
+
+
+def contrast(expected: Outcome, actual: Outcome) -> tuple[str, Any, Any]:
+    """How `actual` differs, to follow the caller's name; and the part of each value that does."""
+    want, got = expected.value, actual.value
+    if expected.raised or actual.raised:
+        now = f"raised {first_sentence(got)}" if actual.raised else f"returned {_size('', got)}"
+        then = f"raises {first_sentence(want)}" if expected.raised else f"returns {_size('', want)}"
+        return f"{now}; alone it {then}", want, got
+    name, want, got = next(_differing("", want, got), ("", want, got))
+    now, then = _size(name, got), _size(name, want)
+    if now != then:
+        return f"returned {now}; alone it returns {then}", want, got
+    if type(want) is type(got) and isinstance(want, list | str) and want != got:
+        at = first_difference(want, got)
+        return (
+            f"returned {now} with {brief(got[at])} at index {at}; alone it has {brief(want[at])}",
+            want,
+            got,
+        )
+    return f"returned {brief(got)}; alone it returns {brief(want)}", want, got
+
+
+def first_difference(want: Sequence[Any], got: Sequence[Any]) -> int:
+    unequal = (index for index, (one, other) in enumerate(zip(want, got, strict=False)) if one != other)
+    return next(unequal, min(len(want), len(got)))
+
+
+def _differing(name: str, want: Any, got: Any) -> Iterator[tuple[str, Any, Any]]:
+    alike = isinstance(want, dict) and isinstance(got, dict) and want.keys() == got.keys()
+    if alike and want.get("<tensor>") == got.get("<tensor>"):
+        for key in sorted(want, key=lambda key: key not in ("input_ids", "ids", "values")):
+            yield from _differing(name if key == "values" else key, want[key], got[key])
+    elif _rows(want) and _rows(got) and len(want) == len(got):
+        for row, pair in enumerate(zip(want, got, strict=True)):
+            yield from _differing(f"{name or 'result'}[{row}]", *pair)
+    elif want != got:
+        yield name, want, got
+
+
+def _rows(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, list | dict) for row in value)
+
+
+def _size(name: str, value: Any) -> str:
+    if isinstance(value, dict):
+        if "<tensor>" in value:
+            return f"a tensor ({value['<tensor>']})"
+        key = next((key for key in ("input_ids", "ids", "values") if key in value), None)
+        return _size(name, value[key]) if key else brief(value)
+    where = "" if name in ("", "input_ids", "ids") else f" in {name}"
+    if isinstance(value, str):
+        return count(len(value), "character") + where
+    if not isinstance(value, list):
+        return brief(value) + where
+    if _rows(value):
+        return count(len(value), "row") + where
+    numbers = "id" if not where or "ids" in name or "result" in name else "value"
+    return count(len(value), "token" if value and isinstance(value[0], str) else numbers) + where

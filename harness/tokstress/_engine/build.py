@@ -1,0 +1,142 @@
+"""Builds a subject from its recipe."""
+
+import base64
+import importlib
+import importlib.util
+import inspect
+import os
+import pickle
+import sys
+import traceback
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tokstress._data.errors import UsageError
+from tokstress._data.subject import STRATEGIES, Recipe
+from tokstress._engine.builtin import builtin_tokenizer
+from tokstress._engine.frames import subject_file
+
+
+def build(recipe: Recipe, *, again: bool = False) -> Any:
+    """The target under its strategy. `again` says that an earlier build has fetched its files."""
+    target = load_target(recipe, again=again)
+    return strategy_of(recipe.strategy, recipe.roots)(target)
+
+
+def load_target(recipe: Recipe, *, again: bool = False) -> Any:
+    sys.path[:0] = [root for root in (os.getcwd(), *recipe.roots) if root not in sys.path]
+    if recipe.source == "builtin":
+        return builtin_tokenizer(recipe.target.removeprefix("builtin:"))
+    if recipe.source == "pretrained":
+        return _pretrained(recipe, again)
+    if recipe.source == "json":
+        with _blaming(f"cannot load {recipe.target} as a tokenizer.json"):
+            return _from_json(_locate(recipe.target, recipe.roots))
+    if recipe.source == "pickle":
+        with _blaming(f"cannot unpickle {recipe.target} in a child process"):
+            factory = pickle.loads(zlib.decompress(base64.b64decode(recipe.pickled)))
+    else:
+        factory = _import_callable(recipe.target, recipe.roots)
+    if hasattr(factory, "encode") and not inspect.isclass(factory):
+        raise UsageError(f"{recipe.target} is a tokenizer, not a factory; name a function that returns it")
+    with _blaming(f"the factory {recipe.target} raised"):
+        return factory()
+
+
+def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
+    def apply(target: Any) -> Any:
+        if name == "none":
+            return target
+        if name in STRATEGIES:
+            from tokstress import wrappers
+
+            with _blaming(f"the strategy {name} cannot wrap the target"):
+                return wrappers.make_thread_safe(target, strategy=name)
+        wrap = _import_callable(name, roots)
+        with _blaming(f"the strategy {name} raised"):
+            return wrap(target)
+
+    return apply
+
+
+@contextmanager
+def _blaming(context: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except BaseException as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        places = [f" ({file}:{frame.lineno})" for frame in frames if (file := subject_file(frame.filename))]
+        text = " ".join(str(error).split())
+        raise UsageError(f"{context}: {type(error).__name__}: {text}{''.join(places[:1])}") from None
+
+
+def _locate(path: str, roots: tuple[str, ...]) -> Path:
+    candidates = [Path(root, os.path.expanduser(path)) for root in (os.getcwd(), *roots)]
+    return next((candidate for candidate in candidates if candidate.exists()), Path(path))
+
+
+def _pretrained(recipe: Recipe, again: bool) -> Any:
+    from transformers import AutoTokenizer
+
+    folder = _locate(recipe.target, recipe.roots)
+    what = "the folder" if folder.is_dir() else "the hub model"
+    with _blaming(f"cannot load a tokenizer from {what} {recipe.target}"):
+        configured = any((folder / name).exists() for name in ("config.json", "tokenizer_config.json"))
+        if (folder / "tokenizer.json").exists() and not configured:
+            return _from_json(folder / "tokenizer.json")
+        try:
+            return AutoTokenizer.from_pretrained(
+                str(folder) if folder.is_dir() else recipe.target,
+                trust_remote_code=recipe.trust_remote_code,
+                local_files_only=again,
+            )
+        except ValueError as error:
+            if "trust_remote_code" not in str(error) or recipe.trust_remote_code:
+                raise
+            raise UsageError(
+                f"{recipe.target} needs its own code to load; pass --trust-remote-code if you trust it"
+            ) from None
+
+
+def _from_json(path: Path) -> Any:
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_file(str(path)))
+
+
+def _import_callable(spec: str, roots: tuple[str, ...]) -> Any:
+    home, _, name = spec.rpartition(":")
+    with _blaming(f"cannot import {home}"):
+        found: Any = (
+            _import_file(_locate(home, roots)) if home.endswith(".py") else importlib.import_module(home)
+        )
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise UsageError(f"{home} has nothing named {name!r}")
+        found = getattr(found, part)
+    if not callable(found):
+        raise UsageError(f"{spec} is a {type(found).__name__}, not a function")
+    return found
+
+
+def _import_file(path: Path) -> ModuleType:
+    path = path.resolve()
+    # As for a script, the file's neighbours are importable.
+    sys.path.insert(0, str(path.parent))
+    name = path.stem
+    while name in sys.modules:
+        if getattr(sys.modules[name], "__file__", None) == str(path):
+            return sys.modules[name]
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None  # noqa: PT018
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

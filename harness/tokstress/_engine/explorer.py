@@ -1,0 +1,108 @@
+"""The explorer: chooses the schedules of each race and runs them, recording what every call gave.
+
+It never writes into the subject to reset it. Each schedule starts by making one of its two calls, which
+leaves a state that the subject can really be in. What only a new subject does is `first-use`'s job.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tokstress._data.calls import Call
+from tokstress._data.history import Batch, Surveyed, Trace
+from tokstress._data.plans import Interleaving, Pause, Race, Schedule
+from tokstress._engine import pulse, tracing
+from tokstress._engine.frames import in_wrapper
+from tokstress._engine.stage import Stage, on_thread_a
+
+Build = Callable[[], Any]
+Emit = Callable[[Any], None]
+
+_SAMPLES = 3
+"""Pauses spread over a call in which no write can be seen: its state may be native or out of reach."""
+
+
+def explore(build: Build, emit: Emit, races: Sequence[Race], share_end: float, hard_end: float) -> None:
+    """Emit a `Batch` and then its trials, again and again.
+
+    The essential schedules of all races come first, and may take until `hard_end`. The other lines of
+    transformers follow until `share_end`.
+    """
+    tracing.follow_new_threads()
+    stage = Stage(build())
+
+    def run(batch: Batch, end: float, survey: tracing.Surveyor | None = None) -> None:
+        emit(batch)
+        trials = []
+        for step, schedule in enumerate(batch.schedules):
+            if time.monotonic() > end:
+                break
+            pulse.mark(step)
+            trials.append(stage.run(schedule, survey=survey))
+        emit(trials)
+
+    def survey(index: int, race: Race, primer: Call) -> tuple[Trace, float]:
+        surveyor = tracing.Surveyor(stage.subject)
+        run(Batch(index, (Schedule(race.a, race.b, None, (primer,)),), True), float("inf"), surveyor)
+        return surveyor.trace(), stage.b_seconds
+
+    def play() -> None:
+        later = []
+        for index, race in enumerate(races):
+            if time.monotonic() > hard_end:
+                return
+            run(Batch(index, (Schedule(race.a, race.b, None),), True), float("inf"))
+            first_seconds = stage.b_seconds
+            after_b, seconds = survey(index, race, race.b)
+            after_a = None if race.depth == "writes" else survey(index, race, race.a)[0]
+            patience = 1.5 * min(first_seconds, seconds, stage.b_seconds)
+            essential, rest = _schedules(race, after_b, after_a, patience)
+            traces = [trace for trace in (after_b, after_a) if trace]
+            reached = frozenset(pause.place for trace in traces for pause in trace.pauses)
+            states = frozenset(write.state for trace in traces for write in trace.writes)
+            emit(Surveyed(index, reached, states, len(essential) + len(rest)))
+            run(Batch(index, essential, True), hard_end)
+            later.append(Batch(index, rest, False))
+        for batch in later:
+            run(batch, share_end)
+
+    on_thread_a(play)
+
+
+def _schedules(
+    race: Race, after_b: Trace, after_a: Trace | None, patience: float
+) -> tuple[tuple[Schedule, ...], tuple[Schedule, ...]]:
+    a, b = race.a, race.b
+    essential: list[Schedule] = []
+    rest: list[Schedule] = []
+    taken: set[Pause] = set()
+    for primer, trace in ((b, after_b), (a, after_a)):
+        if trace is None:
+            continue
+        key = trace.near_writes or _spread(trace.pauses)
+        for pause in trace.pauses:
+            if pause in taken:
+                continue
+            taken.add(pause)
+            plain = Schedule(a, b, pause, (primer,), (), patience)
+            if in_wrapper(pause.place) and race.depth != "writes":
+                # Both calls can be right and still leave a wrapper's cache wrong for the next caller.
+                essential.append(Schedule(a, b, pause, (primer,), (a,), patience))
+                if pause in trace.near_writes:
+                    essential.append(Schedule(a, b, pause, (primer,), (b,), patience))
+            elif pause in key:
+                essential.append(plain)
+            elif race.depth == "every-line":
+                rest.append(plain)
+    return tuple(essential), tuple(rest)
+
+
+def _spread(pauses: tuple[Pause, ...]) -> frozenset[Pause]:
+    return frozenset(pauses[len(pauses) * (i + 1) // (_SAMPLES + 1)] for i in range(_SAMPLES) if pauses)
+
+
+def interleave(build: Build, emit: Emit, plan: Interleaving, watch: bool) -> None:
+    """Emit the trials of exactly these schedules."""
+    tracing.follow_new_threads()
+    stage = Stage(build())
+    emit(on_thread_a(lambda: [stage.run(schedule, watch=watch) for schedule in plan.schedules]))

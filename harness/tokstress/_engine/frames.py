@@ -1,0 +1,67 @@
+"""Whose code is this? Decides where the explorer pauses and which lines a finding points at."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable
+from enum import Enum
+from functools import cache
+from types import CodeType
+
+from tokstress._data.calls import Place
+
+
+class Owner(Enum):
+    WRAPPER = "anything written around the tokenizer: the user's code, or our own strategies"
+    LIBRARY = "transformers and tokenizers"
+    OTHER = "the interpreter, the harness, and packages that hold no tokenizer state"
+
+
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_LIBRARIES = {"transformers", "tokenizers", "sentencepiece"}
+_BYSTANDERS = {
+    *("<stdlib>", "<template>", "jinja2", "markupsafe", "numpy", "torch", "regex", "packaging", "tqdm"),
+    *("huggingface_hub", "httpx", "httpcore", "requests", "urllib3", "filelock", "typing_extensions.py"),
+    *("cloudpickle", "psutil", "coverage", "_distutils_hack"),
+}
+
+
+def shorten(path: str, roots: Iterable[str] = ()) -> str:
+    """`path` relative to its import root, so that it reads the same on every machine."""
+    if path.startswith("<"):
+        return f"<stdlib>/{path}" if path.startswith("<frozen") else path
+    path = os.path.abspath(path)
+    if path.startswith(_PACKAGE):
+        return "tokstress/" + path.removeprefix(_PACKAGE)
+    if path.startswith(_STDLIB) and "-packages" + os.sep not in path:
+        return "<stdlib>/" + path.removeprefix(_STDLIB)
+    folders = [os.path.join(os.path.abspath(root), "") for root in (*roots, *sys.path)]
+    inside = [path.removeprefix(folder) for folder in folders if path.startswith(folder)]
+    return min(inside, key=len, default=os.path.basename(path))
+
+
+@cache
+def owner(short_path: str) -> Owner:
+    top = short_path.partition("/")[0]
+    if top in _LIBRARIES:
+        return Owner.LIBRARY
+    if top in _BYSTANDERS or (top == "tokstress" and not short_path.startswith("tokstress/wrappers/")):
+        return Owner.OTHER
+    return Owner.WRAPPER
+
+
+@cache
+def subject_file(path: str) -> str | None:
+    """The short path of a file that is part of the subject, else None."""
+    short = shorten(path)
+    return None if owner(short) is Owner.OTHER else short
+
+
+def is_wrapper_code(code: CodeType) -> bool:
+    short = subject_file(code.co_filename)
+    return short is not None and owner(short) is Owner.WRAPPER
+
+
+def in_wrapper(place: Place) -> bool:
+    return owner(place.file) is Owner.WRAPPER

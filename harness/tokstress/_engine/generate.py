@@ -1,0 +1,111 @@
+"""Generates calls with Hypothesis, by varying calls that the subject is known to accept.
+
+It runs in a child of its own, before any thread starts, so the user's Hypothesis settings are not touched.
+"""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tokstress._data.calls import Call
+from tokstress._engine import pulse
+from tokstress._engine.explorer import Build, Emit
+
+_PLAIN_EXAMPLES = 3
+"""Hypothesis starts with its plainest examples; those after them are the varied ones."""
+_SCRIPTS = (
+    (0x20, 0x7E),
+    (0x0, 0x24F),
+    (0x300, 0x6FF),
+    (0x2000, 0x206F),
+    (0x3000, 0x9FFF),
+    (0x1F300, 0x1FAFF),
+)
+
+
+def generate(
+    _: Build,
+    emit: Emit,
+    templates: Sequence[Call],
+    samples: Sequence[str],
+    ids: Sequence[int],
+    special_tokens: Sequence[str],
+    seed: int,
+) -> None:
+    """Emit sequences of calls, end to end: one for each kind of text. `samples` are the texts to replace."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = folder
+        calls = _draw(templates, samples, ids, special_tokens, seed)
+    emit(calls)
+
+
+def _draw(
+    templates: Sequence[Call], samples: Sequence[str], ids: Sequence[int], special: Sequence[str], seed: int
+) -> list[Call]:
+    import hypothesis
+    from hypothesis import strategies as st
+
+    # Not `st.text()`: its table of Unicode categories takes longer to compute than the rest of the draw.
+    ranges = (*_SCRIPTS, (0xE000, 0x10FFFF))
+    characters = st.one_of([st.integers(*bounds).map(chr) for bounds in ranges])
+    unicode = st.lists(characters, min_size=1, max_size=24).map("".join)
+    words = st.sampled_from(sorted({word for sample in samples for word in sample.split()}))
+    prose = st.lists(words, min_size=12, max_size=40).map(" ".join)
+    spelling = st.lists(st.sampled_from(special) | words, min_size=1, max_size=8).map(" ".join)
+    texts = {
+        "prose": prose,
+        "unicode": unicode,
+        "empty": st.sampled_from(["", " ", "\n\n"]),
+        "special": st.tuples(spelling, st.sampled_from(special)).map("".join),
+        "mixed": st.lists(prose | unicode | spelling, min_size=2, max_size=3).map(" ".join),
+        # A lone surrogate cannot cross into Rust, and the others are not text at all.
+        "invalid": st.sampled_from([None, 7, "\ud800"]),
+    }
+    very_long = st.tuples(prose, st.integers(8_000, 16_000)).map(lambda p: ((p[0] + " ") * p[1])[: p[1]])
+
+    def vary(draw: Any, value: Any, text: Any) -> Any:
+        if isinstance(value, str):
+            return draw(text) if value in samples else value
+        if isinstance(value, dict):
+            return {key: vary(draw, item, text) for key, item in value.items()}
+        if isinstance(value, list) and value and all(type(item) is int for item in value):
+            return draw(st.lists(st.sampled_from(ids), max_size=24))
+        if isinstance(value, list):
+            return [vary(draw, item, text) for item in value]
+        return draw(st.integers(1, 48)) if type(value) is int and value > 0 else value
+
+    def takes_text(call: Call) -> bool:
+        return any(sample in repr((call.args, call.options)) for sample in samples)
+
+    encoders = [call for call in templates if takes_text(call)] or templates
+
+    @st.composite
+    def calls(draw: Any, text: Any, choices: Sequence[Call]) -> Call:
+        template: Call = draw(st.sampled_from(choices))
+        other = draw(st.sampled_from([call for call in templates if call.method == template.method]))
+        options = vary(draw, {**other.options, **template.options}, text)
+        args = tuple(vary(draw, arg, text) for arg in template.args)
+        return replace(template, args=args, options=options, may_raise=True)
+
+    sequences = [st.lists(calls(text, encoders), min_size=2, max_size=4) for text in texts.values()]
+    sequences.append(st.lists(calls(prose, templates), min_size=4, max_size=8))
+    sequences.append(st.lists(calls(very_long, encoders), min_size=1, max_size=1))
+    drawn: list[list[Call]] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=_PLAIN_EXAMPLES + 1,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(st.tuples(*sequences))
+    def collect(example: tuple[list[Call], ...]) -> None:
+        pulse.beat()
+        drawn.append([call for sequence in example for call in sequence])
+
+    collect()
+    return max(drawn, key=lambda example: len(set(example)))

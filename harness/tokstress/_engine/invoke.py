@@ -1,0 +1,143 @@
+"""Makes one call on a subject, whatever shape the subject has."""
+
+import asyncio
+import faulthandler
+import inspect
+import os
+import pickle
+import sys
+import threading
+import traceback
+from collections.abc import Awaitable, Iterator
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from tokstress._data.calls import CALL, DECODE_STREAM, Call
+from tokstress._engine import pulse
+from tokstress._engine.outcomes import Raised
+
+OUT_OF_MEMORY = 251
+"""The exit status of a child whose subject raised MemoryError."""
+
+_loop: asyncio.AbstractEventLoop | None = None  # guarded by _loop_lock
+_loop_lock = threading.Lock()
+
+
+def held_tokenizer(subject: Any) -> Any:
+    """The tokenizer of a processor: something that holds one in public and does not encode by itself."""
+    if hasattr(subject, "encode"):
+        return None
+    held = getattr(subject, "tokenizer", None)
+    return held if hasattr(held, "encode") and _takes_text_by_name(subject) else None
+
+
+def _takes_text_by_name(subject: Any) -> bool:
+    if hasattr(subject, "get_attributes") or hasattr(subject, "attributes"):  # transformers' processors
+        return True
+    return callable(subject) and "text" in inspect.signature(subject).parameters
+
+
+def backend_of(subject: Any) -> Any:
+    from tokenizers import Tokenizer
+
+    held = held_tokenizer(subject)
+    tokenizer = subject if held is None else held
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    return backend if issubclass(type(backend), Tokenizer) else None
+
+
+def resolve(subject: Any, method: str) -> Any:
+    if method == CALL:
+        return subject
+    try:
+        return getattr(subject, method)
+    except AttributeError:
+        held = held_tokenizer(subject)
+        if held is None or (not hasattr(subject, "get_attributes") and not hasattr(subject, "attributes")):
+            raise
+        return getattr(held, method)
+
+
+def perform(subject: Any, call: Call) -> Any:
+    """What the call returned, or a `Raised`."""
+    try:
+        result = start(subject, call)
+        if inspect.isawaitable(result):
+            result = asyncio.run_coroutine_threadsafe(settle(result), event_loop()).result()
+        return list(result) if isinstance(result, Iterator) else result
+    except BaseException as error:
+        return failure(error)
+    finally:
+        pulse.beat()
+
+
+async def settle(pending: Awaitable[Any]) -> Any:
+    try:
+        return await pending
+    except BaseException as error:
+        return failure(error)
+
+
+def start(subject: Any, call: Call) -> Any:
+    if call.leased:
+        from tokstress.wrappers import lease
+
+        held = held_tokenizer(subject)
+        with lease(subject if held is None else held) as own:
+            return _set_and_call(own, call)
+    return _set_and_call(subject, call)
+
+
+@lru_cache(maxsize=1024)
+def _frozen_arguments(call: Call) -> bytes:
+    return pickle.dumps((call.args, dict(call.options)))
+
+
+def _set_and_call(subject: Any, call: Call) -> Any:
+    # Each call gets its own arguments: `pad`, for one, changes what it is given.
+    args, options = pickle.loads(_frozen_arguments(call))
+    for name, value in call.settings.items():
+        held = held_tokenizer(subject)
+        setattr(subject if held is None else held, name, value)
+    if call.method == DECODE_STREAM:
+        from tokenizers.decoders import DecodeStream
+
+        stream, backend = DecodeStream(skip_special_tokens=False), backend_of(subject)
+        return [stream.step(backend, token) for token in args[0]]
+    if call.method == CALL and args and held_tokenizer(subject) is not None:
+        # A processor's first argument is an image or a sound.
+        return subject(**dict(zip(("text", "text_pair"), args, strict=False)), **options)
+    return resolve(subject, call.method)(*args, **options)
+
+
+def failure(error: BaseException) -> Raised:
+    """A server would not survive an exit or running out of memory, so neither does this process."""
+    if isinstance(error, SystemExit):
+        _die(error, error.code if isinstance(error.code, int) else 1)
+    if isinstance(error, MemoryError):
+        _die(error, OUT_OF_MEMORY)
+    return Raised(error)
+
+
+stacks_descriptor = 2
+"""Where `faulthandler` writes in this process."""
+
+
+def _die(error: BaseException, status: int) -> NoReturn:
+    # The frames that matter have already unwound, so write them down in faulthandler's format.
+    faulthandler.disable()
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    lines = [f'  File "{frame.filename}", line {frame.lineno} in {frame.name}\n' for frame in frames]
+    os.write(stacks_descriptor, "".join(["Current thread\n", *lines]).encode(errors="replace"))
+    print(repr(error), file=sys.stderr, flush=True)
+    os._exit(status)
+
+
+def event_loop() -> asyncio.AbstractEventLoop:
+    """This process's one loop. A subject's asyncio locks belong to one loop, as they would in a server."""
+    global _loop
+    with _loop_lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="event loop", daemon=True).start()
+        return _loop

@@ -1,0 +1,45 @@
+"""The oracle: a call that changes nothing must give what it gives alone, on a fresh subject.
+
+It judges histories and runs nothing.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tokstress._data.calls import Call, Outcome
+from tokstress._data.history import Event
+
+
+@dataclass(frozen=True)
+class Violation:
+    step: int
+    call: Call
+    expected: Outcome
+    actual: Outcome
+
+    @property
+    def kind(self) -> str:
+        return "exception" if self.actual.raised else "wrong-result"
+
+
+def violations(
+    calls: Iterable[Call], outcomes: Iterable[Outcome], alone: Callable[[Call], Outcome]
+) -> Iterator[Violation]:
+    for step, (call, actual) in enumerate(zip(calls, outcomes, strict=False)):
+        if actual != (expected := alone(call)):
+            yield Violation(step, call, expected, actual)
+
+
+def overlaps(events: Sequence[Event]) -> int:
+    """How many calls started while another was in flight. One worker's calls never overlap each other."""
+    count, latest_end = 0, float("-inf")
+    for event in sorted(events, key=lambda each: each.start):
+        count += event.start < latest_end
+        latest_end = max(latest_end, event.end)
+    return count
+
+
+def beside(event: Event, events: Sequence[Event]) -> list[Event]:
+    """The calls that were in flight with `event`, those that shared its subject first."""
+    others = [e for e in events if e is not event and e.start < event.end and event.start < e.end]
+    return sorted(others, key=lambda each: (each.process != event.process, abs(each.start - event.start)))

@@ -1,0 +1,90 @@
+"""Looks at a subject, without calling it, to learn what it offers."""
+
+import inspect
+import sys
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from tokstress._data.calls import CALL, DECODE_STREAM
+from tokstress._data.subject import Method, Parameter, Profile
+from tokstress._engine.explorer import Build, Emit
+from tokstress._engine.frames import is_wrapper_code
+from tokstress._engine.invoke import backend_of, held_tokenizer, resolve
+from tokstress._engine.state import Watch
+from tokstress.wrappers._proxy import pool_of
+
+_ATTRIBUTES = ("truncation_side", "padding_side", "src_lang", "tgt_lang")
+_MOST_SPECIAL_TOKENS = 6
+
+
+def describe(build: Build, emit: Emit, known: Iterable[str]) -> None:
+    """Emit the profile. `known` names the methods to look for even where `dir()` does not show them."""
+    emit(_profile(build(), known))
+
+
+def _profile(subject: Any, known: Iterable[str]) -> Profile:
+    held = held_tokenizer(subject)
+    tokenizer = subject if held is None else held
+    listed = {name for name in dir(subject) if not name.startswith("_")}
+    methods = {}
+    for name in sorted({*known, *listed, CALL} - {DECODE_STREAM}):
+        if isinstance(inspect.getattr_static(subject, name, None), property):
+            continue
+        function = _quietly(resolve, subject, name)
+        if callable(function):
+            methods[name] = Method(name in listed, _own_parameters(function))
+    if _quietly(backend_of, subject) is not None:
+        methods[DECODE_STREAM] = Method(listed=False)
+    attributes = {name: _quietly(getattr, tokenizer, name) for name in _ATTRIBUTES}
+    return Profile(
+        kind=_kind(subject, held),
+        type_name=type(subject).__name__,
+        methods=methods,
+        attributes={name: value for name, value in attributes.items() if isinstance(value, str)},
+        special_tokens=_special_tokens(subject, tokenizer),
+        leasable=pool_of(tokenizer) is not None,
+        torch_loaded="torch" in sys.modules,
+    )
+
+
+def _quietly(function: Any, *args: Any) -> Any:
+    try:
+        return function(*args)
+    except Exception:
+        return None
+
+
+def _kind(subject: Any, held: Any) -> Literal["tokenizer", "processor", "logits-processor"]:
+    signature = _quietly(inspect.signature, subject) if callable(subject) else None
+    names = list(signature.parameters) if signature else []
+    if not hasattr(subject, "encode") and {"scores", "logits"} & set(names[1:3]):
+        return "logits-processor"
+    return "tokenizer" if held is None else "processor"
+
+
+def _own_parameters(function: Any) -> tuple[Parameter, ...] | None:
+    inner = function if inspect.isroutine(function) else type(function).__call__
+    code = getattr(inspect.unwrap(inner), "__code__", None)
+    signature = _quietly(inspect.signature, function)
+    if code is None or signature is None or not is_wrapper_code(code):
+        return None
+    return tuple(
+        Parameter(
+            name=each.name,
+            annotation="" if each.annotation is each.empty else inspect.formatannotation(each.annotation),
+            required=each.default is each.empty,
+            default=each.default if type(each.default) in (bool, int, float, str) else None,
+        )
+        for each in signature.parameters.values()
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    )
+
+
+def _special_tokens(subject: Any, tokenizer: Any) -> tuple[str, ...]:
+    declared = _quietly(getattr, tokenizer, "all_special_tokens")
+    tokens = [str(token) for token in declared] if isinstance(declared, list | tuple) else []
+    # A narrow wrapper hides them, but the backend that it holds knows.
+    for backend in Watch(subject).backends:
+        added = sorted(backend.get_added_tokens_decoder().items())
+        tokens += [token.content for _, token in added if token.special]
+    return tuple(dict.fromkeys(tokens))[:_MOST_SPECIAL_TOKENS]

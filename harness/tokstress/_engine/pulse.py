@@ -1,0 +1,35 @@
+"""The sign of life that a child gives its supervisor.
+
+It is a word of shared memory, so it needs no lock and no thread, and pool workers inherit it.
+Any change counts as progress, so racing writers do no harm.
+"""
+
+import mmap
+import signal
+import struct
+import time
+
+STACKS_SIGNAL = signal.SIGUSR2
+"""Asks a child that has gone quiet for its stacks."""
+_WORD = struct.Struct("q")
+SIZE = 2 * _WORD.size
+_memory: mmap.mmap | bytearray = bytearray(SIZE)
+
+
+def attach(descriptor: int) -> None:
+    global _memory
+    _memory = mmap.mmap(descriptor, SIZE)
+
+
+def beat() -> None:
+    _WORD.pack_into(_memory, 0, time.monotonic_ns())
+
+
+def mark(step: int) -> None:
+    """Say which step of the plan starts now."""
+    _WORD.pack_into(_memory, _WORD.size, step)
+
+
+def read(data: bytes) -> tuple[int, int]:
+    """The last beat and the last mark."""
+    return _WORD.unpack_from(data, 0)[0], _WORD.unpack_from(data, _WORD.size)[0]

@@ -1,0 +1,57 @@
+"""Drivers with no threads: a call alone, and calls one after another."""
+
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from tokstress._data.calls import Call, Outcome
+from tokstress._data.history import Solo
+from tokstress._engine import pulse, tracing
+from tokstress._engine.explorer import Build, Emit
+from tokstress._engine.invoke import perform
+from tokstress._engine.outcomes import outcome_of
+
+
+def alone(build: Build, emit: Emit, call: Call, traced: bool) -> None:
+    """Emit the `Solo` of one call."""
+    if traced:
+        tracing.follow_new_threads()
+    subject = build()
+    surveyor = tracing.Surveyor(subject) if traced else None
+    if surveyor:
+        surveyor.open()
+    started = time.perf_counter()
+    with tracing.listening(surveyor) if surveyor else nullcontext():
+        result = perform(subject, call)
+    seconds = time.perf_counter() - started
+    if surveyor:
+        surveyor.close()
+    emit(Solo(outcome_of(result), seconds, surveyor.trace() if surveyor else None))
+
+
+def in_order(build: Build, emit: Emit, calls: Sequence[Call], seconds: float) -> None:
+    """Emit the outcomes of as many of the calls as start within `seconds`."""
+    subject = build()
+    end = time.monotonic() + seconds
+    known: dict[Outcome, Outcome] = {}
+    outcomes = []
+    for step, call in enumerate(calls):
+        if time.monotonic() > end:
+            break
+        pulse.mark(step)
+        outcome = outcome_of(perform(subject, call))
+        outcomes.append(known.setdefault(outcome, outcome))
+    emit(outcomes)
+
+
+def leftovers(build: Build, emit: Emit, calls: Sequence[Call]) -> None:
+    """Emit the writes that these calls make, in order."""
+    tracing.follow_new_threads()
+    subject = build()
+    scribe = tracing.Scribe(subject)
+    for step, call in enumerate(calls, 1):
+        scribe.by = f"call {step}"
+        with tracing.listening(scribe):
+            perform(subject, call)
+        scribe.look()
+    emit(tuple(scribe.writes))

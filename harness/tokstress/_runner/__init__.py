@@ -1,0 +1,1 @@
+"""Supervised child processes: starting them cheaply, watching them, and leaving none behind."""

@@ -1,0 +1,119 @@
+"""Runs jobs on fresh copies of one subject, each in a supervised child."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import psutil
+
+from tokstress._data.errors import HarnessError, OutOfBudget, UsageError
+from tokstress._data.history import Breakdown
+from tokstress._data.subject import Recipe
+from tokstress._engine.frames import Owner, owner
+from tokstress._runner.child import BrokeDown, Child, Limits
+from tokstress._runner.server import Forker, Server
+from tokstress._runner.template import Built, become_template
+
+DEFAULT_TIMEOUT = 10.0
+_OVERTIME = 2.0
+_OUR_PATIENCE = 120.0
+_GIB = 1 << 30
+_COPIES = 20
+"""A sound wrapper may copy its tokenizer once for each worker, at about the cost of building it."""
+
+
+class Lab:
+    def __init__(
+        self,
+        server: Server,
+        recipe: Recipe,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        max_memory: int | None = None,
+        end: float = float("inf"),
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.recipe = recipe
+        self.end = end
+        """When the budget runs out, by the monotonic clock."""
+        self._last_moment = end + _OVERTIME
+        self._tick = tick
+        self._timeout = timeout
+        self._hung = False
+        self._bare = server.bare
+        self._bare.ready(end - time.monotonic())
+        self._template = Child(self._bare, recipe, become_template, recipe)
+        spare = int(0.6 * psutil.virtual_memory().available)
+        try:
+            self.built = self._build(Limits(6 * timeout, 30 * timeout, spare, end))
+        except BaseException:
+            self.close()
+            raise
+        allowance = min(2 * _GIB + _COPIES * self.built.growth, spare)
+        self._memory = self.built.resident + allowance if max_memory is None else max_memory << 20
+        self._forker = Forker(self._template.messages, self._template.last_words)
+        if self.built.unforkable:
+            self.close()
+        self._bare.tell("preload", self.built.imported)
+
+    def _build(self, limits: Limits) -> Built:
+        if self.recipe.source == "pretrained":  # a download waits a lot, and has timeouts of its own
+            limits = replace(limits, idle=limits.busy)
+        try:
+            built: Built = next(self._template.items(limits, self._tick))
+        except BrokeDown as error:
+            places = [
+                p for stack in error.breakdown.stacks for p in stack if owner(p.file) is not Owner.OTHER
+            ]
+            where = f" (at {places[0]})" if places else ""
+            raise UsageError(f"building {self.recipe} {error.breakdown.what}{where}") from None
+        return built
+
+    def close(self) -> None:
+        self._template.close()
+
+    @contextmanager
+    def overtime(self) -> Iterator[None]:
+        """A little past the budget, for a fault that was seen: without its cause it would be of little use."""
+        end = self.end
+        self.end = self._last_moment
+        try:
+            yield
+        finally:
+            self.end = end
+
+    def stream(self, job: Callable[..., None], *arguments: Any, rebuild: bool = False) -> Iterator[Any]:
+        """What `job(build, emit, *arguments)` emits. With `rebuild`, `build` calls the factory anew."""
+        if time.monotonic() > self.end:
+            raise OutOfBudget
+        rebuild = rebuild or bool(self.built.unforkable)
+        # One hang has already failed the run; the same deadline for each scenario would only delay it.
+        patience = self._timeout / 5 if self._hung else self._timeout
+        seconds = self.built.seconds
+        limits = Limits(patience + 3 * seconds * rebuild, patience + _COPIES * seconds, self._memory)
+        with Child(self._bare if rebuild else self._forker, self.recipe, job, *arguments) as child:
+            try:
+                yield from child.items(limits, self._tick)
+            except BrokeDown as error:
+                self._hung |= error.breakdown.kind == "hang"
+                raise
+            except UsageError as error:
+                what = f"could be built once, but not again in another process: {error}"
+                raise BrokeDown(Breakdown("exception", what)) from None
+
+    def run(self, job: Callable[..., None], *arguments: Any, rebuild: bool = False) -> Any:
+        """The one thing that the job emits."""
+        [item] = self.stream(job, *arguments, rebuild=rebuild)
+        return item
+
+    def aside(self, job: Callable[..., None], *arguments: Any) -> Any:
+        """The one thing that a job of our own emits. It builds no subject, so a failure is ours."""
+        limits = Limits(_OUR_PATIENCE, _OUR_PATIENCE, self.built.resident + 2 * _GIB, self.end)
+        with Child(self._bare, self.recipe, job, *arguments) as child:
+            try:
+                [item] = child.items(limits, self._tick)
+            except BrokeDown as error:
+                raise HarnessError(f"{job.__name__} {error}") from None
+        return item

@@ -1,0 +1,83 @@
+"""The job that builds a subject for the first time, and then serves forks of it where that is sound."""
+
+import os
+import sys
+import threading
+import time
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+import psutil
+
+from tokstress._data.subject import Recipe
+from tokstress._engine.build import load_target, strategy_of
+from tokstress._engine.explorer import Build, Emit
+from tokstress._runner import forkserver
+
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
+
+
+@dataclass(frozen=True)
+class Built:
+    seconds: float
+    resident: int
+    growth: int
+    unforkable: str
+    """What the subject holds that a fork would lose or share; empty if nothing."""
+    imported: tuple[str, ...]
+    warnings: tuple[str, ...]
+    environment: dict[str, Any]
+
+
+def become_template(_: Build, emit: Emit, recipe: Recipe) -> None:
+    modules, memory, started = set(sys.modules), psutil.Process().memory_info().rss, time.monotonic()
+    # A factory that tokenizes must not start the backend's thread pool, which no fork would have.
+    chosen = os.environ.get(_PARALLELISM)
+    os.environ[_PARALLELISM] = quiet = "FALSE"
+    held = _holdings()
+    target = load_target(recipe)
+    if recipe.source == "pretrained":  # a download's threads and sockets are not the tokenizer's
+        held = _holdings()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        subject = strategy_of(recipe.strategy, recipe.roots)(target)
+    if os.environ.get(_PARALLELISM) == quiet:
+        del os.environ[_PARALLELISM]
+        os.environ.update({} if chosen is None else {_PARALLELISM: chosen})
+    now = _holdings()
+    emit(
+        Built(
+            seconds=time.monotonic() - started,
+            resident=(resident := psutil.Process().memory_info().rss),
+            growth=max(0, resident - memory),
+            unforkable=next((name for name in now if now[name] > held[name]), ""),
+            imported=tuple(n for n in sys.modules if n not in modules and n.startswith("transformers.")),
+            warnings=tuple(str(each.message) for each in caught if each.category is RuntimeWarning),
+            environment={**_versions(), _PARALLELISM: os.environ.get(_PARALLELISM)},
+        )
+    )
+    forkserver.serve(forkserver.channel, lambda: subject)
+
+
+def _holdings() -> dict[str, int]:
+    with suppress(Exception):  # the hub's idle connections; it opens new ones when it needs them
+        sys.modules["huggingface_hub"].close_session()
+    process = psutil.Process()
+    return {
+        "threads": max(process.num_threads(), threading.active_count()),
+        "child processes": len(process.children()),
+        "open files or sockets": process.num_fds(),
+    }
+
+
+def _versions() -> dict[str, str | None]:
+    versions: dict[str, str | None] = {}
+    for name in ("tokstress", "transformers", "tokenizers", "torch"):
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            versions[name] = None
+    return versions

@@ -1,0 +1,1 @@
+"""Views of a report. Each is drawn from the report alone."""

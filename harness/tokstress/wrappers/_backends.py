@@ -1,0 +1,62 @@
+"""The Rust side of a fast tokenizer: cloning it around a shared vocabulary, and reading its settings."""
+
+import copy
+import sys
+from typing import Any
+
+COMPONENTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+
+
+def is_backend(value: Any) -> bool:
+    # Not imported here: whoever holds a backend has done that.
+    return issubclass(type(value), getattr(sys.modules.get("tokenizers"), "Tokenizer", ()))
+
+
+def per_call_settings(backend: Any) -> tuple[Any, Any, bool]:
+    """What transformers sets anew for each call."""
+    return backend.truncation, backend.padding, backend.encode_special_tokens
+
+
+def set_per_call_settings(backend: Any, settings: tuple[Any, Any, bool]) -> None:
+    truncation, padding, backend.encode_special_tokens = settings
+    backend.enable_truncation(**truncation) if truncation else backend.no_truncation()
+    backend.enable_padding(**padding) if padding else backend.no_padding()
+
+
+def component_state(backend: Any, name: str) -> bytes | None:
+    component = getattr(backend, name)
+    try:
+        return None if component is None else bytes(component.__getstate__())
+    except Exception:  # written in Python
+        return b""
+
+
+def lasting_state(backend: Any) -> tuple[Any, ...]:
+    """Everything but the per-call settings and the model's own tables."""
+    added = {index: token.__getstate__() for index, token in backend.get_added_tokens_decoder().items()}
+    states = [component_state(backend, name) for name in COMPONENTS]
+    return type(backend.model), backend.get_vocab_size(False), added, *states
+
+
+def furnish(backend: Any, like: Any, *, share_components: bool = False) -> Any:
+    """Give `backend` the components, added tokens and settings of `like`."""
+    for name in COMPONENTS:
+        component = getattr(like, name)
+        # Copied, because some tokenizers edit a component in place during a call.
+        if not (share_components and component_state(like, name) == b""):
+            component = copy.deepcopy(component)
+        if component is not None or getattr(backend, name) is not None:
+            setattr(backend, name, component)
+    backend.add_tokens([token for _, token in sorted(like.get_added_tokens_decoder().items())])
+    set_per_call_settings(backend, per_call_settings(like))
+    return backend
+
+
+def sharing_vocabulary(backend: Any, *, share_components: bool = False) -> Any:
+    return furnish(type(backend)(backend.model), backend, share_components=share_components)
+
+
+def deep_copy(backend: Any) -> Any:
+    clone = copy.deepcopy(backend)
+    clone.encode_special_tokens = backend.encode_special_tokens  # serialising drops it
+    return clone

@@ -1,0 +1,141 @@
+"""The strategies: who gets which replica, and who waits."""
+
+import os
+import threading
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any, Protocol
+
+from tokstress.wrappers._anatomy import Settings
+from tokstress.wrappers._blueprint import Blueprint
+
+STRATEGIES = ("queue", "thread-local", "lock")
+_RECHECK = 0.25
+_SPARES = 2
+
+
+class Slot:
+    """Room for one replica. Between `take` and `give` it belongs to one caller."""
+
+    __slots__ = ("__weakref__", "blueprint", "extra", "holder", "settings", "tokenizer")
+    tokenizer: Any
+    settings: Settings
+
+    def __init__(self, *, extra: bool = False) -> None:
+        self.blueprint: Blueprint | None = None
+        self.holder = 0
+        self.extra = extra
+
+
+class Slots(Protocol):
+    def take(self) -> Slot: ...
+    def give(self, slot: Slot) -> None: ...
+
+
+def slots_for(strategy: str, size: int | None, blueprint: Blueprint) -> Slots:
+    if strategy == "lock" or blueprint.obstacle:
+        return Bounded(1)
+    if strategy == "thread-local":
+        return PerThread()
+    cpus = os.cpu_count() or 1
+    return Bounded(size or (max(16, cpus) if blueprint.shares_vocabulary else min(max(2, cpus), 8)))
+
+
+class PerThread:
+    """A thread's slots end with it. It has more than one only for nested calls."""
+
+    class _Own(threading.local):
+        def __init__(self) -> None:
+            self.idle: deque[Slot] = deque(maxlen=1 + _SPARES)
+
+    def __init__(self) -> None:
+        self._own = self._Own()
+
+    def take(self) -> Slot:
+        idle = self._own.idle
+        return idle.pop() if idle else Slot()
+
+    def give(self, slot: Slot) -> None:
+        self._own.idle.append(slot)
+
+
+class _Waiter:
+    def __init__(self) -> None:
+        self.slot: Slot | None = None
+        self.turn = threading.Lock()
+        self.turn.acquire()
+
+
+class Bounded:
+    """At most `size` slots, made on demand, and handed to waiters in the order in which they came.
+
+    Taking and giving an idle slot are single, atomic deque operations. `_lock` guards the rest: making
+    slots and serving waiters. Slots are counted through weak references, so one that an interrupt drops
+    between two lines is not lost: it is made again.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._idle: deque[Slot] = deque()
+        self._extras: deque[Slot] = deque(maxlen=_SPARES)
+        self._waiters: deque[_Waiter] = deque()
+        self._made: list[weakref.ref[Slot]] = []
+        self._lock = threading.RLock()  # a signal handler may call in while its thread is in here
+
+    def take(self) -> Slot:
+        try:
+            slot = self._idle.pop()
+        except IndexError:
+            slot = self._make_or_wait()
+        slot.holder = threading.get_ident()
+        return slot
+
+    def give(self, slot: Slot) -> None:
+        slot.holder = 0
+        (self._extras if slot.extra else self._idle).append(slot)
+        if self._waiters:
+            self._serve()
+
+    def _make_or_wait(self) -> Slot:
+        waiter = _Waiter()
+        try:
+            with self._lock:
+                if slot := self._made_now():
+                    return slot
+                me = threading.get_ident()
+                if any((each := ref()) and each.holder == me for ref in self._made):
+                    # A nested call must not wait for the slot that its own caller holds.
+                    return self._extras.pop() if self._extras else Slot(extra=True)
+                self._waiters.append(waiter)
+            while True:
+                # Also the first time: a slot may have come back just before we joined the line.
+                self._serve()
+                if waiter.turn.acquire(timeout=_RECHECK) and waiter.slot:
+                    return waiter.slot
+        except BaseException:
+            with self._lock, suppress(ValueError):
+                self._waiters.remove(waiter)
+            if waiter.slot:
+                self.give(waiter.slot)
+            raise
+
+    def _made_now(self) -> Slot | None:
+        self._made = [ref for ref in self._made if ref()]
+        if len(self._made) >= self._size:
+            return None
+        self._made.append(weakref.ref(slot := Slot()))
+        return slot
+
+    def _serve(self) -> None:
+        with self._lock:
+            while self._waiters:
+                try:
+                    slot: Slot | None = self._idle.pop()
+                except IndexError:
+                    slot = self._made_now()
+                if slot is None:
+                    return
+                waiter = self._waiters.popleft()
+                waiter.slot = slot
+                waiter.turn.release()

@@ -1,0 +1,60 @@
+"""Wrappers whose own state is at fault. The tokenizer inside each is safe."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tokstress.scenarios import builtin_tokenizer
+from tokstress.wrappers import make_thread_safe
+
+
+class CachesByTextAlone:
+    """The cache forgets the options, so a result depends on who asked first."""
+
+    def __init__(self) -> None:
+        self._tokenizer = make_thread_safe(builtin_tokenizer())
+        self._cache: dict[str, Any] = {}
+
+    def encode(self, text: str, **options: Any) -> Any:
+        if text not in self._cache:
+            self._cache[text] = self._tokenizer.encode(text, **options)
+        return self._cache[text]
+
+
+class PublishesTooEarly:
+    """The table is there before it is filled."""
+
+    def __init__(self) -> None:
+        self._tokenizer = make_thread_safe(builtin_tokenizer())
+        self._prefix: list[int] | None = None
+
+    def encode(self, text: str, **options: Any) -> Any:
+        if self._prefix is None:
+            self._prefix = []
+            self._prefix += self._tokenizer.encode("<|im_start|>")
+        return self._prefix + self._tokenizer.encode(text, **options)
+
+
+class SharesAScratchFile:
+    """Its lock keeps threads apart, but every process uses the same file."""
+
+    def __init__(self) -> None:
+        self._tokenizer = builtin_tokenizer()
+        self._lock = threading.Lock()
+        self._scratch = Path(tempfile.gettempdir(), f"tokstress-control-{os.getsid(0)}.txt")
+
+    def encode(self, text: str, **options: Any) -> Any:
+        with self._lock, self._holding(text):
+            return self._tokenizer.encode(self._scratch.read_bytes().decode(), **options)
+
+    @contextmanager
+    def _holding(self, text: str) -> Iterator[None]:
+        self._scratch.write_bytes(text.encode())
+        try:
+            yield
+        finally:
+            self._scratch.unlink(missing_ok=True)

@@ -1,0 +1,186 @@
+"""Races: two calls, interleaved at every line by the explorer."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tokstress.scenarios import DECODE_STREAM, Call, Plan, Race, Skip, Subject, scenario
+
+_BEYOND_THE_TEXT = 160
+
+
+def _truncating(tok: Subject) -> Call:
+    return tok.encoding(tok.text, truncation=True, max_length=8)
+
+
+@scenario("race.truncation")
+def truncation(tok: Subject) -> Iterator[Plan]:
+    """One call truncates while another does not, or to another length.
+
+    A fast tokenizer keeps the length on its one backend, so a call can encode with the other's.
+    Cure: make_thread_safe(tok).
+    """
+    yield Race(_truncating(tok), tok.encoding(tok.text))
+    yield Race(
+        tok.encoding(tok.text, max_length=12), tok.encoding(tok.other_text, max_length=4), "wrapper-lines"
+    )
+    overflowing = tok.encoding(
+        tok.text, truncation=True, max_length=8, stride=2, return_overflowing_tokens=True
+    )
+    yield Race(overflowing, _truncating(tok), "wrapper-lines")
+
+
+@scenario("race.padding")
+def padding(tok: Subject) -> Iterator[Plan]:
+    """One call pads while another does not, or on another side, or to another multiple.
+
+    Padding lives on the backend too, so a call can get the other's. Cure: make_thread_safe(tok).
+    """
+
+    def padded(**options: object) -> Call:
+        return tok.encoding(tok.text, padding="max_length", max_length=_BEYOND_THE_TEXT, **options)
+
+    yield Race(padded(), tok.encoding(tok.other_text))
+    yield Race(padded(padding_side="left"), padded(padding_side="right"), "wrapper-lines")
+    yield Race(tok.encoding(tok.text, padding=True, pad_to_multiple_of=64), padded(), "wrapper-lines")
+
+
+@scenario("race.special-tokens")
+def special_tokens(tok: Subject) -> Iterator[Plan]:
+    """One call passes split_special_tokens=True while another does not.
+
+    Text that only spells a control token can then become the real one. Cure: make_thread_safe(tok).
+    """
+    yield Race(tok.encoding(tok.special_text, split_special_tokens=True), tok.encoding(tok.special_text))
+
+
+@scenario("race.chat-template")
+def chat_template(tok: Subject) -> Iterator[Plan]:
+    """apply_chat_template runs beside a call that truncates.
+
+    The prompt can come back cut. Cure: make_thread_safe(tok).
+    """
+    yield Race(
+        Call("apply_chat_template", ([{"role": "user", "content": tok.other_text}],)), _truncating(tok)
+    )
+
+
+@scenario("race.tokenize")
+def tokenize(tok: Subject) -> Iterator[Plan]:
+    """tokenize runs beside a call that truncates.
+
+    It takes no length, yet its tokens can come back cut. Cure: make_thread_safe(tok).
+    """
+    yield Race(Call("tokenize", (tok.other_text,)), _truncating(tok))
+
+
+@scenario("race.tensors")
+def tensors(tok: Subject) -> Iterator[Plan]:
+    """A padded batch becomes an array while another call turns padding off.
+
+    The rows come back ragged, or the call raises. Cure: make_thread_safe(tok).
+    """
+    batch = tok.encoding([tok.text, tok.other_text], padding=True, return_tensors="np")
+    yield Race(batch, tok.encoding(tok.text))
+
+
+@scenario("race.translation")
+def translation(tok: Subject) -> Iterator[Plan]:
+    """One call encodes a source text while another encodes a target text.
+
+    A translation tokenizer switches its language tokens for each, so a call can get the other side's.
+    Cure: make_thread_safe(tok).
+    """
+    source, target = tok.encoding(tok.text), tok.encoding(text_target=tok.other_text)
+    # Most tokenizers treat both sides alike, and then the other races have been over these lines.
+    yield Race(source, target, "wrapper-lines" if tok.writes(target) <= tok.writes(source) else "every-line")
+
+
+@scenario("race.bad-words")
+def bad_words(tok: Subject) -> Iterator[Plan]:
+    """A list of banned words is encoded, and output is decoded token by token, while prompts are truncated.
+
+    A cut phrase bans the wrong ids. Cure: make_thread_safe(tok).
+    """
+    prompt = tok.encoding(tok.text, truncation=True, max_length=3)
+    yield Race(Call("encode", (" cold wind over the river",), {"add_special_tokens": False}), prompt)
+    yield Race(
+        tok.encoding([" stone bridge by the market", " rain"], add_special_tokens=False), prompt, "writes"
+    )
+    yield Race(Call(DECODE_STREAM, (tok.ids,)), prompt, "wrapper-lines")
+
+
+@scenario("race.discovered")
+def discovered(tok: Subject) -> Iterator[Plan]:
+    """Every call that was seen to write shared state runs beside every method, a wrapper's own included.
+
+    This finds the methods that a wrapper forgot to guard, and state that no list foresaw.
+    Cure: make_thread_safe(tok) for the tokenizer; locals or a lock for the wrapper's own state.
+    """
+    plainest: dict[str, Call] = {}
+    writers: dict[tuple[str, frozenset[str]], Call] = {}
+    for call in tok.calls():
+        plain = plainest.setdefault(call.method, call)
+        if tok.writes(call):
+            writers.setdefault((call.method, tok.writes(call)), call)
+        # Not every write can be seen, so each call also meets its own method on other input.
+        yield Race(call, tok.twin(plain), "wrapper-lines")
+    for writer in writers.values():
+        # Only a text that spells a special token can show whether they are split.
+        special = [call for call in tok.calls() if call.args == writer.args and not call.options]
+        for other in dict.fromkeys([*plainest.values(), *special]):
+            if other != writer and not _only_bookkeeping(tok, writer, other, plainest):
+                yield Race(writer, other, "writes")
+
+
+def _only_bookkeeping(tok: Subject, writer: Call, other: Call, plainest: dict[str, Call]) -> bool:
+    """What every method writes, such as a pool's list, is met in each method's race with itself."""
+    everyones = frozenset.intersection(
+        *(tok.writes(c) for c in plainest.values() if c.method != DECODE_STREAM)
+    )
+    first = next(iter(plainest.values()))
+    return tok.writes(writer) <= everyones and first not in (writer, other)
+
+
+@scenario("race.first-use")
+def first_use(tok: Subject) -> Iterator[Plan]:
+    """Two calls arrive together on a subject that has never been used.
+
+    Whatever is built or cached on first use can be seen half made.
+    Cure: build it before the subject is shared, or publish it only when it is whole.
+    """
+    for call in tok.calls():
+        yield Race(call, tok.twin(call), "first-use")
+        yield Race(call, call, "first-use")
+
+
+def _set_then_call(tok: Subject) -> Iterator[Race]:
+    if not tok.setting("truncation_side"):
+        raise Skip("it shows no truncation_side to set")
+    left, right = (replace(_truncating(tok), settings={"truncation_side": s}) for s in ("left", "right"))
+    yield Race(left, right, "wrapper-lines")
+    languages = [tok.setting("src_lang"), tok.setting("tgt_lang")]
+    if all(languages) and languages[0] != languages[1]:
+        one, other = (replace(tok.encoding(tok.text), settings={"src_lang": each}) for each in languages)
+        yield Race(one, other, "wrapper-lines")
+
+
+@scenario("race.lease")
+def leases(tok: Subject) -> Iterator[Plan]:
+    """Callers set truncation_side or src_lang and then call, each inside a lease.
+
+    What one sets must reach neither another lease nor a plain call.
+    """
+    for race in _set_then_call(tok):
+        a, b = replace(race.a, leased=True), replace(race.b, leased=True)
+        yield Race(a, b, "writes")
+        yield Race(a, replace(race.a, settings={}), "writes")
+
+
+@scenario("race.set-then-call", opt_in=True)
+def set_then_call(tok: Subject) -> Iterator[Plan]:
+    """Each caller sets truncation_side or src_lang on the shared subject, and then calls it.
+
+    Another caller's setting can land in between, whatever guards the single calls.
+    Cure: with lease(tok) as own: set and call on own.
+    """
+    yield from _set_then_call(tok)
