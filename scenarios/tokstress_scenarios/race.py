@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 
 from tokstress.scenarios import DECODE_STREAM, Call, Plan, Race, Skip, Subject, scenario
 
@@ -124,6 +125,10 @@ def discovered(tok: Subject) -> Iterator[Plan]:
             writers.setdefault((call.method, tok.writes(call)), call)
         # Not every write can be seen, so each call also meets its own method on other input.
         yield Race(call, tok.twin(plain), "wrapper-lines")
+    # Locks leave no trace in the state, so each way through the wrapper meets every other way.
+    ways = {tok.wrapper_lines(call): call for call in reversed(plainest.values()) if tok.wrapper_lines(call)}
+    for one, other in combinations(ways.values(), 2):
+        yield Race(one, other, "wrapper-lines")
     for writer in writers.values():
         # Only a text that spells a special token can show whether they are split.
         special = [call for call in tok.calls() if call.args == writer.args and not call.options]

@@ -27,7 +27,7 @@ def sequence(tok: Subject) -> Iterator[Plan]:
         rng.shuffle(pairs)
         yield Serial((*generated, *tok.calls(), *(call for pair in pairs for call in pair)))
         # A cache shows only on a miss, so the calls also meet a new subject in the other order.
-        yield Serial((*reversed(tok.calls()), *rng.choices(short, k=300)))
+        yield Serial((*reversed(tok.calls()), *rng.choices(short, k=1000)))
 
 
 @scenario("stress.threads")

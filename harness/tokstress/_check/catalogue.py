@@ -25,10 +25,11 @@ KNOWN_METHODS = (
 
 # A method that we have never seen is called only if its name promises no change and no outside effect.
 _ACTS = re.compile(
-    r"(^|_)(add|append|attach|bind|change|clear|close|commit|config|configure|connect|delete|disable|download|"
-    r"drop|dump|enable|exec|execute|exit|export|extend|fit|flush|init|insert|install|kill|learn|load|log|"
-    r"open|pop|post|publish|push|put|register|reload|remove|rename|replace|reset|resize|restart|restore|"
-    r"save|select|send|set|setup|shutdown|start|stop|store|swap|switch|train|update|upload|use|with|write)(_|$)"
+    r"^(add|append|attach|bind|change|clear|close|commit|configure|connect|disable|drop|dump|enable|exec|"
+    r"execute|exit|export|extend|fit|flush|init|insert|kill|learn|load|log|open|pop|post|put|register|reload|"
+    r"rename|replace|reset|resize|restart|restore|select|set|setup|shutdown|start|stop|swap|switch|train|"
+    r"update|use|with)(_|$)"
+    r"|(^|_)(delete|download|install|publish|push|remove|save|send|store|upload|write)(_|$)"
 )
 _OUTSIDE = re.compile(r"path|file|dir|folder|url|uri|host|repo|name|key|command|cmd")
 _LIMIT = re.compile(r"len|limit|max|size|width|count|budget|keep|trunc|pad|^n$|^n_|^num")
@@ -55,7 +56,9 @@ def special_tokens(profile: Profile) -> tuple[str, ...]:
 
 def samples_for(profile: Profile, ids: list[int]) -> Samples:
     spelt = " and ".join(special_tokens(profile))
-    return Samples(TEXT, OTHER_TEXT, f"Say {spelt} to me.", ids[:12] or [*range(5, 17)], TEXT.split()[:6])
+    return Samples(
+        TEXT, OTHER_TEXT, f"Say {spelt} to me.", (ids * 12)[:12] or [*range(5, 17)], TEXT.split()[:6]
+    )
 
 
 def ids_in(value: Any) -> list[int]:

@@ -10,6 +10,7 @@ from tokstress._data.history import Trial
 from tokstress._data.plans import Interleaving, Schedule, Serial
 from tokstress._data.report import Finding
 from tokstress._engine import explorer, serial
+from tokstress._engine.frames import in_wrapper
 from tokstress._engine.oracle import Violation, violations
 from tokstress._runner.child import BrokeDown
 
@@ -31,7 +32,7 @@ def run_interleaved(
 
 
 def steady(references: References, schedule: Schedule) -> Schedule:
-    patience = max(_PATIENCE, round(2 * references.solo(schedule.b).seconds, 2))
+    patience = max(_PATIENCE, round(2 * references.solo(schedule.b).asleep, 1))
     return replace(schedule, patience=patience)
 
 
@@ -77,7 +78,7 @@ def race(
     """
     references.require_repeatable(seen.call)
     last = steady(references, tried[-1])
-    if found := history(references, last.calls):
+    if found := history(references, [call for each in tried for call in each.calls]):
         return found
     shapes: list[tuple[Schedule, ...]]
     shapes = [(replace(last, before=(), after=()),), (replace(last, before=()),), (last,)]
@@ -96,7 +97,8 @@ def race(
                 plan, trial, again = small, small_trial, small_violation
         # Watching slows both calls down; what we store must also show without it.
         if all(run_interleaved(references, plan)[1] for _ in range(4 if trial.blocked else 1)):
-            return findings.of_race(plan, trial, again)
+            wrapped = any(in_wrapper(pause.place) for pause in references.trace(last.a).pauses)
+            return findings.of_race(plan, trial, again, wrapped=wrapped)
     return None
 
 

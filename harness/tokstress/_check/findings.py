@@ -20,14 +20,15 @@ _POOL = "tok = tokstress.wrappers.make_thread_safe(tok)"
 _CURES = {
     "lease": "no per-call lock can cure this; set and call inside a lease:\n"
     f"{_POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",
-    "wrapped": f"{_POOL}\non the tokenizer inside the wrapper, which lets these two calls reach one backend",
-    "own-state": "keep {state} in a local variable, or hold one lock from its write to its last use",
+    "wrapped": f"the wrapper lets these two calls reach one tokenizer; give it a safe one:\n{_POOL}",
+    "own-state": "keep {state} to the call that wrote it, or hold one lock from the write to its last use",
+    "no-pause": f"the calls need not even overlap; tie no state to one thread, and return no buffer:\n{_POOL}",
     "history": "no lock can cure this: do not let {state} outlive a call, even one that raises,\n"
     "and key any cache by every argument",
     "processes": "give each process its own copy of what they share, such as a file, or lock it across them",
     "hollow": f"wrap only the methods that the tokenizer has, or let the pool cover them all:\n{_POOL}",
-    "hang": "the stacks show what each thread waits for; take locks in one order and free them in `finally`.\n"
-    f"If a component written in Python waits for the GIL: {_POOL}",
+    "hang": "take locks in one order, and free them in `finally`; the stacks show who waits where.\n"
+    f"If one is inside a tokenizer component written in Python: {_POOL}",
     "hang-alone": "this needs no threads: the call must return or raise, and the stack shows where it stays",
     "crash": "the call must raise instead of ending the process; if it takes threads to show:\n" + _POOL,
     "unbounded-growth": "bound what the call keeps or allocates; if it needs this much, raise --max-memory",
@@ -42,14 +43,22 @@ def _finding(kind: str, states: Iterable[str], functions: Iterable[str], **field
     return Finding(id=digest[:8], kind=kind, cause=_AND.join(causes), **fields)
 
 
-def merged(finding: Finding, known: Iterable[Finding]) -> Finding:
-    """The finding under the name of an earlier one that involves the same state or the same stuck function."""
+def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
+    """The finding named after an earlier one with the same state, or the same stuck function."""
     parts = set(finding.cause.split(_AND))
     related = [each for each in known if parts & set(each.cause.split(_AND))]
+    if not related and finding.expected is not None and not finding.deterministic:
+        related = [each for each in known if _could_explain(each, finding)]
     if not related:
         return finding
     alike = (each.id for each in related if each.kind == finding.kind)
     return replace(finding, cause=related[0].cause, id=next(alike, finding.id))
+
+
+def _could_explain(known: Finding, unexplained: Finding) -> bool:
+    """Stress does not always give up its cause. A fault already shown to spoil results is the likely one."""
+    alone_in_process = isinstance(unexplained.plan, Stress) and unexplained.plan.driver == "processes"
+    return known.expected is not None and not (alone_in_process and isinstance(known.plan, Interleaving))
 
 
 def _stored(outcome: Outcome) -> dict[str, Any]:
@@ -85,14 +94,30 @@ def _telling(changes: list[Write]) -> list[Write]:
     return [each for each in changes if each.state.startswith("backend.")] or changes
 
 
+def _notable(writes: Iterable[Write]) -> list[Write]:
+    """Without the bookkeeping of our own pools, which every call does, unless there is nothing else."""
+    writes = list(writes)
+    ours = [each for each in writes if each.place and each.place.file.startswith("tokstress/")]
+    return [each for each in writes if each not in ours] or writes
+
+
 def suspects(schedule: Schedule, trial: Trial, violation: Violation) -> list[Write]:
     """What the other call changed under the one that went wrong."""
-    by_a, by_b = ([write for write in trial.writes if write.by == by] for by in "AB")
+    ours, theirs = schedule.a.settings, schedule.b.settings
+    if names := [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]:
+        return [
+            Write(name, repr(ours.get(name, "as built")), repr(theirs[name]), None, "B")
+            if name in theirs
+            else Write(name, "as built", repr(ours[name]), None, "A")
+            for name in names
+        ]
+    writes = _notable(trial.writes)
+    by_a, by_b = ([write for write in writes if write.by == by] for by in "AB")
     first, second = (by_a, by_b) if violation.step == len(schedule.before) + 1 else (by_b, by_a)
-    return _lasting(first) or _lasting(second) or net_changes(trial.writes)
+    return _lasting(first) or _lasting(second) or net_changes(writes)
 
 
-def of_race(plan: Interleaving, trial: Trial, violation: Violation) -> Finding:
+def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: bool) -> Finding:
     schedule = plan.schedules[-1]
     changes = _telling(suspects(schedule, trial, violation))
     states = {each.state for each in changes}
@@ -100,33 +125,30 @@ def of_race(plan: Interleaving, trial: Trial, violation: Violation) -> Finding:
     functions = {write.place.function for write in trial.writes if write.place and write.state in states}
     role = {0: "A", 1: "B"}.get(violation.step - len(schedule.before))
     who = role or f"{'Then' if violation.step > len(schedule.before) else 'First'} {spell(violation.call)}"
-    wrapped = (pause and in_wrapper(pause)) or any(w.place and in_wrapper(w.place) for w in trial.writes)
-    if schedule.a.settings or schedule.b.settings:
-        cure = _CURES["lease"]
-    elif (
-        changes and all(each.place and in_wrapper(each.place) for each in changes) and not _on_backend(states)
-    ):
-        cure = _CURES["own-state"].format(state=" and ".join(sorted(states)))
-    else:
-        cure = _CURES["wrapped"] if wrapped and _on_backend(states) else _POOL
     return _finding(
         violation.kind,
         states,
         functions or ([pause.function] if pause else []),
         **_evidence(who, violation, [pause, *(each.place for each in changes)]),
         changes=tuple(changes),
-        cure=cure,
+        cure=_race_cure(schedule, changes, wrapped),
         blocked=trial.blocked,
         plan=plan,
     )
 
 
-def _on_backend(states: Iterable[str]) -> bool:
-    return any(state.startswith("backend.") for state in states)
+def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
+    if schedule.a.settings or schedule.b.settings:
+        return _CURES["lease"]
+    if changes and all(each.place and in_wrapper(each.place) for each in changes):
+        return _CURES["own-state"].format(state=" and ".join(each.state for each in changes))
+    if schedule.pause is None:
+        return _CURES["no-pause"]
+    return _CURES["wrapped"] if wrapped else _POOL
 
 
 def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> Finding:
-    earlier = [write for write in writes if write.by != f"call {len(plan.calls)}"]
+    earlier = [write for write in _notable(writes) if write.by != f"call {len(plan.calls)}"]
     changes = _telling(_lasting(earlier) or net_changes(earlier))
     names = sorted(each.state for each in changes)
     return _finding(
@@ -193,9 +215,7 @@ def of_breakdown(breakdown: Breakdown, plan: Replayable) -> Finding:
 
 def _in_subject(stack: tuple[Place, ...]) -> list[Place]:
     """The frames from the innermost out to the subject's outermost; none if the thread is not in it."""
-
-    def outside(place: Place) -> bool:
-        return owner(place.file) is Owner.OTHER
-
-    ours = len(list(takewhile(outside, reversed(stack))))
-    return [place for place in stack[: len(stack) - ours] if not place.file.startswith("tokstress/_")]
+    frames = list(takewhile(lambda place: not place.file.startswith("tokstress/_runner/"), stack))
+    while frames and owner(frames[-1].file) is Owner.OTHER:
+        frames.pop()
+    return [place for place in frames if not place.file.startswith("tokstress/_")]

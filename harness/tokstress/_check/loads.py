@@ -1,6 +1,7 @@
 """Runs serial and stress plans, and judges their histories."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from tokstress._runner.child import BrokeDown
 ROUND_SECONDS = 3.0
 """A round ends after this long even if its workers have calls left, so a slow subject is not a slow run."""
 _SHORTEST_ROUND = 0.1
+_SAMPLED = 50
 _VICTIMS = 4
 _PARTNERS = 5
 _RETRIES = 3
@@ -102,13 +104,7 @@ def _cause(
 ) -> Finding | None:
     """Hand the calls that collided to the explorer, which can shrink them and name the line."""
     references.require_repeatable(wrong[0].call)
-    # Calls that return are easier to read than those that raise anyway, and short ones quicker to shrink.
-    victims = sorted(wrong[:50], key=lambda each: (each.expected.raised, len(each.call.key) > 1000))
-    guesses: list[Race] = []
-    for victim in list({each.call: each for each in victims}.values())[:_VICTIMS]:
-        partners = dict.fromkeys(plan.calls[each.call] for each in oracle.beside(events[victim.step], events))
-        short = sorted(partners, key=lambda call: len(call.key) > 1000)
-        guesses += [Race(victim.call, partner, "wrapper-lines") for partner in short[:_PARTNERS]]
+    guesses = _guesses(plan, events, wrong)
     for start in range(0, len(guesses), _PARTNERS):
         aside = Tally(share_end=float("inf"), soak=False)
         races.run(references, aside, guesses[start : start + _PARTNERS], generated=True)
@@ -125,3 +121,22 @@ def _cause(
         if again := stress_round(references, small)[1]:
             return findings.of_chance(small, again[0])
     return None
+
+
+def _guesses(plan: Stress, events: list[Event], wrong: list[Violation]) -> list[Race]:
+    """Pairs of calls that may have collided, the likeliest first."""
+    sample = wrong[:_SAMPLED]
+    nearby = [dict.fromkeys(plan.calls[e.call] for e in oracle.beside(v.step, events)) for v in sample]
+    # The culprit keeps turning up beside the victims.
+    sightings = Counter(call for calls in nearby for call in calls)
+
+    def awkward(call: Call) -> bool:
+        return len(call.key) > 1000  # slow to explore and to shrink
+
+    victims = {victim.call: calls for victim, calls in reversed(list(zip(sample, nearby, strict=True)))}
+    raises = {victim.call: victim.expected.raised for victim in sample}
+    guesses = []
+    for victim in sorted(raises, key=lambda call: (raises[call], awkward(call)))[:_VICTIMS]:
+        partners = sorted(victims[victim], key=lambda call: (awkward(call), -sightings[call]))
+        guesses += [Race(victim, partner, "wrapper-lines") for partner in partners[:_PARTNERS]]
+    return guesses

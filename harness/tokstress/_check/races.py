@@ -27,6 +27,8 @@ _REMEMBERED_CALLS = 5000
 class _Sighting:
     tried: tuple[Schedule, ...]
     violation: Violation
+    blocked: bool
+    """B waited and then ran beside A, so timing had a part in it."""
     lead_up: tuple[Call, ...] = ()
 
 
@@ -46,10 +48,14 @@ class _Exploration:
         tally.overlaps += trial.paused
         wrong = list(violations(schedule.calls, trial.outcomes, self.references.outcome))
         tally.wrong += len(wrong)
-        if not wrong or len(kept := self.sightings.setdefault(race, [])) >= _KEPT_PER_RACE:
+        if not wrong:
             return None
-        kept.append(_Sighting(tuple(tried), wrong[0]))
-        return kept[-1]
+        kept = self.sightings.setdefault(race, [])
+        if sum(each.blocked == trial.blocked for each in kept) >= _KEPT_PER_RACE:
+            return None
+        kept.append(sighting := _Sighting(tuple(tried), wrong[0], trial.blocked))
+        kept.sort(key=lambda each: each.blocked)
+        return sighting
 
     def explore_warm(self) -> None:
         """All races in one child, on one subject."""
@@ -135,17 +141,18 @@ class _Exploration:
                     novelty |= {(pause, "a", a.method), (pause, "b", b.method)}
                 if wanted and not novelty <= seen:
                     seen |= novelty
-                    patience = 1.5 * self.references.solo(b).seconds
+                    patience = 1.5 * self.references.solo(b).asleep
                     yield index, Schedule(a, b, pause, (), (a, b), patience)
 
     def explain(self, *, generated: bool) -> None:
         """Diagnose the races that went wrong, passing over those that write no state not yet blamed."""
         blamed: set[str] = set()
         left = _DIAGNOSES
-        for index, sightings in self.sightings.items():
+        for index, sightings in sorted(self.sightings.items(), key=lambda item: item[1][0].blocked):
             written = self.surveys[index].states if index in self.surveys else frozenset()
             written = frozenset(state for state in written if state.startswith("backend.")) or written
-            if self.tally.findings and (generated or not left or written <= blamed):
+            written = frozenset(self.races[index].a.settings) or written
+            if self.tally.findings and (generated or written <= blamed):
                 continue
             left -= 1
             found = None
@@ -158,7 +165,7 @@ class _Exploration:
             if found:
                 self.tally.add(found)
                 blamed |= {change.state for change in found.changes}
-            elif not left:
+            if not left:
                 return
 
     def admit_unexplained(self) -> None:

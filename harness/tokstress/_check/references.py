@@ -74,7 +74,7 @@ class References:
     def is_hollow(self, call: Call) -> bool:
         """The subject lists the method, but hands it on to a tokenizer that has none of that name."""
         method = self.profile.methods.get(call.method)
-        if method is None or not method.listed:
+        if method is None or not method.listed or call.may_raise or self.profile.kind == "processor":
             return False
         outcome = self.outcome(call)
         words = outcome.text.replace("'", " ").split()

@@ -56,8 +56,11 @@ class Repertoire:
     @cached_property
     def calls(self) -> tuple[Call, ...]:
         offered: list[Call] = []
-        refused = []
-        for method, calls in catalogue.candidates(self.profile, self.samples).items():
+        candidates = catalogue.candidates(self.profile, self.samples)
+        own = [name for name, method in self.profile.methods.items() if method.parameters is not None]
+        untried = ", ".join(f"{name}()" for name in own if name not in candidates)
+        refused = [f"not called, as they may be changes or take no text or ids: {untried}"] * bool(untried)
+        for method, calls in candidates.items():
             unseen = method not in catalogue.KNOWN_METHODS
             for call in dict.fromkeys(calls):
                 reason = self._references.refusal(call, traced=True) or (unseen and self._is_change(call))

@@ -4,7 +4,9 @@ Hypothesis's own shrinker is not used: it can only shrink an example that it dre
 collide under stress come from different workers' sequences.
 """
 
+import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -14,26 +16,19 @@ from tokstress._data.errors import OutOfBudget
 T = TypeVar("T")
 
 _TRIES = 80
+_SECONDS = 3.0
 
 
 def smallest(start: T, smaller: Callable[[T], Iterator[T]], shows: Callable[[T], bool]) -> T:
-    best = start
+    best, end = start, time.monotonic() + _SECONDS
     tried: set[T] = set()
-    try:
-        while len(tried) < _TRIES:
-            for candidate in smaller(best):
-                if candidate in tried:
-                    continue
+    candidates = smaller(best)
+    with suppress(OutOfBudget):
+        while (candidate := next(candidates, None)) and len(tried) < _TRIES and time.monotonic() < end:
+            if candidate not in tried:
                 tried.add(candidate)
                 if shows(candidate):
-                    best = candidate
-                    break
-                if len(tried) >= _TRIES:
-                    break
-            else:
-                break
-    except OutOfBudget:
-        pass
+                    best, candidates = candidate, smaller(candidate)
     return best
 
 

@@ -29,7 +29,7 @@ def _is_stream(path: str) -> bool:
 
 
 def default_path(*identity: object) -> str:
-    """Where findings go when no file was asked for. The same run gets the same file, so they do not pile up."""
+    """Where findings go if no file was asked for. The same run reuses its file, so they do not pile up."""
     name = f"report-{hashlib.sha256(repr(identity).encode(errors='replace')).hexdigest()[:8]}.json"
     try:
         folder = Path(".tokstress").absolute()

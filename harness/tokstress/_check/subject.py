@@ -9,6 +9,7 @@ from tokstress._check.references import References
 from tokstress._check.repertoire import Repertoire
 from tokstress._check.tally import Tally
 from tokstress._data.calls import Call
+from tokstress._engine.frames import in_wrapper
 
 
 class Subject:
@@ -62,6 +63,11 @@ class Subject:
     def writes(self, call: Call) -> frozenset[str]:
         """The names of the state that the call was seen to write, if only for a moment."""
         return frozenset(write.state for write in self._references.trace(call).writes)
+
+    def wrapper_lines(self, call: Call) -> frozenset[str]:
+        """The lines outside transformers that the call runs, each as `file:line`."""
+        pauses = self._references.trace(call).pauses
+        return frozenset(str(pause.place) for pause in pauses if in_wrapper(pause.place))
 
     def generated(self, seed: int) -> tuple[Call, ...]:
         """Sequences of calls from Hypothesis, end to end. Some of them raise."""

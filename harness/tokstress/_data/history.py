@@ -32,7 +32,8 @@ class Solo:
     """One call, alone on a fresh subject."""
 
     outcome: Outcome
-    seconds: float
+    asleep: float
+    """Seconds in which it used no CPU."""
     trace: Trace | None = None
 
 

@@ -40,10 +40,11 @@ class Names:
         return ("with lease(tok) as own: " if call.leased else "") + "; ".join([*steps, made])
 
     def legend(self) -> list[str]:
-        return [
-            f"{name} = {brief(value)} ({count(len(value), 'character' if isinstance(value, str) else 'item')})"
-            for name, value in self._names.values()
-        ]
+        lines = []
+        for name, value in self._names.values():
+            size = count(len(value), "character" if isinstance(value, str) else "item")
+            lines.append(f"{name} = {brief(value)} ({size})")
+        return lines
 
     def _value(self, value: Any) -> str:
         if not isinstance(value, str | list | dict) or len(repr(value)) <= _INLINE:

@@ -18,6 +18,9 @@ from tokstress._engine.stage import Stage, on_thread_a
 Build = Callable[[], Any]
 Emit = Callable[[Any], None]
 
+_WARM_SPIN = 0.005
+_COLD_SPIN = 0.1
+"""On a fresh subject B may have real work to do first, such as copying the tokenizer."""
 _SAMPLES = 3
 """Pauses spread over a call in which no write can be seen: its state may be native or out of reach."""
 
@@ -29,7 +32,7 @@ def explore(build: Build, emit: Emit, races: Sequence[Race], share_end: float, h
     transformers follow until `share_end`.
     """
     tracing.follow_new_threads()
-    stage = Stage(build())
+    stage = Stage(build(), _WARM_SPIN)
 
     def run(batch: Batch, end: float, survey: tracing.Surveyor | None = None) -> None:
         emit(batch)
@@ -104,5 +107,5 @@ def _spread(pauses: tuple[Pause, ...]) -> frozenset[Pause]:
 def interleave(build: Build, emit: Emit, plan: Interleaving, watch: bool) -> None:
     """Emit the trials of exactly these schedules."""
     tracing.follow_new_threads()
-    stage = Stage(build())
+    stage = Stage(build(), _COLD_SPIN)
     emit(on_thread_a(lambda: [stage.run(schedule, watch=watch) for schedule in plan.schedules]))

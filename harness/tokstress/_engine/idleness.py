@@ -10,8 +10,8 @@ import time
 _POLL = 0.0001
 _BLIND_WAIT = 0.01
 """Where the system does not show which threads are runnable, this much stillness has to do."""
-_SPIN = 0.005
 _LONGEST_WAIT = 2.0
+_PLAINLY_SPINS = 20
 
 
 def runnable(pid: int, *, but: int = 0) -> bool | None:
@@ -42,22 +42,37 @@ def _cpu_seconds(thread: threading.Thread) -> float:
     return round(time.process_time() - time.thread_time(), 3)
 
 
-def finishes(thread: threading.Thread, done: "threading.Lock", patience: float) -> bool:
-    """Wait until `thread` releases `done` (True), or cannot go on until the caller does (False)."""
-    started, first = time.monotonic(), _cpu_seconds(thread)
-    last, still = first, 0
-    while not done.acquire(timeout=_POLL):
-        waited, cpu = time.monotonic() - started, _cpu_seconds(thread)
-        if cpu - first > _SPIN + 4 * patience or waited > _LONGEST_WAIT + patience:
-            return False  # a spin lock never looks idle
-        moved, last = cpu != last, cpu
-        if moved or waited < patience:
-            still = 0
-            continue
-        others = runnable(os.getpid(), but=threading.get_native_id())
-        idle = waited > _BLIND_WAIT if others is None else not others
-        still = still + 1 if idle and _cpu_seconds(thread) == cpu else 0
-        # Threads are read one by one, so one look can miss work that passes from one to another.
-        if still == 2:
-            return done.acquire(blocking=False)
-    return True
+class Referee:
+    """Decides, schedule after schedule, whether a thread has finished or is waiting for the caller."""
+
+    def __init__(self, thread: threading.Thread, spin: float) -> None:
+        """A spin lock never looks idle, so a thread that computes for `spin` too long is waiting as well."""
+        self._thread = thread
+        self._spin = spin
+        self._spins = 0
+
+    def finishes(self, done: "threading.Lock", patience: float) -> bool:
+        """Wait until the thread releases `done` (True), or cannot until the caller goes on (False).
+
+        For `patience` seconds, an idle thread is only asleep.
+        """
+        started, first = time.monotonic(), _cpu_seconds(self._thread)
+        last, still = first, 0
+        # Once it is plain that the subject spins, there is no need to find that out at length each time.
+        spin = self._spin if self._spins < _PLAINLY_SPINS else 0.0
+        while not done.acquire(timeout=_POLL):
+            waited, cpu = time.monotonic() - started, _cpu_seconds(self._thread)
+            if cpu - first > spin + 3 * patience or waited > _LONGEST_WAIT + patience:
+                self._spins += 1
+                return False
+            moved, last = cpu != last, cpu
+            if moved or waited < patience:
+                still = 0
+                continue
+            others = runnable(os.getpid(), but=threading.get_native_id())
+            idle = waited > _BLIND_WAIT if others is None else not others
+            still = still + 1 if idle and _cpu_seconds(self._thread) == cpu else 0
+            # Threads are read one by one, so one look can miss work that passes from one to another.
+            if still == 2:
+                return done.acquire(blocking=False)
+        return True

@@ -39,7 +39,12 @@ def overlaps(events: Sequence[Event]) -> int:
     return count
 
 
-def beside(event: Event, events: Sequence[Event]) -> list[Event]:
-    """The calls that were in flight with `event`, those that shared its subject first."""
+def beside(step: int, events: Sequence[Event]) -> list[Event]:
+    """The calls that were in flight with one event, and the last that ended before it.
+
+    Those that shared its subject come first. `events` is in the order of their starts.
+    """
+    event = events[step]
     others = [e for e in events if e is not event and e.start < event.end and event.start < e.end]
-    return sorted(others, key=lambda each: (each.process != event.process, abs(each.start - event.start)))
+    others += [e for e in events[:step] if e.end <= event.start and e.process == event.process][-1:]
+    return sorted(others, key=lambda each: (each.process != event.process, abs(each.end - event.end)))

@@ -20,13 +20,13 @@ def alone(build: Build, emit: Emit, call: Call, traced: bool) -> None:
     surveyor = tracing.Surveyor(subject) if traced else None
     if surveyor:
         surveyor.open()
-    started = time.perf_counter()
+    lead = time.perf_counter() - time.process_time()
     with tracing.listening(surveyor) if surveyor else nullcontext():
         result = perform(subject, call)
-    seconds = time.perf_counter() - started
+    asleep = max(0.0, time.perf_counter() - time.process_time() - lead)
     if surveyor:
         surveyor.close()
-    emit(Solo(outcome_of(result), seconds, surveyor.trace() if surveyor else None))
+    emit(Solo(outcome_of(result), asleep, surveyor.trace() if surveyor else None))
 
 
 def in_order(build: Build, emit: Emit, calls: Sequence[Call], seconds: float) -> None:
@@ -50,8 +50,8 @@ def leftovers(build: Build, emit: Emit, calls: Sequence[Call]) -> None:
     subject = build()
     scribe = tracing.Scribe(subject)
     for step, call in enumerate(calls, 1):
-        scribe.by = f"call {step}"
+        scribe.turn_to(f"call {step}", None)
         with tracing.listening(scribe):
             perform(subject, call)
-        scribe.look()
+    scribe.look()
     emit(tuple(scribe.writes))

@@ -13,7 +13,7 @@ from tokstress._data.history import Trial
 from tokstress._data.plans import Pause, Schedule
 from tokstress._engine import tracing
 from tokstress._engine.frames import subject_file
-from tokstress._engine.idleness import finishes
+from tokstress._engine.idleness import Referee
 from tokstress._engine.invoke import perform
 from tokstress._engine.outcomes import outcome_of
 
@@ -37,7 +37,7 @@ class Stage:
     `_go` and `_done` pass the turn: B's call and result belong to whoever has it.
     """
 
-    def __init__(self, subject: Any) -> None:
+    def __init__(self, subject: Any, spin: float) -> None:
         self.subject = subject
         self.b_seconds = 0.0
         self._go, self._done = threading.Lock(), threading.Lock()
@@ -48,6 +48,7 @@ class Stage:
         self._b_result: Any = None
         self._b = threading.Thread(target=self._serve_b, name="B", daemon=True)
         self._b.start()
+        self._referee = Referee(self._b, spin)
         self._known: dict[Outcome, Outcome] = {}
 
     def _serve_b(self) -> None:
@@ -66,30 +67,27 @@ class Stage:
         outcomes = [outcome_of(perform(self.subject, call)) for call in schedule.before]
         scribe = tracing.Scribe(self.subject) if watch else None
         self._b_call, self._b_hooked = schedule.b, watch
-        paused = finished = False
+        finished: bool | None = None  # None until B has been let go
 
-        def interrupt() -> None:
-            nonlocal paused, finished
-            paused = True
-            resume_at = scribe.last if scribe else None
-            if scribe:
-                scribe.by, scribe.last = "B", None
+        def run_b() -> None:
+            nonlocal finished
+            resume_at = scribe.turn_to("B", None) if scribe else None
             self._go.release()
-            finished = finishes(self._b, self._done, schedule.patience)
+            finished = self._referee.finishes(self._done, schedule.patience)
             if scribe:
-                scribe.look(resume_at)
-                scribe.by = "A, resumed"
+                scribe.turn_to("A, resumed", resume_at)
 
-        if scribe:
-            scribe.by = "A"
         if survey:
             survey.open()
-        listener = survey or (schedule.pause and _Trap(schedule.pause, interrupt, scribe))
-        with tracing.listening(listener) if listener else nullcontext():
+        trap = schedule.pause and _Trap(schedule.pause, run_b, scribe)
+        with tracing.listening(listener) if (listener := survey or trap or scribe) else nullcontext():
             a_result = perform(self.subject, schedule.a)
+            paused = finished is not None
+            if scribe and not paused:
+                run_b()
         if survey:
             survey.close()
-        if not paused:
+        if finished is None:
             self._go.release()
         if not finished:
             self._done.acquire()

@@ -224,9 +224,9 @@ def _show(value: Any) -> str:
     """Never the object's own repr, which is the subject's code and may take its locks."""
     cls = type(value)
     if value is _MISSING:
-        return _MISSING
+        return str(value)
     if cls in _ATOMS:
-        return str(_brief.repr(value))
+        return _brief.repr(value)
     if not issubclass(cls, dict | list | set | deque | tuple):
         return f"<{cls.__name__}>"
     flat = len(value) <= _LARGE and all(type(each) in _ATOMS for each in chain(value, _view(value)))

@@ -4,12 +4,13 @@ A wrapper may hand its work to an executor or an event loop, so the hook is in a
 call is in flight, every line of the subject's code that runs belongs to that call.
 """
 
+import dis
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from functools import cache
+from types import CodeType, FrameType
 from typing import Any, Protocol
 
 from tokstress._data.calls import Place
@@ -21,6 +22,14 @@ from tokstress._engine.state import Watch
 _EARLY_VISITS = 2
 """A loop is paused in its first rounds and its last; the rounds between are much the same."""
 _WATCHED_VISITS = 8
+_HARMLESS = frozenset(
+    number
+    for name, number in dis.opmap.items()
+    if name.startswith(
+        ("LOAD_", "BUILD_", "POP_", "JUMP", "COMPARE", "STORE_FAST", "RETURN", "UNPACK", "COPY")
+    )
+    or name in ("CACHE", "NOP", "RESUME", "PUSH_NULL", "IS_OP", "CONTAINS_OP", "MAP_ADD", "EXTENDED_ARG")
+)
 
 
 class Listener(Protocol):
@@ -64,11 +73,16 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener = None
 
 
-def place_of(frame: FrameType | None) -> Place | None:
+_Line = tuple[str, int, str]
+"""A `Place` as a bare tuple, which is several times quicker to make and to hash at every line."""
+
+
+def _line_of(frame: FrameType | None) -> _Line | None:
     """The innermost line of the subject's code on this stack."""
     while frame is not None:
-        if file := subject_file(frame.f_code.co_filename):
-            return Place(file, frame.f_lineno or 0, frame.f_code.co_name)
+        code = frame.f_code
+        if file := subject_file(code.co_filename):
+            return file, frame.f_lineno or 0, code.co_name
         frame = frame.f_back
     return None
 
@@ -78,27 +92,36 @@ class Scribe:
 
     def __init__(self, subject: Any) -> None:
         self.writes: list[Write] = []
-        self.by = ""
-        self.last: Place | None = None
+        self.by = "A"
+        self.last: _Line | None = None
         self._watch = Watch(subject)
         self._busy = threading.Lock()  # guards the watch; a thread that finds it taken moves on
 
-    def look(self, next_place: Place | None = None) -> bool:
+    def look(self, next_line: _Line | None = None) -> bool:
         if not self._busy.acquire(blocking=False):
             return False
         try:
             changes = self._watch.changes()
-            self.writes += [Write(*change, self.last, self.by) for change in changes]
-            self.last = next_place
+            for change in changes:
+                self.writes.append(Write(*change, Place(*self.last) if self.last else None, self.by))
+            if next_line is None or next_line[2] != "__setattr__":  # the assignment is the line to show
+                self.last = next_line
             return bool(changes)
         finally:
             self._busy.release()
+
+    def turn_to(self, by: str, line: _Line | None) -> _Line | None:
+        """What follows is another call's doing. Returns the line at which this one stands."""
+        left_at = self.last
+        self.look(line)
+        self.by = by
+        return left_at
 
     def wants(self, frame: FrameType) -> bool:
         return subject_file(frame.f_code.co_filename) is not None
 
     def hear(self, frame: FrameType, event: str) -> None:
-        self.look(place_of(frame if event == "line" else frame.f_back))
+        self.look(_line_of(frame if event == "line" else frame.f_back))
 
 
 class Surveyor:
@@ -106,43 +129,64 @@ class Surveyor:
 
     def __init__(self, subject: Any) -> None:
         self._subject = subject
-        self._visits: Counter[Place] = Counter()
-        self._pauses: list[Pause] = []
-        self._near_writes: set[Pause] = set()
-        self._previous: Pause | None = None
+        self._visits: dict[_Line, int] = {}
+        self._early: list[tuple[_Line, int]] = []
+        self._near_writes: dict[tuple[_Line, int], None] = {}
+        self._previous: tuple[_Line, int] | None = None
         self._wrote = False
+        self._may_have_written = True
 
     def open(self) -> None:
         """The call is about to start."""
         self._scribe = Scribe(self._subject)
 
     def wants(self, frame: FrameType) -> bool:
-        return self._scribe.wants(frame)
+        return subject_file(frame.f_code.co_filename) is not None
 
     def hear(self, frame: FrameType, event: str) -> None:
-        place = place_of(frame)
-        if place is None or self._visits[place] > _WATCHED_VISITS:
-            if place is not None and event == "line":
-                self._visits[place] += 1
+        line = _line_of(frame)
+        if line is None:
             return
-        self._wrote |= self._scribe.look(place if event == "line" else place_of(frame.f_back))
+        visit = self._visits.get(line, 0) + 1
         if event != "line":
+            if visit <= _WATCHED_VISITS and self._may_have_written:
+                self._wrote |= self._scribe.look(_line_of(frame.f_back))
+            self._may_have_written = True  # by the rest of the caller's line
             return
-        self._visits[place] += 1
-        pause = Pause(place, self._visits[place])
+        self._visits[line] = visit
+        if visit > _WATCHED_VISITS:
+            return
+        here = line, visit
+        if not self._may_have_written:
+            self._scribe.last = line
+        elif self._scribe.look(line):
+            self._wrote = True
+        self._may_have_written = line[1] in _lines_that_may_write(frame.f_code)
         if self._wrote:
-            self._near_writes |= {pause, self._previous or pause}
-        if pause.visit <= _EARLY_VISITS:
-            self._pauses.append(pause)
-        self._previous, self._wrote = pause, False
+            self._near_writes |= {self._previous or here: None, here: None}
+        if visit <= _EARLY_VISITS:
+            self._early.append(here)
+        self._previous, self._wrote = here, False
 
     def close(self) -> None:
         """The call has returned; its last line may have written too."""
         if (self._scribe.look() or self._wrote) and self._previous:
-            self._near_writes.add(self._previous)
+            self._near_writes[self._previous] = None
 
     def trace(self) -> Trace:
-        last_visits = [Pause(place, count) for place, count in self._visits.items()]
-        late_writes = sorted(self._near_writes, key=lambda pause: (str(pause.place), pause.visit))
-        pauses = dict.fromkeys([*self._pauses, *last_visits, *late_writes])
-        return Trace(tuple(pauses), frozenset(self._near_writes), tuple(self._scribe.writes))
+        stops = dict.fromkeys([*self._early, *self._visits.items(), *self._near_writes])
+        near_writes = frozenset(map(_pause, self._near_writes))
+        return Trace(tuple(map(_pause, stops)), near_writes, tuple(self._scribe.writes))
+
+
+@cache
+def _lines_that_may_write(code: CodeType) -> frozenset[int | None]:
+    """Most lines of transformers only pass arguments along, and looking at the state after them is wasted."""
+    return frozenset(
+        line for start, end, line in code.co_lines() if not _HARMLESS.issuperset(code.co_code[start:end:2])
+    )
+
+
+@cache
+def _pause(stop: tuple[_Line, int]) -> Pause:
+    return Pause(Place(*stop[0]), stop[1])

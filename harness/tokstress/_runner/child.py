@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import pickle
 import re
 import signal
 import socket
@@ -52,8 +51,11 @@ class BrokeDown(Exception):
 
 
 class Child:
-    def __init__(self, forker: Forker, recipe: Recipe, job: Callable[..., None], *arguments: Any) -> None:
+    """It is forked at once, and waits for its job."""
+
+    def __init__(self, forker: Forker, recipe: Recipe) -> None:
         self._forker = forker
+        self._recipe = recipe
         self._roots = (os.getcwd(), *recipe.roots, os.path.dirname(recipe.target.rpartition(":")[0]))
         self._files = ExitStack()
         ours, theirs = socket.socketpair()
@@ -67,8 +69,13 @@ class Child:
             fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
         with theirs:
             descriptors = (theirs.fileno(), self._beats, self._stacks, self._output)
-            self._pid = forker.fork(pickle.dumps((recipe, job, arguments)), descriptors)
+            self._pid = forker.fork(descriptors)
         self._reaped = False
+
+    def start(self, job: Callable[..., None], *arguments: Any) -> Self:
+        with suppress(OSError):  # `items` reports a child that has died
+            self.messages.send((self._recipe, job, arguments))
+        return self
 
     def __enter__(self) -> Self:
         return self

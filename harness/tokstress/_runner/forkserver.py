@@ -9,7 +9,6 @@ import faulthandler
 import gc
 import importlib
 import os
-import pickle
 import socket
 import sys
 import traceback
@@ -58,7 +57,7 @@ def serve(requests: Connection, template: Callable[[], Any] | None) -> NoReturn:
         except EOFError:
             os._exit(0)
         if verb == "fork":
-            requests.send(_fork(requests, argument, template))
+            requests.send(_fork(requests, template))
             released = [pid for pid in released if not os.waitpid(pid, os.WNOHANG)[0]]
         elif verb == "wait":
             requests.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
@@ -70,14 +69,14 @@ def serve(requests: Connection, template: Callable[[], Any] | None) -> NoReturn:
             _preload(argument)
 
 
-def _fork(requests: Connection, payload: bytes, template: Callable[[], Any] | None) -> int:
+def _fork(requests: Connection, template: Callable[[], Any] | None) -> int:
     with socket.socket(fileno=os.dup(requests.fileno())) as carrier:
         descriptors = socket.recv_fds(carrier, 1, 4)[1]
     pid = os.fork()
     if pid == 0:
         try:
             requests.close()
-            _run_job(payload, template, *descriptors)
+            _run_job(template, *descriptors)
         finally:
             os._exit(0)
     # Both sides make the group, so that it exists whichever runs first.
@@ -92,9 +91,7 @@ channel: Connection
 """In a child: its connection to the supervisor."""
 
 
-def _run_job(
-    payload: bytes, template: Callable[[], Any] | None, messages: int, beats: int, stacks: int, output: int
-) -> None:
+def _run_job(template: Callable[[], Any] | None, messages: int, beats: int, stacks: int, output: int) -> None:
     global channel
     os.setpgid(0, 0)
     die_with_parent()
@@ -109,7 +106,7 @@ def _run_job(
     faulthandler.register(pulse.STACKS_SIGNAL, stacks, all_threads=True)
     channel = Connection(messages)
     try:
-        recipe, job, arguments = pickle.loads(payload)
+        recipe, job, arguments = channel.recv()
         job(template or (lambda: _rebuild(recipe)), lambda item: channel.send(("item", item)), *arguments)
         ending: tuple[str, Any] = ("done", None)
     except UsageError as error:

@@ -44,7 +44,8 @@ class Lab:
         self._hung = False
         self._bare = server.bare
         self._bare.ready(end - time.monotonic())
-        self._template = Child(self._bare, recipe, become_template, recipe)
+        self._next: Child | None = None
+        self._template = Child(self._bare, recipe).start(become_template, recipe)
         spare = int(0.6 * psutil.virtual_memory().available)
         try:
             self.built = self._build(Limits(6 * timeout, 30 * timeout, spare, end))
@@ -72,11 +73,13 @@ class Lab:
         return built
 
     def close(self) -> None:
+        if self._next:
+            self._next.close()
         self._template.close()
 
     @contextmanager
     def overtime(self) -> Iterator[None]:
-        """A little past the budget, for a fault that was seen: without its cause it would be of little use."""
+        """A little past the budget, for a fault that was seen: it is of little use without its cause."""
         end = self.end
         self.end = self._last_moment
         try:
@@ -93,7 +96,13 @@ class Lab:
         patience = self._timeout / 5 if self._hung else self._timeout
         seconds = self.built.seconds
         limits = Limits(patience + 3 * seconds * rebuild, patience + _COPIES * seconds, self._memory)
-        with Child(self._bare if rebuild else self._forker, self.recipe, job, *arguments) as child:
+        if rebuild:
+            child = Child(self._bare, self.recipe)
+        else:
+            child, self._next = self._next or Child(self._forker, self.recipe), None
+        with child.start(job, *arguments):
+            if not rebuild:  # a fork takes as long as a small job, so the next one is made meanwhile
+                self._next = Child(self._forker, self.recipe)
             try:
                 yield from child.items(limits, self._tick)
             except BrokeDown as error:
@@ -111,7 +120,7 @@ class Lab:
     def aside(self, job: Callable[..., None], *arguments: Any) -> Any:
         """The one thing that a job of our own emits. It builds no subject, so a failure is ours."""
         limits = Limits(_OUR_PATIENCE, _OUR_PATIENCE, self.built.resident + 2 * _GIB, self.end)
-        with Child(self._bare, self.recipe, job, *arguments) as child:
+        with Child(self._bare, self.recipe).start(job, *arguments) as child:
             try:
                 [item] = child.items(limits, self._tick)
             except BrokeDown as error:

@@ -40,8 +40,8 @@ class Forker:
             raise OutOfBudget
         self._answer()
 
-    def fork(self, payload: bytes, descriptors: Sequence[int]) -> int:
-        self.tell("fork", payload)
+    def fork(self, descriptors: Sequence[int]) -> int:
+        self.tell("fork", None)
         with suppress(OSError), socket.socket(fileno=os.dup(self._requests.fileno())) as carrier:
             socket.send_fds(carrier, [b"."], descriptors)
         return self._answer()

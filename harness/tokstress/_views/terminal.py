@@ -1,6 +1,7 @@
 """A report as text for a terminal or a log."""
 
 import json
+import re
 import shlex
 import textwrap
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from tokstress._data.report import Finding, Report, Result
 from tokstress._data.wording import Names, brief, contrast, count, first_difference
 
 _LABELS = {"pass": "PASS", "fail": "FAIL", "skipped": "SKIP", "inconclusive": "UNSURE", "error": "ERROR"}
+_WORK = ("call", "overlap", "schedule")
 _COLUMN = 56
 _LISTED_CALLS = 6
 _STACK_FRAMES = 8
@@ -41,7 +43,9 @@ def step(report: Report, result: Result) -> str:
     reason = result.reason
     if result.findings:
         told = {each.cause: each.id for each in report.findings}
-        reason = "same cause as " + ", ".join(told[each.cause] for each in result.findings) + _rate(result)
+        sure = all(each.deterministic for each in result.findings)
+        reason = "same cause as " if sure else "probably the same cause as "
+        reason += ", ".join(told[each.cause] for each in result.findings) + _rate(result)
     elif result.verdict == "pass" and result.skipped:
         reason += f"; {len(result.skipped)} skipped"
     return printable(f"{_LABELS[result.verdict]} {result.scenario:<22} {reason}")
@@ -67,16 +71,12 @@ def ending(report: Report) -> str:
             )  # fmt: skip
     verdicts = [result.verdict for result in report.results]
     tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in _LABELS if verdict in verdicts)
-    work = [
-        (sum(getattr(r, f"{noun}s") for r in report.results), noun)
-        for noun in ("call", "overlap", "schedule")
-    ]
+    totals = {noun: sum(getattr(r, f"{noun}s") for r in report.results) for noun in _WORK}
+    work = ", ".join(count(total, noun) for noun, total in totals.items())
     word = {"pass": "PASSED", "fail": f"FAILED, {count(len(report.findings), 'cause')}"}.get(report.verdict)
     word = (word or "NO PASS EARNED") + ("" if report.complete else " (stopped early)")
     lines += [""] * bool(report.findings)
-    lines.append(
-        f"{word}: {tally or 'nothing ran'}; {', '.join(count(*each) for each in work)}; {report.seconds:.1f} s"
-    )
+    lines.append(f"{word}: {tally or 'nothing ran'}; {work}; {report.seconds:.1f} s")
     return printable("\n".join(lines))
 
 
@@ -84,7 +84,8 @@ def _grouped(reasons: dict[str, None]) -> list[str]:
     """Calls that are skipped for one reason share a line."""
     groups: dict[str, list[str]] = {}
     for reason in reasons:
-        groups.setdefault(reason.rpartition(" even alone: ")[2], []).append(reason)
+        error = reason.rpartition(" even alone: ")[2]
+        groups.setdefault(re.sub(r"'\w+'$", "", error), []).append(reason)
     return [same[0] + (f" (and {len(same) - 1} more)" if same[1:] else "") for same in groups.values()]
 
 
@@ -144,7 +145,8 @@ def _evidence(finding: Finding) -> Iterator[str]:
             shown = brief(value[start:]).replace("[", "[..., ", 1) if start else brief(value)
             yield f"  {label:<10}{shown}"
     for change in finding.changes:
-        yield f"{change.by[:1].upper()}{change.by[1:]} changed {change.state}: {change.before} -> {change.after}"
+        who = change.by[:1].upper() + change.by[1:]
+        yield f"{who} changed {change.state}: {change.before} -> {change.after}"
         if change.place:
             yield f"  at {change.place} in {change.place.function}"
     if finding.where and not finding.changes and not finding.stacks:

@@ -93,12 +93,11 @@ def _tables_of(tokenizer: Any) -> list[Any]:
 class Settings:
     """The attributes of a tokenizer and the settings of its backends, to put back later."""
 
-    def __init__(self, anatomy: Anatomy, also: Any = None) -> None:
-        holders = [*anatomy.tokenizers, *([also] if hasattr(also, "__dict__") else [])]
-        self._attributes = [(vars(holder), dict(vars(holder))) for holder in holders]
+    def __init__(self, holders: list[Any], backends: list[Any]) -> None:
+        self._attributes = [(vars(each), dict(vars(each))) for each in holders if hasattr(each, "__dict__")]
         self._backends = [
             (each, _backends.per_call_settings(each), {n: getattr(each, n) for n in _backends.COMPONENTS})
-            for each in anatomy.backends
+            for each in backends
         ]
 
     def restore(self) -> None:

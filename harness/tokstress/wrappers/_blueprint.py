@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tokstress.wrappers import _backends
-from tokstress.wrappers._anatomy import Anatomy
+from tokstress.wrappers._anatomy import Anatomy, Settings
 
 _Clone = Callable[[Any], Any]
 
@@ -34,15 +34,13 @@ class Blueprint:
             obstacle = self.obstacle
             first = self._first_sound(partial(_backends.sharing_vocabulary, share_components=True))
             self.obstacle, self.in_place = obstacle, first is None
-        self.spare = [] if first is None or not owned else [first]
-        """The copy that proved the method, for the first caller who needs one."""
         if first is not None and not owned:
             self.source, self._anatomy = first, Anatomy(first)
 
     def _first_sound(self, clone: _Clone) -> Any:
         self._clone = clone
         try:
-            replica = self._copy()
+            replica = self._copy()[0]
             theirs, ours = self._anatomy, Anatomy(replica)
         except Exception as error:
             self.obstacle = f"{type(error).__name__}: {error}"
@@ -56,18 +54,19 @@ class Blueprint:
             self.obstacle = ""
         return None if self.obstacle else replica
 
-    def _copy(self) -> Any:
-        memo = {id(table): table for table in self._constants}
-        memo |= {id(backend): self._clone(backend) for backend in self._anatomy.backends}
-        return copy.deepcopy(self.source, memo)
+    def _copy(self) -> tuple[Any, Settings]:
+        anatomy = self._anatomy
+        backends = list(map(self._clone, anatomy.backends))
+        memo = dict(zip(map(id, anatomy.backends + self._constants), backends + self._constants, strict=True))
+        replica = copy.deepcopy(self.source, memo)
+        return replica, Settings(list(map(memo.get, map(id, anatomy.tokenizers))), backends)
 
-    def replica(self) -> Any:
+    def replica(self) -> tuple[Any, Settings]:
+        """A new replica, and how to put it back as it is now."""
         if self.in_place:
-            return self.source
-        try:
-            return self.spare.pop()
-        except IndexError:
-            return self._copy()
+            anatomy = Anatomy(self.source)
+            return self.source, Settings(anatomy.tokenizers, anatomy.backends)
+        return self._copy()
 
 
 def _states(anatomy: Anatomy) -> list[Any]:

@@ -20,7 +20,7 @@ _Lent = dict[int, tuple[Any, Callable[[], Any], Any]]
 
 
 class Face:
-    """`lock` guards the replica. `lent` is replaced whole and never edited, so it is read without the lock."""
+    """`lock` guards the replica. `lent` is only ever replaced whole, so it is read without the lock."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.lock = threading.RLock()
@@ -31,7 +31,7 @@ class Face:
     @property
     def tokenizer(self) -> Any:
         if self._tokenizer is None:
-            self._tokenizer = self._blueprint.replica()
+            self._tokenizer = self._blueprint.replica()[0]
         return self._tokenizer
 
     def read(self, name: str) -> Any:

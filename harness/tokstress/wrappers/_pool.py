@@ -33,6 +33,8 @@ class Pool:
         self.obstacle = self.blueprint.obstacle
         self.face = Face(self.blueprint)
         self.start_afresh()
+        with self._slot() as slot:  # so that the first call is as quick as any other
+            self.fill(slot)
         _pools.add(self)
 
     def start_afresh(self) -> None:
@@ -55,8 +57,7 @@ class Pool:
         blueprint = self.current()
         if slot.blueprint is not blueprint:
             slot.blueprint = None
-            slot.tokenizer = blueprint.replica()
-            slot.settings = Settings(Anatomy(slot.tokenizer))
+            slot.tokenizer, slot.settings = blueprint.replica()
             slot.blueprint = blueprint
         return slot.tokenizer
 
@@ -82,7 +83,7 @@ class Pool:
             own, blueprint = self.fill(slot), slot.blueprint
             self.mend(slot)  # or its backend would still truncate as the last call did
             before = Fingerprint(own)
-            settings = Settings(before.anatomy, also=own)
+            settings = Settings([own, *before.anatomy.tokenizers], before.anatomy.backends)
             slot.blueprint = None  # until it is known to be clean
             try:
                 yield own

@@ -1,1 +1,1 @@
-"""Subjects with a known fault each, and their sound twins. Each function is a target for `tokstress check`."""
+"""Subjects with one known fault each, and their sound twins. Each is a target for `tokstress check`."""

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from tokstress.scenarios import builtin_tokenizer
 from tokstress.wrappers import make_thread_safe
@@ -58,3 +58,27 @@ class SharesAScratchFile:
             yield
         finally:
             self._scratch.unlink(missing_ok=True)
+
+
+class _SideKeptOnTheClass:
+    _settings: ClassVar[dict[str, str]] = {"side": "right"}
+
+    def __init__(self) -> None:
+        self._tokenizer = builtin_tokenizer()
+
+    @property
+    def truncation_side(self) -> str:
+        return self._settings["side"]
+
+    @truncation_side.setter
+    def truncation_side(self, side: str) -> None:
+        self._settings["side"] = side
+
+    def encode(self, text: str, **options: Any) -> Any:
+        self._tokenizer.truncation_side = self.truncation_side
+        return self._tokenizer.encode(text, **options)
+
+
+def leaks_out_of_a_lease() -> Any:
+    """Its replicas share a setting, so a lease does not keep it to one caller."""
+    return make_thread_safe(_SideKeptOnTheClass())

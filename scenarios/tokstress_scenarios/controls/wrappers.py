@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from tokstress.scenarios import builtin_tokenizer
+from tokstress.wrappers import make_thread_safe
 
 
 class _Forwarding:
@@ -109,8 +110,8 @@ _ENCODING_METHODS = ("encode", "tokenize", "apply_chat_template")
 
 
 def pools_some_methods() -> Any:
-    """`tokenize` is not on the list, and races on the original."""
-    return _pooling(name for name in _ENCODING_METHODS if name != "tokenize")
+    """`tokenize` and `apply_chat_template` are not on the list, and race on the original."""
+    return _pooling(["encode"])
 
 
 def pools_a_missing_method() -> Any:
@@ -120,3 +121,29 @@ def pools_a_missing_method() -> Any:
 
 def pools_every_method() -> Any:
     return _pooling(_ENCODING_METHODS)
+
+
+class SettingsPerThread:
+    """What a thread sets, it sets on its own copy; so set-then-call is safe from threads."""
+
+    def __init__(self) -> None:
+        vars(self).update(_original=builtin_tokenizer(), _local=threading.local())
+
+    def _own(self) -> Any:
+        if not hasattr(self._local, "tokenizer"):
+            self._local.tokenizer = copy.deepcopy(self._original)
+        return self._local.tokenizer
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._own()(*args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._own(), name, value)
+
+
+def pooled_by_us() -> Any:
+    """Every call is safe, but what one caller sets reaches all the others: that is what a lease is for."""
+    return make_thread_safe(builtin_tokenizer())

@@ -1,0 +1,76 @@
+"""This repository's own subjects for `pytest -m stress`: those that must pass, and those that must not."""
+
+import pytest
+
+from tokstress._check import registry
+from tokstress._check.on_demand import OnDemand
+
+pytest_plugins = ["pytester"]
+
+RAW = "tokstress_scenarios.controls.raw"
+WRAPPERS = "tokstress_scenarios.controls.wrappers"
+STATEFUL = "tokstress_scenarios.controls.stateful"
+
+# Every default scenario runs on each of these.
+SOUND = [
+    (f"builtin:{name}", strategy)
+    for name in ("bpe", "wordpiece", "unigram")
+    for strategy in ("lock", "thread-local", "queue")
+]
+
+# ruff: noqa: E501 - a table reads best with one row to a line
+# Scenario, broken control, what its finding must blame, and the sound twin (a target, or a strategy).
+CONTROLS = [
+    ("race.truncation", f"{RAW}:shared", "backend.truncation", "queue"),
+    ("race.padding", f"{RAW}:shared", "backend.padding", "queue"),
+    ("race.special-tokens", f"{RAW}:shared", "backend.encode_special_tokens", "queue"),
+    ("race.chat-template", f"{RAW}:shared", "backend.truncation", "queue"),
+    ("race.tokenize", f"{RAW}:shared", "backend.truncation", "queue"),
+    ("race.tensors", f"{RAW}:shared", "backend.padding", "queue"),
+    ("race.bad-words", f"{RAW}:shared", "backend.truncation", "queue"),
+    ("stress.threads", f"{RAW}:shared", "backend.", "queue"),
+    ("stress.asyncio", f"{RAW}:shared", "backend.", "queue"),
+    ("stress.mixed", f"{RAW}:shared", "backend.", "queue"),
+    ("race.translation", f"{RAW}:translator", "cur_lang_code", "lock"),
+    ("race.set-then-call", f"{RAW}:translator", "src_lang", f"{WRAPPERS}:SettingsPerThread"),
+    ("race.set-then-call", f"{WRAPPERS}:pooled_by_us", "truncation_side", f"{WRAPPERS}:SettingsPerThread"),
+    ("race.truncation", f"{RAW}:python_pre_tokenizer", "hang in pre_tokenize", "queue"),
+    ("race.truncation", f"{WRAPPERS}:retrying", "backend.truncation", f"{WRAPPERS}:locks_everything"),
+    ("race.truncation", f"{WRAPPERS}:shallow_copy_per_thread", "backend.", f"{WRAPPERS}:deep_copy_per_thread"),
+    ("race.discovered", f"{WRAPPERS}:locks_only_call", "backend.truncation", f"{WRAPPERS}:locks_everything"),
+    ("race.discovered", f"{WRAPPERS}:pools_some_methods", "backend.", f"{WRAPPERS}:pools_every_method"),
+    ("stress.sequence", f"{WRAPPERS}:pools_a_missing_method", "batch_encode", f"{WRAPPERS}:pools_every_method"),
+    ("race.first-use", f"{STATEFUL}:PublishesTooEarly", "PublishesTooEarly._prefix", "lock"),
+    ("race.lease", f"{STATEFUL}:leaks_out_of_a_lease", "truncation_side", f"{WRAPPERS}:pooled_by_us"),
+    ("stress.sequence", f"{STATEFUL}:CachesByTextAlone", "_cache left over", f"{WRAPPERS}:pooled_by_us"),
+    ("stress.processes", f"{STATEFUL}:SharesAScratchFile", "", f"{RAW}:shared"),
+]  # fmt: skip
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "stress: a tokstress scenario on one subject")
+
+
+def _short(target):
+    return target.rpartition(":")[2]
+
+
+def pytest_generate_tests(metafunc):
+    if "sound" in metafunc.fixturenames:
+        cases = [(each, *subject) for subject in SOUND for each in registry.select([])]
+        metafunc.parametrize("sound", cases, ids=[f"{each.id}-{_short(t)}-{s}" for each, t, s in cases])
+    if "control" in metafunc.fixturenames:
+        ids = [f"{scenario}-{_short(target)}" for scenario, target, *_ in CONTROLS]
+        metafunc.parametrize("control", CONTROLS, ids=ids)
+
+
+@pytest.fixture(scope="session")
+def controlled_scenarios():
+    return {scenario for scenario, *_ in CONTROLS}
+
+
+@pytest.fixture(scope="session")
+def on_demand():
+    runs = OnDemand(timeout=5)
+    yield runs
+    runs.close()

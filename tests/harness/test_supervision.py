@@ -1,0 +1,92 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from tokstress import UsageError, render
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "words", "has_stack"),
+    [
+        ("Segfaults", "crash", "SIGSEGV", True),
+        ("Exits", "crash", "status 0", True),
+        ("ExitsAtOnce", "crash", "status 0", False),
+        ("Spins", "hang", "of CPU", True),
+        ("EatsMemory", "unbounded-growth", "900 MiB", True),
+    ],
+)
+def test_a_breakdown_is_a_finding_and_the_run_goes_on(run, subject, name, kind, words, has_stack):
+    scenarios = ("race.truncation", "stress.sequence", "stress.mixed")
+    report = run(subject(f"faults:{name}"), *scenarios, timeout=2, max_memory=900)
+    assert [result.verdict for result in report.results] == ["fail", "pass", "fail"], render(report)
+    [finding] = report.findings
+    assert finding.kind == kind
+    assert words in finding.summary
+    assert any("in go_wrong" in frame for stack in finding.stacks for frame in stack) == has_stack
+
+
+def test_a_deadlock_with_the_gil_held_comes_with_both_stacks(run):
+    [finding] = run(
+        "tokstress_scenarios.controls.raw:python_pre_tokenizer", "race.truncation", timeout=1
+    ).findings
+    innermost = {stack[0].rpartition(" in ")[2] for stack in finding.stacks}
+    assert {"pre_tokenize", "set_truncation_and_padding"} <= innermost
+
+
+def test_a_call_that_hangs_even_alone_is_named(run, subject):
+    [finding] = run(subject("faults:AlwaysHangs"), "race.truncation", timeout=1).findings
+    assert finding.summary.startswith("tok.encode(text")
+
+
+def test_a_factory_that_hangs_or_dies_is_bad_input(run):
+    with pytest.raises(UsageError, match="stood still"):
+        run(lambda: time.sleep(600), timeout=0.2)
+    with pytest.raises(UsageError, match="status 9"):
+        run(lambda: os._exit(9))
+
+
+def _wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def _is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_no_child_outlives_the_harness(subject, tmp_path, number, status):
+    started = tmp_path / "started"
+    line = [
+        sys.executable,
+        "-m",
+        "tokstress",
+        "check",
+        subject("faults:HangsWithADaemon"),
+        "--timeout",
+        "500",
+    ]
+    with subprocess.Popen(
+        line, env={**os.environ, "STARTED": str(started)}, stderr=subprocess.PIPE
+    ) as harness:
+        try:
+            _wait_until(lambda: started.exists() and started.read_text())
+            family = psutil.Process(harness.pid).children(recursive=True)
+        finally:
+            harness.send_signal(number)
+        assert int(started.read_text()) in [process.pid for process in family]
+        assert b"Traceback" not in harness.communicate(timeout=60)[1]
+    assert harness.returncode == status
+    _wait_until(lambda: all(map(_is_gone, family)))

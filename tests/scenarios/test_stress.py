@@ -1,0 +1,52 @@
+"""`pytest -m stress`. The subjects are listed in the top-level conftest.py."""
+
+import pytest
+
+from tokstress import render
+from tokstress._check import registry, replay, storage
+from tokstress._check.session import references_for
+from tokstress._check.targets import recipe_for
+from tokstress._data.plans import Interleaving
+from tokstress._data.subject import STRATEGIES
+from tokstress._runner.lab import Lab
+
+
+@pytest.mark.stress
+def test_the_strategy_passes(sound, on_demand):
+    scenario, target, strategy = sound
+    report = on_demand.run(recipe_for(target, strategy), scenario)
+    [result] = report.results
+    if result.verdict == "skipped" and "chat template" in result.reason and target != "builtin:bpe":
+        pytest.skip(result.reason)
+    assert report.passed, render(report)
+
+
+@pytest.mark.stress
+def test_the_broken_control_is_caught_and_replays(control, on_demand, server):
+    scenario_id, target, blamed, _ = control
+    [scenario] = registry.select([scenario_id])
+    report = on_demand.run(recipe_for(target), scenario)
+    assert report.verdict == "fail", render(report)
+    stored = storage.load(report.path)
+    finding = next((each for each in stored.findings if blamed in each.cause), None)
+    assert finding, render(report)
+    lab = Lab(server, stored.subject, timeout=1 if finding.kind == "hang" else 10)
+    try:
+        times = 20 if isinstance(finding.plan, Interleaving) else None
+        again = replay.replay(references_for(lab), finding, times)
+    finally:
+        lab.close()
+    assert again.shown == again.runs if finding.deterministic else again.shown > 0
+    assert finding.deterministic or scenario_id.startswith("stress.")
+
+
+@pytest.mark.stress
+def test_the_sound_twin_passes(control, on_demand):
+    scenario_id, target, _, twin = control
+    [scenario] = registry.select([scenario_id])
+    report = on_demand.run(recipe_for(target, twin) if twin in STRATEGIES else recipe_for(twin), scenario)
+    assert report.passed, render(report)
+
+
+def test_every_scenario_has_a_control(controlled_scenarios):
+    assert {each.id for each in registry.installed()} == controlled_scenarios
