@@ -22,7 +22,7 @@ _CURES = {
     f"{_POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",
     "wrapped": f"the wrapper lets these two calls reach one tokenizer; give it a safe one:\n{_POOL}",
     "own-state": "keep {state} to the call that wrote it, or hold one lock from the write to its last use",
-    "no-pause": f"the calls need not even overlap; tie no state to one thread, and return no buffer:\n{_POOL}",
+    "no-pause": f"the calls need not even overlap; tie no state to a thread, and return no buffer:\n{_POOL}",
     "history": "no lock can cure this: do not let {state} outlive a call, even one that raises,\n"
     "and key any cache by every argument",
     "processes": "give each process its own copy of what they share, such as a file, or lock it across them",

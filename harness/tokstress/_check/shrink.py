@@ -25,7 +25,7 @@ def smallest(start: T, smaller: Callable[[T], Iterator[T]], shows: Callable[[T],
     candidates = smaller(best)
     with suppress(OutOfBudget):
         while (candidate := next(candidates, None)) and len(tried) < _TRIES and time.monotonic() < end:
-            if candidate not in tried:
+            if candidate not in tried and candidate != best:
                 tried.add(candidate)
                 if shows(candidate):
                     best, candidates = candidate, smaller(candidate)
@@ -37,6 +37,7 @@ def fewer(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
     earlier = len(calls) - 1
     if earlier > 1:
         yield calls[-2:]
+    yield tuple(call for call in calls if call.method == calls[-1].method)
     size = earlier
     while size:
         for start in range(0, earlier, size):

@@ -76,8 +76,9 @@ class Subject:
 
     def rounds(self) -> Iterator[int]:
         """A seed for each round of random work: one round, and more while `--budget` leaves time."""
-        number = 0
-        while number == 0 or (self._tally.soak and time.monotonic() < self._tally.share_end):
+        number, took = 0, 0.0
+        while number == 0 or (self._tally.soak and time.monotonic() + took < self._tally.share_end):
+            started = time.monotonic()
             yield zlib.crc32(f"{self._seed} {number}".encode())
-            number += 1
+            number, took = number + 1, time.monotonic() - started
             self._tally.earned = True
