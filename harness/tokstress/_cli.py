@@ -13,7 +13,7 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any, NoReturn
 
-from tokstress._check import registry, replay, storage
+from tokstress._check import comparison, registry, replay, storage
 from tokstress._check.run import Settings, unfold
 from tokstress._check.session import references_for
 from tokstress._check.targets import recipe_for
@@ -23,10 +23,11 @@ from tokstress._data.subject import BUILTINS, DEFAULT_TARGET, STRATEGIES
 from tokstress._data.wording import count
 from tokstress._runner.lab import DEFAULT_TIMEOUT, Lab
 from tokstress._runner.server import Server
-from tokstress._views import terminal
+from tokstress._views import table, terminal
 from tokstress._views.progress import Progress
 
 PASSED, FAILED, BAD_USAGE, UNSURE = range(4)
+_STRATEGIES = f"{', '.join(STRATEGIES)} or module:callable"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,18 +54,11 @@ def _parser() -> argparse.ArgumentParser:
 
     check = commands.add_parser("check", help="look for faults in a tokenizer or a wrapper")
     check.set_defaults(run=_check)
-    add = check.add_argument
-    add(
-        "target", nargs="?", default=DEFAULT_TARGET, metavar="TARGET",
-        help="a hub name, a folder, a tokenizer.json, package.module:factory, path/to/file.py:factory "
-        "or builtin:NAME (default: %(default)s)",
-    )  # fmt: skip
-    add("--strategy", default="none", metavar="NAME", help=f"{', '.join(STRATEGIES)} or module:callable")
-    add("--scenario", action="append", default=[], metavar="GLOB", help="run only these; repeatable")
-    add("--seed", type=int, default=0, metavar="N", help="for generated calls (default: %(default)s)")
-    add("--budget", type=float, metavar="SECONDS", help="wall time for the whole run (default: fixed work)")
-    add("--json", metavar="FILE", help="write the report here")
-    _add_supervision(check)
+    _add_run_options(check, default="none", help=f"{_STRATEGIES} (default: none)")
+
+    compare = commands.add_parser("compare", help="check and time wrapper strategies, and recommend one")
+    compare.set_defaults(run=_compare)
+    _add_run_options(compare, action="append", default=[], help=f"{_STRATEGIES}; repeatable (default: all)")
 
     again = commands.add_parser("replay", help="run a report's findings again; this runs the subject's code")
     again.set_defaults(run=_replay)
@@ -81,6 +75,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_run_options(command: argparse.ArgumentParser, **strategy: Any) -> None:
+    add = command.add_argument
+    add(
+        "target", nargs="?", default=DEFAULT_TARGET, metavar="TARGET",
+        help="a hub name, a folder, a tokenizer.json, package.module:factory, path/to/file.py:factory "
+        "or builtin:NAME (default: %(default)s)",
+    )  # fmt: skip
+    add("--strategy", metavar="NAME", **strategy)
+    add("--scenario", action="append", default=[], metavar="GLOB", help="run only these; repeatable")
+    add("--seed", type=int, default=0, metavar="N", help="for generated calls (default: %(default)s)")
+    add("--budget", type=float, metavar="SECONDS", help="wall time for the whole run (default: fixed work)")
+    add("--frozen", action="store_true", help="the tokenizer is never changed, so changes are not tried")
+    add("--json", metavar="FILE", help="write the report here")
+    _add_supervision(command)
+
+
 def _add_supervision(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
@@ -93,14 +103,13 @@ def _add_supervision(command: argparse.ArgumentParser) -> None:
     add("--trust-remote-code", action="store_true", help="let a hub model run its own code")
 
 
+def _settings(options: argparse.Namespace) -> Settings:
+    names = ("seed", "budget", "timeout", "max_memory", "frozen", "json")
+    return Settings(**{name: value for name, value in vars(options).items() if name in names})
+
+
 def _check(options: argparse.Namespace) -> int:
-    settings = Settings(
-        seed=options.seed,
-        budget=options.budget,
-        timeout=options.timeout,
-        max_memory=options.max_memory,
-        json=options.json,
-    )
+    settings = _settings(options)
     recipe = recipe_for(options.target, options.strategy, options.trust_remote_code)
     scenarios = registry.select(options.scenario)
     progress = Progress(sys.stderr)
@@ -127,8 +136,26 @@ def _check(options: argparse.Namespace) -> int:
     return {"pass": PASSED, "fail": FAILED}.get(shown.verdict, UNSURE)
 
 
+def _compare(options: argparse.Namespace) -> int:
+    settings = _settings(options)
+    names = comparison.strategies(options.strategy)
+    recipes = [recipe_for(options.target, name, options.trust_remote_code) for name in names]
+    scenarios = registry.select(options.scenario)
+    progress = Progress(sys.stderr)
+    try:
+        with Server() as server:
+            report = comparison.compare(server, recipes, scenarios, settings, progress.show, progress.tick)
+    except Inconclusive as error:
+        print(terminal.printable(f"No comparison was made: {error}"))
+        return UNSURE
+    finally:
+        progress.clear()
+    print(table.render(report))
+    return PASSED
+
+
 def _replay(options: argparse.Namespace) -> int:
-    settings = Settings(timeout=options.timeout, max_memory=options.max_memory)
+    settings = _settings(options)
     if options.times is not None and options.times < 1:
         raise UsageError(f"--times must be at least 1; got {options.times}")
     report = storage.load(options.report)

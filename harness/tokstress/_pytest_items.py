@@ -30,7 +30,7 @@ class StressTests:
         except UsageError as error:
             raise pytest.UsageError(f"tokstress: {error}") from None
         self._recipes = list(dict.fromkeys(recipes))
-        self._runs = OnDemand(config.getoption("tokstress_seed"))
+        self._runs = OnDemand(config.getoption("tokstress_seed"), frozen=config.getoption("tokstress_frozen"))
         self._verdicts: list[str] = []
         config.add_cleanup(self._runs.close)
 

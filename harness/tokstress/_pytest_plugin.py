@@ -12,6 +12,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tokstress-strategy", action="append", default=[], metavar="NAME", help="repeatable; default: none")
     add("--tokstress-scenario", action="append", default=[], metavar="GLOB", help="repeatable; default: all")
     add("--tokstress-seed", type=int, default=0, metavar="N", help="for generated calls; default: 0")
+    add("--tokstress-frozen", action="store_true", help="the tokenizer is never changed, so do not try")
     add("--tokstress-trust-remote-code", action="store_true", help="let a hub model run its own code")
 
 

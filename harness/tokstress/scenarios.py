@@ -2,18 +2,27 @@
 
 from tokstress._check.registry import scenario
 from tokstress._check.subject import Subject
-from tokstress._data.calls import DECODE_STREAM, Call
+from tokstress._data.calls import DECODE_STREAM, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
 from tokstress._data.errors import Skip
-from tokstress._data.plans import Plan, Race, Serial, Stress
+from tokstress._data.plans import Cancel, Crowd, Mirror, Plan, Race, Serial, Stall, Step, Stress
 from tokstress._engine.builtin import builtin_tokenizer
 
 __all__ = [
     "DECODE_STREAM",
+    "READ",
+    "RELOAD",
+    "VIA_PROCESSOR",
+    "WRITE",
     "Call",
+    "Cancel",
+    "Crowd",
+    "Mirror",
     "Plan",
     "Race",
     "Serial",
     "Skip",
+    "Stall",
+    "Step",
     "Stress",
     "Subject",
     "builtin_tokenizer",

@@ -18,7 +18,8 @@ _USUAL_SPECIAL_TOKENS = ("<|endoftext|>", "[SEP]", "</s>")
 
 KNOWN_METHODS = (
     *(CALL, "encode", "tokenize", "encode_plus", "batch_encode_plus", "encode_batch", "batch_encode"),
-    *("apply_chat_template", "get_prompt_ids", "decode", "batch_decode", "decode_batch", "pad"),
+    *("apply_chat_template", "get_prompt_ids", "encode_message_with_chat_template"),
+    *("decode", "batch_decode", "decode_batch", "pad"),
     *("convert_ids_to_tokens", "convert_tokens_to_ids", "convert_tokens_to_string", "id_to_token"),
     *("token_to_id", "get_special_tokens_mask", "num_special_tokens_to_add", DECODE_STREAM),
 )
@@ -72,10 +73,10 @@ def ids_in(value: Any) -> list[int]:
 
 def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
     """For each method its plainest call, and then variants. Some will turn out not to be offered."""
-    usual = [call for call in _usual(profile, samples) if call.method in profile.methods]
     by_method: dict[str, list[Call]] = {}
-    for call in usual:
-        by_method.setdefault(call.method, []).append(call)
+    for call in usual(profile, samples):
+        if call.method in profile.methods:
+            by_method.setdefault(call.method, []).append(call)
     for name, method in profile.methods.items():
         if method.parameters is None or (name not in KNOWN_METHODS and _ACTS.search(name)):
             continue
@@ -90,7 +91,7 @@ def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
     return by_method
 
 
-def _usual(profile: Profile, s: Samples) -> Iterator[Call]:
+def usual(profile: Profile, s: Samples) -> Iterator[Call]:
     cut = {"truncation": True, "max_length": 8}
     padded = {"padding": "max_length", "max_length": 160}
     split = {"split_special_tokens": True}
@@ -117,6 +118,7 @@ def _usual(profile: Profile, s: Samples) -> Iterator[Call]:
     yield Call("encode_batch", (batch,), cut)
     for options in ({}, cut, {"tokenize": False, "add_generation_prompt": True}):
         yield Call("apply_chat_template", (_chat(s),), options)
+    yield Call("encode_message_with_chat_template", (_chat(s)[0],))
     yield Call("get_prompt_ids", (s.text,))
     for method, ids in (("decode", s.ids), ("batch_decode", [s.ids, s.ids[:3]]), ("decode_batch", [s.ids])):
         yield Call(method, (ids,))
@@ -167,11 +169,11 @@ def _guess(parameter: Parameter, samples: Samples, *, first: bool) -> Any:
 
 
 def _own_variants(
-    plain: Call, parameters: tuple[Parameter, ...], usual: list[Call], samples: Samples
+    plain: Call, parameters: tuple[Parameter, ...], known: list[Call], samples: Samples
 ) -> Iterator[Call]:
     """The plain call with each of the method's own options changed in turn."""
     for each in parameters:
-        if _OUTSIDE.search(each.name) or any(list(call.options) == [each.name] for call in usual[1:]):
+        if _OUTSIDE.search(each.name) or any(list(call.options) == [each.name] for call in known[1:]):
             continue
         current = plain.options.get(each.name, each.default)
         args = plain.args

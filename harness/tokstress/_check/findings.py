@@ -16,27 +16,28 @@ from tokstress._engine.oracle import Violation
 
 _AND = " + "
 _LARGEST_VALUE = 20_000
-_POOL = "tok = tokstress.wrappers.make_thread_safe(tok)"
+POOL = "tok = tokstress.wrappers.make_thread_safe(tok)"
 _CURES = {
     "lease": "no per-call lock can cure this; set and call inside a lease:\n"
-    f"{_POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",
-    "wrapped": f"the wrapper lets these two calls reach one tokenizer; give it a safe one:\n{_POOL}",
+    f"{POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",
+    "wrapped": f"the wrapper lets these two calls reach one tokenizer; give it a safe one:\n{POOL}",
     "own-state": "keep {state} to the call that wrote it, or hold one lock from the write to its last use",
-    "no-pause": f"the calls need not even overlap; tie no state to a thread, and return no buffer:\n{_POOL}",
+    "no-pause": f"the calls need not even overlap; tie no state to a thread, and return no buffer:\n{POOL}",
     "history": "no lock can cure this: do not let {state} outlive a call, even one that raises,\n"
     "and key any cache by every argument",
     "processes": "give each process its own copy of what they share, such as a file, or lock it across them",
-    "hollow": f"wrap only the methods that the tokenizer has, or let the pool cover them all:\n{_POOL}",
+    "hollow": f"wrap only the methods that the tokenizer has, or let the pool cover them all:\n{POOL}",
     "hang": "take locks in one order, and free them in `finally`; the stacks show who waits where.\n"
-    f"If one is inside a tokenizer component written in Python: {_POOL}",
+    f"If one is inside a tokenizer component written in Python: {POOL}",
     "hang-alone": "this needs no threads: the call must return or raise, and the stack shows where it stays",
-    "crash": "the call must raise instead of ending the process; if it takes threads to show:\n" + _POOL,
+    "crash": "the call must raise instead of ending the process; if it takes threads to show:\n" + POOL,
     "unbounded-growth": "bound what the call keeps or allocates; if it needs this much, raise --max-memory",
     "exception": "let the factory be called in several processes at once, as a server's workers will",
 }
 
 
-def _finding(kind: str, states: Iterable[str], functions: Iterable[str], **fields: Any) -> Finding:
+def make(kind: str, states: Iterable[str], functions: Iterable[str], **fields: Any) -> Finding:
+    """The id comes from these three alone: never from a seed, an input, a line number or a path."""
     states, functions = sorted(set(states)), sorted(set(functions))
     digest = hashlib.sha256(repr((kind, states, functions)).encode(errors="replace")).hexdigest()
     causes = states or [f"{kind} in {function}" for function in functions] or [kind]
@@ -58,10 +59,14 @@ def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
 def _could_explain(known: Finding, unexplained: Finding) -> bool:
     """Stress does not always give up its cause. A fault already shown to spoil results is the likely one."""
     alone_in_process = isinstance(unexplained.plan, Stress) and unexplained.plan.driver == "processes"
-    return known.expected is not None and not (alone_in_process and isinstance(known.plan, Interleaving))
+    return (
+        isinstance(known.plan, Interleaving | Serial)
+        and known.expected is not None
+        and not (alone_in_process and isinstance(known.plan, Interleaving))
+    )
 
 
-def _stored(outcome: Outcome) -> dict[str, Any]:
+def stored(outcome: Outcome) -> dict[str, Any]:
     if len(outcome.text) > _LARGEST_VALUE:
         return {"abridged": outcome.text[:_LARGEST_VALUE]}
     return {"raised" if outcome.raised else "returned": outcome.value}
@@ -72,8 +77,8 @@ def _evidence(who: str, violation: Violation, places: Iterable[Place | None]) ->
     return {
         "summary": f"{who} {contrast(violation.expected, violation.actual)[0]}",
         "where": tuple(dict.fromkeys(str(place) for place in where if place)),
-        "expected": _stored(violation.expected),
-        "actual": _stored(violation.actual),
+        "expected": stored(violation.expected),
+        "actual": stored(violation.actual),
     }
 
 
@@ -125,7 +130,7 @@ def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: 
     functions = {write.place.function for write in trial.writes if write.place and write.state in states}
     role = {0: "A", 1: "B"}.get(violation.step - len(schedule.before))
     who = role or f"{'Then' if violation.step > len(schedule.before) else 'First'} {spell(violation.call)}"
-    return _finding(
+    return make(
         violation.kind,
         states,
         functions or ([pause.function] if pause else []),
@@ -144,14 +149,14 @@ def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
         return _CURES["own-state"].format(state=" and ".join(each.state for each in changes))
     if schedule.pause is None:
         return _CURES["no-pause"]
-    return _CURES["wrapped"] if wrapped else _POOL
+    return _CURES["wrapped"] if wrapped else POOL
 
 
 def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> Finding:
     earlier = [write for write in _notable(writes) if write.by != f"call {len(plan.calls)}"]
     changes = _telling(_lasting(earlier) or net_changes(earlier))
     names = sorted(each.state for each in changes)
-    return _finding(
+    return make(
         violation.kind,
         [f"{name} left over" for name in names] or ["unseen state left over"],
         [each.place.function for each in changes if each.place],
@@ -166,25 +171,25 @@ def of_chance(plan: Replayable, violation: Violation) -> Finding:
     """A wrong outcome that was seen, but that no schedule brings back at will."""
     place = violation.actual.place
     in_processes = isinstance(plan, Stress) and plan.driver == "processes"
-    return _finding(
+    return make(
         violation.kind,
         [],
         [place.function] if place else [],
         **_evidence(spell(violation.call), violation, []),
-        cure=_CURES["processes"] if in_processes else _POOL,
+        cure=_CURES["processes"] if in_processes else POOL,
         deterministic=False,
         plan=plan,
     )
 
 
 def of_hollow_method(call: Call, outcome: Outcome) -> Finding:
-    return _finding(
+    return make(
         "exception",
         [],
         [call.method],
         summary=f"It offers {call.method}(), but the tokenizer behind it does not: {outcome.text}",
         where=(str(outcome.place),) if outcome.place else (),
-        actual=_stored(outcome),
+        actual=stored(outcome),
         cure=_CURES["hollow"],
         plan=Serial((call,)),
     )
@@ -198,8 +203,8 @@ def of_breakdown(breakdown: Breakdown, plan: Replayable) -> Finding:
     # Under stress, other threads stop wherever the GIL left them; the wrapper's lines are the telling ones.
     telling = [place for place in innermost if in_wrapper(place)] or innermost
     alone = isinstance(plan, Serial) and len(plan.calls) == 1
-    who = spell(plan.calls[0]) if alone else "The subject"
-    return _finding(
+    who = spell(plan.calls[0]) if isinstance(plan, Serial) and alone else "The subject"
+    return make(
         breakdown.kind,
         [],
         [place.function for place in telling],

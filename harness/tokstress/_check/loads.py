@@ -54,8 +54,7 @@ def run_serial(references: References, tally: Tally, plan: Serial) -> None:
             except BrokeDown:
                 made = made[-2:]
         raise Fault(findings.of_breakdown(error.breakdown, Serial(made))) from None
-    tally.calls += len(outcomes)
-    tally.returned += sum(not outcome.raised for outcome in outcomes)
+    tally.count(outcomes)
     wrong = list(oracle.violations(calls, outcomes, references.outcome))
     tally.wrong += len(wrong)
     if not wrong:
@@ -87,8 +86,7 @@ def run_stress(references: References, tally: Tally, plan: Stress) -> None:
         events, wrong = stress_round(references, plan, _seconds(tally))
     except BrokeDown as error:
         raise Fault(findings.of_breakdown(error.breakdown, plan)) from None
-    tally.calls += len(events)
-    tally.returned += sum(not event.outcome.raised for event in events)
+    tally.count([event.outcome for event in events])
     tally.overlaps += oracle.overlaps(events)
     tally.wrong += len(wrong)
     if not wrong:

@@ -13,8 +13,8 @@ from tokstress._runner.server import Server
 
 
 class OnDemand:
-    def __init__(self, seed: int = 0, timeout: float = DEFAULT_TIMEOUT) -> None:
-        self._settings = Settings(seed=seed, timeout=timeout)
+    def __init__(self, seed: int = 0, timeout: float = DEFAULT_TIMEOUT, *, frozen: bool = False) -> None:
+        self._settings = Settings(seed=seed, timeout=timeout, frozen=frozen)
         self._server: Server | None = None
         self._subject = ExitStack()
         self._open: tuple[Lab, Session] | None = None
@@ -44,7 +44,7 @@ class OnDemand:
             lab = self._subject.enter_context(
                 closing(Lab(self._server, recipe, timeout=self._settings.timeout))
             )
-            self._open = lab, Session(lab, self._settings.seed)
+            self._open = lab, Session(lab, self._settings.seed, frozen=self._settings.frozen)
         return self._open
 
     def close(self) -> None:

@@ -42,8 +42,7 @@ class _Exploration:
 
     def judge(self, race: int, tried: Sequence[Schedule], trial: Trial) -> _Sighting | None:
         tally, schedule = self.tally, tried[-1]
-        tally.calls += len(trial.outcomes)
-        tally.returned += sum(not outcome.raised for outcome in trial.outcomes)
+        tally.count(trial.outcomes)
         tally.schedules += schedule.pause is not None
         tally.overlaps += trial.paused
         wrong = list(violations(schedule.calls, trial.outcomes, self.references.outcome))

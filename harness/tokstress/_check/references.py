@@ -1,9 +1,10 @@
 """What each call gives alone, on a fresh subject: the answers that the oracle compares against."""
 
 from collections import OrderedDict
+from itertools import takewhile
 
 from tokstress._check import findings
-from tokstress._data.calls import CALL, DECODE_STREAM, Call, Outcome
+from tokstress._data.calls import CALL, DECODE_STREAM, Call, Outcome, Place
 from tokstress._data.errors import Inconclusive
 from tokstress._data.history import Solo, Trace
 from tokstress._data.plans import Serial
@@ -11,6 +12,7 @@ from tokstress._data.report import Finding
 from tokstress._data.subject import Profile
 from tokstress._data.wording import first_sentence, spell
 from tokstress._engine import serial
+from tokstress._engine.frames import in_wrapper
 from tokstress._runner.child import BrokeDown
 from tokstress._runner.lab import Lab
 
@@ -58,6 +60,14 @@ class References:
         trace = self.solo(call, traced=True).trace
         assert trace is not None
         return trace
+
+    def where(self, call: Call, otherwise: Place | None) -> tuple[str, ...]:
+        """The wrapper's last line before the call enters the tokenizer."""
+        places = (
+            [pause.place for pause in self.trace(call).pauses] if call.method in self.profile.methods else []
+        )
+        own = [place for place in takewhile(in_wrapper, places) if not place.file.startswith("tokstress/")]
+        return tuple(str(place) for place in (own[-1:] or [otherwise]) if place)
 
     def refusal(self, call: Call, *, traced: bool = False) -> str | None:
         """Why the subject does not offer this call; None if it does."""

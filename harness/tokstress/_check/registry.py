@@ -14,7 +14,8 @@ from tokstress._data.errors import HarnessError, UsageError
 from tokstress._data.plans import Plan
 
 GROUP = "tokstress.scenarios"
-_FAMILIES = ("race", "stress", "api", "pickle", "fork", "asyncio", "memory", "logits", "offload")
+_FAMILIES = ("race", "api", "pickle", "fork", "asyncio", "memory", "logits", "offload", "stress")
+"""In the order in which they run. Stress is last, because it uses whatever is left of a budget."""
 _ID = re.compile(r"[a-z][a-z0-9_-]*\.[a-z0-9][a-z0-9_-]*")
 
 Planner = Callable[[Subject], Iterable[Plan]]

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from tokstress._check import diagnose, loads, races
+from tokstress._check import audits, diagnose, loads, races
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
 from tokstress._check.targets import unknown
 from tokstress._data.errors import Inconclusive, UsageError
-from tokstress._data.plans import Interleaving, Race, Serial
+from tokstress._data.plans import Audit, Interleaving, Race, Serial
 from tokstress._data.report import Finding, Report
 from tokstress._data.wording import contrast, spell
 from tokstress._engine import oracle
@@ -66,6 +66,12 @@ def replay(references: References, finding: Finding, times: int | None) -> Repla
 def _once(references: References, finding: Finding) -> str:
     """What went wrong; empty if nothing did."""
     plan = finding.plan
+    if isinstance(plan, Audit):
+        tally = Tally(share_end=float("inf"), soak=False)
+        audits.run(references, tally, plan)
+        if not tally.calls and not tally.findings:
+            raise Inconclusive(next(iter(tally.skipped), "nothing ran"))
+        return next((each.summary for each in (*tally.findings.values(), *tally.advisories)), "")
     if isinstance(plan, Serial) and len(plan.calls) == 1:
         references.forget(call := plan.calls[0])
         if references.is_hollow(call):

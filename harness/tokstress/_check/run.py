@@ -29,6 +29,9 @@ class Settings:
     budget: float | None = None
     timeout: float = DEFAULT_TIMEOUT
     max_memory: int | None = None
+    frozen: bool = False
+    soak: bool = True
+    """Use all of the budget, and not only as much as a verdict needs."""
     json: str | None = None
 
     def __post_init__(self) -> None:
@@ -49,6 +52,7 @@ def check(
     budget: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     max_memory: int | None = None,
+    frozen: bool = False,
     trust_remote_code: bool = False,
     json: str | os.PathLike[str] | None = None,
 ) -> Report:
@@ -57,7 +61,9 @@ def check(
     A fault is a failing report, not an exception; bad input raises `UsageError`.
     """
     path = None if json is None else os.fspath(json)
-    settings = Settings(seed=seed, budget=budget, timeout=timeout, max_memory=max_memory, json=path)
+    settings = Settings(
+        seed=seed, budget=budget, timeout=timeout, max_memory=max_memory, frozen=frozen, json=path
+    )
     recipe = recipe_for(target, strategy, trust_remote_code)
     chosen = registry.select([scenarios] if isinstance(scenarios, str) else list(scenarios))
     with Server() as server:
@@ -86,12 +92,14 @@ def unfold(
         )
         with closing(lab):
             draft.describe(lab)
-            session = Session(lab, settings.seed)
+            session = Session(lab, settings.seed, frozen=settings.frozen)
+            draft.measurements = session.measurements
             yield draft.report()
             for done, scenario in enumerate(scenarios):
                 now = time.monotonic()
                 share = (end - now) / _shares(scenario, scenarios[done:])
-                draft.results.append(session.run(scenario, now + _WIND_DOWN * share))
+                share_end = now + _WIND_DOWN * share if settings.soak else math.inf
+                draft.results.append(session.run(scenario, share_end))
                 yield draft.report()
     except (OutOfBudget, HarnessError) as error:
         verdict: Verdict = "error" if isinstance(error, HarnessError) else "inconclusive"
@@ -110,6 +118,7 @@ class Draft:
 
     def __init__(self, recipe: Recipe, settings: Settings, scenarios: Sequence[str]) -> None:
         self.results: list[Result] = []
+        self.measurements: list[dict[str, Any]] = []
         self._recipe = recipe
         self._settings = settings
         self._scenarios = scenarios
@@ -134,7 +143,7 @@ class Draft:
 
     def report(self) -> Report:
         complete = len(self.results) == len(self._scenarios)
-        found = any(result.findings for result in self.results)
+        found = any(result.findings or result.advisories for result in self.results)
         report = Report(
             verdict=overall((result.verdict for result in self.results), complete=complete),
             complete=complete,
@@ -145,6 +154,7 @@ class Draft:
             environment=dict(self._environment),
             notes=tuple(self._notes),
             results=tuple(self.results),
+            measurements=tuple(self.measurements),
         )
         if found and not self._path:
             self._path = storage.default_path(self._recipe, self._settings.seed, self._scenarios)

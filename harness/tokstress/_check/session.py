@@ -3,15 +3,16 @@
 import time
 import traceback
 from dataclasses import replace
+from typing import Any
 
-from tokstress._check import catalogue, findings, loads, races
+from tokstress._check import audits, catalogue, findings, loads, races
 from tokstress._check.references import Fault, References
 from tokstress._check.registry import Scenario
 from tokstress._check.repertoire import Repertoire
 from tokstress._check.subject import Subject
 from tokstress._check.tally import Tally
 from tokstress._data.errors import HarnessError, Inconclusive, OutOfBudget, Skip, UsageError
-from tokstress._data.plans import Race, Serial, Stress
+from tokstress._data.plans import Audit, Race, Serial, Stress
 from tokstress._data.report import Finding, Result, Verdict
 from tokstress._engine.profile import describe
 from tokstress._runner.child import BrokeDown
@@ -26,8 +27,10 @@ def references_for(lab: Lab) -> References:
 
 
 class Session:
-    def __init__(self, lab: Lab, seed: int) -> None:
+    def __init__(self, lab: Lab, seed: int, *, frozen: bool = False) -> None:
+        self.measurements: list[dict[str, Any]] = []
         self._seed = seed
+        self._frozen = frozen
         self._references = references_for(lab)
         is_tokenizer = self._references.profile.kind != "logits-processor"
         self._repertoire = Repertoire(self._references) if is_tokenizer else None
@@ -54,6 +57,7 @@ class Session:
             stopped = "error", str(error)
         except Exception:
             stopped = "error", traceback.format_exc()
+        self.measurements += [{"scenario": scenario.id, **each} for each in tally.measurements]
         result = tally.result(scenario.id, time.monotonic() - started, stopped)
         return replace(result, findings=self._named(result.findings))
 
@@ -68,13 +72,17 @@ class Session:
         if self._repertoire is None:
             raise Skip("it is a logits processor, and this scenario is for tokenizers")
         gathered = []
-        for plan in scenario.plans(Subject(self._references, self._repertoire, tally, self._seed)):
+        for plan in scenario.plans(
+            Subject(self._references, self._repertoire, tally, self._seed, self._frozen)
+        ):
             if isinstance(plan, Race):
                 gathered.append(plan)
             elif isinstance(plan, Serial):
                 loads.run_serial(self._references, tally, plan)
             elif isinstance(plan, Stress):
                 loads.run_stress(self._references, tally, plan)
+            elif isinstance(plan, Audit):
+                audits.run(self._references, tally, plan)
             else:
                 raise HarnessError(f"{scenario.id} yielded a {type(plan).__name__}, which is not a plan")
             if tally.findings:

@@ -2,20 +2,27 @@
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tokstress._check import catalogue
 from tokstress._check.references import References
 from tokstress._check.repertoire import Repertoire
 from tokstress._check.tally import Tally
 from tokstress._data.calls import Call
+from tokstress._data.plans import Step
 from tokstress._engine.frames import in_wrapper
+from tokstress._engine.scripts import scripts
 
 
 class Subject:
     """What a scenario may ask while it makes its plans. The subject itself lives in other processes."""
 
-    def __init__(self, references: References, repertoire: Repertoire, tally: Tally, seed: int) -> None:
+    def __init__(
+        self, references: References, repertoire: Repertoire, tally: Tally, seed: int, frozen: bool
+    ) -> None:
+        self.frozen = frozen
+        """The user says that the tokenizer is never changed after it is built."""
         self._references = references
         self._repertoire = repertoire
         self._tally = tally
@@ -41,6 +48,16 @@ class Subject:
         """Some token ids that it can decode."""
         return list(self._repertoire.samples.ids)
 
+    @property
+    def is_processor(self) -> bool:
+        """It holds a tokenizer. `encoding` then calls the processor; other methods go to the tokenizer."""
+        return self._references.profile.kind == "processor"
+
+    @property
+    def public_names(self) -> tuple[str, ...]:
+        """The public methods and attributes of the tokenizer that it wraps."""
+        return self._references.profile.public_names
+
     def setting(self, name: str) -> str | None:
         """Its `truncation_side`, `padding_side`, `src_lang` or `tgt_lang`, if it shows one."""
         return self._references.profile.attributes.get(name)
@@ -55,6 +72,16 @@ class Subject:
         calls = self._repertoire.calls
         self._tally.skipped.update(dict.fromkeys(self._repertoire.refused))
         return calls
+
+    def candidates(self) -> tuple[Call, ...]:
+        """`calls()`, and also the usual calls that raise on it."""
+        samples = self._repertoire.samples
+        usual = catalogue.usual(self._references.profile, samples)
+        return tuple(dict.fromkeys([*usual, *self._repertoire.calls]))
+
+    def is_coroutine(self, call: Call) -> bool:
+        method = self._references.profile.methods.get(call.method)
+        return method is not None and method.is_coroutine
 
     def twin(self, call: Call) -> Call:
         """One of `calls()`, on other input."""
@@ -73,6 +100,11 @@ class Subject:
         """Sequences of calls from Hypothesis, end to end. Some of them raise."""
         self.calls()
         return self._repertoire.draw(seed)
+
+    def scripts(self, changes: Sequence[Call], probes: Sequence[Call], seed: int) -> list[tuple[Step, ...]]:
+        """These changes and calls, and tokens added and used, in orders that a state machine draws."""
+        drawn: list[tuple[Step, ...]] = self._references.lab.aside(scripts, changes, probes, seed)
+        return drawn
 
     def rounds(self) -> Iterator[int]:
         """A seed for each round of random work: one round, and more while `--budget` leaves time."""

@@ -1,7 +1,10 @@
 """The score of one scenario while it runs, and the verdict that it has earned."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from tokstress._data.calls import Outcome
 from tokstress._data.report import Finding, Result, Verdict
 from tokstress._data.wording import count
 
@@ -22,7 +25,13 @@ class Tally:
     planned: int = 0
     wrong: int = 0
     skipped: dict[str, None] = field(default_factory=dict)
+    advisories: list[Finding] = field(default_factory=list)
+    measurements: list[dict[str, Any]] = field(default_factory=list)
     findings: dict[str, Finding] = field(default_factory=dict)
+
+    def count(self, outcomes: Sequence[Outcome]) -> None:
+        self.calls += len(outcomes)
+        self.returned += sum(not outcome.raised for outcome in outcomes)
 
     def add(self, finding: Finding) -> None:
         self.findings.setdefault(finding.cause, finding)
@@ -40,6 +49,7 @@ class Tally:
             wrong=self.wrong,
             skipped=tuple(self.skipped),
             findings=tuple(self.findings.values()),
+            advisories=tuple(self.advisories),
         )
 
     def _verdict(self, stopped: tuple[Verdict, str] | None) -> tuple[Verdict, str]:

@@ -9,6 +9,14 @@ from typing import Any
 CALL = "__call__"
 DECODE_STREAM = "backend:decode_stream"
 """Not a method: feeds ids one by one to a `DecodeStream` on the subject's backend, as servers do."""
+READ = "attribute:read"
+"""Not a method: reads the attribute that the one argument names."""
+WRITE = "attribute:write"
+"""Not a method: sets an existing attribute, given its name and the value."""
+RELOAD = "saved:reload"
+"""Not a method: saves the subject, loads it with `AutoTokenizer`, and encodes the one argument."""
+VIA_PROCESSOR = "processor:call"
+"""Not a method: puts the subject in one of transformers' processors, and calls that with a text."""
 
 
 @dataclass(frozen=True, eq=False)

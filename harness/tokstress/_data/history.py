@@ -1,5 +1,6 @@
 """Histories: what drivers recorded. They hold no judgement."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -77,6 +78,47 @@ class Event(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Mirrored:
+    """What a subject, or the tokenizer that it wraps, answered to the steps of a `Mirror`."""
+
+    outcomes: tuple[Outcome, ...]
+    overlaps: int = 0
+    wraps: bool = False
+    """A tokenizer other than the subject itself was found to compare with."""
+    passes_for_it: bool = False
+    """`isinstance` takes the subject for a tokenizer of transformers."""
+
+
+@dataclass(frozen=True)
+class Census:
+    """The copies of the tokenizer that a `Crowd` met."""
+
+    threads: int
+    made: int
+    kept: int
+    grown: int
+    """Resident bytes."""
+    limit: int
+    """No bound is looked for beyond this many copies."""
+    out_of_room: bool
+    outcomes: tuple[Outcome, ...]
+    place: Place | None
+
+
+@dataclass(frozen=True)
+class Awaited:
+    """What became of the event loop and of calls on it."""
+
+    outcomes: tuple[Outcome, ...]
+    held: int = 0
+    """How many calls were caught inside the tokenizer."""
+    stalled: bool = False
+    stuck: bool = False
+    place: Place | None = None
+    longest_stall: float = 0.0
+
+
+@dataclass(frozen=True)
 class Breakdown:
     """A child that gave no answer."""
 
@@ -86,3 +128,20 @@ class Breakdown:
     """One for each thread, innermost frame first."""
     output: str = ""
     step: int = 0
+
+
+@dataclass(frozen=True)
+class Workload:
+    tokens: int
+    threads: int
+    through_processor: bool = False
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One strategy's turn at one workload."""
+
+    strategy: str
+    workload: Workload
+    calls_per_second: float
+    latencies: Sequence[float]

@@ -96,7 +96,57 @@ class Interleaving:
         return tuple(call for schedule in self.schedules for call in schedule.calls)
 
 
-Plan = Race | Serial | Stress
+@dataclass(frozen=True)
+class Step:
+    call: Call
+    is_change: bool = False
+    thread: int = 0
+    """Which of several long-lived threads makes the call."""
+    crowded: bool = False
+    """Other calls are held inside the subject meanwhile, so that a pool must hand out another replica."""
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Take the steps on the subject and on the tokenizer that it wraps. Their answers must agree.
+
+    A change may be refused by raising. With changes among the steps, only calls that agree to begin with
+    are judged; with none, only a subject that claims to be a drop-in is.
+    """
+
+    steps: tuple[Step, ...]
+    type: Literal["mirror"] = "mirror"
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """Let ever more short-lived threads make the call, and count the copies of the tokenizer left behind."""
+
+    call: Call
+    together: bool = True
+    """All are inside the subject at once; otherwise each ends before the next starts."""
+    type: Literal["crowd"] = "crowd"
+
+
+@dataclass(frozen=True)
+class Stall:
+    """Hold a coroutine's call inside the tokenizer; the event loop must go on. Other calls are only timed."""
+
+    call: Call
+    type: Literal["stall"] = "stall"
+
+
+@dataclass(frozen=True)
+class Cancel:
+    """Cancel the task of coroutine `a` while its work is under way, again and again; `b` must stay right."""
+
+    a: Call
+    b: Call
+    type: Literal["cancel"] = "cancel"
+
+
+Audit = Mirror | Crowd | Stall | Cancel
+Plan = Race | Serial | Stress | Audit
 """What a scenario asks for."""
-Replayable = Interleaving | Serial | Stress
+Replayable = Interleaving | Serial | Stress | Audit
 """What a finding stores."""

@@ -15,6 +15,7 @@ STRATEGIES = {
     "lock": "one call at a time",
     "thread-local": "a replica for each thread",
     "queue": "a bounded pool of replicas",
+    "deepcopy-queue": "a baseline: deep copies, and one more whenever none is free",
 }
 
 
@@ -46,6 +47,7 @@ class Parameter:
 class Method:
     listed: bool
     """`dir()` shows it; it is not just something that `__getattr__` hands out."""
+    is_coroutine: bool = False
     parameters: tuple[Parameter, ...] | None = None
     """Only for methods written outside transformers, whose options we cannot know beforehand."""
 
@@ -56,6 +58,8 @@ class Profile:
     type_name: str
     methods: Mapping[str, Method]
     attributes: Mapping[str, Any]
+    public_names: tuple[str, ...]
+    """Of the methods and attributes of the tokenizer that it wraps."""
     special_tokens: tuple[str, ...]
     leasable: bool
     torch_loaded: bool

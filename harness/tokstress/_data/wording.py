@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tokstress._data.calls import CALL, DECODE_STREAM, Call, Outcome
+from tokstress._data.calls import CALL, DECODE_STREAM, READ, RELOAD, VIA_PROCESSOR, WRITE, Call, Outcome
 
 _INLINE = 24
 _brief = reprlib.Repr()
@@ -34,6 +34,16 @@ class Names:
         tok = "own" if call.leased else "tok"
         if call.method == DECODE_STREAM:
             made = f"DecodeStream().step({tok}.backend_tokenizer, each of {parts[0]})"
+        elif call.method == READ:
+            made = f"{tok}.{call.args[0]}"
+        elif call.method == WRITE:
+            made = f"{tok}.{call.args[0]} = {parts[1]}"
+        elif call.method == RELOAD:
+            made = f"{tok}.save_pretrained(folder); AutoTokenizer.from_pretrained(folder)({parts[0]})"
+        elif call.method == VIA_PROCESSOR:
+            made = f"Processor({tok})(text={', '.join(parts)})"
+        elif call.method == "__len__":
+            made = f"len({tok})"
         else:
             made = f"{tok}{'' if call.method == CALL else '.' + call.method}({', '.join(parts)})"
         steps = [f"{tok}.{name} = {value!r}" for name, value in call.settings.items()]
@@ -71,25 +81,25 @@ def first_sentence(text: str) -> str:
     return sentence if len(sentence) <= 160 else sentence[:157] + "..."
 
 
-def contrast(expected: Outcome, actual: Outcome) -> tuple[str, Any, Any]:
+def contrast(expected: Outcome, actual: Outcome, norm: str = "alone it") -> tuple[str, Any, Any]:
     """How `actual` differs, to follow the caller's name; and the part of each value that does."""
     want, got = expected.value, actual.value
     if expected.raised or actual.raised:
         now = f"raised {first_sentence(got)}" if actual.raised else f"returned {_size('', got)}"
         then = f"raises {first_sentence(want)}" if expected.raised else f"returns {_size('', want)}"
-        return f"{now}; alone it {then}", want, got
+        return f"{now}; {norm} {then}", want, got
     name, want, got = next(_differing("", want, got), ("", want, got))
     now, then = _size(name, got), _size(name, want)
     if now != then:
-        return f"returned {now}; alone it returns {then}", want, got
+        return f"returned {now}; {norm} returns {then}", want, got
     if type(want) is type(got) and isinstance(want, list | str) and want != got:
         at = first_difference(want, got)
         return (
-            f"returned {now} with {brief(got[at])} at index {at}; alone it has {brief(want[at])}",
+            f"returned {now} with {brief(got[at])} at index {at}; {norm} has {brief(want[at])}",
             want,
             got,
         )
-    return f"returned {brief(got)}; alone it returns {brief(want)}", want, got
+    return f"returned {brief(got)}; {norm} returns {brief(want)}", want, got
 
 
 def first_difference(want: Sequence[Any], got: Sequence[Any]) -> int:
@@ -123,7 +133,7 @@ def _size(name: str, value: Any) -> str:
     if isinstance(value, str):
         return count(len(value), "character") + where
     if not isinstance(value, list):
-        return brief(value) + where
+        return f"{value} entries" if name == "entries" else brief(value) + where
     if _rows(value):
         return count(len(value), "row") + where
     numbers = "id" if not where or "ids" in name or "result" in name else "value"

@@ -17,6 +17,7 @@ from typing import Any
 
 from tokstress._data.errors import UsageError
 from tokstress._data.subject import STRATEGIES, Recipe
+from tokstress._engine import wrapped
 from tokstress._engine.builtin import builtin_tokenizer
 from tokstress._engine.frames import subject_file
 
@@ -51,6 +52,7 @@ def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
     def apply(target: Any) -> Any:
         if name == "none":
             return target
+        wrapped.targets.append(target)
         if name in STRATEGIES:
             from tokstress import wrappers
 

@@ -1,7 +1,6 @@
 """Stress drivers: real threads, processes and asyncio tasks. They record and never judge."""
 
 import asyncio
-import inspect
 import multiprocessing
 import random
 import sys
@@ -16,7 +15,7 @@ from typing import Any
 from tokstress._data.calls import Outcome
 from tokstress._data.history import Event
 from tokstress._data.plans import Stress
-from tokstress._engine import invoke, pulse
+from tokstress._engine import invoke
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.outcomes import outcome_of
 
@@ -113,16 +112,12 @@ class _Crew:
     async def _task(self, worker: int) -> None:
         for index in self._turns(worker):
             call = self.plan.calls[index]
-            if not inspect.iscoroutinefunction(getattr(type(self.subject), call.method, None)):
+            if invoke.is_coroutine(self.subject, call.method):
+                start = time.monotonic()
+                result = await invoke.perform_on_loop(self.subject, call)
+                self._record(worker, index, result, start, time.monotonic())
+            else:
                 self._record(worker, index, *await asyncio.to_thread(self._timed, index))
-                continue
-            start = time.monotonic()
-            try:
-                result = await invoke.start(self.subject, call)
-            except BaseException as error:
-                result = invoke.failure(error)
-            pulse.beat()
-            self._record(worker, index, result, start, time.monotonic())
 
 
 _Share = tuple[Sequence[int], Sequence[int]]

@@ -67,7 +67,7 @@ def explore(build: Build, emit: Emit, races: Sequence[Race], share_end: float, h
             run(Batch(index, essential, True), hard_end)
             later.append(Batch(index, rest, False))
         for batch in later:
-            run(batch, share_end)
+            run(batch, min(share_end, hard_end))
 
     on_thread_a(play)
 

@@ -5,7 +5,8 @@ It runs in a child of its own, before any thread starts, so the user's Hypothesi
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -35,14 +36,35 @@ def generate(
     seed: int,
 ) -> None:
     """Emit sequences of calls, end to end: one for each kind of text. `samples` are the texts to replace."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = folder
-        calls = _draw(templates, samples, ids, special_tokens, seed)
+    with hypothesis_settings(max_examples=_PLAIN_EXAMPLES + 1) as settings:
+        calls = _draw(templates, samples, ids, special_tokens, seed, settings)
     emit(calls)
 
 
+@contextmanager
+def hypothesis_settings(**sizes: Any) -> Iterator[Any]:
+    """Settings for drawing only, with Hypothesis's files kept out of the user's folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = folder
+        import hypothesis
+
+        yield hypothesis.settings(
+            phases=[hypothesis.Phase.generate],
+            database=None,
+            deadline=None,
+            derandomize=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            **sizes,
+        )
+
+
 def _draw(
-    templates: Sequence[Call], samples: Sequence[str], ids: Sequence[int], special: Sequence[str], seed: int
+    templates: Sequence[Call],
+    samples: Sequence[str],
+    ids: Sequence[int],
+    special: Sequence[str],
+    seed: int,
+    settings: Any,
 ) -> list[Call]:
     import hypothesis
     from hypothesis import strategies as st
@@ -95,13 +117,7 @@ def _draw(
     drawn: list[list[Call]] = []
 
     @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=_PLAIN_EXAMPLES + 1,
-        phases=[hypothesis.Phase.generate],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
+    @settings  # type: ignore[untyped-decorator]
     @hypothesis.given(st.tuples(*sequences))
     def collect(example: tuple[list[Call], ...]) -> None:
         pulse.beat()

@@ -6,10 +6,14 @@ A fixed timeout cannot: on a busy machine a runnable thread may stand still for 
 import os
 import threading
 import time
+from collections.abc import Callable
+
+from tokstress._engine import pulse
 
 _POLL = 0.0001
 _BLIND_WAIT = 0.01
 """Where the system does not show which threads are runnable, this much stillness has to do."""
+_BLIND_START = 1.0
 _LONGEST_WAIT = 2.0
 _PLAINLY_SPINS = 20
 
@@ -34,6 +38,21 @@ def runnable(pid: int, *, but: int = 0) -> bool | None:
         if stat.rpartition(b") ")[2][:1] in (b"R", b"D"):
             return True
     return False
+
+
+def comes_true(condition: Callable[[], bool], quiet: float, longest: float) -> bool:
+    """Wait for `condition`. False once no other thread has wanted a core for `quiet` seconds."""
+    started = moved = time.monotonic()
+    while not condition():
+        time.sleep(2 * _POLL)
+        now = time.monotonic()
+        busy = runnable(os.getpid(), but=threading.get_native_id())
+        if busy or (busy is None and now - started < _BLIND_START):
+            moved = now
+        if now - moved > quiet or now - started > longest:
+            return condition()
+        pulse.beat()
+    return True
 
 
 def _cpu_seconds(thread: threading.Thread) -> float:

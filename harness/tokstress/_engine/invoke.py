@@ -13,11 +13,13 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 from tokstress._data.calls import CALL, DECODE_STREAM, Call
-from tokstress._engine import pulse
+from tokstress._engine import operations, pulse
 from tokstress._engine.outcomes import Raised
 
 OUT_OF_MEMORY = 251
 """The exit status of a child whose subject raised MemoryError."""
+
+LOOP_THREAD = "tokstress event loop"
 
 _loop: asyncio.AbstractEventLoop | None = None  # guarded by _loop_lock
 _loop_lock = threading.Lock()
@@ -58,12 +60,17 @@ def resolve(subject: Any, method: str) -> Any:
         return getattr(held, method)
 
 
+def is_coroutine(subject: Any, method: str) -> bool:
+    function = type(subject).__call__ if method == CALL else getattr(subject, method, None)
+    return inspect.iscoroutinefunction(function)
+
+
 def perform(subject: Any, call: Call) -> Any:
     """What the call returned, or a `Raised`."""
     try:
         result = start(subject, call)
         if inspect.isawaitable(result):
-            result = asyncio.run_coroutine_threadsafe(settle(result), event_loop()).result()
+            result = asyncio.run_coroutine_threadsafe(_settle(result), event_loop()).result()
         return list(result) if isinstance(result, Iterator) else result
     except BaseException as error:
         return failure(error)
@@ -71,7 +78,19 @@ def perform(subject: Any, call: Call) -> Any:
         pulse.beat()
 
 
-async def settle(pending: Awaitable[Any]) -> Any:
+async def perform_on_loop(subject: Any, call: Call) -> Any:
+    """For a coroutine method. Being cancelled is not an outcome, and is passed on."""
+    try:
+        return await start(subject, call)
+    except asyncio.CancelledError:
+        raise
+    except BaseException as error:
+        return failure(error)
+    finally:
+        pulse.beat()
+
+
+async def _settle(pending: Awaitable[Any]) -> Any:
     try:
         return await pending
     except BaseException as error:
@@ -100,10 +119,9 @@ def _set_and_call(subject: Any, call: Call) -> Any:
         held = held_tokenizer(subject)
         setattr(subject if held is None else held, name, value)
     if call.method == DECODE_STREAM:
-        from tokenizers.decoders import DecodeStream
-
-        stream, backend = DecodeStream(skip_special_tokens=False), backend_of(subject)
-        return [stream.step(backend, token) for token in args[0]]
+        return operations.decode_stream(backend_of(subject), *args)
+    if operation := operations.BY_NAME.get(call.method):
+        return operation(subject, *args, **options)
     if call.method == CALL and args and held_tokenizer(subject) is not None:
         # A processor's first argument is an image or a sound.
         return subject(**dict(zip(("text", "text_pair"), args, strict=False)), **options)
@@ -139,5 +157,5 @@ def event_loop() -> asyncio.AbstractEventLoop:
     with _loop_lock:
         if _loop is None:
             _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="event loop", daemon=True).start()
+            threading.Thread(target=_loop.run_forever, name=LOOP_THREAD, daemon=True).start()
         return _loop

@@ -5,6 +5,7 @@ import json
 import re
 import traceback
 from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -12,6 +13,7 @@ from tokstress._data.calls import Outcome, Place
 from tokstress._engine.frames import subject_file
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_VOCABULARY = 200
 _ENCODING_FIELDS = ("ids", "type_ids", "tokens", "offsets", "attention_mask", "special_tokens_mask")
 
 
@@ -23,6 +25,9 @@ class Raised:
 def outcome_of(result: Any) -> Outcome:
     if isinstance(result, Raised):
         return _raised(result.error)
+    if type(result) is dict and len(result) > _VOCABULARY:
+        with suppress(TypeError):  # all children are forks of one process, so their hashes agree
+            result = {"entries": len(result), "hash": hash(frozenset(result.items()))}
     try:
         return Outcome(_encode(result))
     except (TypeError, ValueError, RecursionError):  # keys that JSON lacks, or a cycle

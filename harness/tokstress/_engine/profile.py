@@ -9,11 +9,13 @@ from tokstress._data.calls import CALL, DECODE_STREAM
 from tokstress._data.subject import Method, Parameter, Profile
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.frames import is_wrapper_code
-from tokstress._engine.invoke import backend_of, held_tokenizer, resolve
+from tokstress._engine.invoke import backend_of, held_tokenizer, is_coroutine, resolve
 from tokstress._engine.state import Watch
+from tokstress._engine.wrapped import wrapped_by
 from tokstress.wrappers._proxy import pool_of
 
 _ATTRIBUTES = ("truncation_side", "padding_side", "src_lang", "tgt_lang")
+_BOOKKEEPING = ("deprecation_warnings", "cache")
 _MOST_SPECIAL_TOKENS = 6
 
 
@@ -32,7 +34,7 @@ def _profile(subject: Any, known: Iterable[str]) -> Profile:
             continue
         function = _quietly(resolve, subject, name)
         if callable(function):
-            methods[name] = Method(name in listed, _own_parameters(function))
+            methods[name] = Method(name in listed, is_coroutine(subject, name), _own_parameters(function))
     if _quietly(backend_of, subject) is not None:
         methods[DECODE_STREAM] = Method(listed=False)
     attributes = {name: _quietly(getattr, tokenizer, name) for name in _ATTRIBUTES}
@@ -41,10 +43,17 @@ def _profile(subject: Any, known: Iterable[str]) -> Profile:
         type_name=type(subject).__name__,
         methods=methods,
         attributes={name: value for name, value in attributes.items() if isinstance(value, str)},
+        public_names=_public_names(wrapped_by(tokenizer)),
         special_tokens=_special_tokens(subject, tokenizer),
         leasable=pool_of(tokenizer) is not None,
         torch_loaded="torch" in sys.modules,
     )
+
+
+def _public_names(tokenizer: Any) -> tuple[str, ...]:
+    kinds = getattr(type(tokenizer), "SPECIAL_TOKENS_ATTRIBUTES", ())
+    names = [*dir(tokenizer), *kinds, *(f"{kind}_id" for kind in kinds)] if tokenizer is not None else []
+    return tuple(name for name in dict.fromkeys(names) if name[0] != "_" and name not in _BOOKKEEPING)
 
 
 def _quietly(function: Any, *args: Any) -> Any:

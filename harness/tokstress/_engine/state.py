@@ -98,6 +98,7 @@ class Watch:
 
     def _walk(self) -> None:
         self.backends: list[Any] = []
+        self.tokenizers: list[Any] = []
         self._small: list[tuple[str, Any, Any]] = []
         self._large: list[tuple[str, Any, int]] = []
         self._slots: list[tuple[str, Any, str, Any]] = []
@@ -153,8 +154,8 @@ class Watch:
 
     def _visit_instance(self, instance: Any) -> Iterator[tuple[str, Any]]:
         cls = type(instance)
-        is_tokenizer = any(base.__name__ == "PreTrainedTokenizerBase" for base in cls.__mro__)
-        prefix = "tokenizer." if is_tokenizer else f"{cls.__name__}."
+        prefix = "tokenizer." if is_tokenizer_class(cls) else f"{cls.__name__}."
+        self.tokenizers += [instance] * is_tokenizer_class(cls)
         with suppress(AttributeError):
             # A `threading.local` has a dictionary for each thread, which only its own lookup finds.
             lookup = getattr if cls.__module__ == "_thread" else object.__getattribute__
@@ -181,6 +182,10 @@ class Watch:
                 self._slots.append((variable, scope, variable, scope[variable]))
                 yield variable, scope[variable]
         yield from ((f"{function.__name__}() default", each) for each in function.__defaults__ or ())
+
+
+def is_tokenizer_class(cls: type) -> bool:
+    return any(base.__name__ == "PreTrainedTokenizerBase" for base in cls.__mro__)
 
 
 def _is_ours(module: str | None) -> bool:

@@ -77,7 +77,7 @@ _Line = tuple[str, int, str]
 """A `Place` as a bare tuple, which is several times quicker to make and to hash at every line."""
 
 
-def _line_of(frame: FrameType | None) -> _Line | None:
+def line_of(frame: FrameType | None) -> _Line | None:
     """The innermost line of the subject's code on this stack."""
     while frame is not None:
         code = frame.f_code
@@ -121,7 +121,7 @@ class Scribe:
         return subject_file(frame.f_code.co_filename) is not None
 
     def hear(self, frame: FrameType, event: str) -> None:
-        self.look(_line_of(frame if event == "line" else frame.f_back))
+        self.look(line_of(frame if event == "line" else frame.f_back))
 
 
 class Surveyor:
@@ -144,13 +144,13 @@ class Surveyor:
         return subject_file(frame.f_code.co_filename) is not None
 
     def hear(self, frame: FrameType, event: str) -> None:
-        line = _line_of(frame)
+        line = line_of(frame)
         if line is None:
             return
         visit = self._visits.get(line, 0) + 1
         if event != "line":
             if visit <= _WATCHED_VISITS and self._may_have_written:
-                self._wrote |= self._scribe.look(_line_of(frame.f_back))
+                self._wrote |= self._scribe.look(line_of(frame.f_back))
             self._may_have_written = True  # by the rest of the caller's line
             return
         self._visits[line] = visit

@@ -26,7 +26,13 @@ from tokstress._runner.keeper import die_with_parent
 
 _PRELOAD = (
     *("numpy", "tokenizers", "transformers.tokenization_utils_fast", "jinja2.ext", "jinja2.sandbox"),
-    *("tokstress.wrappers", "tokstress._engine.serial", "tokstress._engine.generate"),
+    *("tokstress.wrappers", "tokstress._engine.serial", "tokstress._engine.scripts"),
+    *(
+        "tokstress._engine.mirror",
+        "tokstress._engine.census",
+        "tokstress._engine.loops",
+        "tokstress._engine.speed",
+    ),
 )
 
 

@@ -77,6 +77,16 @@ class Lab:
             self._next.close()
         self._template.close()
 
+    @property
+    def _patience(self) -> float:
+        # One hang has already failed the run; the same deadline for each scenario would only delay it.
+        return self._timeout / 5 if self._hung else self._timeout
+
+    @property
+    def longest(self) -> float:
+        """The seconds that a sound call may compute for."""
+        return self._patience + _COPIES * self.built.seconds
+
     @contextmanager
     def overtime(self) -> Iterator[None]:
         """A little past the budget, for a fault that was seen: it is of little use without its cause."""
@@ -87,15 +97,17 @@ class Lab:
         finally:
             self.end = end
 
-    def stream(self, job: Callable[..., None], *arguments: Any, rebuild: bool = False) -> Iterator[Any]:
-        """What `job(build, emit, *arguments)` emits. With `rebuild`, `build` calls the factory anew."""
+    def stream(
+        self, job: Callable[..., None], *arguments: Any, rebuild: bool = False, room: int = 0
+    ) -> Iterator[Any]:
+        """What `job(build, emit, *arguments)` emits.
+
+        With `rebuild`, `build` calls the factory anew. `room` is memory that the job uses on purpose.
+        """
         if time.monotonic() > self.end:
             raise OutOfBudget
         rebuild = rebuild or bool(self.built.unforkable)
-        # One hang has already failed the run; the same deadline for each scenario would only delay it.
-        patience = self._timeout / 5 if self._hung else self._timeout
-        seconds = self.built.seconds
-        limits = Limits(patience + 3 * seconds * rebuild, patience + _COPIES * seconds, self._memory)
+        limits = Limits(self._patience + 3 * self.built.seconds * rebuild, self.longest, self._memory + room)
         if rebuild:
             child = Child(self._bare, self.recipe)
         else:
@@ -112,9 +124,9 @@ class Lab:
                 what = f"could be built once, but not again in another process: {error}"
                 raise BrokeDown(Breakdown("exception", what)) from None
 
-    def run(self, job: Callable[..., None], *arguments: Any, rebuild: bool = False) -> Any:
+    def run(self, job: Callable[..., None], *arguments: Any, rebuild: bool = False, room: int = 0) -> Any:
         """The one thing that the job emits."""
-        [item] = self.stream(job, *arguments, rebuild=rebuild)
+        [item] = self.stream(job, *arguments, rebuild=rebuild, room=room)
         return item
 
     def aside(self, job: Callable[..., None], *arguments: Any) -> Any:

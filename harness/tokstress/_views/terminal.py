@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokstress._data.calls import Outcome
-from tokstress._data.plans import Interleaving, Schedule, Serial, Stress
+from tokstress._data.plans import Audit, Crowd, Interleaving, Mirror, Schedule, Serial, Stall, Stress
 from tokstress._data.report import Finding, Report, Result
 from tokstress._data.wording import Names, brief, contrast, count, first_difference
 
@@ -48,11 +48,14 @@ def step(report: Report, result: Result) -> str:
         reason += ", ".join(told[each.cause] for each in result.findings) + _rate(result)
     elif result.verdict == "pass" and result.skipped:
         reason += f"; {len(result.skipped)} skipped"
-    return printable(f"{_LABELS[result.verdict]} {result.scenario:<22} {reason}")
+    line = printable(f"{_LABELS[result.verdict]} {result.scenario:<22} {reason}")
+    return "\n".join(
+        [line, *(block(report, result.scenario, e, "ADVISORY") + "\n" for e in result.advisories)]
+    )
 
 
 def _rate(result: Result) -> str:
-    measured = result.wrong and not result.schedules
+    measured = result.wrong and result.scenario.startswith("stress.")
     return f" ({result.wrong:,} of {count(result.calls, 'call')})" if measured else ""
 
 
@@ -89,7 +92,7 @@ def _grouped(reasons: dict[str, None]) -> list[str]:
     return [same[0] + (f" (and {len(same) - 1} more)" if same[1:] else "") for same in groups.values()]
 
 
-def block(report: Report, scenario: str, finding: Finding) -> str:
+def block(report: Report, scenario: str, finding: Finding, label: str = "FAIL") -> str:
     names = Names()
     lines = [*_story(finding, names), "", *_evidence(finding)]
     if legend := names.legend():
@@ -100,7 +103,7 @@ def block(report: Report, scenario: str, finding: Finding) -> str:
         trust = ["--trust-remote-code"] * report.subject.trust_remote_code
         lines.append("Replay: " + shlex.join(["tokstress", "replay", report.path, finding.id, *trust]))
     body = textwrap.indent("\n".join(lines), "  ")
-    return printable(f"FAIL {scenario}   {finding.kind}   {report.subject}\n\n{body}")
+    return printable(f"{label} {scenario}   {finding.kind}   {report.subject}\n\n{body}")
 
 
 def _story(finding: Finding, names: Names) -> Iterator[str]:
@@ -109,6 +112,9 @@ def _story(finding: Finding, names: Names) -> Iterator[str]:
         for schedule in plan.schedules:
             yield from _timeline(schedule, finding.blocked, names)
         return
+    if isinstance(plan, Audit):
+        yield from _audit(plan, names)
+        return
     if isinstance(plan, Stress):
         yield f"{count(plan.workers, 'worker')} ({plan.driver}), all at once, each making calls such as:"
     calls = list(enumerate(plan.calls, 1))
@@ -116,6 +122,24 @@ def _story(finding: Finding, names: Names) -> Iterator[str]:
         yield f"... {count(len(calls) - _LISTED_CALLS, 'earlier call')}"
     for number, call in calls[-_LISTED_CALLS:]:
         yield f"{f'call {number}:' if isinstance(plan, Serial) else ' '} {names.spell(call)}"
+
+
+def _audit(plan: Audit, names: Names) -> Iterator[str]:
+    if isinstance(plan, Mirror):
+        if len(plan.steps) > _LISTED_CALLS:
+            yield f"... {count(len(plan.steps) - _LISTED_CALLS, 'earlier step')}"
+        for each in plan.steps[-_LISTED_CALLS:]:
+            crowd = "   (while other calls are under way)" * each.crowded
+            yield f"thread {each.thread + 1}: {names.spell(each.call)}{crowd}"
+    elif isinstance(plan, Crowd):
+        yield f"new threads, {'all at once' if plan.together else 'one by one'}: {names.spell(plan.call)}"
+    elif isinstance(plan, Stall):
+        yield f"await {names.spell(plan.call)}"
+        yield "  held inside the tokenizer"
+    else:
+        yield f"task A: await {names.spell(plan.a)}"
+        yield "  cancelled while its work is under way"
+        yield f"task B: await {names.spell(plan.b)}"
 
 
 def _timeline(schedule: Schedule, blocked: bool, names: Names) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Thread-safe tokenizers, for servers to import. Nothing here loads the harness."""
 
-from tokstress.wrappers._safe import lease, make_thread_safe
+from tokstress.wrappers._asyncio import AsyncTokenizer
+from tokstress.wrappers._safe import lease, make_thread_safe, with_cache
 
-__all__ = ["lease", "make_thread_safe"]
+__all__ = ["AsyncTokenizer", "lease", "make_thread_safe", "with_cache"]

@@ -22,6 +22,7 @@ class Blueprint:
         self.obstacle = ""
         """Why replicas may not run side by side; empty if they may."""
         self.in_place = False
+        self.answers: dict[str, Any] = {}
         self.source, self._anatomy = tokenizer, Anatomy(tokenizer)
         self._clone: _Clone = _backends.deep_copy
         self._constants = self._anatomy.constants if cheap else []

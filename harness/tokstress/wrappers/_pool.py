@@ -5,11 +5,12 @@ blueprint, and every other is made again the next time it is taken. So a call ne
 change never waits for calls, and one that fails is simply thrown away.
 """
 
+import copy
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tokstress.wrappers import _backends
@@ -29,12 +30,14 @@ class Pool:
 
     def __init__(self, tokenizer: Any, strategy: str, size: int | None) -> None:
         self.strategy, self.size = strategy, size
-        self.blueprint = Blueprint(tokenizer)
+        self._cheap = strategy != "deepcopy-queue"
+        self.blueprint = Blueprint(tokenizer, cheap=self._cheap)
         self.obstacle = self.blueprint.obstacle
         self.face = Face(self.blueprint)
         self.start_afresh()
-        with self._slot() as slot:  # so that the first call is as quick as any other
-            self.fill(slot)
+        with ExitStack() as taken:  # so that the first call is as quick as any other
+            for _ in range(1 if self._cheap or self.obstacle else size or 1):
+                self.fill(taken.enter_context(self._slot()))
         _pools.add(self)
 
     def start_afresh(self) -> None:
@@ -48,7 +51,7 @@ class Pool:
             with self._changing, self.face.lock:
                 if self.face.was_edited():
                     seen = self.face.look()
-                    self.blueprint = Blueprint(self.face.tokenizer)
+                    self.blueprint = Blueprint(self.face.tokenizer, cheap=self._cheap)
                     self.face.accept(seen)
         return self.blueprint
 
@@ -97,6 +100,16 @@ class Pool:
         with self._slot():
             return getattr(self.blueprint.source, name)
 
+    def remembered(self, name: str, compute: Callable[[Any], Any]) -> Any:
+        """A costly answer. It is kept on the blueprint, which no change outlives, so it cannot go stale."""
+        answer = self.current().answers.get(name)
+        if answer is None:
+            with self._slot() as slot:
+                answer = copy.copy(compute(self.fill(slot)))
+                if slot.blueprint and not slot.blueprint.in_place:
+                    slot.blueprint.answers[name] = answer
+        return answer if type(answer) is int else copy.copy(answer)
+
     def attempt(self, action: Callable[[Any], Any], *, is_change: bool = False) -> tuple[Any, Any]:
         """Run what may be a change, and publish it if it is one. Returns the result and who gave it."""
         with self._slot() as slot, self._changing:
@@ -124,7 +137,7 @@ class Pool:
             # A result that holds the replica, such as a generator, takes it away for good.
             escapes = result is not own and any(each is own for each in Anatomy(result).items)
             if (is_change and result is None) or not before.holds():
-                self._publish(Blueprint(own, owned=not escapes))
+                self._publish(Blueprint(own, owned=not escapes, cheap=self._cheap))
             elif not escapes:
                 slot.blueprint = blueprint
             return result, own

@@ -4,12 +4,15 @@ No method can be forgotten, because none is listed as needing a guard. The list 
 methods are known to change nothing and may run side by side; any other is treated as a possible change.
 """
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
+from operator import attrgetter, methodcaller
 from types import MethodType
-from typing import Any
+from typing import Any, ClassVar
 
+from tokstress.wrappers._anatomy import Anatomy
 from tokstress.wrappers._pool import Pool
 
 _CHANGES_NOTHING = frozenset(
@@ -18,7 +21,11 @@ _CHANGES_NOTHING = frozenset(
     convert_tokens_to_ids convert_ids_to_tokens convert_tokens_to_string token_to_id id_to_token get_vocab
     get_vocab_size get_added_vocab get_added_tokens_decoder get_special_tokens_mask get_chat_template
     get_prompt_ids num_special_tokens_to_add prepare_for_model build_inputs_with_special_tokens
-    clean_up_tokenization post_process to_str""".split()  # noqa: SIM905
+    encode_message_with_chat_template clean_up_tokenization post_process to_str""".split()  # noqa: SIM905
+)
+_COSTLY = frozenset(
+    """__len__ vocab vocab_size get_vocab get_vocab_size get_added_vocab added_tokens_encoder all_special_ids
+    all_special_tokens""".split()  # noqa: SIM905
 )
 _OPERATORS = (
     "__call__",
@@ -35,6 +42,7 @@ _OPERATORS = (
 class _Proxy:
     __slots__ = ("__weakref__", "_tokstress_pool")
     _tokstress_pool: Pool
+    _tokstress_caches: ClassVar[bool]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -56,26 +64,35 @@ class _Proxy:
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         pool = self._tokstress_pool
-        return restored, (pool.current().source, pool.strategy, pool.size)
+        source = pool.current().source
+        backends = Anatomy(source).backends
+        # A backend's own pickle leaves this flag out.
+        flags = [(backend, backend.encode_special_tokens) for backend in backends]
+        return restored, (source, pool.strategy, pool.size, self._tokstress_caches, flags)
 
     def __copy__(self) -> Any:
-        return restored(*self.__reduce_ex__(None)[1])
+        pool = self._tokstress_pool
+        if pool.blueprint.in_place:  # a second pool would be a second lock on the one tokenizer
+            return proxy_for(pool, caches=self._tokstress_caches)
+        return proxy_for(Pool(pool.current().source, pool.strategy, pool.size), caches=self._tokstress_caches)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         blueprint = self._tokstress_pool.blueprint
-        if blueprint.in_place:
-            raise TypeError(f"this {self.__class__.__name__} cannot be copied: {blueprint.obstacle}")
+        if blueprint.in_place:  # as well or as badly as the tokenizer itself can be copied
+            return restored(*copy.deepcopy(self.__reduce_ex__(None)[1], memo))
         return self.__copy__()
 
 
-def restored(tokenizer: Any, strategy: str, size: int | None) -> Any:
+def restored(tokenizer: Any, strategy: str, size: int | None, caches: bool, flags: list[Any]) -> Any:
     """Stored pickles name this function, so it keeps its module, name and arguments."""
-    return proxy_for(Pool(tokenizer, strategy, size))
+    for backend, flag in flags:
+        backend.encode_special_tokens = flag
+    return proxy_for(Pool(tokenizer, strategy, size), caches=caches)
 
 
-def proxy_for(pool: Pool) -> Any:
+def proxy_for(pool: Pool, *, caches: bool) -> Any:
     cls: Any = type(pool.blueprint.source)
-    proxy: Any = object.__new__(_proxy_class(cls))
+    proxy: Any = object.__new__(_proxy_class(cls, caches))
     object.__setattr__(proxy, "_tokstress_pool", pool)
     return proxy
 
@@ -84,9 +101,13 @@ def pool_of(value: Any) -> Pool | None:
     return value._tokstress_pool if issubclass(type(value), _Proxy) else None
 
 
+def is_caching(value: Any) -> bool:
+    return getattr(type(value), "_tokstress_caches", False)
+
+
 @functools.lru_cache(maxsize=64)
-def _proxy_class(cls: type) -> type:
-    members: dict[str, Any] = {"__slots__": (), "__doc__": cls.__doc__}
+def _proxy_class(cls: type, caches: bool) -> type:
+    members: dict[str, Any] = {"__slots__": (), "__doc__": cls.__doc__, "_tokstress_caches": caches}
     for name in dir(cls):
         member = inspect.getattr_static(cls, name, None)
         if name.startswith("__") and name not in _OPERATORS:
@@ -95,7 +116,22 @@ def _proxy_class(cls: type) -> type:
             members[name] = staticmethod(getattr(cls, name))
         elif inspect.isroutine(member) and callable(member):
             members[name] = _guarded(name, member)
+        if caches and name in _COSTLY:
+            members[name] = _cached(name, members.get(name))
     return type(cls.__name__, (_Proxy,), members)
+
+
+def _cached(name: str, method: Callable[..., Any] | None) -> Any:
+    if method is None:
+        return property(lambda self: self._tokstress_pool.remembered(name, attrgetter(name)))
+
+    @functools.wraps(method)
+    def cached(self: _Proxy, /, *args: Any, **options: Any) -> Any:
+        if args or options:
+            return method(self, *args, **options)
+        return self._tokstress_pool.remembered(name, methodcaller(name))
+
+    return cached
 
 
 def _guarded(name: str, original: Any) -> Callable[..., Any]:

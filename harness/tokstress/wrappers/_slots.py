@@ -1,6 +1,7 @@
 """The strategies: who gets which replica, and who waits."""
 
 import os
+import queue
 import threading
 import weakref
 from collections import deque
@@ -10,7 +11,7 @@ from typing import Any, Protocol
 from tokstress.wrappers._anatomy import Settings
 from tokstress.wrappers._blueprint import Blueprint
 
-STRATEGIES = ("queue", "thread-local", "lock")
+STRATEGIES = ("queue", "thread-local", "lock", "deepcopy-queue")
 _RECHECK = 0.25
 _SPARES = 2
 
@@ -38,8 +39,10 @@ def slots_for(strategy: str, size: int | None, blueprint: Blueprint) -> Slots:
         return Bounded(1)
     if strategy == "thread-local":
         return PerThread()
+    if strategy == "deepcopy-queue":
+        return Unbounded()
     cpus = os.cpu_count() or 1
-    return Bounded(size or (max(16, cpus) if blueprint.shares_vocabulary else min(max(2, cpus), 8)))
+    return Bounded(size or (min(max(16, cpus), 64) if blueprint.shares_vocabulary else min(max(2, cpus), 8)))
 
 
 class PerThread:
@@ -58,6 +61,22 @@ class PerThread:
 
     def give(self, slot: Slot) -> None:
         self._own.idle.append(slot)
+
+
+class Unbounded:
+    """The usual design, kept as a baseline: one more whenever the queue is empty, and none is ever let go."""
+
+    def __init__(self) -> None:
+        self._idle: queue.Queue[Slot] = queue.Queue()
+
+    def take(self) -> Slot:
+        try:
+            return self._idle.get_nowait()
+        except queue.Empty:
+            return Slot()
+
+    def give(self, slot: Slot) -> None:
+        self._idle.put(slot)
 
 
 class _Waiter:

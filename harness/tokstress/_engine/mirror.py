@@ -1,0 +1,59 @@
+"""Takes the steps of a `Mirror` on a subject, or on the tokenizer that it wraps."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tokstress._data.calls import Call
+from tokstress._data.history import Mirrored
+from tokstress._data.plans import Step
+from tokstress._engine import holding, pulse
+from tokstress._engine.explorer import Build, Emit
+from tokstress._engine.idleness import comes_true
+from tokstress._engine.invoke import held_tokenizer, perform
+from tokstress._engine.outcomes import outcome_of
+from tokstress._engine.state import is_tokenizer_class
+from tokstress._engine.wrapped import wrapped_by
+
+_QUIET = 0.004
+"""Taking a slow call for a waiting one only makes a step less crowded, so this can be short."""
+_LONGEST = 0.5
+_CROWD = 2
+
+
+def _tokenizer(build: Build) -> Any:
+    subject = build()
+    held = held_tokenizer(subject)
+    return subject if held is None else held
+
+
+def on_subject(build: Build, emit: Emit, steps: Sequence[Step], filler: Call) -> None:
+    holding.catch_new_threads()
+    subject = _tokenizer(build)
+    wraps = wrapped_by(subject) is not None
+    threads: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
+    outcomes, overlaps = [], 0
+    for number, step in enumerate(steps):
+        pulse.mark(number)
+        crowd: list[holding.Held] = []
+        while step.crowded and len(crowd) < _CROWD and all(each.inside for each in crowd):
+            crowd.append(holding.Held(subject, filler, _QUIET, _LONGEST))
+        running = threads[step.thread].submit(perform, subject, step.call)
+        if crowd:
+            comes_true(running.done, _QUIET, _LONGEST)
+            overlaps += crowd[0].inside
+        for each in crowd:
+            each.hold.release()
+        for each in crowd:
+            each.finish()
+        outcomes.append(outcome_of(running.result()))
+    emit(Mirrored(tuple(outcomes), overlaps, wraps, is_tokenizer_class(subject.__class__)))
+
+
+def on_wrapped(build: Build, emit: Emit, calls: Sequence[Call]) -> None:
+    """A subject that wraps nothing stands for itself, used from one thread."""
+    subject = _tokenizer(build)
+    inner = wrapped_by(subject)
+    tokenizer = subject if inner is None else inner
+    emit(Mirrored(tuple(outcome_of(perform(tokenizer, call)) for call in calls)))

@@ -1,0 +1,95 @@
+"""A wrapper must behave as the tokenizer that it wraps."""
+
+from collections.abc import Iterator
+
+from tokstress.scenarios import (
+    READ,
+    RELOAD,
+    VIA_PROCESSOR,
+    WRITE,
+    Call,
+    Mirror,
+    Plan,
+    Race,
+    Skip,
+    Step,
+    Subject,
+    scenario,
+)
+
+_TEMPLATE = "{% for message in messages %}[{{ message['content'] }}]{% endfor %}"
+
+
+@scenario("api.agreement")
+def agreement(tok: Subject) -> Iterator[Plan]:
+    """Every public name of the wrapped tokenizer is on the wrapper, and every call gives the same answer.
+
+    Only a wrapper that claims to be a drop-in is held to this: by isinstance, or by being a --strategy.
+    That each method is guarded is race.discovered's job. Cure: make_thread_safe(tok).
+    """
+    reads = [Call(READ, (name,)) for name in tok.public_names]
+    getters = [Call(name) for name in ("__len__", "get_vocab", "get_added_vocab", "get_chat_template")]
+    yield Mirror(tuple(Step(call) for call in (*reads, *getters, *tok.candidates())))
+
+
+@scenario("api.changes")
+def changes(tok: Subject) -> Iterator[Plan]:
+    """Tokens are added and settings changed, between calls from several threads.
+
+    A pool's copies, or a cache, may never hear of it. Every later call must see a change, unless it was
+    refused by raising. Cure: make_thread_safe(tok) and with_cache(tok); or --frozen, if you make no changes.
+    """
+    if tok.frozen:
+        raise Skip("--frozen says that the tokenizer is never changed")
+    spelt = Call("encode", ("a <new-token> and a <new-pad>",))
+    padded = Call("__call__", ([tok.text, tok.other_text],), {"padding": True})
+    cut = Call("encode", (tok.text,), {"truncation": True, "max_length": 8})
+    capped = Call("encode", (tok.text,), {"truncation": True})
+    chat = Call("apply_chat_template", ([{"role": "user", "content": tok.other_text}],))
+    sizes = [Call("__len__"), Call("get_vocab"), Call(READ, ("vocab",)), Call("get_added_vocab")]
+    special = [Call(READ, (name,)) for name in ("all_special_ids", "all_special_tokens", "pad_token_id")]
+    other_side = {"left": "right"}
+    shown_by = {
+        Call("add_tokens", (["<new-token>"],)): [spelt, *sizes],
+        Call("add_special_tokens", ({"pad_token": "<new-pad>"},)): [spelt, padded, *special],
+        Call(WRITE, ("padding_side", other_side.get(tok.setting("padding_side") or "", "left"))): [padded],
+        Call(WRITE, ("truncation_side", other_side.get(tok.setting("truncation_side") or "", "left"))): [cut],
+        Call(WRITE, ("model_max_length", 12)): [capped, Call(READ, ("model_max_length",))],
+        Call(WRITE, ("chat_template", _TEMPLATE)): [chat],
+    }
+    steps: list[Step] = []
+    for change, probes in shown_by.items():
+        # Made while calls are under way, because a pool may pass it on to its idle copies only.
+        steps += [Step(change, is_change=True, crowded=not steps), *(Step(probe) for probe in probes)]
+        steps += [Step(probes[0], thread=1), Step(probes[0], thread=2, crowded=len(steps) < 20)]
+    yield Mirror(tuple(steps))
+    quick = [probe for probes in shown_by.values() for probe in probes if probe not in sizes[1:3]]
+    undo = [Call(WRITE, (name, "right")) for name in ("padding_side", "truncation_side")]
+    failing = Call("add_special_tokens", ({"no_such_token": "<x>"},))
+    for seed in tok.rounds():
+        for script in tok.scripts([*shown_by, *undo, failing], list(dict.fromkeys(quick)), seed):
+            yield Mirror(script)
+
+
+@scenario("api.save")
+def save(tok: Subject) -> Iterator[Plan]:
+    """What save_pretrained writes must load again, as the same class and with the same ids.
+
+    A wrapper that swaps the class writes a name that nobody can load. Cure: make_thread_safe(tok).
+    """
+    yield Mirror((Step(Call(RELOAD, (tok.special_text + tok.text,))),))
+
+
+@scenario("api.processor")
+def processor(tok: Subject) -> Iterator[Plan]:
+    """The tokenizer is used through a processor, as multimodal models use it.
+
+    A processor refuses a wrapper that is not quite a tokenizer. One that kept the original tokenizer goes
+    on racing. Cure: processor = make_thread_safe(processor).
+    """
+    cut = {"truncation": True, "max_length": 8}
+    if tok.is_processor:
+        yield Race(tok.encoding(tok.text, **cut), tok.encoding(tok.text), "wrapper-lines")
+        yield Race(tok.encoding(tok.text), Call("encode", (tok.text,), cut), "wrapper-lines")
+    else:
+        yield Mirror(tuple(Step(Call(VIA_PROCESSOR, (tok.text,), options)) for options in (cut, {})))

@@ -1,0 +1,144 @@
+"""Pools and caches that are safe from threads, and wrong in some other way."""
+
+import copy
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from tokstress.scenarios import builtin_tokenizer
+from tokstress.wrappers import make_thread_safe, with_cache
+
+
+class _Copies:
+    """Calls go to copies. Attributes and changes go to the original, which the copies never hear from."""
+
+    def __init__(self, take: Callable[[Any], Any], give: Callable[[Any], None]) -> None:
+        self._original, self._take, self._give = builtin_tokenizer(), take, give
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._on_a_copy("__call__", args, options)
+
+    def encode(self, *args: Any, **options: Any) -> Any:
+        return self._on_a_copy("encode", args, options)
+
+    def add_tokens(self, tokens: list[str]) -> Any:
+        return self._original.add_tokens(tokens)
+
+    def _on_a_copy(self, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        own = self._take(self._original)
+        try:
+            return getattr(own, name)(*args, **options)
+        finally:
+            self._give(own)
+
+
+def _growing(wrapper: type[_Copies]) -> Any:
+    idle: list[Any] = []
+
+    def take(original: Any) -> Any:
+        try:
+            return idle.pop()
+        except IndexError:
+            return copy.deepcopy(original)
+
+    return wrapper(take, idle.append)
+
+
+def copies_when_empty() -> Any:
+    """It keeps every copy that it ever made, and no change reaches them."""
+    return _growing(_Copies)
+
+
+class _Refusing(_Copies):
+    def add_tokens(self, tokens: list[str]) -> Any:
+        raise RuntimeError("add tokens before the tokenizer is pooled")
+
+
+def refuses_changes() -> Any:
+    return _growing(_Refusing)
+
+
+def keeps_dead_threads_copies() -> Any:
+    copies: dict[threading.Thread, Any] = {}
+
+    def take(original: Any) -> Any:
+        if (thread := threading.current_thread()) not in copies:
+            copies[thread] = copy.deepcopy(original)
+        return copies[thread]
+
+    return _Copies(take, lambda _: None)
+
+
+def swaps_the_class() -> Any:
+    """`save_pretrained` writes the name of a class that exists only in this function."""
+    tokenizer, lock = builtin_tokenizer(), threading.RLock()
+    original: Any = type(tokenizer)
+
+    def guarded(self: Any, *args: Any, **options: Any) -> Any:
+        with lock:
+            return original._encode_plus(self, *args, **options)
+
+    tokenizer.__class__ = type(f"Locked{original.__name__}", (original,), {"_encode_plus": guarded})
+    return tokenizer
+
+
+class _PassesForIt:
+    """Forwards everything, and `isinstance` takes it for the tokenizer."""
+
+    def __init__(self) -> None:
+        vars(self)["_tokenizer"] = make_thread_safe(builtin_tokenizer())
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._tokenizer.__class__
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._tokenizer(*args, **options)
+
+    def __len__(self) -> int:
+        return len(self._tokenizer)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tokenizer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._tokenizer, name, value)
+
+
+class DropsOptions(_PassesForIt):
+    """A processor passes its options by name, and loses them."""
+
+    def __call__(self, text: Any = None, *args: Any, **options: Any) -> Any:
+        return self._tokenizer(text, *args)
+
+
+class CachesForEver(_PassesForIt):
+    def __init__(self) -> None:
+        super().__init__()
+        vars(self).update(vocab=self._tokenizer.get_vocab(), all_special_ids=self._tokenizer.all_special_ids)
+
+
+def cache_over_pool() -> Any:
+    return with_cache(make_thread_safe(builtin_tokenizer()))
+
+
+def pool_over_cache() -> Any:
+    return make_thread_safe(with_cache(builtin_tokenizer()), "thread-local")
+
+
+class ProcessorKeepsTheOriginal:
+    """Its `tokenizer` was replaced by a safe one after it had bound the original."""
+
+    def __init__(self) -> None:
+        original = builtin_tokenizer()
+        self._encode = original.__call__
+        self.tokenizer = make_thread_safe(original)
+
+    def __call__(self, text: str, **options: Any) -> Any:
+        return self._encode(text, **options)
+
+
+def safe_processor() -> Any:
+    from transformers import WhisperFeatureExtractor, WhisperProcessor
+
+    return make_thread_safe(WhisperProcessor(WhisperFeatureExtractor(), builtin_tokenizer()))

@@ -1,0 +1,37 @@
+"""A wrapper with coroutine methods must leave the event loop free, and survive cancelled tasks."""
+
+from collections.abc import Iterator
+
+from tokstress.scenarios import Call, Cancel, Plan, Stall, Subject, scenario
+
+_LONG = 1000
+
+
+def _encoders(tok: Subject) -> list[Call]:
+    """The plainest call of each method that takes a text."""
+    plainest = {call.method: call for call in reversed(tok.calls())}
+    return [call for call in reversed(plainest.values()) if tok.text in repr(call.args)]
+
+
+@scenario("asyncio.stall")
+def stall(tok: Subject) -> Iterator[Plan]:
+    """A coroutine's call is held inside the tokenizer, and a second follows it; the loop must go on turning.
+
+    Tokenizing on the loop stops every other request. A synchronous subject gets no verdict, only a
+    measurement. Cure: AsyncTokenizer(tok).
+    """
+    coroutines = [call for call in _encoders(tok) if tok.is_coroutine(call)]
+    yield from map(Stall, coroutines or [tok.encoding(" ".join([tok.text] * _LONG))])
+
+
+@scenario("asyncio.cancel")
+def cancel(tok: Subject) -> Iterator[Plan]:
+    """Tasks are cancelled while their work goes on in a thread, as when clients hang up.
+
+    A lock that the task held is then freed too early, or a copy that it took is never given back.
+    Cure: AsyncTokenizer(tok).
+    """
+    for plain in [call for call in _encoders(tok) if tok.is_coroutine(call)][:3] or [tok.encoding(tok.text)]:
+        # A call that leaves its mark on the tokenizer, if the method has one.
+        variants = [call for call in tok.calls() if call.method == plain.method and call.options]
+        yield Cancel(next(iter(variants), tok.twin(plain)), plain)
