@@ -9,6 +9,8 @@ pytest_plugins = ["pytester"]
 
 RAW = "tokstress_scenarios.controls.raw"
 WRAPPERS = "tokstress_scenarios.controls.wrappers"
+POOLS = "tokstress_scenarios.controls.pools"
+COROUTINES = "tokstress_scenarios.controls.coroutines"
 STATEFUL = "tokstress_scenarios.controls.stateful"
 
 # Every default scenario runs on each of these.
@@ -44,6 +46,18 @@ CONTROLS = [
     ("race.lease", f"{STATEFUL}:leaks_out_of_a_lease", "truncation_side", f"{WRAPPERS}:pooled_by_us"),
     ("stress.sequence", f"{STATEFUL}:CachesByTextAlone", "_cache left over", f"{WRAPPERS}:pooled_by_us"),
     ("stress.processes", f"{STATEFUL}:SharesAScratchFile", "", f"{RAW}:shared"),
+    ("api.agreement", f"{POOLS}:DropsOptions", "disagreement in __call__", f"{POOLS}:cache_over_pool"),
+    ("api.changes", f"{POOLS}:copies_when_empty", "do not reach calls", f"{POOLS}:refuses_changes"),
+    ("api.changes", f"{POOLS}:CachesForEver", "unseen by vocab", f"{POOLS}:cache_over_pool"),
+    ("api.changes", f"{WRAPPERS}:locks_everything", "do not reach calls", f"{POOLS}:pool_over_cache"),
+    ("api.save", f"{POOLS}:swaps_the_class", "saved class name", f"{WRAPPERS}:pooled_by_us"),
+    ("api.processor", f"{POOLS}:ProcessorKeepsTheOriginal", "backend.truncation", f"{POOLS}:safe_processor"),
+    ("api.processor", f"{POOLS}:DropsOptions", "processor:call", f"{WRAPPERS}:pooled_by_us"),
+    ("memory.burst", f"{POOLS}:copies_when_empty", "copies", f"{WRAPPERS}:deep_copy_per_thread"),
+    ("memory.thread-churn", f"{POOLS}:keeps_dead_threads_copies", "copies", f"{WRAPPERS}:deep_copy_per_thread"),
+    ("asyncio.stall", f"{COROUTINES}:EncodesOnTheLoop", "event loop", f"{COROUTINES}:async_tokenizer"),
+    ("asyncio.cancel", f"{COROUTINES}:LockAroundToThread", "work of a cancelled task", f"{COROUTINES}:async_tokenizer"),
+    ("asyncio.cancel", f"{COROUTINES}:PoolThatRunsDry", "cancelled task held", f"{COROUTINES}:async_tokenizer"),
 ]  # fmt: skip
 
 

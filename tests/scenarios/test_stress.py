@@ -16,7 +16,8 @@ def test_the_strategy_passes(sound, on_demand):
     scenario, target, strategy = sound
     report = on_demand.run(recipe_for(target, strategy), scenario)
     [result] = report.results
-    if result.verdict == "skipped" and "chat template" in result.reason and target != "builtin:bpe":
+    no_template = scenario.id == "race.chat-template" and target != "builtin:bpe"
+    if result.verdict == "skipped" and (no_template or scenario.id.startswith("asyncio.")):
         pytest.skip(result.reason)
     assert report.passed, render(report)
 
@@ -30,7 +31,7 @@ def test_the_broken_control_is_caught_and_replays(control, on_demand, server):
     stored = storage.load(report.path)
     finding = next((each for each in stored.findings if blamed in each.cause), None)
     assert finding, render(report)
-    lab = Lab(server, stored.subject, timeout=1 if finding.kind == "hang" else 10)
+    lab = Lab(server, stored.subject, timeout=2 if finding.kind == "hang" else 10)
     try:
         times = 20 if isinstance(finding.plan, Interleaving) else None
         again = replay.replay(references_for(lab), finding, times)

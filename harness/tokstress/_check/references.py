@@ -67,7 +67,8 @@ class References:
             [pause.place for pause in self.trace(call).pauses] if call.method in self.profile.methods else []
         )
         own = [place for place in takewhile(in_wrapper, places) if not place.file.startswith("tokstress/")]
-        return tuple(str(place) for place in (own[-1:] or [otherwise]) if place)
+        place = own[-1] if own else otherwise
+        return (str(place),) if place else ()
 
     def refusal(self, call: Call, *, traced: bool = False) -> str | None:
         """Why the subject does not offer this call; None if it does."""

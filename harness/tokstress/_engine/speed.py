@@ -49,7 +49,7 @@ def _prompt(encode: _Encode, words: Sequence[str], tokens: int) -> str:
 
     def length(text: str) -> int:
         result = encode(text)
-        ids = result["input_ids"] if hasattr(result, "keys") else getattr(result, "ids", result)
+        ids: Any = result["input_ids"] if hasattr(result, "keys") else getattr(result, "ids", result)
         return len(ids[0] if len(ids) == 1 and hasattr(ids[0], "__len__") else ids)
 
     text = random.Random(0).choices(words, k=tokens)

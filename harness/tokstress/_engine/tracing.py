@@ -4,12 +4,13 @@ A wrapper may hand its work to an executor or an event loop, so the hook is in a
 call is in flight, every line of the subject's code that runs belongs to that call.
 """
 
+import copy
 import dis
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, wraps
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
@@ -50,6 +51,30 @@ def _on_event(frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | No
     if listener is not None:
         listener.hear(frame, event)
     return _on_event
+
+
+def leave_deep_copies_alone() -> None:
+    """Call before any subject is imported.
+
+    Wrappers deep-copy tokenizers, which takes a few hundred thousand calls in the standard library and is
+    several times slower under any hook. There is nothing in them to pause or to hold.
+    """
+    original = copy.deepcopy
+
+    @wraps(original)
+    def deepcopy(*args: Any, **options: Any) -> Any:
+        trace, profile = sys.gettrace(), sys.getprofile()
+        if trace is None and profile is None:
+            return original(*args, **options)
+        sys.settrace(None)
+        sys.setprofile(None)
+        try:
+            return original(*args, **options)
+        finally:
+            sys.setprofile(profile)
+            sys.settrace(trace)
+
+    copy.deepcopy = deepcopy
 
 
 def follow_new_threads() -> None:

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 from tokstress._data.errors import UsageError
 from tokstress._data.subject import Recipe
-from tokstress._engine import invoke, pulse
+from tokstress._engine import invoke, pulse, tracing
 from tokstress._engine.build import build
 from tokstress._engine.drivers import WorkerDied
 from tokstress._runner.keeper import die_with_parent
@@ -38,6 +38,7 @@ _PRELOAD = (
 
 def main(requests: int) -> NoReturn:
     try:
+        tracing.leave_deep_copies_alone()
         _preload(_PRELOAD)
         serve(Connection(requests), None)
     except BaseException:

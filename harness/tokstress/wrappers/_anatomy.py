@@ -16,7 +16,7 @@ _LEAVES = {str, bytes, int, float, bool, type(None), type, ModuleType}
 _FOREIGN = ("logging", "threading", "concurrent", "asyncio", "abc", "re", "enum", "torch", "jinja2")
 
 
-def _is_transformers(value: Any) -> bool:
+def is_transformers(value: Any) -> bool:
     return any(base.__name__ == "PreTrainedTokenizerBase" for base in type(value).__mro__)
 
 
@@ -65,7 +65,7 @@ class Anatomy:
             if _backends.is_backend(value):
                 self.backends.append(value)
                 continue
-            if _is_transformers(value):
+            if is_transformers(value):
                 self.tokenizers.append(value)
                 self.constants += (tables := _tables_of(value))
                 seen.update(map(id, tables))

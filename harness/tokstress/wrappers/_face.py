@@ -11,8 +11,11 @@ from functools import partial
 from typing import Any
 
 from tokstress.wrappers import _backends
+from tokstress.wrappers._anatomy import is_transformers
 from tokstress.wrappers._blueprint import Blueprint
 
+ABSENT = object()
+_MOST_KNOWN = 256
 _PLAIN = {str, int, float, bool, type(None)}
 _LARGE_COMPONENT = 16_384
 _Lent = dict[int, tuple[Any, Callable[[], Any], Any]]
@@ -25,6 +28,8 @@ class Face:
     def __init__(self, blueprint: Blueprint) -> None:
         self.lock = threading.RLock()
         self.lent: _Lent = {}
+        self.known: dict[str, Any] = {}
+        """Plain attributes that were read before, or found `ABSENT`. Processors ask on every call."""
         self._blueprint = blueprint
         self._tokenizer: Any = None
 
@@ -37,9 +42,17 @@ class Face:
     def read(self, name: str) -> Any:
         with self.lock:
             tokenizer = self.tokenizer
-            value = getattr(tokenizer, name)
+            try:
+                value = getattr(tokenizer, name)
+            except AttributeError:
+                is_stable = is_transformers(tokenizer) and not hasattr(type(tokenizer), name)
+                if is_stable and len(self.known) < _MOST_KNOWN:
+                    self.known[name] = ABSENT
+                raise
             if type(value) not in _PLAIN and id(value) not in self.lent:
                 self._lend(tokenizer, value)
+            if not callable(value) and getattr(tokenizer, "__dict__", {}).get(name, self) is value:
+                self.known[name] = value
             return value
 
     def _lend(self, tokenizer: Any, value: Any) -> None:
@@ -50,7 +63,7 @@ class Face:
                 name: len(_backends.component_state(value, name) or b"") for name in _backends.COMPONENTS
             }
             state = partial(_outline, value, [name for name in sizes if sizes[name] < _LARGE_COMPONENT])
-        elif type(value) in (list, dict, set) and any(value is each for each in attributes.values()):
+        elif type(value) in (list, dict, set) and any(value is e for e in (attributes, *attributes.values())):
             state = lambda: value  # noqa: E731
         elif type(value).__module__.startswith("tokenizers"):  # a component: part of a backend
             for backend in filter(_backends.is_backend, [tokenizer, *attributes.values()]):
@@ -71,13 +84,13 @@ class Face:
         return {key: (value, state, copy.copy(state())) for key, (value, state, _) in self.lent.items()}
 
     def accept(self, seen: _Lent) -> None:
-        self.lent = seen
+        self.lent, self.known = seen, {}
 
     def follow(self, blueprint: Blueprint) -> None:
         """Show the changed tokenizer. A backend that was lent stays the backend, so its holders keep up."""
         old = getattr(self._tokenizer, "__dict__", {}).get("_tokenizer")
         kept = self.lent.get(id(old))
-        self._blueprint, self._tokenizer, self.lent = blueprint, None, {}
+        self._blueprint, self._tokenizer, self.lent, self.known = blueprint, None, {}, {}
         if kept is None or blueprint.obstacle:
             return
         new = vars(self.tokenizer)["_tokenizer"]

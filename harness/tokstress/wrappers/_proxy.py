@@ -13,6 +13,7 @@ from types import MethodType
 from typing import Any, ClassVar
 
 from tokstress.wrappers._anatomy import Anatomy
+from tokstress.wrappers._face import ABSENT
 from tokstress.wrappers._pool import Pool
 
 _CHANGES_NOTHING = frozenset(
@@ -49,9 +50,16 @@ class _Proxy:
         return type(self._tokstress_pool.blueprint.source)
 
     def __getattr__(self, name: str) -> Any:
-        value = self._tokstress_pool.read(name)
+        pool = self._tokstress_pool
+        if name in (known := pool.face.known):
+            if known[name] is ABSENT:
+                raise AttributeError(f"{type(self).__name__} has no attribute {name}")
+            return known[name]
+        value = pool.read(name)
         # A method that the class does not show: set on the instance, or handed out by its `__getattr__`.
-        return MethodType(_guarded(name, value), self) if inspect.isroutine(value) else value
+        return (
+            MethodType(_guarded(name, value), self) if callable(value) and inspect.isroutine(value) else value
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._tokstress_pool.attempt(lambda own: setattr(own, name, value))
@@ -65,10 +73,12 @@ class _Proxy:
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         pool = self._tokstress_pool
         source = pool.current().source
-        backends = Anatomy(source).backends
+        anatomy = Anatomy(source)
         # A backend's own pickle leaves this flag out.
-        flags = [(backend, backend.encode_special_tokens) for backend in backends]
-        return restored, (source, pool.strategy, pool.size, self._tokstress_caches, flags)
+        flagged = [
+            each for each in anatomy.backends if each.encode_special_tokens and not anatomy.managed(each)
+        ]
+        return restored, (source, pool.strategy, pool.size, self._tokstress_caches, flagged)
 
     def __copy__(self) -> Any:
         pool = self._tokstress_pool
@@ -83,10 +93,10 @@ class _Proxy:
         return self.__copy__()
 
 
-def restored(tokenizer: Any, strategy: str, size: int | None, caches: bool, flags: list[Any]) -> Any:
+def restored(tokenizer: Any, strategy: str, size: int | None, caches: bool, flagged: list[Any]) -> Any:
     """Stored pickles name this function, so it keeps its module, name and arguments."""
-    for backend, flag in flags:
-        backend.encode_special_tokens = flag
+    for backend in flagged:
+        backend.encode_special_tokens = True
     return proxy_for(Pool(tokenizer, strategy, size), caches=caches)
 
 
@@ -140,7 +150,9 @@ def _guarded(name: str, original: Any) -> Callable[..., Any]:
         slots = pool.slots
         slot = slots.take()
         try:
-            return getattr(pool.fill(slot), name)(*args, **options)
+            if slot.blueprint is not pool.blueprint or pool.face.lent:
+                pool.fill(slot)
+            return getattr(slot.tokenizer, name)(*args, **options)
         except BaseException:
             pool.mend(slot)
             raise

@@ -1,0 +1,61 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tokstress.scenarios import builtin_tokenizer
+
+
+@pytest.fixture(params=["queue", "thread-local", "lock"])
+def strategy(request):
+    return request.param
+
+
+@pytest.fixture
+def plain():
+    return builtin_tokenizer()
+
+
+@pytest.fixture
+def everywhere():
+    """Runs a function on four long-lived threads at once, and returns what each got."""
+    threads = [ThreadPoolExecutor(1) for _ in range(4)]
+
+    def everywhere(work):
+        barrier = threading.Barrier(len(threads))
+        running = [each.submit(lambda: (barrier.wait(), work())[1]) for each in threads]
+        return [each.result(timeout=120) for each in running]
+
+    yield everywhere
+    for each in threads:
+        each.shutdown()
+
+
+class Gate(list):
+    """A batch of texts that stops the call which reads it, inside the tokenizer, until it is opened."""
+
+    def __init__(self):
+        super().__init__(["the rain"])
+        self.reached, self.opened = threading.Event(), threading.Event()
+
+    def __getitem__(self, index):
+        self.reached.set()
+        assert self.opened.wait(120)
+        return super().__getitem__(index)
+
+
+@pytest.fixture
+def inside():
+    """Starts a call on a thread and holds it inside the tokenizer. Returns its gate and its future."""
+    gates = []
+    with ThreadPoolExecutor(32) as threads:
+
+        def inside(tok, wait=True):
+            gates.append(gate := Gate())
+            running = threads.submit(tok, gate)
+            assert not wait or gate.reached.wait(120)
+            return gate, running
+
+        yield inside
+        for gate in gates:
+            gate.opened.set()
