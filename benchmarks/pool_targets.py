@@ -23,7 +23,7 @@ REPLICAS = 16
 
 
 def copies_cost(name: str, deep: bool) -> tuple[float, int]:
-    """Seconds and resident bytes for 16 copies that have each encoded once. For ours, wrapping is included."""
+    """Seconds and resident bytes for 16 copies that have each encoded once. Ours include wrapping."""
     from transformers import AutoTokenizer
 
     tokenizer, process = AutoTokenizer.from_pretrained(name), psutil.Process()
@@ -78,13 +78,11 @@ def main() -> None:
     for other, targets in (("none", {1000: 0.95, 16: 0.90}), ("deepcopy-queue", {1000: None, 16: None})):
         for tokens, target in targets.items():
             for threads in (1, 2, 8):
-                report(
-                    f"against {other}, {tokens} tokens, threads: {threads}",
-                    against(other, tokens, threads),
-                    target,
-                )
+                what = f"against {other}, {tokens} tokens, threads: {threads}"
+                report(what, against(other, tokens, threads), target)
     report("against lock, 1000 tokens, threads: 2", against("lock", 1000, 2), 1.7)
-    print(f"through a processor, against none: {statistics.median(against('none', 16, 1, True)):.2f}x")
+    through_processor = statistics.median(against("none", 16, 1, processor=True))
+    print(f"through a processor, against none: {through_processor:.2f}x")
 
     costs = []
     for deep in (False, True):  # each in a new process, so that neither reuses the other's memory

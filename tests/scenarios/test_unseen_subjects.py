@@ -10,6 +10,7 @@ from tokstress._data.plans import Interleaving, Serial
     ("name", "scenario", "cause"),
     [
         ("UnguardedOwnMethod", "race.discovered", "backend.truncation"),
+        ("NeedsALength", "race.discovered", "backend.truncation"),
         ("ALockForEachMethod", "race.discovered", "backend.truncation"),
         ("LockedInTwoHalves", "race.discovered", "backend.truncation"),
         ("OptionKeptOnSelf", "race.discovered", "OptionKeptOnSelf.shout"),

@@ -38,6 +38,14 @@ class UnguardedOwnMethod:
         return self._tok.encode(prompt, max_length=keep)
 
 
+class NeedsALength:
+    def __init__(self):
+        self._tok = builtin_tokenizer()
+
+    def encode(self, text, *, budget):
+        return self._tok.encode(text, max_length=budget)
+
+
 class ALockForEachMethod:
     def __init__(self):
         self._tok, self._locks = builtin_tokenizer(), [threading.Lock(), threading.Lock()]

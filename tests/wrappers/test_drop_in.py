@@ -111,6 +111,18 @@ def test_replicas_share_the_vocabulary(plain):
         assert own.backend_tokenizer.model.dropout == 0.5
 
 
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    "name", ["google-t5/t5-small", "openai/whisper-tiny", "google-bert/bert-base-uncased"]
+)
+def test_a_real_tokenizers_replica_is_cheap_and_identical(pretrained, name):
+    tok = pretrained(name)
+    safe = make_thread_safe(tok)
+    assert safe._tokstress_pool.blueprint.shares_vocabulary
+    with lease(safe) as own:
+        assert own.backend_tokenizer.to_str() == tok.backend_tokenizer.to_str()
+
+
 def test_a_backend_that_cannot_be_rebuilt_alike_is_deep_copied():
     # Its added token was numbered for a smaller model, so adding it again would give another id.
     backend = Tokenizer(models.WordLevel({"a": 0}, unk_token="a"))

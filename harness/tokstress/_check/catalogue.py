@@ -84,7 +84,7 @@ def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
         required = [each for each in method.parameters if each.required]
         if not calls or len(required) > len(calls[0].args):
             guessed = _guessed(name, required, samples)
-            calls = [guessed] if guessed else []
+            calls = [guessed] if guessed else calls
         if calls:
             variants = _own_variants(calls[0], method.parameters[len(calls[0].args) :], calls, samples)
             by_method[name] = [*calls, *variants]

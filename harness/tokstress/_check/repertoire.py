@@ -24,10 +24,11 @@ class Repertoire:
     def _find_encoders(self) -> tuple[list[str], list[int]]:
         encoders, problems = [], []
         ids: list[int] = []
+        candidates = catalogue.candidates(self.profile, catalogue.samples_for(self.profile, []))
         for method in (CALL, "encode"):
-            if method not in self.profile.methods:
+            if method not in candidates:
                 continue
-            call = Call(method, (catalogue.TEXT,))
+            call = candidates[method][0]
             # One that hangs or crashes is offered, and the scenarios will report it.
             with suppress(Fault):
                 outcome = self._references.solo(call, traced=True).outcome

@@ -97,7 +97,7 @@ def unfold(
             yield draft.report()
             for done, scenario in enumerate(scenarios):
                 now = time.monotonic()
-                share = (end - now) / _shares(scenario, scenarios[done:])
+                share = (end - now) / (len(scenarios) - done)
                 share_end = now + _WIND_DOWN * share if settings.soak else math.inf
                 draft.results.append(session.run(scenario, share_end))
                 yield draft.report()
@@ -106,11 +106,6 @@ def unfold(
         left = scenarios[len(draft.results) :]
         draft.results += [Result(scenario=each.id, verdict=verdict, reason=str(error)) for each in left]
         yield draft.report()
-
-
-def _shares(scenario: Scenario, left: Sequence[Scenario]) -> float:
-    """Into how many parts the remaining time is cut. A race ends by itself, so it may take a larger one."""
-    return max(1.0, len(left) / 2) if scenario.id.startswith("race.") else len(left)
 
 
 class Draft:

@@ -26,6 +26,7 @@ from tokstress._engine.invoke import OUT_OF_MEMORY
 from tokstress._runner.server import Forker, tail
 
 _TICK = 0.05
+_QUIET = 0.5
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+|\?+) in (.*)')
 _MIB = 1 << 20
 
@@ -42,6 +43,8 @@ class Limits:
     """Resident bytes of any one process."""
     cutoff: float = float("inf")
     """The moment at which to stop without a verdict."""
+    finish_hangs: bool = False
+    """Past the cutoff, go on watching a child that has gone quiet: a hang is worth more than no verdict."""
 
 
 class BrokeDown(Exception):
@@ -109,7 +112,7 @@ class Child:
             if time.monotonic() < next_look:
                 continue
             tick()
-            if time.monotonic() > limits.cutoff:
+            if time.monotonic() > limits.cutoff and not (limits.finish_hangs and vigil.is_quiet):
                 raise OutOfBudget
             family = self._family()
             if not family and not self.messages.poll():  # its own children keep the connection open
@@ -189,6 +192,10 @@ class _Vigil:
         self._beat = -1
         self._idle = self._busy = self._cpu = 0.0
         self._looked = time.monotonic()
+
+    @property
+    def is_quiet(self) -> bool:
+        return self._idle + self._busy > _QUIET
 
     def look(
         self, family: list[psutil.Process], beat: int

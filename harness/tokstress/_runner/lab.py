@@ -17,6 +17,7 @@ from tokstress._runner.server import Forker, Server
 from tokstress._runner.template import Built, become_template
 
 DEFAULT_TIMEOUT = 10.0
+_GRACE = 0.6
 _OVERTIME = 2.0
 _OUR_PATIENCE = 120.0
 _GIB = 1 << 30
@@ -107,7 +108,8 @@ class Lab:
         if time.monotonic() > self.end:
             raise OutOfBudget
         rebuild = rebuild or bool(self.built.unforkable)
-        limits = Limits(self._patience + 3 * self.built.seconds * rebuild, self.longest, self._memory + room)
+        idle = self._patience + 3 * self.built.seconds * rebuild
+        limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE, finish_hangs=True)
         if rebuild:
             child = Child(self._bare, self.recipe)
         else:

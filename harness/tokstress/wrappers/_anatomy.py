@@ -106,9 +106,7 @@ class Settings:
                 del attributes[name]
             attributes.update(saved)
         for backend, settings, components in self._backends:
-            for name, component in components.items():
-                if component is not None or getattr(backend, name) is not None:
-                    setattr(backend, name, component)
+            _backends.set_components(backend, components)
             _backends.set_per_call_settings(backend, settings)
 
 

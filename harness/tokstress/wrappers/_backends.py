@@ -38,15 +38,30 @@ def lasting_state(backend: Any) -> tuple[Any, ...]:
     return type(backend.model), backend.get_vocab_size(False), added, *states
 
 
+def set_components(backend: Any, components: dict[str, Any]) -> None:
+    for name, component in components.items():
+        if component is not None or getattr(backend, name) is not None:  # old versions refuse None
+            setattr(backend, name, component)
+
+
+def _copied_components(backend: Any, share_python: bool) -> dict[str, Any]:
+    """Copied and not shared, because some tokenizers edit a component in place during a call."""
+    from tokenizers import Tokenizer, models
+
+    originals = {name: getattr(backend, name) for name in COMPONENTS}
+    shared = {
+        name: originals[name] for name in COMPONENTS if share_python and component_state(backend, name) == b""
+    }
+    # Not every component can be pickled by itself, but each can as part of a tokenizer with no vocabulary.
+    carrier = Tokenizer(models.BPE())
+    set_components(carrier, {name: each for name, each in originals.items() if name not in shared})
+    carrier = Tokenizer.from_str(carrier.to_str())
+    return {name: getattr(carrier, name) for name in COMPONENTS} | shared
+
+
 def furnish(backend: Any, like: Any, *, share_components: bool = False) -> Any:
     """Give `backend` the components, added tokens and settings of `like`."""
-    for name in COMPONENTS:
-        component = getattr(like, name)
-        # Copied, because some tokenizers edit a component in place during a call.
-        if not (share_components and component_state(like, name) == b""):
-            component = copy.deepcopy(component)
-        if component is not None or getattr(backend, name) is not None:
-            setattr(backend, name, component)
+    set_components(backend, _copied_components(like, share_components))
     backend.add_tokens([token for _, token in sorted(like.get_added_tokens_decoder().items())])
     set_per_call_settings(backend, per_call_settings(like))
     return backend

@@ -6,9 +6,8 @@ disturbed by them. What was lent may be edited in place, and the pool asks befor
 
 import copy
 import threading
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from itertools import starmap
+from typing import Any, NamedTuple
 
 from tokstress.wrappers import _backends
 from tokstress.wrappers._anatomy import is_transformers
@@ -16,10 +15,29 @@ from tokstress.wrappers._blueprint import Blueprint
 
 ABSENT = object()
 _MOST_KNOWN = 256
-_PLAIN = {str, int, float, bool, type(None)}
 _LARGE_COMPONENT = 16_384
-_Lent = dict[int, tuple[Any, Callable[[], Any], Any]]
-"""By id: the object, how to read its state, and its state when last accepted."""
+
+
+class Lent(NamedTuple):
+    """What was handed out, and how each thing looked when the pool last took it in."""
+
+    containers: list[Any]
+    copies: list[Any]
+    backends: list[tuple[Any, list[str]]]
+    """Each with the components that are small enough to look at before every call."""
+    outlines: list[Any]
+
+    def was_edited(self) -> bool:
+        if self.containers != self.copies:
+            return True
+        return bool(self.backends) and list(starmap(_outline, self.backends)) != self.outlines
+
+    def as_it_is_now(self) -> "Lent":
+        outlines = list(starmap(_outline, self.backends))
+        return self._replace(copies=list(map(copy.copy, self.containers)), outlines=outlines)
+
+    def holds(self, value: Any) -> bool:
+        return any(value is each for each in (*self.containers, *(backend for backend, _ in self.backends)))
 
 
 class Face:
@@ -27,7 +45,7 @@ class Face:
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.lock = threading.RLock()
-        self.lent: _Lent = {}
+        self.lent: Lent | None = None
         self.known: dict[str, Any] = {}
         """Plain attributes that were read before, or found `ABSENT`. Processors ask on every call."""
         self._blueprint = blueprint
@@ -49,54 +67,46 @@ class Face:
                 if is_stable and len(self.known) < _MOST_KNOWN:
                     self.known[name] = ABSENT
                 raise
-            if type(value) not in _PLAIN and id(value) not in self.lent:
-                self._lend(tokenizer, value)
-            if not callable(value) and getattr(tokenizer, "__dict__", {}).get(name, self) is value:
+            attributes = getattr(tokenizer, "__dict__", {})
+            if type(value).__module__.startswith("tokenizers"):  # the backend, or a part of it
+                for backend in filter(_backends.is_backend, [tokenizer, value, *attributes.values()]):
+                    self._lend(backend)
+            elif type(value) in (list, dict, set) and any(
+                value is e for e in (attributes, *attributes.values())
+            ):
+                self._lend(value)
+            if not callable(value) and attributes.get(name, ABSENT) is value:
                 self.known[name] = value
             return value
 
-    def _lend(self, tokenizer: Any, value: Any) -> None:
-        attributes = getattr(tokenizer, "__dict__", {})
-        state: Callable[[], Any]
+    def _lend(self, value: Any) -> None:
+        lent = self.lent or Lent([], [], [], [])
+        if lent.holds(value):
+            return
         if _backends.is_backend(value):
             sizes = {
                 name: len(_backends.component_state(value, name) or b"") for name in _backends.COMPONENTS
             }
-            state = partial(_outline, value, [name for name in sizes if sizes[name] < _LARGE_COMPONENT])
-        elif type(value) in (list, dict, set) and any(value is e for e in (attributes, *attributes.values())):
-            state = lambda: value  # noqa: E731
-        elif type(value).__module__.startswith("tokenizers"):  # a component: part of a backend
-            for backend in filter(_backends.is_backend, [tokenizer, *attributes.values()]):
-                if id(backend) not in self.lent:
-                    self._lend(tokenizer, backend)
-            return
+            watched = value, [name for name in sizes if sizes[name] < _LARGE_COMPONENT]
+            self.lent = lent._replace(
+                backends=[*lent.backends, watched], outlines=[*lent.outlines, _outline(*watched)]
+            )
         else:
-            return
-        self.lent = {**self.lent, id(value): (value, state, copy.copy(state()))}
-
-    def was_edited(self) -> bool:
-        for _, state, accepted in self.lent.values():  # noqa: SIM110 - before every call; `any` is slower
-            if state() != accepted:
-                return True
-        return False
-
-    def look(self) -> _Lent:
-        return {key: (value, state, copy.copy(state())) for key, (value, state, _) in self.lent.items()}
-
-    def accept(self, seen: _Lent) -> None:
-        self.lent, self.known = seen, {}
+            self.lent = lent._replace(
+                containers=[*lent.containers, value], copies=[*lent.copies, copy.copy(value)]
+            )
 
     def follow(self, blueprint: Blueprint) -> None:
         """Show the changed tokenizer. A backend that was lent stays the backend, so its holders keep up."""
         old = getattr(self._tokenizer, "__dict__", {}).get("_tokenizer")
-        kept = self.lent.get(id(old))
-        self._blueprint, self._tokenizer, self.lent, self.known = blueprint, None, {}, {}
-        if kept is None or blueprint.obstacle:
+        is_held = self.lent is not None and self.lent.holds(old)
+        self._blueprint, self._tokenizer, self.lent, self.known = blueprint, None, None, {}
+        if not is_held or blueprint.obstacle:
             return
         new = vars(self.tokenizer)["_tokenizer"]
         if _backends.lasting_state(_backends.furnish(old, new)) == _backends.lasting_state(new):
             vars(self.tokenizer)["_tokenizer"] = old
-            self._lend(self.tokenizer, old)
+            self._lend(old)
 
 
 def _outline(backend: Any, components: list[str]) -> list[Any]:

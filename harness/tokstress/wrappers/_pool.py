@@ -47,12 +47,13 @@ class Pool:
         self.face.lock = threading.RLock()
 
     def current(self) -> Blueprint:
-        if self.face.lent and self.face.was_edited():
+        if (lent := self.face.lent) and lent.was_edited():
             with self._changing, self.face.lock:
-                if self.face.was_edited():
-                    seen = self.face.look()
+                if (lent := self.face.lent) and lent.was_edited():
+                    # Looked at first, so that an edit made during the copy is noticed next time.
+                    seen = lent.as_it_is_now()
                     self.blueprint = Blueprint(self.face.tokenizer, cheap=self._cheap)
-                    self.face.accept(seen)
+                    self.face.lent, self.face.known = seen, {}
         return self.blueprint
 
     def fill(self, slot: Slot) -> Any:

@@ -150,7 +150,8 @@ def _guarded(name: str, original: Any) -> Callable[..., Any]:
         slots = pool.slots
         slot = slots.take()
         try:
-            if slot.blueprint is not pool.blueprint or pool.face.lent:
+            lent = pool.face.lent
+            if slot.blueprint is not pool.blueprint or (lent and lent.was_edited()):
                 pool.fill(slot)
             return getattr(slot.tokenizer, name)(*args, **options)
         except BaseException:
