@@ -90,10 +90,8 @@ def main() -> None:
             costs.append(pool.submit(copies_cost, options.large, deep).result())
     for what, scale, ours, theirs in zip(("s", "MiB"), (1, 2**20), *costs, strict=True):
         verdict = "met" if ours * 100 <= theirs else "MISSED"
-        print(
-            f"{REPLICAS} replicas of {options.large}: {ours / scale:.3f} against {theirs / scale:,.0f} {what}, "
-            f"1/{theirs / max(ours, 1e-9):,.0f}  at most 1/100: {verdict}"
-        )
+        cost = f"{ours / scale:.3f} against {theirs / scale:,.0f} {what}, 1/{theirs / max(ours, 1e-9):,.0f}"
+        print(f"{REPLICAS} replicas of {options.large}: {cost}  at most 1/100: {verdict}")
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ class Subject:
     def calls(self) -> tuple[Call, ...]:
         """A sample of every call that it offers and that changes nothing; each method's plainest first."""
         calls = self._repertoire.calls
-        self._tally.skipped.update(dict.fromkeys(self._repertoire.refused))
+        self._tally.unoffered = self._repertoire.refused
         return calls
 
     def candidates(self) -> tuple[Call, ...]:

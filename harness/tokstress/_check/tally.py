@@ -25,6 +25,8 @@ class Tally:
     planned: int = 0
     wrong: int = 0
     skipped: dict[str, None] = field(default_factory=dict)
+    unoffered: Sequence[str] = ()
+    """Why some of the usual calls were not among those that the scenario could choose from."""
     advisories: list[Finding] = field(default_factory=list)
     measurements: list[dict[str, Any]] = field(default_factory=list)
     findings: dict[str, Finding] = field(default_factory=dict)
@@ -47,7 +49,7 @@ class Tally:
             overlaps=self.overlaps,
             schedules=self.schedules,
             wrong=self.wrong,
-            skipped=tuple(self.skipped),
+            skipped=tuple(dict.fromkeys([*self.skipped, *self.unoffered])),
             findings=tuple(self.findings.values()),
             advisories=tuple(self.advisories),
         )

@@ -24,6 +24,19 @@ _QUIET = 0.3
 _THREADS_PER_COPY = 2
 
 
+class _Tag:
+    pass
+
+
+def _witness(replica: Any) -> Any:
+    """Something that dies with the replica. Before tokenizers 0.23, a backend takes no weak reference."""
+    try:
+        weakref.ref(replica)
+    except TypeError:
+        return vars(replica).setdefault("_tokstress_tag", _Tag())
+    return replica
+
+
 def take_census(build: Build, emit: Emit, plan: Crowd, longest: float, room: int) -> None:
     """Stop at a bound, at more copies than any bound allows, or once memory has grown by `room`."""
     holding.catch_new_threads()
@@ -40,15 +53,20 @@ def take_census(build: Build, emit: Emit, plan: Crowd, longest: float, room: int
     def alive() -> int:
         return sum(ref() is not None for ref in copies)
 
+    def note(replica: Any) -> None:
+        if replica is not None and not any(replica is each for each in originals):
+            witness = _witness(replica)
+            if not any(witness is ref() for ref in copies):
+                copies.append(weakref.ref(witness))
+
     for goal in (_TRIAL, limit):
         inside: list[holding.Held] = []
         made = len(copies)
         for _ in range(_THREADS_PER_COPY * (limit if plan.together else goal)):
             inside.append(held := holding.Held(subject, plan.call, _QUIET, longest))
-            replica, held.hold.replica, place = held.hold.replica, None, held.hold.place or place
-            if replica is not None and not any(replica is e for e in (*originals, *(r() for r in copies))):
-                copies.append(weakref.ref(replica))
-            del replica
+            place = held.hold.place or place
+            note(held.hold.replica)
+            held.hold.replica = None
             full = process.memory_info().rss - start > room
             if not plan.together:
                 outcomes.append(outcome_of(inside.pop().finish()))

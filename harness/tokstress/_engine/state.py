@@ -16,6 +16,7 @@ from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tokstress._engine.frames import is_wrapper_code, subject_file
+from tokstress.wrappers._backends import component_state, next_id, small_components
 
 Change = tuple[str, str, str]
 """The state's name, and its value before and after."""
@@ -23,9 +24,7 @@ Change = tuple[str, str, str]
 _LARGE = 256
 """A container with more items, such as a vocabulary, is watched by its length alone."""
 _MOST_OBJECTS = 2000
-_LARGE_COMPONENT = 16_384
 _ATOMS = (str, bytes, int, float, bool, type(None), ModuleType)
-_COMPONENTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _SHARING_MODULES = {"queue", "types", "argparse", "collections", "_thread", "_threading_local"}
 _MISSING = "<unset>"
 _brief = reprlib.Repr()
@@ -37,7 +36,7 @@ class Watch:
     def __init__(self, subject: Any) -> None:
         self._subject = subject
         self._backend_type = getattr(sys.modules.get("tokenizers"), "Tokenizer", ())
-        self._components: dict[int, tuple[str, ...]] = {}
+        self._handles: dict[int, tuple[int, list[str]]] = {}
         self._walk()
 
     def changes(self) -> list[Change]:
@@ -63,15 +62,14 @@ class Watch:
         return items, measures + [self._settings(backend) for backend in self.backends]
 
     def _settings(self, backend: Any) -> dict[str, Any]:
-        settings = {
+        next_id, components = self._handles[id(backend)]
+        return {
             "truncation": backend.truncation,
             "padding": backend.padding,
             "encode_special_tokens": backend.encode_special_tokens,
-            "vocabulary": backend.get_vocab_size(),
+            "added_token": backend.id_to_token(next_id),
+            **{name: component_state(backend, name) or b"" for name in components},
         }
-        for name in self._components[id(backend)]:
-            settings[name] = _serialised(getattr(backend, name))
-        return settings
 
     def _differences(self) -> Iterator[Change]:
         for name, container, old in self._small:
@@ -117,9 +115,8 @@ class Watch:
         cls = type(value)
         if issubclass(cls, self._backend_type):
             self.backends.append(value)
-            if id(value) not in self._components:
-                sizes = {part: len(_serialised(getattr(value, part))) for part in _COMPONENTS}
-                self._components[id(value)] = tuple(p for p in sizes if sizes[p] < _LARGE_COMPONENT)
+            if id(value) not in self._handles:
+                self._handles[id(value)] = next_id(value), small_components(value)
         elif issubclass(cls, dict | list | set | deque | tuple):
             yield from self._visit_container(name, value)
         elif cls is FunctionType:
@@ -216,13 +213,6 @@ def _slot(holder: Any, slot: str) -> Any:
         return holder.cell_contents if type(holder) is CellType else object.__getattribute__(holder, slot)
     except (AttributeError, ValueError):
         return _MISSING
-
-
-def _serialised(component: Any) -> bytes:
-    try:
-        return b"" if component is None else bytes(component.__getstate__())
-    except Exception:  # written in Python
-        return b"custom"
 
 
 def _show(value: Any) -> str:

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 COMPONENTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+_LARGE_COMPONENT = 16_384
 
 
 def is_backend(value: Any) -> bool:
@@ -29,6 +30,19 @@ def component_state(backend: Any, name: str) -> bytes | None:
         return None if component is None else bytes(component.__getstate__())
     except Exception:  # written in Python
         return b""
+
+
+def next_id(backend: Any) -> int:
+    """The id of the next token to be added. Asking whether it is taken is the quick way to notice one.
+
+    `get_vocab_size()` is not: before tokenizers 0.23 it builds the whole vocabulary.
+    """
+    return int(max(backend.get_vocab_size(False), max(backend.get_added_tokens_decoder(), default=-1) + 1))
+
+
+def small_components(backend: Any) -> list[str]:
+    """Those that are quick to serialise. A normalizer with a precompiled table is not."""
+    return [name for name in COMPONENTS if len(component_state(backend, name) or b"") < _LARGE_COMPONENT]
 
 
 def lasting_state(backend: Any) -> tuple[Any, ...]:

@@ -15,7 +15,6 @@ from tokstress.wrappers._blueprint import Blueprint
 
 ABSENT = object()
 _MOST_KNOWN = 256
-_LARGE_COMPONENT = 16_384
 
 
 class Lent(NamedTuple):
@@ -23,8 +22,8 @@ class Lent(NamedTuple):
 
     containers: list[Any]
     copies: list[Any]
-    backends: list[tuple[Any, list[str]]]
-    """Each with the components that are small enough to look at before every call."""
+    backends: list[tuple[Any, int, list[str]]]
+    """Each with what `_outline` needs."""
     outlines: list[Any]
 
     def was_edited(self) -> bool:
@@ -33,11 +32,16 @@ class Lent(NamedTuple):
         return bool(self.backends) and list(starmap(_outline, self.backends)) != self.outlines
 
     def as_it_is_now(self) -> "Lent":
-        outlines = list(starmap(_outline, self.backends))
-        return self._replace(copies=list(map(copy.copy, self.containers)), outlines=outlines)
+        backends = [_watched(backend) for backend, *_ in self.backends]
+        return Lent(
+            self.containers,
+            list(map(copy.copy, self.containers)),
+            backends,
+            list(starmap(_outline, backends)),
+        )
 
     def holds(self, value: Any) -> bool:
-        return any(value is each for each in (*self.containers, *(backend for backend, _ in self.backends)))
+        return any(value is each for each in (*self.containers, *(backend for backend, *_ in self.backends)))
 
 
 class Face:
@@ -84,10 +88,7 @@ class Face:
         if lent.holds(value):
             return
         if _backends.is_backend(value):
-            sizes = {
-                name: len(_backends.component_state(value, name) or b"") for name in _backends.COMPONENTS
-            }
-            watched = value, [name for name in sizes if sizes[name] < _LARGE_COMPONENT]
+            watched = _watched(value)
             self.lent = lent._replace(
                 backends=[*lent.backends, watched], outlines=[*lent.outlines, _outline(*watched)]
             )
@@ -109,7 +110,11 @@ class Face:
             self._lend(old)
 
 
-def _outline(backend: Any, components: list[str]) -> list[Any]:
-    """Quick to read. Serialising a normalizer with a large table is not, so only its type is looked at."""
+def _watched(backend: Any) -> tuple[Any, int, list[str]]:
+    return backend, _backends.next_id(backend), _backends.small_components(backend)
+
+
+def _outline(backend: Any, next_id: int, components: list[str]) -> list[Any]:
+    """As much of a backend's state as is quick enough to read before every call."""
     states = [_backends.component_state(backend, name) for name in components]
-    return [backend.get_vocab_size(), type(backend.normalizer), *states]
+    return [backend.id_to_token(next_id), type(backend.normalizer), *states]
