@@ -1,6 +1,7 @@
 """Compares strategies: first whether each is right, then what it costs."""
 
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -99,7 +100,7 @@ def _verdict(
         "verdict": report.verdict,
         "reason": f"{culprit.scenario}: {culprit.reason}" if culprit else "",
         "notes": report.notes,
-        "report": report.path if report.findings else None,
+        "report": os.path.relpath(report.path) if report.path and report.findings else None,
     }
 
 

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import pytest
+
+from tokstress._check import registry, storage
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_scenario_page_has_each_scenarios_own_words():
+    page = (ROOT / "docs/scenarios.md").read_text()
+    sections = [f"### `{e.id}`{' (opt-in)' * e.opt_in}\n\n{e.description}\n" for e in registry.installed()]
+    assert [section for section in sections if section not in page] == []
+    assert page.count("\n### ") == len(sections)
+
+
+def test_ci_runs_the_readmes_test_command():
+    command = (ROOT / ".ci/run").read_text().splitlines()[-1]
+    assert "pytest" in command
+    assert f"\n{command}\n" in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("gpt2", "fail"), ("gpt2-queue", "pass"), ("gpt2-compare", "pass")]
+)
+def test_the_reference_reports_open(name, verdict):
+    report = storage.load(str(ROOT / f"reports/{name}.json"))
+    assert (report.verdict, report.complete, report.subject.roots) == (verdict, True, ())
