@@ -65,6 +65,17 @@ def test_a_data_collator_takes_it(plain, strategy):
     assert ours["input_ids"].tolist() == theirs["input_ids"].tolist()
 
 
+def test_a_collators_note_of_warnings_does_not_remake_the_replicas(plain):
+    safe = make_thread_safe(plain)
+    with lease(safe) as before:
+        safe.deprecation_warnings["Asking-to-pad-a-fast-tokenizer"] = False
+    safe.deprecation_warnings["Asking-to-pad-a-fast-tokenizer"] = True
+    with lease(safe) as after:
+        assert after is before
+        assert after.deprecation_warnings["Asking-to-pad-a-fast-tokenizer"]
+    assert plain.deprecation_warnings == {}
+
+
 @pytest.mark.torch
 def test_a_pipeline_takes_it(strategy):
     torch = pytest.importorskip("torch")

@@ -10,6 +10,7 @@ from tokstress._data.errors import UsageError
 from tokstress._data.wording import first_sentence, spell
 from tokstress._engine import serial
 from tokstress._engine.generate import generate
+from tokstress._runner.child import BrokeDown
 
 
 class Repertoire:
@@ -78,7 +79,11 @@ class Repertoire:
         value = alone.value
         if value is None or (isinstance(value, dict) and "<object>" in value):
             return f"{spell(call)} returns nothing to compare"
-        if self._references.lab.run(serial.in_order, (call, call), float("inf")) != [alone, alone]:
+        try:
+            twice = self._references.lab.run(serial.in_order, (call, call), float("inf"))
+        except BrokeDown:
+            return None  # that is no change but a fault, which the scenarios will meet and report
+        if twice != [alone, alone]:
             return f"{spell(call)} answers differently when repeated, so it is taken for a change"
         return None
 

@@ -87,16 +87,18 @@ def _draw(
     }
     very_long = st.tuples(prose, st.integers(8_000, 16_000)).map(lambda p: ((p[0] + " ") * p[1])[: p[1]])
 
-    def vary(draw: Any, value: Any, text: Any) -> Any:
+    def vary(draw: Any, value: Any, text: Any, lengths: Any) -> Any:
         if isinstance(value, str):
             return draw(text) if value in samples else value
         if isinstance(value, dict):
-            return {key: vary(draw, item, text) for key, item in value.items()}
+            return {
+                k: item if k == "stride" else vary(draw, item, text, lengths) for k, item in value.items()
+            }
         if isinstance(value, list) and value and all(type(item) is int for item in value):
             return draw(st.lists(st.sampled_from(ids), max_size=24))
         if isinstance(value, list):
-            return [vary(draw, item, text) for item in value]
-        return draw(st.integers(1, 48)) if type(value) is int and value > 0 else value
+            return [vary(draw, item, text, lengths) for item in value]
+        return draw(lengths) if type(value) is int and value > 0 else value
 
     def takes_text(call: Call) -> bool:
         return any(sample in repr((call.args, call.options)) for sample in samples)
@@ -104,16 +106,23 @@ def _draw(
     encoders = [call for call in templates if takes_text(call)] or templates
 
     @st.composite
-    def calls(draw: Any, text: Any, choices: Sequence[Call]) -> Call:
+    def calls(draw: Any, text: Any, choices: Sequence[Call], is_long: bool = False) -> Call:
         template: Call = draw(st.sampled_from(choices))
         other = draw(st.sampled_from([call for call in templates if call.method == template.method]))
-        options = vary(draw, {**other.options, **template.options}, text)
-        args = tuple(vary(draw, arg, text) for arg in template.args)
+        merged = {**other.options, **template.options}
+        # Truncating builds every window that was cut off, and for a pair every combination of windows.
+        # A sound tokenizer would run out of memory on two long texts and a short length.
+        is_pair = len(template.args) > 1 or any("pair" in name for name in merged)
+        if is_pair and is_long:
+            text = prose
+        lengths = st.integers(*((64, 512) if is_long else (24, 48) if is_pair else (1, 48)))
+        options = vary(draw, merged, text, lengths)
+        args = tuple(vary(draw, arg, text, lengths) for arg in template.args)
         return replace(template, args=args, options=options, may_raise=True)
 
     sequences = [st.lists(calls(text, encoders), min_size=2, max_size=4) for text in texts.values()]
     sequences.append(st.lists(calls(prose, templates), min_size=4, max_size=8))
-    sequences.append(st.lists(calls(very_long, encoders), min_size=1, max_size=1))
+    sequences.append(st.lists(calls(very_long, encoders, is_long=True), min_size=1, max_size=1))
     drawn: list[list[Call]] = []
 
     @hypothesis.seed(seed)

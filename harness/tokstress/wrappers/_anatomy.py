@@ -10,6 +10,8 @@ from typing import Any
 
 from tokstress.wrappers import _backends
 
+WARNINGS_GIVEN = "deprecation_warnings"
+"""All replicas share this record. Data collators edit it for each batch, which must not count as a change."""
 _LARGE = 256
 """The items of a larger container are compared, but not looked into."""
 _LEAVES = {str, bytes, int, float, bool, type(None), type, ModuleType}
@@ -68,7 +70,7 @@ class Anatomy:
             if is_transformers(value):
                 self.tokenizers.append(value)
                 self.constants += (tables := _tables_of(value))
-                seen.update(map(id, tables))
+                seen.update(map(id, [*tables, vars(value).get(WARNINGS_GIVEN)]))
             parts = list(_parts(value))
             self.items += parts
             if len(parts) <= 2 * _LARGE:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tokstress.wrappers import _backends
-from tokstress.wrappers._anatomy import Anatomy, Settings
+from tokstress.wrappers._anatomy import WARNINGS_GIVEN, Anatomy, Settings
 
 _Clone = Callable[[Any], Any]
 
@@ -37,6 +37,8 @@ class Blueprint:
             self.obstacle, self.in_place = obstacle, first is None
         if first is not None and not owned:
             self.source, self._anatomy = first, Anatomy(first)
+        records = (vars(each).get(WARNINGS_GIVEN) for each in self._anatomy.tokenizers)
+        self._constants = self._constants + [each for each in records if each is not None]
 
     def _first_sound(self, clone: _Clone) -> Any:
         self._clone = clone

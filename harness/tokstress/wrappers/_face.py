@@ -10,7 +10,7 @@ from itertools import starmap
 from typing import Any, NamedTuple
 
 from tokstress.wrappers import _backends
-from tokstress.wrappers._anatomy import is_transformers
+from tokstress.wrappers._anatomy import WARNINGS_GIVEN, is_transformers
 from tokstress.wrappers._blueprint import Blueprint
 
 ABSENT = object()
@@ -75,8 +75,10 @@ class Face:
             if type(value).__module__.startswith("tokenizers"):  # the backend, or a part of it
                 for backend in filter(_backends.is_backend, [tokenizer, value, *attributes.values()]):
                     self._lend(backend)
-            elif type(value) in (list, dict, set) and any(
-                value is e for e in (attributes, *attributes.values())
+            elif (
+                name != WARNINGS_GIVEN
+                and type(value) in (list, dict, set)
+                and any(value is e for e in (attributes, *attributes.values()))
             ):
                 self._lend(value)
             if not callable(value) and attributes.get(name, ABSENT) is value:
