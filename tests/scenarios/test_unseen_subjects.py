@@ -56,7 +56,7 @@ def test_a_lock_that_an_error_leaves_held_is_a_hang(run, subject):
     "name",
     [
         *("slow", "bare", "EncodeAndDecodeOnly", "SpinLocked", "OneWorkerThread", "Coroutines"),
-        *("Cached", "Service", "Chatty", "warmed_up"),
+        *("Cached", "Service", "Chatty", "OptionsThatWaitOrSample", "warmed_up"),
     ],
 )
 def test_a_sound_subject_passes_whatever_its_shape(run, subject, name):

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import functools
 import queue
+import random
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -125,6 +126,13 @@ class Service(Locked):
 
     def save(self, text):
         raise SystemExit("a method that acts must never be called")
+
+
+class OptionsThatWaitOrSample(Locked):
+    def encode(self, text, delay=0, shuffled=False):
+        time.sleep(delay)
+        ids = super().encode(text)
+        return random.sample(ids, len(ids)) if shuffled else ids
 
 
 class Chatty(Locked):

@@ -33,6 +33,8 @@ _ACTS = re.compile(
     r"|(^|_)(delete|download|install|publish|push|remove|save|send|store|upload|write)(_|$)"
 )
 _OUTSIDE = re.compile(r"path|file|dir|folder|url|uri|host|repo|name|key|command|cmd")
+# A guess at one of these could make a sound call wait for minutes, or give up at once.
+_PACE = re.compile(r"delay|sleep|wait|timeout|deadline|block|retr|workers|threads")
 _LIMIT = re.compile(r"len|limit|max|size|width|count|budget|keep|trunc|pad|^n$|^n_|^num")
 
 
@@ -151,7 +153,7 @@ def _guessed(method: str, required: list[Parameter], samples: Samples) -> Call |
 def _guess(parameter: Parameter, samples: Samples, *, first: bool) -> Any:
     name, annotation = parameter.name.lower(), parameter.annotation.lower()
     many = bool(re.search(r"list|sequence|iterable|tuple", annotation))
-    if _OUTSIDE.search(name) or "path" in annotation:
+    if _OUTSIDE.search(name) or _PACE.search(name) or "path" in annotation:
         return None
     if "bool" in annotation:
         return True
@@ -173,7 +175,9 @@ def _own_variants(
 ) -> Iterator[Call]:
     """The plain call with each of the method's own options changed in turn."""
     for each in parameters:
-        if _OUTSIDE.search(each.name) or any(list(call.options) == [each.name] for call in known[1:]):
+        if _OUTSIDE.search(each.name) or _PACE.search(each.name):
+            continue
+        if any(list(call.options) == [each.name] for call in known[1:]):
             continue
         current = plain.options.get(each.name, each.default)
         args = plain.args

@@ -6,7 +6,7 @@ from functools import cached_property
 from tokstress._check import catalogue
 from tokstress._check.references import Fault, References
 from tokstress._data.calls import CALL, Call
-from tokstress._data.errors import UsageError
+from tokstress._data.errors import Inconclusive, OutOfBudget, UsageError
 from tokstress._data.wording import first_sentence, spell
 from tokstress._engine import serial
 from tokstress._engine.generate import generate
@@ -59,19 +59,32 @@ class Repertoire:
     def calls(self) -> tuple[Call, ...]:
         offered: list[Call] = []
         candidates = catalogue.candidates(self.profile, self.samples)
+        usual = set(catalogue.usual(self.profile, self.samples))
         own = [name for name, method in self.profile.methods.items() if method.parameters is not None]
         untried = ", ".join(f"{name}()" for name in own if name not in candidates)
         refused = [f"not called, as they may be changes or take no text or ids: {untried}"] * bool(untried)
         for method, calls in candidates.items():
             unseen = method not in catalogue.KNOWN_METHODS
             for call in dict.fromkeys(calls):
-                reason = self._references.refusal(call, traced=True) or (unseen and self._is_change(call))
+                reason = self._references.refusal(call, traced=True)
+                if not reason and call not in usual:
+                    reason = self._is_change(call) if unseen else self._is_random(call)
                 if not reason or self._references.is_hollow(call):
                     offered.append(call)
                 else:
                     refused.append(reason)
         self.refused = refused
         return tuple(offered)
+
+    def _is_random(self, call: Call) -> str | None:
+        """An option of the wrapper's own may turn on sampling, which must not cost the rest their verdict."""
+        try:
+            self._references.require_repeatable(call)
+        except OutOfBudget:
+            raise
+        except Inconclusive:
+            return f"{spell(call)} gives different results on fresh subjects"
+        return None
 
     def _is_change(self, call: Call) -> str | None:
         """The oracle is for calls that change nothing, and a method we have never seen might not be one."""
