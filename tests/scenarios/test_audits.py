@@ -17,6 +17,7 @@ def test_the_usual_queue_of_deep_copies_is_shown_to_grow(run):
     [
         ("ChangesOnlyIdleCopies", "api.changes", "changes that do not reach calls"),
         ("GrowsPastAFullPool", "memory.burst", "copies of the tokenizer"),
+        ("GrowsBehindACache", "memory.burst", "copies of the tokenizer"),
         ("BlocksTheLoopOnALock", "asyncio.stall", "the event loop"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import functools
 import queue
 import threading
 
@@ -38,6 +39,12 @@ class _Pool:
 
 class GrowsPastAFullPool(_Pool):
     first = 16
+
+
+class GrowsBehindACache(_Pool):
+    def __init__(self):
+        super().__init__()
+        self.encode = functools.lru_cache(8)(self.encode)
 
 
 class GrowsToABound(_Pool):

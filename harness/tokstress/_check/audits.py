@@ -42,12 +42,12 @@ def _crowd(references: References, tally: Tally, plan: Crowd) -> None:
         return
     room = psutil.virtual_memory().available // 3
     seen: Census = references.lab.run(census.take_census, plan, references.lab.longest, room, room=room)
-    if seen.place is None and not seen.made and not references.profile.special_tokens:
+    if not seen.held:
         tally.skipped[_UNREACHED] = None
         return
     tally.count(seen.outcomes)
-    tally.overlaps += (seen.threads - 1) * plan.together
-    tally.measurements.append({"name": "copies kept", "value": seen.kept, "threads": seen.threads})
+    tally.overlaps += (len(seen.outcomes) - 1) * plan.together
+    tally.measurements.append({"name": "copies kept", "value": seen.kept, "threads": len(seen.outcomes)})
     # Running out of room means the same as reaching the limit, if next to none of the copies was let go.
     if seen.kept >= seen.limit - 2 or (seen.out_of_room and seen.kept >= max(seen.made - 2, 3)):
         summary = (

@@ -93,7 +93,8 @@ class Mirrored:
 class Census:
     """The copies of the tokenizer that a `Crowd` met."""
 
-    threads: int
+    held: int
+    """How many calls were caught inside the tokenizer."""
     made: int
     kept: int
     grown: int

@@ -47,7 +47,7 @@ def take_census(build: Build, emit: Emit, plan: Crowd, longest: float, room: int
     start = process.memory_info().rss
     copies: list[weakref.ref[Any]] = []
     outcomes: list[Outcome] = []
-    place = None
+    place, caught = None, 0
     full = False
 
     def alive() -> int:
@@ -64,7 +64,7 @@ def take_census(build: Build, emit: Emit, plan: Crowd, longest: float, room: int
         made = len(copies)
         for _ in range(_THREADS_PER_COPY * (limit if plan.together else goal)):
             inside.append(held := holding.Held(subject, plan.call, _QUIET, longest))
-            place = held.hold.place or place
+            place, caught = held.hold.place or place, caught + held.inside
             note(held.hold.replica)
             held.hold.replica = None
             full = process.memory_info().rss - start > room
@@ -79,4 +79,4 @@ def take_census(build: Build, emit: Emit, plan: Crowd, longest: float, room: int
         if full or alive() < _TRIAL - 1:
             break
     grown = process.memory_info().rss - start
-    emit(Census(len(outcomes), len(copies), alive(), grown, limit, full, tuple(outcomes), place))
+    emit(Census(caught, len(copies), alive(), grown, limit, full, tuple(outcomes), place))

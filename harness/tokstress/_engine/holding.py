@@ -1,8 +1,10 @@
 """Holds a call inside the tokenizer, on whichever thread it gets there, until it is told to go on."""
 
+import itertools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from types import FrameType
 from typing import Any, Literal
 
@@ -18,6 +20,7 @@ Point = Literal["entry", "core"]
 _ENTRIES = {"__call__", "encode", "tokenize", "apply_chat_template", "encode_plus", "batch_encode_plus"}
 _SLOW_CORES = {"_encode_plus", "_batch_encode_plus"}
 
+_serial_numbers = itertools.count()
 _armed: list["Hold"] = []  # at most one; the thread that pops it has sprung it
 
 
@@ -79,7 +82,14 @@ def _replica_at(point: Point, frame: FrameType, event: str, arg: Any) -> Any:
     return None if point == "core" and "_tokenizer" in getattr(tokenizer, "__dict__", ()) else tokenizer
 
 
-def in_new_thread(work: Callable[[], Any]) -> tuple[threading.Thread, Future[Any]]:
+def unseen(call: Call) -> Call:
+    """The call on a text that is new each time, so that no cache keeps it from reaching the tokenizer."""
+    if not call.args or not isinstance(call.args[0], str):
+        return call
+    return replace(call, args=(f"{call.args[0]} {next(_serial_numbers)}", *call.args[1:]))
+
+
+def _in_new_thread(work: Callable[[], Any]) -> tuple[threading.Thread, Future[Any]]:
     future: Future[Any] = Future()
     thread = threading.Thread(target=lambda: future.set_result(work()), daemon=True)
     thread.start()
@@ -91,7 +101,7 @@ class Held:
 
     def __init__(self, subject: Any, call: Call, quiet: float, longest: float) -> None:
         self.hold = Hold()
-        self._thread, self._result = in_new_thread(lambda: perform(subject, call))
+        self._thread, self._result = _in_new_thread(lambda: perform(subject, unseen(call)))
         moved = comes_true(lambda: self.hold.caught.is_set() or self._result.done(), quiet, longest)
         self.hold.disarm()
         self.inside = self.hold.caught.is_set()

@@ -12,7 +12,7 @@ from tokstress._data.history import Awaited
 from tokstress._data.plans import Cancel
 from tokstress._engine import holding, invoke
 from tokstress._engine.explorer import Build, Emit
-from tokstress._engine.holding import Hold
+from tokstress._engine.holding import Hold, unseen
 from tokstress._engine.idleness import comes_true
 from tokstress._engine.outcomes import outcome_of
 from tokstress._engine.tracing import line_of
@@ -59,7 +59,7 @@ def stall(build: Build, emit: Emit, call: Call, longest: float) -> None:
     if stalled:
         place = hold.place
     elif caught:
-        running.append(_start(subject, call))
+        running.append(_start(subject, unseen(call)))
         if stalled := not _loop_turns(longest):
             place = _where_the_loop_is()
     hold.release()
@@ -91,7 +91,7 @@ def cancel(build: Build, emit: Emit, plan: Cancel, longest: float) -> None:
     def abandon(point: holding.Point) -> Hold:
         nonlocal held
         hold = Hold(point)
-        running = _start(subject, plan.a)
+        running = _start(subject, unseen(plan.a))
         # If the call is held on the loop itself, nothing can cancel it; that is a stall, and not our matter.
         if _caught(hold, running, _QUIET, longest) and _loop_turns(longest):
             held += 1
@@ -119,10 +119,12 @@ def cancel(build: Build, emit: Emit, plan: Cancel, longest: float) -> None:
     for _ in range(_CANCELLATIONS if answered and held else 0):
         hold = abandon("core")
         # One more is cancelled while it may still be waiting for its turn.
-        queued = _start(subject, plan.a)
+        queued = _start(subject, unseen(plan.a))
         _loop_turns(longest)
         queued.cancel()
         hold.release()
-        if not (answered := answer(_start(subject, plan.b))):
+        uncached = _start(subject, unseen(plan.b))
+        answered = comes_true(uncached.done, longest / 5, longest) and answer(_start(subject, plan.b))
+        if not answered:
             break
     emit(Awaited(tuple(outcomes), held, stuck=not answered, place=first.place))
