@@ -110,6 +110,8 @@ class _Exploration:
         """Lines that only a new subject runs, such as a cache miss: a fresh subject for each schedule."""
         schedules = list(self._cold_schedules())
         self.tally.planned += len(schedules)
+        if self.races and not self.surveys and not schedules:
+            self.tally.skipped["its first calls run no wrapper code and write no state"] = None
         for index, schedule in schedules:
             if len(self.sightings) >= _DIAGNOSES:
                 return
