@@ -33,6 +33,12 @@ def held_tokenizer(subject: Any) -> Any:
     return held if hasattr(held, "encode") and _takes_text_by_name(subject) else None
 
 
+def tokenizer_of(subject: Any) -> Any:
+    """The tokenizer that a processor holds; any other subject is its own."""
+    held = held_tokenizer(subject)
+    return subject if held is None else held
+
+
 def _takes_text_by_name(subject: Any) -> bool:
     if hasattr(subject, "get_attributes") or hasattr(subject, "attributes"):  # transformers' processors
         return True
@@ -42,8 +48,7 @@ def _takes_text_by_name(subject: Any) -> bool:
 def backend_of(subject: Any) -> Any:
     from tokenizers import Tokenizer
 
-    held = held_tokenizer(subject)
-    tokenizer = subject if held is None else held
+    tokenizer = tokenizer_of(subject)
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     return backend if issubclass(type(backend), Tokenizer) else None
 
@@ -101,8 +106,7 @@ def start(subject: Any, call: Call) -> Any:
     if call.leased:
         from tokstress.wrappers import lease
 
-        held = held_tokenizer(subject)
-        with lease(subject if held is None else held) as own:
+        with lease(tokenizer_of(subject)) as own:
             return _set_and_call(own, call)
     return _set_and_call(subject, call)
 
@@ -116,8 +120,7 @@ def _set_and_call(subject: Any, call: Call) -> Any:
     # Each call gets its own arguments: `pad`, for one, changes what it is given.
     args, options = pickle.loads(_frozen_arguments(call))
     for name, value in call.settings.items():
-        held = held_tokenizer(subject)
-        setattr(subject if held is None else held, name, value)
+        setattr(tokenizer_of(subject), name, value)
     if call.method == DECODE_STREAM:
         return operations.decode_stream(backend_of(subject), *args)
     if operation := operations.BY_NAME.get(call.method):

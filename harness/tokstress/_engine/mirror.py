@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from tokstress._data.calls import Call
 from tokstress._data.history import Mirrored
@@ -11,7 +10,7 @@ from tokstress._data.plans import Step
 from tokstress._engine import holding, pulse
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.idleness import comes_true
-from tokstress._engine.invoke import held_tokenizer, perform
+from tokstress._engine.invoke import perform, tokenizer_of
 from tokstress._engine.outcomes import outcome_of
 from tokstress._engine.state import is_tokenizer_class
 from tokstress._engine.wrapped import wrapped_by
@@ -22,15 +21,9 @@ _LONGEST = 0.5
 _CROWD = 2
 
 
-def _tokenizer(build: Build) -> Any:
-    subject = build()
-    held = held_tokenizer(subject)
-    return subject if held is None else held
-
-
 def on_subject(build: Build, emit: Emit, steps: Sequence[Step], filler: Call) -> None:
     holding.catch_new_threads()
-    subject = _tokenizer(build)
+    subject = tokenizer_of(build())
     wraps = wrapped_by(subject) is not None
     threads: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
     outcomes, overlaps = [], 0
@@ -53,7 +46,7 @@ def on_subject(build: Build, emit: Emit, steps: Sequence[Step], filler: Call) ->
 
 def on_wrapped(build: Build, emit: Emit, calls: Sequence[Call]) -> None:
     """A subject that wraps nothing stands for itself, used from one thread."""
-    subject = _tokenizer(build)
+    subject = tokenizer_of(build())
     inner = wrapped_by(subject)
     tokenizer = subject if inner is None else inner
     emit(Mirrored(tuple(outcome_of(perform(tokenizer, call)) for call in calls)))

@@ -9,7 +9,7 @@ from tokstress._data.calls import CALL, DECODE_STREAM
 from tokstress._data.subject import Method, Parameter, Profile
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.frames import is_wrapper_code
-from tokstress._engine.invoke import backend_of, held_tokenizer, is_coroutine, resolve
+from tokstress._engine.invoke import backend_of, held_tokenizer, is_coroutine, resolve, tokenizer_of
 from tokstress._engine.state import Watch
 from tokstress._engine.wrapped import wrapped_by
 from tokstress.wrappers._proxy import pool_of
@@ -25,8 +25,7 @@ def describe(build: Build, emit: Emit, known: Iterable[str]) -> None:
 
 
 def _profile(subject: Any, known: Iterable[str]) -> Profile:
-    held = held_tokenizer(subject)
-    tokenizer = subject if held is None else held
+    tokenizer = tokenizer_of(subject)
     listed = {name for name in dir(subject) if not name.startswith("_")}
     methods = {}
     for name in sorted({*known, *listed, CALL} - {DECODE_STREAM}):
@@ -39,7 +38,7 @@ def _profile(subject: Any, known: Iterable[str]) -> Profile:
         methods[DECODE_STREAM] = Method(listed=False)
     attributes = {name: _quietly(getattr, tokenizer, name) for name in _ATTRIBUTES}
     return Profile(
-        kind=_kind(subject, held),
+        kind=_kind(subject),
         type_name=type(subject).__name__,
         methods=methods,
         attributes={name: value for name, value in attributes.items() if isinstance(value, str)},
@@ -63,12 +62,12 @@ def _quietly(function: Any, *args: Any) -> Any:
         return None
 
 
-def _kind(subject: Any, held: Any) -> Literal["tokenizer", "processor", "logits-processor"]:
+def _kind(subject: Any) -> Literal["tokenizer", "processor", "logits-processor"]:
     signature = _quietly(inspect.signature, subject) if callable(subject) else None
     names = list(signature.parameters) if signature else []
     if not hasattr(subject, "encode") and {"scores", "logits"} & set(names[1:3]):
         return "logits-processor"
-    return "tokenizer" if held is None else "processor"
+    return "tokenizer" if held_tokenizer(subject) is None else "processor"
 
 
 def _own_parameters(function: Any) -> tuple[Parameter, ...] | None:
