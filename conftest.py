@@ -4,6 +4,7 @@ import pytest
 
 from tokstress._check import registry
 from tokstress._check.on_demand import OnDemand
+from tokstress._data.settings import Settings
 
 pytest_plugins = ["pytester"]
 
@@ -85,6 +86,6 @@ def controlled_scenarios():
 
 @pytest.fixture(scope="session")
 def on_demand():
-    runs = OnDemand(timeout=5)
+    runs = OnDemand(Settings(timeout=5))
     yield runs
     runs.close()

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from tokstress._check import registry
-from tokstress._check.run import Settings, unfold
+from tokstress._check.run import unfold
 from tokstress._check.targets import recipe_for
+from tokstress._data.settings import Settings
 from tokstress._runner.server import Server
 
 SUBJECTS = Path(__file__).parent / "subjects"

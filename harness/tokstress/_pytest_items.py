@@ -12,6 +12,7 @@ from tokstress._check.on_demand import OnDemand
 from tokstress._check.registry import Scenario
 from tokstress._check.targets import recipe_for
 from tokstress._data.errors import UsageError
+from tokstress._data.settings import Settings
 from tokstress._data.subject import Recipe
 from tokstress._views.terminal import printable, step
 
@@ -30,7 +31,9 @@ class StressTests:
         except UsageError as error:
             raise pytest.UsageError(f"tokstress: {error}") from None
         self._recipes = list(dict.fromkeys(recipes))
-        self._runs = OnDemand(config.getoption("tokstress_seed"), frozen=config.getoption("tokstress_frozen"))
+        self._runs = OnDemand(
+            Settings(seed=config.getoption("tokstress_seed"), frozen=config.getoption("tokstress_frozen"))
+        )
         self._verdicts: list[str] = []
         config.add_cleanup(self._runs.close)
 

@@ -7,9 +7,10 @@ import pytest
 from tokstress import UsageError, check, render
 from tokstress._check import storage
 from tokstress._check.registry import scenario
-from tokstress._check.run import Settings, unfold
+from tokstress._check.run import unfold
 from tokstress._check.targets import recipe_for
 from tokstress._cli import main
+from tokstress._data.settings import Settings
 from tokstress.scenarios import Call, Serial, Skip, Stress, builtin_tokenizer
 
 

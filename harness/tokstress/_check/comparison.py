@@ -14,10 +14,11 @@ import psutil
 from tokstress._check import storage
 from tokstress._check.catalogue import OTHER_TEXT, TEXT
 from tokstress._check.registry import Scenario
-from tokstress._check.run import Draft, Settings, unfold
+from tokstress._check.run import Draft, unfold
 from tokstress._data.errors import Inconclusive
 from tokstress._data.history import Timing, Workload
 from tokstress._data.report import Report
+from tokstress._data.settings import Settings
 from tokstress._data.subject import STRATEGIES, Recipe
 from tokstress._engine import speed
 from tokstress._runner.child import BrokeDown

@@ -3,18 +3,19 @@
 from contextlib import ExitStack, closing
 
 from tokstress._check.registry import Scenario
-from tokstress._check.run import Draft, Settings
+from tokstress._check.run import Draft
 from tokstress._check.session import Session
 from tokstress._data.errors import UsageError
 from tokstress._data.report import Report
+from tokstress._data.settings import Settings
 from tokstress._data.subject import Recipe
-from tokstress._runner.lab import DEFAULT_TIMEOUT, Lab
+from tokstress._runner.lab import Lab
 from tokstress._runner.server import Server
 
 
 class OnDemand:
-    def __init__(self, seed: int = 0, timeout: float = DEFAULT_TIMEOUT, *, frozen: bool = False) -> None:
-        self._settings = Settings(seed=seed, timeout=timeout, frozen=frozen)
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._server: Server | None = None
         self._subject = ExitStack()
         self._open: tuple[Lab, Session] | None = None
@@ -44,7 +45,7 @@ class OnDemand:
             lab = self._subject.enter_context(
                 closing(Lab(self._server, recipe, timeout=self._settings.timeout))
             )
-            self._open = lab, Session(lab, self._settings.seed, frozen=self._settings.frozen)
+            self._open = lab, Session(lab, self._settings)
         return self._open
 
     def close(self) -> None:

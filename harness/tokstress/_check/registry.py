@@ -4,13 +4,12 @@ import fnmatch
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
 from tokstress._check.subject import Subject
-from tokstress._check.targets import unknown
-from tokstress._data.errors import HarnessError, UsageError
+from tokstress._data.errors import HarnessError, UsageError, unknown
 from tokstress._data.plans import Plan
 
 GROUP = "tokstress.scenarios"
@@ -27,6 +26,8 @@ class Scenario:
     description: str
     plans: Planner
     opt_in: bool = False
+    named: bool = False
+    """It was chosen by its exact id, which makes faults of its advisories."""
 
 
 def scenario(id: str, *, opt_in: bool = False) -> Callable[[Planner], Scenario]:
@@ -88,4 +89,4 @@ def select(patterns: Sequence[str]) -> list[Scenario]:
         if not allowed:
             raise unknown("scenario", pattern, (each.id for each in everything))
         chosen |= allowed
-    return [each for each in everything if each.id in chosen]
+    return [replace(each, named=each.id in patterns) for each in everything if each.id in chosen]

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from tokstress._check import audits, diagnose, loads, races
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
-from tokstress._check.targets import unknown
-from tokstress._data.errors import Inconclusive, UsageError
+from tokstress._data.errors import Inconclusive, UsageError, unknown
 from tokstress._data.plans import Audit, Interleaving, Race, Serial
 from tokstress._data.report import Finding, Report
 from tokstress._data.wording import contrast, spell

@@ -6,41 +6,22 @@ import platform
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tokstress._check import registry, storage
 from tokstress._check.registry import Scenario
 from tokstress._check.session import Session
 from tokstress._check.targets import recipe_for
-from tokstress._data.errors import HarnessError, OutOfBudget, UsageError
+from tokstress._data.errors import HarnessError, OutOfBudget
 from tokstress._data.report import Report, Result, Verdict, overall
+from tokstress._data.settings import DEFAULT_TIMEOUT, Settings
 from tokstress._data.subject import DEFAULT_TARGET, Recipe
-from tokstress._runner.lab import DEFAULT_TIMEOUT, Lab
+from tokstress._runner.lab import Lab
 from tokstress._runner.server import Server
 
 _WIND_DOWN = 0.9
 """Optional work stops at this part of its share, leaving time to finish a round and judge it."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    seed: int = 0
-    budget: float | None = None
-    timeout: float = DEFAULT_TIMEOUT
-    max_memory: int | None = None
-    frozen: bool = False
-    soak: bool = True
-    """Use all of the budget, and not only as much as a verdict needs."""
-    json: str | None = None
-
-    def __post_init__(self) -> None:
-        if type(self.seed) is not int:
-            raise UsageError(f"the seed must be a whole number; got {self.seed!r}")
-        limits = {"budget": self.budget, "timeout": self.timeout, "memory limit": self.max_memory}
-        for name, value in limits.items():
-            if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):
-                raise UsageError(f"the {name} must be a number above 0; got {value!r}")
 
 
 def check(
@@ -53,6 +34,10 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
     max_memory: int | None = None,
     frozen: bool = False,
+    transports: str | Iterable[str] = (),
+    sharing: str = "per-request",
+    vocab_size: int | None = None,
+    device: str = "cpu",
     trust_remote_code: bool = False,
     json: str | os.PathLike[str] | None = None,
 ) -> Report:
@@ -62,9 +47,17 @@ def check(
     """
     path = None if json is None else os.fspath(json)
     settings = Settings(
-        seed=seed, budget=budget, timeout=timeout, max_memory=max_memory, frozen=frozen, json=path
+        seed=seed,
+        budget=budget,
+        timeout=timeout,
+        max_memory=max_memory,
+        frozen=frozen,
+        transports=(transports,) if isinstance(transports, str) else tuple(transports),
+        json=path,
     )
-    recipe = recipe_for(target, strategy, trust_remote_code)
+    recipe = recipe_for(
+        target, strategy, trust_remote_code, sharing=sharing, vocab_size=vocab_size, device=device
+    )
     chosen = registry.select([scenarios] if isinstance(scenarios, str) else list(scenarios))
     with Server() as server:
         *_, report = unfold(server, recipe, chosen, settings)
@@ -92,7 +85,7 @@ def unfold(
         )
         with closing(lab):
             draft.describe(lab)
-            session = Session(lab, settings.seed, frozen=settings.frozen)
+            session = Session(lab, settings)
             draft.measurements = session.measurements
             yield draft.report()
             for done, scenario in enumerate(scenarios):

@@ -14,6 +14,7 @@ from tokstress._check.tally import Tally
 from tokstress._data.errors import HarnessError, Inconclusive, OutOfBudget, Skip, UsageError
 from tokstress._data.plans import Audit, Race, Serial, Stress
 from tokstress._data.report import Finding, Result, Verdict
+from tokstress._data.settings import Settings
 from tokstress._engine.profile import describe
 from tokstress._runner.child import BrokeDown
 from tokstress._runner.lab import Lab
@@ -27,10 +28,9 @@ def references_for(lab: Lab) -> References:
 
 
 class Session:
-    def __init__(self, lab: Lab, seed: int, *, frozen: bool = False) -> None:
+    def __init__(self, lab: Lab, settings: Settings) -> None:
         self.measurements: list[dict[str, Any]] = []
-        self._seed = seed
-        self._frozen = frozen
+        self._settings = settings
         self._references = references_for(lab)
         is_tokenizer = self._references.profile.kind != "logits-processor"
         self._repertoire = Repertoire(self._references) if is_tokenizer else None
@@ -72,9 +72,7 @@ class Session:
         if self._repertoire is None:
             raise Skip("it is a logits processor, and this scenario is for tokenizers")
         gathered = []
-        for plan in scenario.plans(
-            Subject(self._references, self._repertoire, tally, self._seed, self._frozen)
-        ):
+        for plan in scenario.plans(Subject(self._references, self._repertoire, tally, self._settings)):
             if isinstance(plan, Race):
                 gathered.append(plan)
             elif isinstance(plan, Serial):

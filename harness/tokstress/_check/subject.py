@@ -11,6 +11,7 @@ from tokstress._check.repertoire import Repertoire
 from tokstress._check.tally import Tally
 from tokstress._data.calls import Call
 from tokstress._data.plans import Step
+from tokstress._data.settings import Settings
 from tokstress._engine.frames import in_wrapper
 from tokstress._engine.scripts import scripts
 
@@ -19,14 +20,14 @@ class Subject:
     """What a scenario may ask while it makes its plans. The subject itself lives in other processes."""
 
     def __init__(
-        self, references: References, repertoire: Repertoire, tally: Tally, seed: int, frozen: bool
+        self, references: References, repertoire: Repertoire, tally: Tally, settings: Settings
     ) -> None:
-        self.frozen = frozen
+        self.frozen = settings.frozen
         """The user says that the tokenizer is never changed after it is built."""
         self._references = references
         self._repertoire = repertoire
         self._tally = tally
-        self._seed = seed
+        self._seed = settings.seed
 
     @property
     def text(self) -> str:

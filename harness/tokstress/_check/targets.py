@@ -1,32 +1,42 @@
 """Reads a TARGET and a strategy into a recipe, refusing what can be refused without loading anything."""
 
 import base64
-import difflib
 import inspect
 import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.machinery import PathFinder
 from typing import Literal
 
-from tokstress._data.errors import UsageError
-from tokstress._data.subject import BUILTINS, STRATEGIES, Recipe
+from tokstress._data.errors import UsageError, unknown
+from tokstress._data.subject import BUILTINS, DEVICES, SHARING, STRATEGIES, Recipe
 
 _CALLABLE = re.compile(r"(?P<home>.+\.py|[\w.]+):(?P<name>[\w.]+)")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
-def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
-    choices = list(choices)
-    near = difflib.get_close_matches(name, choices, n=1)
-    hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(choices)}"
-    return UsageError(f"unknown {what} {name!r}; {hint}")
+def recipe_for(
+    target: object,
+    strategy: str = "none",
+    trust_remote_code: bool = False,
+    *,
+    sharing: str = "per-request",
+    vocab_size: int | None = None,
+    device: str = "cpu",
+) -> Recipe:
+    for what, name, choices in (("sharing", sharing, SHARING), ("device", device, DEVICES)):
+        if name not in choices:
+            raise unknown(what, str(name), choices)
+    if vocab_size is not None and (type(vocab_size) is not int or vocab_size < 2):
+        raise UsageError(f"the vocabulary size must be a whole number above 1; got {vocab_size!r}")
+    recipe = _located(target, strategy, trust_remote_code)
+    return replace(recipe, sharing=sharing, vocab_size=vocab_size, device=device)
 
 
-def recipe_for(target: object, strategy: str = "none", trust_remote_code: bool = False) -> Recipe:
+def _located(target: object, strategy: str, trust_remote_code: bool) -> Recipe:
     if strategy not in STRATEGIES and not _CALLABLE.fullmatch(str(strategy)):
         raise unknown("strategy", str(strategy), [*STRATEGIES, "module:callable"])
     if isinstance(target, str | os.PathLike):

@@ -1,5 +1,8 @@
 """The ways in which a run stops short of a verdict."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class UsageError(ValueError):
     """Bad usage or input. The message names the cause."""
@@ -20,3 +23,10 @@ class OutOfBudget(Inconclusive):
 
 class HarnessError(Exception):
     """Our own failure, never the subject's."""
+
+
+def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
+    choices = list(choices)
+    near = difflib.get_close_matches(name, choices, n=1)
+    hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(choices)}"
+    return UsageError(f"unknown {what} {name!r}; {hint}")

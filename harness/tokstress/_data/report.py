@@ -35,6 +35,15 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Waived:
+    """A fault that the user's configuration lets pass for now."""
+
+    finding: Finding
+    reason: str
+    expires: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """One scenario's verdict, and the work that stands behind it."""
 
@@ -49,6 +58,7 @@ class Result:
     skipped: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     advisories: tuple[Finding, ...] = ()
+    waived: tuple[Waived, ...] = ()
 
 
 def overall(verdicts: Iterable[Verdict], *, complete: bool) -> Verdict:

@@ -17,6 +17,8 @@ STRATEGIES = {
     "queue": "a bounded pool of replicas",
     "deepcopy-queue": "a baseline: deep copies, and one more whenever none is free",
 }
+SHARING = ("per-request", "shared")
+DEVICES = ("cpu", "cuda", "hpu")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Recipe:
     """Folders in which local files and modules are looked for, after the current one."""
     pickled: str = ""
     """A factory that was handed over as an object: cloudpickle, zlib, base64."""
+    sharing: str = "per-request"
+    """For a logits processor: whether the factory is called for each request, or once for all."""
+    vocab_size: int | None = None
+    """For a logits processor that is a constraint: ids from here up must be banned."""
+    device: str = "cpu"
 
     def __str__(self) -> str:
         return self.target if self.strategy == "none" else f"{self.target} [{self.strategy}]"

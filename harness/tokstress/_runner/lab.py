@@ -10,13 +10,13 @@ import psutil
 
 from tokstress._data.errors import HarnessError, OutOfBudget, UsageError
 from tokstress._data.history import Breakdown
+from tokstress._data.settings import DEFAULT_TIMEOUT
 from tokstress._data.subject import Recipe
 from tokstress._engine.frames import Owner, owner
 from tokstress._runner.child import BrokeDown, Child, Limits
 from tokstress._runner.server import Forker, Server
 from tokstress._runner.template import Built, become_template
 
-DEFAULT_TIMEOUT = 10.0
 _GRACE = 0.6
 _OVERTIME = 2.0
 _OUR_PATIENCE = 120.0

@@ -1,22 +1,15 @@
 """A report as text for a terminal or a log."""
 
-import json
 import re
 import shlex
 import textwrap
-from collections.abc import Iterator
-from typing import Any
 
-from tokstress._data.calls import Outcome
-from tokstress._data.plans import Audit, Crowd, Interleaving, Mirror, Schedule, Serial, Stall, Stress
 from tokstress._data.report import Finding, Report, Result
-from tokstress._data.wording import Names, brief, contrast, count, first_difference
+from tokstress._data.wording import Names, count
+from tokstress._views.story import evidence, story
 
 _LABELS = {"pass": "PASS", "fail": "FAIL", "skipped": "SKIP", "inconclusive": "UNSURE", "error": "ERROR"}
 _WORK = ("call", "overlap", "schedule")
-_COLUMN = 56
-_LISTED_CALLS = 6
-_STACK_FRAMES = 8
 
 
 def render(report: Report) -> str:
@@ -94,7 +87,7 @@ def _grouped(reasons: dict[str, None]) -> list[str]:
 
 def block(report: Report, scenario: str, finding: Finding, label: str = "FAIL") -> str:
     names = Names()
-    lines = [*_story(finding, names), "", *_evidence(finding)]
+    lines = [*story(finding, names), "", *evidence(finding)]
     if legend := names.legend():
         lines += ["", *legend]
     cure = textwrap.indent(finding.cure, " " * 8).lstrip()
@@ -104,90 +97,3 @@ def block(report: Report, scenario: str, finding: Finding, label: str = "FAIL") 
         lines.append("Replay: " + shlex.join(["tokstress", "replay", report.path, finding.id, *trust]))
     body = textwrap.indent("\n".join(lines), "  ")
     return printable(f"{label} {scenario}   {finding.kind}   {report.subject}\n\n{body}")
-
-
-def _story(finding: Finding, names: Names) -> Iterator[str]:
-    plan = finding.plan
-    if isinstance(plan, Interleaving):
-        for schedule in plan.schedules:
-            yield from _timeline(schedule, finding.blocked, names)
-        return
-    if isinstance(plan, Audit):
-        yield from _audit(plan, names)
-        return
-    if isinstance(plan, Stress):
-        yield f"{count(plan.workers, 'worker')} ({plan.driver}), all at once, each making calls such as:"
-    calls = list(enumerate(plan.calls, 1))
-    if len(calls) > _LISTED_CALLS and isinstance(plan, Serial):
-        yield f"... {count(len(calls) - _LISTED_CALLS, 'earlier call')}"
-    for number, call in calls[-_LISTED_CALLS:]:
-        yield f"{f'call {number}:' if isinstance(plan, Serial) else ' '} {names.spell(call)}"
-
-
-def _audit(plan: Audit, names: Names) -> Iterator[str]:
-    if isinstance(plan, Mirror):
-        if len(plan.steps) > _LISTED_CALLS:
-            yield f"... {count(len(plan.steps) - _LISTED_CALLS, 'earlier step')}"
-        for each in plan.steps[-_LISTED_CALLS:]:
-            crowd = "   (while other calls are under way)" * each.crowded
-            yield f"thread {each.thread + 1}: {names.spell(each.call)}{crowd}"
-    elif isinstance(plan, Crowd):
-        yield f"new threads, {'all at once' if plan.together else 'one by one'}: {names.spell(plan.call)}"
-    elif isinstance(plan, Stall):
-        yield f"await {names.spell(plan.call)}"
-        yield "  held inside the tokenizer"
-    else:
-        yield f"task A: await {names.spell(plan.a)}"
-        yield "  cancelled while its work is under way"
-        yield f"task B: await {names.spell(plan.b)}"
-
-
-def _timeline(schedule: Schedule, blocked: bool, names: Names) -> Iterator[str]:
-    left = [names.spell(call) for call in (*schedule.before, schedule.a)]
-    column = min(max(24, *(len(each) + 4 for each in left)), _COLUMN)
-    yield "thread A".ljust(column) + "thread B"
-    yield from left
-    if schedule.pause:
-        yield f"  paused at {schedule.pause.place}"
-    yield " " * column + names.spell(schedule.b)
-    if blocked:
-        yield " " * column + "  waits for A"
-    if schedule.pause:
-        yield "  resumed"
-    yield from (names.spell(call) for call in schedule.after)
-
-
-def _evidence(finding: Finding) -> Iterator[str]:
-    yield finding.summary.rstrip(".") + "."
-    expected, actual = _outcome(finding.expected), _outcome(finding.actual)
-    if expected and actual:
-        _, want, got = contrast(expected, actual)
-        # Long values are shown from just before the place where they part.
-        alike = type(want) is type(got) and isinstance(want, list)
-        start = max(0, first_difference(want, got) - 4) if alike and min(len(want), len(got)) > 8 else 0
-        for label, value in (("expected:", want), ("actual:", got)):
-            shown = brief(value[start:]).replace("[", "[..., ", 1) if start else brief(value)
-            yield f"  {label:<10}{shown}"
-    for change in finding.changes:
-        who = change.by[:1].upper() + change.by[1:]
-        yield f"{who} changed {change.state}: {change.before} -> {change.after}"
-        if change.place:
-            yield f"  at {change.place} in {change.place.function}"
-    if finding.where and not finding.changes and not finding.stacks:
-        yield f"At {', '.join(finding.where)}"
-    for number, stack in enumerate(finding.stacks, 1):
-        yield f"Stack {number}, innermost first:"
-        yield from (f"  {frame}" for frame in stack[:_STACK_FRAMES])
-    if finding.output:
-        yield "Its last output:"
-        yield from (f"  | {line}" for line in finding.output.splitlines()[-5:])
-    if not finding.deterministic:
-        yield "This depends on timing, so a replay tries it several times."
-
-
-def _outcome(stored: Any) -> Outcome | None:
-    if not isinstance(stored, dict) or "abridged" in stored:
-        return None
-    if "raised" in stored:
-        return Outcome(str(stored["raised"]), raised=True)
-    return Outcome(json.dumps(stored.get("returned")))

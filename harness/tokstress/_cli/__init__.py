@@ -1,0 +1,81 @@
+"""The `tokstress` command: parse, call, print. Each module with a `register` is one subcommand."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any, NoReturn
+
+from tokstress._cli import check, compare, listing, replay
+from tokstress._cli.options import BAD_USAGE, UNSURE
+from tokstress._data.errors import HarnessError, UsageError
+from tokstress._views import terminal
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when an option is added.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+class _Stopped(BaseException):
+    """SIGINT, SIGTERM or SIGHUP arrived."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="tokstress",
+        description="Finds out whether tokenizers and logits processors survive threads, processes, asyncio "
+        "and pickling.",
+        epilog="Exit status: 0 passed, 1 a fault was found, 2 bad usage or input, 3 no pass was earned.",
+    )
+    parser.add_argument("--version", action="version", version=f"tokstress {metadata.version('tokstress')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (check, replay, compare, listing):
+        command.register(commands)
+    return parser
+
+
+def _stop(number: int, _: object) -> None:
+    raise _Stopped(number)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    stops = [
+        n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if n == signal.SIGINT or _is_default(n)
+    ]
+    handlers = {number: signal.signal(number, _stop) for number in stops}
+    try:
+        options = _parser().parse_args(arguments)
+        return int(options.run(options))
+    except UsageError as error:
+        print(terminal.printable(f"tokstress: {error}"), file=sys.stderr)
+        return BAD_USAGE
+    except _Stopped as stopped:
+        print(f"tokstress: stopped by {signal.Signals(stopped.args[0]).name}", file=sys.stderr)
+        return 128 + int(stopped.args[0])
+    except BrokenPipeError:  # the reader left, as `head` does; keep the exit's own flush quiet too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        # Python's own status for this would be 1, which here means a fault in the subject.
+        cause = str(error) if isinstance(error, HarnessError) else traceback.format_exc()
+        print(terminal.printable(f"tokstress itself failed: {cause}"), file=sys.stderr)
+        return UNSURE
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _is_default(number: int) -> bool:
+    """Under `nohup` SIGHUP is ignored, and must stay so."""
+    return signal.getsignal(number) == signal.SIG_DFL

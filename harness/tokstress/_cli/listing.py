@@ -1,0 +1,27 @@
+"""`tokstress list`."""
+
+import argparse
+import textwrap
+
+from tokstress._check import registry
+from tokstress._cli.options import (
+    PASSED,
+    Commands,
+)
+from tokstress._data.subject import BUILTINS, STRATEGIES
+from tokstress._views import terminal
+
+
+def register(commands: Commands) -> None:
+    command = commands.add_parser("list", help="show scenarios, strategies, transports and built-in targets")
+    command.set_defaults(run=_list)
+
+
+def _list(_: argparse.Namespace) -> int:
+    lines = ["Scenarios", ""]
+    for each in registry.installed():
+        lines += [each.id + " (opt-in)" * each.opt_in, textwrap.indent(each.description, "    "), ""]
+    lines += ["Strategies", "", *(f"{name:<20}{what}" for name, what in STRATEGIES.items()), ""]
+    lines += ["Built-in targets", "", *(f"builtin:{name:<12}{what}" for name, what in BUILTINS.items())]
+    print(terminal.printable("\n".join(lines)))
+    return PASSED

@@ -1,0 +1,77 @@
+"""`tokstress replay`."""
+
+import argparse
+from contextlib import closing
+from dataclasses import replace
+
+from tokstress._check import replay, storage
+from tokstress._check.session import references_for
+from tokstress._check.targets import recipe_for
+from tokstress._cli.options import (
+    FAILED,
+    PASSED,
+    UNSURE,
+    Commands,
+    add_supervision,
+    settings_from,
+)
+from tokstress._data.errors import Inconclusive, UsageError
+from tokstress._data.subject import DEFAULT_TARGET
+from tokstress._data.wording import count
+from tokstress._runner.lab import Lab
+from tokstress._runner.server import Server
+from tokstress._views import terminal
+
+
+def register(commands: Commands) -> None:
+    command = commands.add_parser(
+        "replay", help="run a report's findings again; this runs the subject's code"
+    )
+    command.set_defaults(run=_replay)
+    add = command.add_argument
+    add("report", metavar="REPORT")
+    add("finding", nargs="?", metavar="FINDING_ID", help="default: one of each cause")
+    add("--strategy", metavar="NAME", help="try the finding under another strategy")
+    add("--times", type=int, metavar="N", help="default: once, or 10 if it depends on timing")
+    add_supervision(command)
+
+
+def _replay(options: argparse.Namespace) -> int:
+    settings = settings_from(options)
+    if options.times is not None and options.times < 1:
+        raise UsageError(f"--times must be at least 1; got {options.times}")
+    report = storage.load(options.report)
+    chosen = replay.choose(report, options.finding)
+    if not chosen:
+        print(terminal.printable(f"{options.report} has no findings, so nothing was replayed."))
+        return UNSURE
+    recipe = replace(report.subject, trust_remote_code=options.trust_remote_code)
+    if options.strategy is not None:
+        recipe = replace(recipe, strategy=recipe_for(DEFAULT_TARGET, options.strategy).strategy)
+    statuses = []
+    with (
+        Server() as server,
+        closing(Lab(server, recipe, timeout=settings.timeout, max_memory=settings.max_memory)) as lab,
+    ):
+        references = references_for(lab)
+        for finding in chosen:
+            try:
+                again = replay.replay(references, finding, options.times)
+            except Inconclusive as error:
+                print(terminal.printable(f"{finding.id} could not be replayed: {error}"))
+                statuses.append(UNSURE)
+                continue
+            statuses.append(FAILED if again.shown or again.moved else PASSED)
+            runs = f"{again.shown} of {count(again.runs, 'run')}"
+            if again.shown:
+                line = f"{finding.id} showed again in {runs}: {again.summary}."
+            elif again.moved:
+                line = f"{finding.id} showed again, but at another line."
+            else:
+                line = f"{finding.id} did not show again ({runs}) on {recipe}."
+            if statuses[-1] == FAILED:
+                print(
+                    terminal.block(replace(report, subject=recipe), "replay", again.moved or finding) + "\n"
+                )
+            print(terminal.printable(line), flush=True)
+    return FAILED if FAILED in statuses else max(statuses)

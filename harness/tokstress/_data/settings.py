@@ -1,0 +1,33 @@
+"""How a run goes, whatever its subject."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tokstress._data import transports
+from tokstress._data.errors import UsageError
+
+DEFAULT_TIMEOUT = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    seed: int = 0
+    budget: float | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    max_memory: int | None = None
+    frozen: bool = False
+    transports: Sequence[str] = ()
+    """As the user named them; empty for all."""
+    soak: bool = True
+    """Use all of the budget, and not only as much as a verdict needs."""
+    json: str | None = None
+
+    def __post_init__(self) -> None:
+        if type(self.seed) is not int:
+            raise UsageError(f"the seed must be a whole number; got {self.seed!r}")
+        limits = {"budget": self.budget, "timeout": self.timeout, "memory limit": self.max_memory}
+        for name, value in limits.items():
+            if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):
+                raise UsageError(f"the {name} must be a number above 0; got {value!r}")
+        transports.select(self.transports)
