@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokstress._data.calls import Outcome
 from tokstress._data.plans import Audit, Crowd, Interleaving, Mirror, Schedule, Serial, Stall, Stress
@@ -50,19 +50,31 @@ def _audit(plan: Audit, names: Names) -> Iterator[str]:
         yield f"task B: await {names.spell(plan.b)}"
 
 
-def _timeline(schedule: Schedule, blocked: bool, names: Names) -> Iterator[str]:
-    left = [names.spell(call) for call in (*schedule.before, schedule.a)]
-    column = min(max(24, *(len(each) + 4 for each in left)), _COLUMN)
-    yield "thread A".ljust(column) + "thread B"
-    yield from left
+class Move(NamedTuple):
+    """One row of a race's timeline: a call, or what became of it."""
+
+    thread: str
+    text: str
+    is_call: bool = True
+
+
+def moves(schedule: Schedule, blocked: bool, names: Names) -> Iterator[Move]:
+    yield from (Move("A", names.spell(call)) for call in (*schedule.before, schedule.a))
     if schedule.pause:
-        yield f"  paused at {schedule.pause.place}"
-    yield " " * column + names.spell(schedule.b)
+        yield Move("A", f"paused at {schedule.pause.place}", is_call=False)
+    yield Move("B", names.spell(schedule.b))
     if blocked:
-        yield " " * column + "  waits for A"
+        yield Move("B", "waits for A", is_call=False)
     if schedule.pause:
-        yield "  resumed"
-    yield from (names.spell(call) for call in schedule.after)
+        yield Move("A", "resumed", is_call=False)
+    yield from (Move("A", names.spell(call)) for call in schedule.after)
+
+
+def _timeline(schedule: Schedule, blocked: bool, names: Names) -> Iterator[str]:
+    rows = list(moves(schedule, blocked, names))
+    column = min(max(24, *(len(row.text) + 4 for row in rows if row.is_call and row.thread == "A")), _COLUMN)
+    yield "thread A".ljust(column) + "thread B"
+    yield from (" " * column * (row.thread == "B") + "  " * (not row.is_call) + row.text for row in rows)
 
 
 def evidence(finding: Finding) -> Iterator[str]:
