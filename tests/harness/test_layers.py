@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[2]
 # Each part of the package, and what it may import besides itself.
 ALLOWED = {
     "wrappers": set(),
+    "offload": {"wrappers"},
     "_data": set(),
     "_engine": {"_data", "wrappers"},
     "_runner": {"_data", "_engine"},

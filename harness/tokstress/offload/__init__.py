@@ -1,0 +1,16 @@
+"""Logits processors that run on the CPU, for servers to import. Nothing here loads the harness."""
+
+try:
+    import torch  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "tokstress.offload needs torch: install tokstress with its `torch` extra, or with `guided`, "
+        "which adds the grammar engine",
+        name="torch",
+    ) from error
+
+from tokstress.offload._bad_words import BadWords
+from tokstress.offload._cpu_offload import CpuOffload
+from tokstress.offload._guided import Guided
+
+__all__ = ["BadWords", "CpuOffload", "Guided"]

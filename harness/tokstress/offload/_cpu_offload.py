@@ -1,0 +1,149 @@
+"""`CpuOffload`: runs any logits processors on the CPU, with one crossing each way."""
+
+import inspect
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from tokstress.offload._crossing import run_pending, to_host
+from tokstress.offload._ids import ID, packed, rows_of, unpacked
+from tokstress.offload._request import Request
+
+Processor = Callable[..., Any]
+_ADVICE = "Call CpuOffload.per_row again for each request, or give it prompt_lengths."
+
+
+class CpuOffload:
+    """Runs `(input_ids, scores)` processors in order, on the CPU.
+
+    They get contiguous float32 scores (float64 stays float64), which they may change in place. The result
+    has the dtype and device of the argument, which stays as it was. This is as safe to share or to pickle
+    as its processors are.
+    """
+
+    def __init__(self, processors: Processor | Iterable[Processor] | None) -> None:
+        self._processors = _listed(processors)
+
+    @staticmethod
+    def per_row(
+        lists: Iterable[Iterable[Processor] | None], *, prompt_lengths: Iterable[int] | None = None
+    ) -> "CpuOffload":
+        """Runs a list of `(token_ids, logits)` or `(prompt_ids, token_ids, logits)` processors on each row.
+
+        A row's first `prompt_lengths[row]` ids are its prompt, and the rest are `token_ids`. Without that
+        option, the rows of the first call are the prompts, and the result serves one request.
+        """
+        return _PerRow(lists, prompt_lengths)
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        if not self._processors:
+            return scores
+        run_pending(scores.device)
+        ids = input_ids.cpu() if isinstance(input_ids, torch.Tensor) else input_ids
+        host = to_host(scores)
+        result = _widened(host)
+        for processor in self._processors:
+            result = _checked(processor, processor(ids, result), host)
+        if scores.is_cpu:
+            return result.to(scores.dtype)
+        return _stored(result, host).to(scores.device)
+
+
+class _PerRow(CpuOffload):
+    def __init__(
+        self, lists: Iterable[Iterable[Processor] | None], prompt_lengths: Iterable[int] | None
+    ) -> None:
+        self._lists = [[(each, _takes_prompt(each)) for each in _listed(row)] for row in lists]
+        self._busy = [index for index, row in enumerate(self._lists) if row]
+        self._request = Request()
+        self._lengths = None if prompt_lengths is None else list(map(operator.index, prompt_lengths))
+        if self._lengths is not None and len(self._lengths) != len(self._lists):
+            raise ValueError(f"there are {len(self._lists)} lists and {len(self._lengths)} prompt_lengths")
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        if scores.dim() != 2 or len(scores) != len(self._lists):
+            raise ValueError(
+                f"there are {len(self._lists)} lists of processors for scores of {list(scores.shape)}. "
+                "Give a list for each row, which means for each beam and each returned sequence"
+            )
+        if not self._busy:
+            return scores
+        run_pending(scores.device)
+        parts = self._split(rows_of(input_ids, scores))
+        host = to_host(scores)
+        for index, (prompt, generated) in zip(self._busy, parts, strict=True):
+            row = host[index]
+            result = _widened(row)
+            for processor, takes_prompt in self._lists[index]:
+                ids = (unpacked(prompt), unpacked(generated)) if takes_prompt else (unpacked(generated),)
+                result = _checked(processor, processor(*ids, result), row)
+            _stored(result, row)
+        return host.to(scores.device)
+
+    def _split(self, rows: list[Any]) -> list[tuple[bytes, bytes]]:
+        if self._lengths is None:
+            # A row that needs nothing counts as empty, so that an error names the right one.
+            wanted = [packed(row) if busy else b"" for row, busy in zip(rows, self._lists, strict=True)]
+            split = self._request.split(wanted, advice=_ADVICE)
+            return [(split[index].prompt, split[index].generated) for index in self._busy]
+        parts = []
+        for index in self._busy:
+            row, length = packed(rows[index]), self._lengths[index]
+            if not 0 <= length * ID <= len(row):
+                raise ValueError(f"row {index} has {len(row) // ID} ids, and its prompt length is {length}")
+            parts.append((row[: length * ID], row[length * ID :]))
+        return parts
+
+
+def _listed(processors: Any) -> list[Processor]:
+    # A LogitsProcessorList is both iterable and callable.
+    found = (
+        [] if processors is None else list(processors) if isinstance(processors, Iterable) else [processors]
+    )
+    for each in found:
+        if not callable(each) or isinstance(each, type):
+            raise TypeError(f"expected a logits processor, got {each!r:.80}")
+    return found
+
+
+def _takes_prompt(processor: Processor) -> bool:
+    try:
+        signature = inspect.signature(
+            processor.forward if isinstance(processor, torch.nn.Module) else processor
+        )
+    except ValueError:  # written in C, with no signature
+        return False
+    for count in (2, 3):
+        try:
+            signature.bind(*range(count))
+        except TypeError:
+            continue
+        return count == 3
+    raise TypeError(
+        f"{_name(processor)}{signature} takes neither (token_ids, logits) nor (prompt_ids, token_ids, logits)"
+    )
+
+
+def _name(processor: Processor) -> str:
+    return getattr(processor, "__qualname__", type(processor).__qualname__)
+
+
+def _widened(scores: Any) -> Any:
+    """Many CPU kernels are slow on 16 bits, or refuse them."""
+    return scores if scores.dtype == torch.float64 else scores.float()
+
+
+def _checked(processor: Processor, result: Any, like: Any) -> Any:
+    if not isinstance(result, torch.Tensor):
+        raise TypeError(f"{_name(processor)} must return the scores, and returned {result!r:.80}")
+    if result.shape != like.shape:
+        raise ValueError(
+            f"{_name(processor)} was given shape {list(like.shape)} and returned {list(result.shape)}"
+        )
+    return result
+
+
+def _stored(result: Any, target: Any) -> Any:
+    return target if result is target else target.copy_(result)

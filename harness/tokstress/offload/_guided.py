@@ -1,0 +1,84 @@
+"""`Guided`: bans every token that would break a JSON schema or a regex."""
+
+import copy
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from tokstress.offload._grammar import Grammar, compiled, in_engine, regex_source, schema_source
+from tokstress.offload._ids import ID, packed, rows_of, unpacked
+from tokstress.offload._masks import masked
+from tokstress.offload._request import Request, refusal
+from tokstress.offload._sequences import Sequences
+from tokstress.offload._vocabulary import table_of
+
+_ADVICE = "Make a new Guided for each request; that is cheap."
+
+
+class Guided:
+    """A logits processor for one request. Make it with `json_schema`, `json_object` or `regex`.
+
+    Called on a batch, it takes the rows of its first call for the prompts. Called on one row of logits, it
+    takes `token_ids` to be the generated ids alone. It returns new scores and leaves the argument as it was.
+    """
+
+    def __init__(self, grammar: Grammar, request: Request) -> None:
+        self._sequences, self._request = Sequences(grammar), request
+
+    @classmethod
+    def json_schema(
+        cls,
+        tokenizer: Any,
+        schema: Mapping[str, Any] | str,
+        *,
+        eos_token_id: int | Iterable[int] | None = None,
+    ) -> Self:
+        """JSON that is valid under `schema`. `eos_token_id` is the tokenizer's unless given."""
+        return cls._checked(tokenizer, schema_source(schema), eos_token_id)
+
+    @classmethod
+    def json_object(cls, tokenizer: Any, *, eos_token_id: int | Iterable[int] | None = None) -> Self:
+        """Any JSON object, to any depth."""
+        return cls.json_schema(tokenizer, {"type": "object"}, eos_token_id=eos_token_id)
+
+    @classmethod
+    def regex(cls, tokenizer: Any, pattern: str, *, eos_token_id: int | Iterable[int] | None = None) -> Self:
+        """Text that matches `pattern` as a whole."""
+        return cls._checked(tokenizer, regex_source(pattern), eos_token_id)
+
+    @classmethod
+    def _checked(cls, tokenizer: Any, source: str, eos: Any) -> Self:
+        table = table_of(tokenizer)
+        eos = getattr(tokenizer, "eos_token_id", None) if eos is None else eos
+        eos = eos.tolist() if hasattr(eos, "tolist") else eos
+        given = [] if eos is None else eos if isinstance(eos, Iterable) else [eos]
+        if not (stop_ids := tuple(sorted(set(map(operator.index, given))))):
+            raise ValueError(
+                "Guided needs a token to end with, and the tokenizer has none: pass eos_token_id"
+            )
+        grammar = Grammar(table, stop_ids, source)
+        with in_engine():
+            compiled(grammar)  # so that a bad schema fails here, and not in the middle of a batch
+        return cls(grammar, Request())
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        rows = list(map(packed, rows_of(input_ids, scores)))
+        if scores.dim() == 2:
+            split = self._request.split(rows, advice=_ADVICE)
+            rows = [row.generated for row in split]
+            for index, row in enumerate(split):
+                if row.branches and not self._took_an_allowed_token(row.generated):
+                    raise refusal(f"row {index} went back and took a token that is banned", _ADVICE)
+        return masked(scores, self._sequences.allowed(rows))
+
+    def _took_an_allowed_token(self, generated: bytes) -> bool:
+        """Assisted generation goes back to take an allowed one. Anything else is a slightly longer prompt."""
+        [allowed], [token] = self._sequences.allowed([generated[:-ID]]), unpacked(generated[-ID:])
+        return 0 <= token < 8 * len(allowed) and bool(allowed[token // 8] >> token % 8 & 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Matchers and caches stay behind. The next call brings the ids, and they are replayed."""
+        return type(self), (self._sequences.grammar, self._request)
+
+    def __copy__(self) -> Self:
+        return type(self)(self._sequences.grammar, copy.copy(self._request))

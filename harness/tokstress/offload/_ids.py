@@ -1,0 +1,48 @@
+"""Token ids as `bytes`, which compare by value at the speed of memory, and cannot change under us."""
+
+import struct
+from typing import Any
+
+import numpy as np
+import torch
+
+ID = 4
+"""Bytes to an id."""
+
+
+def packed(ids: Any) -> bytes:
+    """One row: a sequence of ints, an array or a tensor."""
+    if isinstance(ids, torch.Tensor):
+        ids = ids.cpu().numpy()
+    if isinstance(ids, np.ndarray) and ids.ndim == 1 and (ids.dtype.kind in "iu" or not ids.size):
+        return ids.astype("<i4").tobytes()
+    try:
+        return struct.pack(f"<{len(ids)}i", *ids)
+    except (struct.error, TypeError):
+        raise TypeError(f"expected one row of token ids, got {ids!r:.80}") from None
+
+
+def unpacked(ids: bytes) -> list[int]:
+    return list(struct.unpack(f"<{len(ids) // ID}i", ids))
+
+
+def rows_of(input_ids: Any, scores: Any) -> list[Any]:
+    """A row of ids on the CPU for each row of `scores`, which is one row or a batch."""
+    if not isinstance(scores, torch.Tensor) or not scores.is_floating_point() or scores.dim() not in (1, 2):
+        got = f"{scores.dtype} {list(scores.shape)}" if isinstance(scores, torch.Tensor) else type(scores)
+        raise TypeError(f"scores must be a floating-point tensor of one or two dimensions; got {got}")
+    if isinstance(input_ids, torch.Tensor):
+        input_ids = input_ids.cpu().numpy()  # whole: a slice on a lazy device would be another graph
+    if scores.dim() == 1:
+        return [input_ids]
+    if len(input_ids) != len(scores):
+        raise ValueError(f"input_ids has {len(input_ids)} rows and scores has {len(scores)}")
+    return list(input_ids)
+
+
+def shared_length(one: bytes, other: bytes) -> int:
+    """How many ids the two start with in common."""
+    count = min(len(one), len(other)) // ID
+    if one.startswith(other) or other.startswith(one):
+        return count
+    return int((np.frombuffer(one, "<i4", count) != np.frombuffer(other, "<i4", count)).argmax())

@@ -1,0 +1,68 @@
+"""Tells the prompt from the generated ids, where a caller passes both in one row.
+
+The rows of the first call are the prompts. From then on a row must be something seen before, or the start
+of it, plus at most one token. Sampling, beam search and assisted generation all keep to that. Another
+request does not, and is refused, because its prompt would be taken for generated text.
+"""
+
+from typing import Any, NamedTuple
+
+from tokstress.offload._ids import ID
+
+_SPARE_ROWS = 32
+
+
+class Row(NamedTuple):
+    prompt: bytes
+    generated: bytes
+    branches: bool
+    """It went back to an earlier point, and took a new token there."""
+
+
+class Request:
+    """There is no lock. Each change is one operation on a dict, and a row is added before its parent goes."""
+
+    def __init__(self, prompts: tuple[bytes, ...] = (), seen: tuple[bytes, ...] = ()) -> None:
+        self._first = {"prompts": prompts} if prompts else {}
+        self._seen = dict.fromkeys(seen)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        seen = tuple(self._seen.copy())
+        return Request, (self._first.get("prompts", ()), seen)
+
+    def split(self, rows: list[bytes], *, advice: str) -> list[Row]:
+        if not rows:
+            return []
+        prompts = self._first.setdefault("prompts", tuple(rows))
+        lengths = list(map(len, prompts))
+        if len(rows) != len(prompts) and len(set(lengths)) == 1:
+            lengths = lengths[:1] * len(rows)
+        if len(rows) != len(lengths):
+            raise refusal(f"its first call had {len(prompts)} rows and this one has {len(rows)}", advice)
+        seen, parents, result = self._seen.copy(), [], []
+        for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):
+            prompt, parent, branches = row[:length], row[:-ID], False
+            if len(row) < length or prompt not in prompts:
+                raise refusal(f"row {index} does not start with a prompt of its first call", advice)
+            if len(row) > length and parent in seen:
+                parents.append(parent)
+            elif len(row) > length and not any(each.startswith(row) for each in seen):
+                if len(parent) > length and not any(each.startswith(parent) for each in seen):
+                    raise refusal(f"row {index} has more than one token that it has not seen", advice)
+                branches = True
+            result.append(Row(prompt, row[length:], branches))
+        self._remember(rows, parents, most=max(len(prompts), len(rows)) + _SPARE_ROWS)
+        return result
+
+    def _remember(self, rows: list[bytes], parents: list[bytes], most: int) -> None:
+        self._seen.update(dict.fromkeys(rows))
+        current = set(rows)
+        for parent in set(parents) - current:
+            self._seen.pop(parent, None)
+        older = [each for each in self._seen.copy() if each not in current]
+        for each in older[: max(0, len(older) + len(current) - most)]:
+            self._seen.pop(each, None)
+
+
+def refusal(reason: str, advice: str) -> ValueError:
+    return ValueError(f"this processor serves one request, and {reason}. {advice}")

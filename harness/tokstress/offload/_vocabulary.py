@@ -1,0 +1,107 @@
+"""The bytes that each token adds to the text: all that a grammar needs of a tokenizer.
+
+The table is one compressed `bytes`, so it is its own key in caches and goes into a pickle as it is.
+"""
+
+import json
+import re
+import weakref
+import zlib
+from contextlib import suppress
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from tokstress.offload._cache import Cache
+from tokstress.wrappers._backends import component_state, is_backend
+from tokstress.wrappers._proxy import pool_of
+
+# Under these, a token spells the same bytes whatever stands beside it.
+_CONTEXT_FREE = {"ByteLevel", "Metaspace", "ByteFallback", "Replace", "Fuse", "Strip"}
+_FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+# Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + index): byte for index, byte in enumerate(sorted(set(range(0x100)) - set(_PRINTABLE)))
+}
+_PROBES = 32
+
+_tables: "Cache[tuple[weakref.ref[Any], bytes]]" = Cache(most_entries=32, most_bytes=2**25)
+
+
+def table_of(tokenizer: Any) -> bytes:
+    """Quick for a tokenizer that was seen before and has not changed."""
+    if pool := pool_of(tokenizer):
+        table: bytes = pool.remembered("token table", _read)
+        return table
+    key = id(tokenizer), _stamp(tokenizer)
+    if (known := _tables.get(key)) and known[0]() is tokenizer:
+        return known[1]
+    table = _read(tokenizer)
+    with suppress(TypeError):  # it cannot be weakly referred to
+        _tables.put(key, (weakref.ref(tokenizer), table), len(table))
+    return table
+
+
+def spellings(table: bytes) -> list[bytes]:
+    """By id. A token that is no text, such as a special one, has an empty spelling."""
+    data = zlib.decompress(table)
+    count = int.from_bytes(data[:4], "little")
+    lengths = np.frombuffer(data, "<u4", count, offset=4).tolist()
+    return [data[start:end] for start, end in pairwise(accumulate(lengths, initial=4 + 4 * count))]
+
+
+def _backend(tokenizer: Any) -> Any:
+    backend = tokenizer if is_backend(tokenizer) else getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
+        raise TypeError(f"Guided needs a fast tokenizer, with a backend_tokenizer; got {tokenizer!r:.80}")
+    return backend
+
+
+def _special_ids(tokenizer: Any) -> frozenset[int]:
+    added = _backend(tokenizer).get_added_tokens_decoder()
+    marked = [index for index, token in added.items() if token.special]
+    return frozenset([*marked, *getattr(tokenizer, "all_special_ids", ())])
+
+
+def _stamp(tokenizer: Any) -> tuple[Any, ...]:
+    """What can change in a tokenizer. A model's tokens cannot, but a sample shows if it was replaced."""
+    backend = _backend(tokenizer)
+    size = backend.get_vocab_size(False)
+    sample = tuple(map(backend.id_to_token, range(0, size, size // _PROBES + 1)))
+    added = frozenset((index, token.content) for index, token in backend.get_added_tokens_decoder().items())
+    return size, sample, added, _special_ids(tokenizer), component_state(backend, "decoder")
+
+
+def _decoder_steps(description: dict[str, Any]) -> set[str]:
+    if description["type"] != "Sequence":
+        return {description["type"]}
+    return {step for each in description["decoders"] for step in _decoder_steps(each)}
+
+
+def _read(tokenizer: Any) -> bytes:
+    backend, special = _backend(tokenizer), _special_ids(tokenizer)
+    state = component_state(backend, "decoder")
+    steps = _decoder_steps(json.loads(state)) if state else {"missing or written in Python"}
+    if unfit := steps - _CONTEXT_FREE:
+        raise ValueError(
+            f"Guided cannot tell what text this tokenizer's tokens make: its decoder is {min(unfit)}. "
+            "It needs a byte-level BPE or SentencePiece tokenizer"
+        )
+    decoder = backend.decoder
+
+    def spell(token: str | None) -> bytes:
+        if not token:
+            return b""
+        if "ByteLevel" in steps and all(character in _BYTE_OF for character in token):
+            return bytes(map(_BYTE_OF.__getitem__, token))
+        if "ByteFallback" in steps and (byte := _FALLBACK.fullmatch(token)):
+            return bytes.fromhex(byte[1])
+        # Between two others, because decoders strip spaces at the ends of a text.
+        return str(decoder.decode(["a", token, "a"]))[1:-1].encode()
+
+    ids = range(max(backend.get_vocab(True).values(), default=-1) + 1)
+    spelt = [b"" if index in special else spell(backend.id_to_token(index)) for index in ids]
+    header = np.array([len(spelt), *map(len, spelt)], "<u4").tobytes()
+    return zlib.compress(header + b"".join(spelt))
