@@ -19,7 +19,9 @@ from tokstress._data.errors import Inconclusive
 from tokstress._data.history import Timing, Workload
 from tokstress._data.report import Report
 from tokstress._data.settings import Settings
+from tokstress._data.spread import spread
 from tokstress._data.subject import STRATEGIES, Recipe
+from tokstress._data.workloads import THREADS
 from tokstress._engine import speed
 from tokstress._runner.child import BrokeDown
 from tokstress._runner.lab import Lab
@@ -27,7 +29,7 @@ from tokstress._runner.server import Server
 
 WORDS = f"{TEXT} {OTHER_TEXT}".split()
 WORKLOADS = (
-    *(Workload(tokens, threads) for tokens in (16, 1000) for threads in (1, 2, speed.THREADS)),
+    *(Workload(tokens, threads) for tokens in (16, 1000) for threads in (1, 2, THREADS)),
     Workload(16, 1, through_processor=True),
 )
 _ROUNDS = 9
@@ -122,8 +124,8 @@ def measure(
     return {
         name: {
             "relative_to": recipes[0].strategy,
-            "start_up_seconds": _spread([seconds for seconds, _ in started]),
-            "memory_bytes": _spread([memory for _, memory in started]),
+            "start_up_seconds": spread([seconds for seconds, _ in started]),
+            "memory_bytes": spread([memory for _, memory in started]),
             "workloads": [
                 _summary(turns[name, workload], turns.get((recipes[0].strategy, workload)))
                 for workload in WORKLOADS
@@ -134,20 +136,14 @@ def measure(
     }
 
 
-def _spread(samples: Sequence[float]) -> dict[str, Any]:
-    """The median, and the quartiles between which half of the samples lie."""
-    low, median, high = statistics.quantiles(samples, method="inclusive") if samples[1:] else [samples[0]] * 3
-    return {"median": median, "low": low, "high": high, "samples": list(samples)}
-
-
 def _summary(turns: list[Timing], baseline: list[Timing] | None) -> dict[str, Any]:
     latencies = sorted(each for turn in turns for each in turn.latencies)
     rates = [turn.calls_per_second for turn in turns]
     ratios = [rate / other.calls_per_second for rate, other in zip(rates, baseline or (), strict=False)]
     return {
         **asdict(turns[0].workload),
-        "calls_per_second": _spread(rates),
-        "ratio": _spread(ratios) if ratios else None,
+        "calls_per_second": spread(rates),
+        "ratio": spread(ratios) if ratios else None,
         "p50_seconds": latencies[len(latencies) // 2],
         "p99_seconds": latencies[len(latencies) * 99 // 100],
     }

@@ -1,38 +1,30 @@
-"""Times strategies. None of the stress machinery is on here: no hooks, and the usual switch interval."""
+"""Times strategies against each other, in one process."""
 
-import asyncio
 import random
 import threading
 import time
 from array import array
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import psutil
 
-from tokstress._data.calls import CALL
 from tokstress._data.history import Timing, Workload
 from tokstress._data.subject import STRATEGIES, Recipe
-from tokstress._engine import invoke, operations, pulse
+from tokstress._data.workloads import THREADS
+from tokstress._engine import operations, pulse
 from tokstress._engine.build import load_target, strategy_of
 from tokstress._engine.explorer import Build, Emit
+from tokstress._engine.timing import Callers, blocking, encoding, ids_in
 
-THREADS = 8
 _WARM_UP_CALLS = 20
 
 _Encode = Callable[[str], Any]
 
 
 def _encoder(subject: Any) -> _Encode:
-    if invoke.held_tokenizer(subject) is not None:
-        return lambda text: subject(text=text)
-    method = CALL if callable(subject) else "encode"
-    encode: _Encode = invoke.resolve(subject, method)
-    if invoke.is_coroutine(subject, method):
-        return lambda text: asyncio.run_coroutine_threadsafe(encode(text), invoke.event_loop()).result()
-    return encode
+    return blocking(*encoding(subject))
 
 
 def _through_processor(subject: Any, prompt: str) -> _Encode | None:
@@ -48,9 +40,7 @@ def _prompt(encode: _Encode, words: Sequence[str], tokens: int) -> str:
     """The shortest run of the words that makes at least this many tokens."""
 
     def length(text: str) -> int:
-        result = encode(text)
-        ids: Any = result["input_ids"] if hasattr(result, "keys") else getattr(result, "ids", result)
-        return len(ids[0] if len(ids) == 1 and hasattr(ids[0], "__len__") else ids)
+        return len(ids_in(encode(text)))
 
     text = random.Random(0).choices(words, k=tokens)
     low, high = 1, tokens
@@ -58,23 +48,6 @@ def _prompt(encode: _Encode, words: Sequence[str], tokens: int) -> str:
         middle = (low + high) // 2
         low, high = (low, middle) if length(" ".join(text[:middle])) >= tokens else (middle + 1, high)
     return " ".join(text[:low])
-
-
-class _Callers:
-    """Threads that live as long as the measurement, so that a replica for each is paid for only once."""
-
-    def __init__(self) -> None:
-        self._threads = [ThreadPoolExecutor(1) for _ in range(THREADS)]
-
-    def run(self, threads: int, work: Callable[[], Any]) -> list[Any]:
-        barrier = threading.Barrier(threads)
-
-        def together() -> Any:
-            barrier.wait()
-            return work()
-
-        running = [each.submit(together) for each in self._threads[:threads]]
-        return [each.result() for each in running]
 
 
 def _repeat(encode: _Encode, prompt: str, times: int) -> None:
@@ -109,7 +82,7 @@ def time_strategies(
     target = build()
     prompts = {tokens: _prompt(_encoder(target), words, tokens) for tokens in {w.tokens for w in workloads}}
     encoders: dict[tuple[str, bool], _Encode | None] = {}
-    callers = _Callers()
+    callers = Callers()
     for recipe in recipes:
         # A user's strategy may change its argument, so it gets a target of its own.
         own = target if recipe.strategy in STRATEGIES else load_target(recipe, again=True)
@@ -140,7 +113,7 @@ def time_strategies(
 
 def start_up(build: Build, emit: Emit, recipe: Recipe, words: Sequence[str]) -> None:
     """Emit the seconds and resident bytes that it takes to wrap the target and serve a first burst."""
-    target, callers, process = build(), _Callers(), psutil.Process()
+    target, callers, process = build(), Callers(), psutil.Process()
     prompt = " ".join(random.Random(0).choices(words, k=500))
     # What the threads and the library's first call cost is not the strategy's doing.
     lock = threading.Lock()

@@ -97,7 +97,10 @@ class Child:
         return tail(self._output)
 
     def items(self, limits: Limits, tick: Callable[[], None]) -> Iterator[Any]:
-        """What the job emits. Raises `BrokeDown` if the child hangs, dies or grows past its limit."""
+        """What the job emits. Raises `BrokeDown` if the child hangs, dies or grows past its limit.
+
+        A value that is sent into the generator goes to the job, which reads it from its channel.
+        """
         vigil = _Vigil(limits)
         next_look = time.monotonic() + _TICK
         while True:
@@ -108,7 +111,10 @@ class Child:
                     self._died(None)
                 if verb != "item":
                     return self._end(verb, value)
-                yield value
+                if (order := (yield value)) is not None:
+                    with suppress(OSError):  # the next poll reports a child that has died
+                        self.messages.send(order)
+                    next_look = time.monotonic() + _TICK  # a look would take a core from a timed job
             if time.monotonic() < next_look:
                 continue
             tick()

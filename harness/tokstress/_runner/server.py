@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
@@ -61,19 +62,32 @@ class Forker:
         raise HarnessError(f"the fork server stopped answering. {self._last_words()}".strip())
 
 
+@dataclass(frozen=True)
+class Home:
+    """Where a server runs, if that is not where the harness does. It must find this very tokstress."""
+
+    python: str
+    path: tuple[str, ...]
+    folder: str
+
+
 class Server:
     """A keeper and its bare fork server. Several subjects may use one, in turn."""
 
-    def __init__(self) -> None:
+    def __init__(self, home: Home | None = None) -> None:
         if not hasattr(os, "fork"):
             raise UsageError("checks need fork(), which this system lacks; on Windows, use WSL")
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         descriptors = (theirs.fileno(), lifeline)
+        python, path = (home.python, list(home.path)) if home else (sys.executable, import_path())
+        # Interpreters that the subject starts must find the same code.
+        inherited = {"PYTHONPATH": os.pathsep.join(path), "PWD": home.folder} if home else {}
         self._keeper = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(import_path()), *map(str, descriptors)],
-            env={**_DEFAULTS, **os.environ},
+            [python, "-P", "-c", _BOOTSTRAP, json.dumps(path), *map(str, descriptors)],
+            cwd=home.folder if home else None,
+            env={**_DEFAULTS, **os.environ, **inherited},
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             stdout=self._output,

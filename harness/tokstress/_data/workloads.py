@@ -1,0 +1,62 @@
+"""What `bench` and `gate` time. A stored figure is found by its workload, so a name keeps its meaning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+THREADS = 8
+PROCESSES = 2
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    driver: Literal["threads", "asyncio", "processes"] = "threads"
+    workers: int = 1
+
+    def __str__(self) -> str:
+        crew = {"threads": "threads", "asyncio": "asyncio tasks", "processes": "processes"}[self.driver]
+        return self.name if self.workers == 1 else f"{self.name}, {self.workers} {crew}"
+
+
+SHORT, LONG, BATCH, DECODE, CHAT = "short prompt", "long prompt", "batch", "decode", "chat template"
+MIXED = "mixed prompts"
+"""Not timed: it is the load under which memory is read."""
+PICKLE = Work("pickle round trip")
+YARDSTICKS = (Work("yardstick"), Work("yardstick", workers=THREADS))
+"""They never call the subject, and so show how fast the machine was."""
+FOR_TOKENIZERS = (
+    *(Work(name, workers=workers) for name in (SHORT, LONG) for workers in (1, 2, THREADS)),
+    Work(SHORT, "asyncio", THREADS),
+    Work(LONG, "processes", PROCESSES),
+    *map(Work, (BATCH, DECODE, CHAT)),
+    PICKLE,
+)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One stretch of calls."""
+
+    seconds: float
+    latencies: Sequence[float]
+    """One for each call."""
+    units: int
+    """What throughput counts: calls, or the tokens that they made."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Bytes, after a fixed load."""
+
+    memory: int
+    pickled: int | None
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A workload that raises even from one thread."""
+
+    error: str
+    offered: bool
+    """The subject has the method and takes the arguments, so it is broken and not just narrow."""
