@@ -195,7 +195,7 @@ def of_hollow_method(call: Call, outcome: Outcome) -> Finding:
     )
 
 
-def of_breakdown(breakdown: Breakdown, plan: Replayable) -> Finding:
+def of_breakdown(breakdown: Breakdown, plan: Replayable | None) -> Finding:
     stacks = [stack for stack in map(_in_subject, breakdown.stacks) if stack]
     if breakdown.kind == "crash":
         stacks = stacks[:1]

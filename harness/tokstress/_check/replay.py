@@ -65,6 +65,8 @@ def replay(references: References, finding: Finding, times: int | None) -> Repla
 def _once(references: References, finding: Finding) -> str:
     """What went wrong; empty if nothing did."""
     plan = finding.plan
+    if plan is None:
+        raise Inconclusive("it showed only while the subject was timed; run the gate again")
     if isinstance(plan, Audit):
         tally = Tally(share_end=float("inf"), soak=False)
         audits.run(references, tally, plan)

@@ -31,7 +31,8 @@ class Finding:
     output: str = ""
     deterministic: bool = True
     blocked: bool = False
-    plan: Replayable
+    plan: Replayable | None
+    """None for what only `bench` or `gate` can show again."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,8 @@ _STACK_FRAMES = 8
 
 def story(finding: Finding, names: Names) -> Iterator[str]:
     plan = finding.plan
+    if plan is None:
+        return
     if isinstance(plan, Interleaving):
         for schedule in plan.schedules:
             yield from _timeline(schedule, finding.blocked, names)

@@ -92,8 +92,8 @@ def block(report: Report, scenario: str, finding: Finding, label: str = "FAIL") 
         lines += ["", *legend]
     cure = textwrap.indent(finding.cure, " " * 8).lstrip()
     lines += ["", *f"Cure:   {cure}".splitlines()]
-    if report.path:
+    if report.path and finding.plan:
         trust = ["--trust-remote-code"] * report.subject.trust_remote_code
         lines.append("Replay: " + shlex.join(["tokstress", "replay", report.path, finding.id, *trust]))
-    body = textwrap.indent("\n".join(lines), "  ")
+    body = textwrap.indent("\n".join(lines).lstrip("\n"), "  ")
     return printable(f"{label} {scenario}   {finding.kind}   {report.subject}\n\n{body}")
