@@ -3,10 +3,12 @@
 import math
 import os
 import platform
+import subprocess
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from tokstress._check import registry, storage
@@ -101,6 +103,15 @@ def unfold(
         yield draft.report()
 
 
+def _commit() -> str | None:
+    """Of the project in the current folder. A CI job's container may lack git, but is told the commit."""
+    with suppress(OSError, subprocess.SubprocessError):
+        line = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+        done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
+        return done.stdout.decode().strip()
+    return os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA")
+
+
 class Draft:
     """A report in the making."""
 
@@ -118,6 +129,8 @@ class Draft:
             "system": platform.system(),
             "machine": platform.machine(),
             "cpus": os.cpu_count(),
+            "commit": _commit(),
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
         }
 
     def describe(self, lab: Lab) -> None:

@@ -7,14 +7,13 @@ from contextlib import closing
 from tokstress._check import registry
 from tokstress._check.run import unfold
 from tokstress._cli.options import (
-    FAILED,
-    PASSED,
     STRATEGY_HELP,
-    UNSURE,
     Commands,
     add_run_options,
+    outputs_from,
     recipe_from,
     settings_from,
+    status_of,
 )
 from tokstress._data.report import Report
 from tokstress._runner.server import Server
@@ -32,6 +31,7 @@ def _check(options: argparse.Namespace) -> int:
     settings = settings_from(options)
     recipe = recipe_from(options, options.target, options.strategy)
     scenarios = registry.select(options.scenario)
+    outputs = outputs_from(options)
     progress = Progress(sys.stderr)
     progress.show(f"loading {recipe}")
     shown: Report | None = None
@@ -51,6 +51,7 @@ def _check(options: argparse.Namespace) -> int:
     finally:
         progress.clear()
         if shown is not None:
+            outputs.write([shown])
             print(terminal.ending(shown), flush=True)
     assert shown is not None
-    return {"pass": PASSED, "fail": FAILED}.get(shown.verdict, UNSURE)
+    return status_of([shown])

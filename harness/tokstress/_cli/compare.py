@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 
 from tokstress._check import comparison, registry
 from tokstress._cli.options import (
@@ -10,6 +11,7 @@ from tokstress._cli.options import (
     UNSURE,
     Commands,
     add_run_options,
+    outputs_from,
     recipe_from,
     settings_from,
 )
@@ -26,10 +28,11 @@ def register(commands: Commands) -> None:
 
 
 def _compare(options: argparse.Namespace) -> int:
-    settings = settings_from(options)
+    settings = replace(settings_from(options), json=None)
     names = comparison.strategies(options.strategy)
     recipes = [recipe_from(options, options.target, name) for name in names]
     scenarios = registry.select(options.scenario)
+    outputs = outputs_from(options)
     progress = Progress(sys.stderr)
     try:
         with Server() as server:
@@ -39,5 +42,6 @@ def _compare(options: argparse.Namespace) -> int:
         return UNSURE
     finally:
         progress.clear()
+    outputs.write([report])
     print(table.render(report))
     return PASSED

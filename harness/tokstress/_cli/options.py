@@ -1,12 +1,15 @@
 """The options and exit statuses that mean the same in every subcommand."""
 
 import argparse
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any, TypeAlias
 
 from tokstress._check.targets import recipe_for
+from tokstress._data.report import Report, combined
 from tokstress._data.settings import DEFAULT_TIMEOUT, Settings
 from tokstress._data.subject import DEFAULT_TARGET, DEVICES, SHARING, STRATEGIES, Recipe
+from tokstress._destinations import KINDS, Destinations
 
 PASSED, FAILED, BAD_USAGE, UNSURE = range(4)
 STRATEGY_HELP = f"{', '.join(STRATEGIES)} or module:callable"
@@ -30,8 +33,16 @@ def add_run_options(command: argparse.ArgumentParser, **strategy: Any) -> None:
         help="a process boundary that you rely on, or none; repeatable (default: all; see tokstress list)",
     )  # fmt: skip
     add_logits_options(command)
-    add("--json", metavar="FILE", help="write the report here")
+    add_outputs(command)
     add_supervision(command)
+
+
+def add_outputs(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--json", metavar="FILE", help="write the report here")
+    add("--junit", metavar="FILE", help="write it as JUnit XML")
+    add("--html", metavar="FILE", help="write it as one self-contained page")
+    add("--markdown", metavar="FILE", help="write it as Markdown, for a job summary")
 
 
 def add_logits_options(command: argparse.ArgumentParser) -> None:
@@ -59,6 +70,18 @@ def add_supervision(command: argparse.ArgumentParser) -> None:
 def settings_from(options: argparse.Namespace) -> Settings:
     names = {each.name for each in fields(Settings)}
     return Settings(**{name: value for name, value in vars(options).items() if name in names})
+
+
+def outputs_from(options: argparse.Namespace, *, spare: Iterable[str] = ()) -> Destinations:
+    """Call this before the run, which checks the paths, and its `write(reports)` after.
+
+    `spare` names the files that the command reads, and so must not overwrite.
+    """
+    return Destinations({kind: getattr(options, kind) for kind in KINDS}, spare=spare)
+
+
+def status_of(reports: Sequence[Report]) -> int:
+    return {"pass": PASSED, "fail": FAILED}.get(combined(reports), UNSURE)
 
 
 def recipe_from(options: argparse.Namespace, target: str, strategy: str) -> Recipe:

@@ -1,11 +1,12 @@
 """The report, as it is stored. Add fields with defaults only: older reports must keep opening."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tokstress._data.history import Write
 from tokstress._data.plans import Replayable
+from tokstress._data.settings import Waiver
 from tokstress._data.subject import Recipe
 
 FORMAT = 1
@@ -42,6 +43,8 @@ class Waived:
     finding: Finding
     reason: str
     expires: str
+    waiver: str = ""
+    """The finding id that the waiver names. One cause can show under other ids too."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +75,18 @@ def overall(verdicts: Iterable[Verdict], *, complete: bool) -> Verdict:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Shard:
+    """Which part of a run a report holds."""
+
+    index: int
+    count: int
+    run: str
+    """A digest of all that was asked for. The shards of one run agree on it."""
+    scenarios: tuple[str, ...]
+    """Those of the whole run on this subject, in order."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """Everything that one run found."""
 
@@ -85,6 +100,11 @@ class Report:
     notes: tuple[str, ...] = ()
     results: tuple[Result, ...]
     measurements: tuple[Mapping[str, Any], ...] = ()
+    shard: Shard | None = None
+    waivers: tuple[Waiver, ...] = ()
+    """Those in force for this subject, used or not."""
+    unexercised: tuple[str, ...] = ()
+    """The subject's public methods that no scenario called."""
     path: str | None = field(default=None, compare=False)
     """Where the report is stored, if it is. Not part of the file."""
 
@@ -107,3 +127,11 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report {self.subject}: {self.verdict}, {len(self.findings)} finding(s)>"
+
+
+def combined(reports: Sequence[Report]) -> Verdict:
+    """The verdict on several reports. Each must earn its pass, but a shard's subjects earn one together."""
+    if all(report.shard for report in reports):
+        verdicts = (result.verdict for report in reports for result in report.results)
+        return overall(verdicts, complete=all(report.complete for report in reports))
+    return overall((report.verdict for report in reports), complete=True)

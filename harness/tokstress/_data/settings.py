@@ -11,6 +11,17 @@ DEFAULT_TIMEOUT = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
+class Waiver:
+    """Lets one known fault pass, up to and including the day on which it expires."""
+
+    finding: str
+    reason: str
+    expires: str
+    scenarios: tuple[str, ...] = ()
+    """Globs of the scenarios in which it holds; empty for all."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     seed: int = 0
     budget: float | None = None
@@ -22,6 +33,11 @@ class Settings:
     soak: bool = True
     """Use all of the budget, and not only as much as a verdict needs."""
     json: str | None = None
+    texts: Sequence[str] = ()
+    """A seeded sample of the user's corpus; empty if there is none."""
+    calls: Sequence[str] = ()
+    """The user's own calls, as they were declared."""
+    waivers: Sequence[Waiver] = ()
 
     def __post_init__(self) -> None:
         if type(self.seed) is not int:

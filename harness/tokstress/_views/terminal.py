@@ -3,8 +3,9 @@
 import re
 import shlex
 import textwrap
+from collections.abc import Sequence
 
-from tokstress._data.report import Finding, Report, Result
+from tokstress._data.report import Finding, Report, Result, combined
 from tokstress._data.wording import Names, count
 from tokstress._views.story import evidence, story
 
@@ -74,6 +75,21 @@ def ending(report: Report) -> str:
     lines += [""] * bool(report.findings)
     lines.append(f"{word}: {tally or 'nothing ran'}; {work}; {report.seconds:.1f} s")
     return printable("\n".join(lines))
+
+
+def overview(reports: Sequence[Report]) -> str:
+    """Several subjects or runs, a line for each, and the verdict on them all."""
+    width = max(len(str(report.subject)) for report in reports)
+    lines = []
+    for report in reports:
+        when = (str(report.environment.get(name) or "") for name in ("started", "commit"))
+        details = [next(when), next(when)[:8], " ".join(finding.id for finding in report.findings)]
+        details += ["stopped early"] * (not report.complete)
+        line = f"{_LABELS[report.verdict]:<6} {report.subject!s:<{width}}  {'  '.join(filter(None, details))}"
+        lines.append(line.rstrip())
+    word = {"pass": "PASSED", "fail": "FAILED"}.get(combined(reports), "NO PASS EARNED")
+    passed = sum(report.passed for report in reports)
+    return printable("\n".join([*lines, "", f"{word}: {passed} of {len(reports)} passed"]))
 
 
 def _grouped(reasons: dict[str, None]) -> list[str]:

@@ -1,0 +1,28 @@
+"""`tokstress report`."""
+
+import argparse
+
+from tokstress._check import merging, storage
+from tokstress._cli.options import Commands, add_outputs, outputs_from, status_of
+from tokstress._data.report import Report
+from tokstress._views import table, terminal
+
+
+def register(commands: Commands) -> None:
+    command = commands.add_parser("report", help="draw stored reports; the shards of a run become one")
+    command.set_defaults(run=_report)
+    command.add_argument("reports", nargs="+", metavar="REPORT")
+    add_outputs(command)
+
+
+def _report(options: argparse.Namespace) -> int:
+    outputs = outputs_from(options, spare=options.reports)
+    reports = merging.runs([report for path in options.reports for report in storage.load_all(path)])
+    reports = outputs.write(reports)
+    print("\n\n".join([*map(_drawn, reports), *[terminal.overview(reports)] * (len(reports) > 1)]))
+    return status_of(reports)
+
+
+def _drawn(report: Report) -> str:
+    is_comparison = any(each.get("name") == "strategy" for each in report.measurements)
+    return table.render(report) if is_comparison else terminal.render(report)

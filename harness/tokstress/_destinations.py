@@ -1,0 +1,52 @@
+"""The files that a run was asked to leave: the JSON report, and the views drawn from it."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tokstress._check import storage
+from tokstress._data.errors import UsageError
+from tokstress._data.report import Report
+from tokstress._views.outputs import Outputs
+
+KINDS = ("json", "junit", "html", "markdown")
+_RESTS = 20
+"""While a run goes on, drawing the views may take one part in this many of its time."""
+
+
+class Destinations:
+    """Making one checks the paths, so that a run's results cannot be lost to a typo."""
+
+    def __init__(self, paths: dict[str, str | None], *, spare: Iterable[str] = ()) -> None:
+        """`paths` has a path for some of `KINDS`. `spare` names files that are read, and must stay."""
+        taken = {os.path.realpath(path): "is read as input" for path in spare}
+        self._paths = {kind: path for kind, path in paths.items() if path is not None}
+        self._next_drawing = 0.0
+        for kind, path in self._paths.items():
+            if not path:
+                raise UsageError(f"the path for the {kind} output is empty")
+            if use := taken.get(os.path.realpath(path)):
+                raise UsageError(f"cannot write the {kind} output to {path}: that file {use}")
+            taken[os.path.realpath(path)] = f"takes the {kind} output"
+            storage.require_writable(path)
+            if not storage.is_stream(path):
+                self._paths[kind] = os.path.abspath(path)
+
+    def write(self, reports: Sequence[Report], *, last: bool = True) -> list[Report]:
+        """Write each file atomically, and return the reports with the path that `replay` can take.
+
+        Pass `last=False` while the run goes on. Streams then get nothing, and the views may lag.
+        """
+        due = {kind: path for kind, path in self._paths.items() if last or not storage.is_stream(path)}
+        reports = list(reports)
+        if path := due.pop("json", None):
+            storage.write(path, storage.dumps(reports))
+            if not storage.is_stream(path):
+                reports = [replace(report, path=path) for report in reports]
+        if due and (last or time.monotonic() >= self._next_drawing):
+            started = time.monotonic()
+            for path, text in Outputs(**due).texts(reports).items():
+                storage.write(path, text)
+            self._next_drawing = started + _RESTS * (time.monotonic() - started)
+        return reports
