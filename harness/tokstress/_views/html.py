@@ -1,12 +1,99 @@
-"""Reports as one HTML page that needs nothing else."""
+"""Reports as one HTML page, which runs no script and fetches nothing."""
 
-from collections.abc import Sequence
-from html import escape
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, Literal
 
-from tokstress._data.report import Report
-from tokstress._views import terminal
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from tokstress._data.history import Write
+from tokstress._data.plans import Interleaving
+from tokstress._data.report import Finding, Report
+from tokstress._data.wording import Names, count
+from tokstress._views import charts, digest, figures, tabulation
+from tokstress._views.story import Move, evidence, moves, story
+from tokstress._views.terminal import printable
+
+
+@dataclass(frozen=True)
+class _Lane:
+    """One thread in one row of a timeline."""
+
+    thread: str
+    state: Literal["idle", "running", "held"]
+    event: Literal["", "call", "note", "write"] = ""
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class _Telling:
+    """A finding's words. A race has timelines, and any other plan has steps."""
+
+    timelines: list[list[list[_Lane]]]
+    steps: list[str]
+    evidence: list[str]
+    legend: list[str]
 
 
 def render(reports: Sequence[Report]) -> str:
-    body = "".join(f"<pre>{escape(terminal.render(report))}</pre>\n" for report in reports)
-    return f'<!doctype html>\n<meta charset="utf-8">\n<title>tokstress</title>\n{body}'
+    templates = Environment(
+        loader=PackageLoader("tokstress._views"),
+        autoescape=True,
+        finalize=_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.tests["mark"] = lambda cell: isinstance(cell, tabulation.Mark)
+    templates.globals |= {"charts": charts, "digest": digest, "figures": figures, "tables": tabulation}
+    templates.globals |= {"count": count, "plot": _plot, "tell": _tell}
+    return templates.get_template("page.html").render(given=digest.of(reports))
+
+
+def _text(value: Any) -> str:
+    """Autoescaping stops markup. This stops what cannot be encoded, and what would reorder or hide text."""
+    return value if isinstance(value, Markup) else printable(str(value))
+
+
+def _plot(chart: charts.Lines | charts.Ratios) -> Markup:
+    from tokstress._views import plots
+
+    return Markup(plots.draw(chart))
+
+
+def _tell(finding: Finding) -> _Telling:
+    names = Names()
+    timelines, steps = [], []
+    if isinstance(finding.plan, Interleaving):
+        for schedule in finding.plan.schedules:
+            changes = finding.changes if schedule is finding.plan.schedules[-1] else ()
+            timelines.append(list(_lanes(list(moves(schedule, finding.blocked, names)), changes)))
+    elif finding.plan:
+        steps = list(story(finding, names))
+    _summary, *rest = evidence(finding)
+    # The summary is the card's heading, so what hung under it moves to the margin.
+    hanging = list(takewhile(lambda line: line.startswith("  "), rest))
+    rest[: len(hanging)] = [line[2:] for line in hanging]
+    return _Telling(timelines, steps, rest, names.legend())
+
+
+def _lanes(rows: Sequence[Move], changes: Sequence[Write]) -> Iterator[list[_Lane]]:
+    threads = sorted({row.thread for row in rows})
+    held: set[str] = set()
+
+    def across(lane: _Lane) -> list[_Lane]:
+        return [lane if t == lane.thread else _Lane(t, "held" if t in held else "idle") for t in threads]
+
+    for row in rows:
+        if row.text.startswith(("paused", "waits")) and not row.is_call:
+            held.add(row.thread)
+        else:
+            held.discard(row.thread)
+        state: Literal["held", "running"] = "held" if row.thread in held else "running"
+        yield across(_Lane(row.thread, state, "call" if row.is_call else "note", row.text))
+        # Only of a thread that ran whole is it known in which row it wrote.
+        if [each for each in rows if each.thread == row.thread] == [row]:
+            for change in (each for each in changes if each.by == row.thread):
+                yield across(_Lane(row.thread, "running", "write", f"changes {change.state}"))

@@ -15,7 +15,7 @@ _WHOLE_RUN = "tokstress.run"
 
 def render(reports: Sequence[Report]) -> str:
     root = Element("testsuites", name="tokstress")
-    root.extend(_suite(run) for run in digest.runs(reports))
+    root.extend(_suite(run) for run in digest.of(reports).runs)
     if not reports:
         case = SubElement(SubElement(root, "testsuite", name="tokstress"), "testcase", name=_WHOLE_RUN)
         SubElement(case, "error", type="inconclusive", message="there is no report")

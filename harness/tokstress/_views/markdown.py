@@ -1,17 +1,18 @@
 """Reports as Markdown, for a CI job's summary or a comment on a pull request."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from tokstress._data.report import Report
-from tokstress._views import digest
-from tokstress._views.digest import WORDS, Cause, Run
+from tokstress._views import digest, figures, tabulation
+from tokstress._views.digest import Cause, Digest, Run
+from tokstress._views.tabulation import Mark, Table
 from tokstress._views.terminal import block, printable
 
 LIMIT = 1_000_000
 """Bytes. GitHub drops a step's whole summary past 1 MiB."""
 _LINE, _LINES = 400, 200
-_MARKS = {"pass": "✅", "fail": "❌", "skipped": "⏭️", "inconclusive": "⚠️", "error": "⚠️"}
+_SIGNS, _WARNING = {"pass": "✅", "fail": "❌", "measured": "📊"}, "⚠️"
 _PLAIN = re.compile(r"(?!\d+[.)]( |$)|.*(www\.|://))[A-Za-z0-9][A-Za-z0-9 ,.;:'%()=/+±-]*(?<! )", re.I)
 _CUT = (
     "\n\n**The rest is left out, to keep this summary within its size limit. The JSON report has it all.**\n"
@@ -22,7 +23,7 @@ def render(reports: Sequence[Report]) -> str:
     # Pieces come worst news first, and each is whole Markdown, so the text can end after any of them.
     kept: list[str] = []
     room = LIMIT - len(_CUT)
-    for piece in _pieces(digest.runs(reports)):
+    for piece in _pieces(digest.of(reports)):
         room -= len(piece.encode()) + 1
         if room < 0:
             return "\n".join(kept) + _CUT
@@ -30,22 +31,33 @@ def render(reports: Sequence[Report]) -> str:
     return "\n".join(kept) + "\n"
 
 
-def _pieces(runs: Sequence[Run]) -> Iterator[str]:
-    verdict, words = digest.headline(runs)
-    yield f"## {_MARKS[verdict]} tokstress: {words}\n"
-    current = sorted((run for run in runs if run.current), key=lambda r: digest.WORST_FIRST.index(r.verdict))
-    for run in current:
-        yield f"- **{WORDS[run.verdict]}** {_text(run.name)}: {digest.tally(run.report)}"
+def _pieces(given: Digest) -> Iterator[str]:
+    yield f"## {_SIGNS.get(given.mark, _WARNING)} tokstress: {given.headline}\n"
+    for run in given.current:
+        yield f"- **{Mark(run.mark).word}** {_text(run.name)}: {_text(digest.tally(run.report))}"
         if reason := digest.shortfall(run.report):
             yield f"  - **No pass:** {reason}"
-    for cause in digest.causes(current):
-        yield _cause(cause, "FAIL")
-    for run in current:
-        results = sorted(run.report.results, key=lambda r: digest.WORST_FIRST.index(digest.verdict_of(r)))
-        if results:
-            yield f"\n### Scenarios: {_text(run.name)}"
-            rows = ([r.scenario, WORDS[digest.verdict_of(r)], digest.remark(r)] for r in results)
-            yield from _table(["scenario", "verdict", "why"], rows)
+        yield from (f"  - Note: {_text(note)}" for note in run.report.notes)
+    yield from (_cause(cause, "FAIL") for cause in given.faults)
+    for run in given.current:
+        yield from _table(tabulation.not_passed(run.report), run.name)
+    yield from (_cause(cause, "ADVISORY") for cause in given.advisories)
+    yield from (_cause(cause, "WAIVED") for cause in given.waived)
+    for runs in given.histories:
+        yield from _table(tabulation.history(runs), runs[0].subject)
+    for run in given.current:
+        yield from _details(run)
+
+
+def _details(run: Run) -> Iterator[str]:
+    report, measured = run.report, figures.read(run.report)
+    yield from _table(tabulation.strategies(measured), run.name)
+    yield from _table(tabulation.speed(measured), run.name)
+    folded = [tabulation.scenarios(report), tabulation.skipped_calls(report), tabulation.others(measured)]
+    yield "\n<details><summary>Scenarios, measurements and environment</summary>"
+    for table in (*folded, tabulation.environment(report)):
+        yield from _table(table, run.name)
+    yield "\n</details>"
 
 
 def _cause(cause: Cause, label: str) -> str:
@@ -54,6 +66,8 @@ def _cause(cause: Cause, label: str) -> str:
     lines = [f"\n### {label} {_text(cause.finding.cause)}\n", _fenced(told)]
     if others:
         lines.append(f"\nAlso shows in: {', '.join(_text(digest.with_rate(each)) for each in others)}")
+    if cause.waiver:
+        lines.append(f"\nWaived until {_text(cause.waiver.expires)}: {_text(cause.waiver.reason)}")
     return "\n".join(lines)
 
 
@@ -82,10 +96,13 @@ def _fenced(text: str) -> str:
     return f"{_ticks(body, 3)}text\n{body}\n{_ticks(body, 3)}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    yield f"\n{_row(header)}\n|{'---|' * len(header)}"
-    yield from map(_row, rows)
+def _table(table: Table, name: str) -> Iterator[str]:
+    if table:
+        yield f"\n### {table.title}: {_text(name)}\n\n{_row(table.header)}\n|{'---|' * len(table.header)}"
+        yield from map(_row, table.rows)
+        yield from [f"\n{table.note}"] * bool(table.note)
 
 
 def _row(cells: Sequence[str]) -> str:
-    return "| " + " | ".join(_text(cell).replace("|", "\\|") for cell in cells) + " |"
+    words = (cell.word if isinstance(cell, Mark) else cell for cell in cells)
+    return "| " + " | ".join(_text(each).replace("|", "\\|") for each in words) + " |"

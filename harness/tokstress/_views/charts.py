@@ -1,0 +1,91 @@
+"""Which figures go in which chart. `plots` draws them."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tokstress._views import figures
+from tokstress._views.digest import Run
+from tokstress._views.figures import Figure, Spread
+
+COLOURS = 8
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    colour: int
+    dashed: bool
+    points: dict[int, Spread]
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Medians joined by lines, each with a bar between its quartiles."""
+
+    title: str
+    across: str
+    unit: str
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class Ratios:
+    """Candidate over baseline, a row for each load."""
+
+    title: str
+    better: str
+    rows: list[tuple[str, Spread, str]]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def throughput(measured: Sequence[Figure]) -> Iterator[Lines]:
+    rates = [each for each in measured if each.name == "throughput"]
+    # A strategy or a driver keeps its colour from chart to chart.
+    colours = list(dict.fromkeys(each.strategy or each.driver for each in rates))
+    for (load, unit), alike in grouped(rates, lambda each: (each.load, each.unit)).items():
+        lines = []
+        for name, run in grouped(alike, lambda each: each.strategy or each.driver).items():
+            colour = colours.index(name) % COLOURS
+            unsafe = bool(run[0].strategy) and run[0].verdict != "pass"
+            label = name + (" (unsafe)" if run[0].verdict == "fail" else " (no pass)") * unsafe
+            lines.append(Line(label, colour, unsafe, {each.workers: each for each in run}))
+            if before := {each.workers: each.baseline for each in run if each.baseline}:
+                lines.append(Line(f"{name}, baseline", colour, True, before))
+        only_threads = all(each.driver == "threads" for each in alike)
+        yield Lines(load, "threads" if only_threads else "workers", unit, lines)
+
+
+def ratios(measured: Sequence[Figure]) -> Iterator[Ratios]:
+    gated = [each for each in measured if each.baseline and each.ratio]
+    for (name, better), alike in grouped(gated, lambda each: (each.name, each.better)).items():
+        rows = [(", ".join(filter(None, (e.load, e.crew))), e.ratio, e.verdict) for e in alike if e.ratio]
+        yield Ratios(name, better, rows)
+
+
+def trend(runs: Sequence[Run]) -> Iterator[Lines]:
+    """Whatever at least two of one subject's runs have measured."""
+    checks = {n: len(run.report.findings) for n, run in enumerate(runs, 1) if _counts_faults(run)}
+    if len(checks) > 1 and any(checks.values()):
+        points = {n: Spread(found, found, found) for n, found in checks.items()}
+        yield Lines("faults found", "run", "causes", [Line("", 0, False, points)])
+    measured = [(n, each) for n, run in enumerate(runs, 1) for each in figures.read(run.report).figures]
+    panels = grouped(measured, lambda at: (at[1].name, at[1].load, at[1].unit, at[1].strategy and at[1].crew))
+    for (name, load, unit, crew), alike in panels.items():
+        series = grouped(alike, lambda at: at[1].strategy or at[1].crew).items()
+        lines = [Line(label, n % COLOURS, n >= COLOURS, dict(at)) for n, (label, at) in enumerate(series)]
+        if any(len(line.points) > 1 for line in lines):
+            yield Lines(", ".join(filter(None, (name, load, crew))), "run", unit, lines)
+
+
+def _counts_faults(run: Run) -> bool:
+    """A run that earned no verdict found no faults either, and must not be drawn as a zero."""
+    return bool(run.report.results) and run.verdict in ("pass", "fail")

@@ -1,0 +1,137 @@
+"""A report's measurements, sorted by shape. The format leaves them open, so no shape is taken on trust."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from tokstress._data.report import Report
+
+_Number = Annotated[float, Field(gt=-1e30, lt=1e30)]  # which also keeps NaN off every axis
+_Count = Annotated[int, Field(ge=0, lt=10**9)]
+_SCALES = {
+    "s": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")),
+    "bytes": ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
+}
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The median and the quartiles."""
+
+    median: _Number
+    low: _Number
+    high: _Number
+    samples: tuple[_Number, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure(Spread):
+    """Speed or memory under one load."""
+
+    name: str
+    workload: str
+    driver: str
+    workers: _Count
+    device: str = "cpu"
+    unit: str
+    better: Literal["higher", "lower"]
+    baseline: Spread | None = None
+    ratio: Spread | None = None
+    verdict: str = ""
+    strategy: str = ""
+
+    @property
+    def load(self) -> str:
+        return self.workload + ("" if self.device == "cpu" else f" on {self.device}")
+
+    @property
+    def crew(self) -> str:
+        return f"{self.workers} \N{MULTIPLICATION SIGN} {self.driver}" if self.driver else ""
+
+
+@dataclass(frozen=True)
+class _Workload:
+    tokens: _Count
+    threads: _Count
+    through_processor: bool
+    calls_per_second: Spread
+    ratio: Spread | None
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """A row of `tokstress compare`."""
+
+    name: Literal["strategy"]
+    strategy: str
+    verdict: str
+    reason: str
+    rank: _Count | None
+    relative_to: str = ""
+    start_up_seconds: Spread | None = None
+    memory_bytes: Spread | None = None
+    workloads: tuple[_Workload, ...] = ()
+
+
+@dataclass(frozen=True)
+class Measured:
+    figures: list[Figure] = field(default_factory=list)
+    strategies: list[Strategy] = field(default_factory=list)
+    others: list[Mapping[str, Any]] = field(default_factory=list)
+
+
+_KNOWN: TypeAdapter[Figure | Strategy] = TypeAdapter(Figure | Strategy)
+
+
+def read(report: Report) -> Measured:
+    measured = Measured()
+    for entry in report.measurements:
+        try:
+            known = _KNOWN.validate_python(entry)
+        except ValidationError:
+            measured.others.append(entry)
+            continue
+        if isinstance(known, Figure):
+            measured.figures.append(known)
+        else:
+            measured.strategies.append(known)
+            measured.figures.extend(_throughputs(known))
+    return measured
+
+
+def _throughputs(row: Strategy) -> Iterator[Figure]:
+    for each in row.workloads:
+        yield Figure(
+            **vars(each.calls_per_second),
+            name="throughput",
+            workload=f"{each.tokens:,} tokens" + ", through a processor" * each.through_processor,
+            driver="threads",
+            workers=each.threads,
+            unit="calls/s",
+            better="higher",
+            ratio=each.ratio,
+            verdict=row.verdict,
+            strategy=row.strategy,
+        )
+
+
+def scale(value: float, unit: str) -> tuple[float, str]:
+    """The unit in which a value of this size is easiest to read, and what to divide by."""
+    steps = _SCALES.get(unit, ((1.0, unit),))
+    return next((step for step in steps if abs(value) >= step[0]), steps[-1])
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def amount(spread: Spread | None, unit: str) -> str:
+    """The median, give or take half the distance between the quartiles."""
+    if spread is None:
+        return ""
+    size, unit = scale(spread.median, unit)
+    median, half = spread.median / size, (spread.high - spread.low) / 2 / size
+    places = 0 if abs(median) >= 100 or not median else 1 if abs(median) >= 10 else 2
+    return f"{median:,.{places}f}{f' ±{half:,.{places}f}' if half else ''} {unit}".rstrip()

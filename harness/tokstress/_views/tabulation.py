@@ -1,0 +1,151 @@
+"""The tables that the page and the job summary share, as plain cells."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokstress._data.report import Report, Result
+from tokstress._views import digest
+from tokstress._views.digest import WORDS, WORST_FIRST, Run
+from tokstress._views.figures import Figure, Measured, amount, number, scale
+
+_SPREAD = "Medians; ± is half the distance between the quartiles."
+_LONGEST_CELL = 200
+_GATE_ORDER = ("fail", "inconclusive", "advisory")
+
+
+class Mark(str):
+    """A cell that holds a verdict. A view may colour it, which it must not do for a subject's own text."""
+
+    @property
+    def word(self) -> str:
+        return WORDS.get(self, self.upper())
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> Table:
+    """Without the columns that are empty in every row."""
+    rows = list(rows)
+    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
+    return Table(title, [header[c] for c in used], [[row[c] for c in used] for row in rows if used], note)
+
+
+def scenarios(report: Report) -> Table:
+    return _results("Scenarios", report.results)
+
+
+def not_passed(report: Report) -> Table:
+    """The scenarios that stand in the way of a pass, and have no finding to say why."""
+    unsettled = (r for r in report.results if r.verdict not in ("pass", "skipped") and not r.findings)
+    return _results("Not passed", unsettled)
+
+
+def _results(title: str, results: Iterable[Result]) -> Table:
+    def row(result: Result) -> list[str]:
+        seconds = f"{result.seconds:.1f} s" if result.verdict != "skipped" else ""
+        return [Mark(digest.verdict_of(result)), result.scenario, digest.remark(result), seconds]
+
+    rows = sorted(map(row, results), key=lambda row: WORST_FIRST.index(row[0]))
+    return _table(title, ["verdict", "scenario", "why", "time"], rows)
+
+
+def skipped_calls(report: Report) -> Table:
+    ran = (result for result in report.results if result.verdict != "skipped")
+    reasons = dict.fromkeys(reason for result in ran for reason in result.skipped)
+    return _table("Calls left out", ["call, and why"], ([reason] for reason in reasons))
+
+
+def strategies(measured: Measured) -> Table:
+    rows = (
+        [
+            Mark(row.verdict),
+            row.strategy,
+            str(row.rank or ""),
+            amount(row.start_up_seconds, "s"),
+            amount(row.memory_bytes, "bytes"),
+            row.reason,
+        ]
+        for row in measured.strategies
+    )
+    header = ["verdict", "strategy", "rank", "start-up", "memory", "why"]
+    return _table("Strategies", header, rows, "Only a strategy that passed is ranked, however fast the rest.")
+
+
+def speed(measured: Measured) -> Table:
+    def rank(figure: Figure) -> int:
+        judged = not figure.strategy and figure.verdict in _GATE_ORDER
+        return _GATE_ORDER.index(figure.verdict) if judged else len(_GATE_ORDER)
+
+    gated = any(figure.baseline for figure in measured.figures)
+    against = next((row.relative_to for row in measured.strategies if row.relative_to), "baseline")
+    header = ["verdict", "strategy", "figure", "workload", "workers", "baseline"]
+    header += ["candidate" if gated else "median", f"ratio to {against}"]
+    rows = (
+        [
+            *(Mark(each.verdict), each.strategy, each.name, each.load, each.crew),
+            *(amount(each.baseline, each.unit), amount(each, each.unit), amount(each.ratio, "")),
+        ]
+        for each in sorted(measured.figures, key=rank)
+    )
+    return _table("Speed and memory", header, rows, _SPREAD)
+
+
+def others(measured: Measured) -> Table:
+    """Measurements of any shape: the usual keys get a column, and the rest are spelt out."""
+
+    def row(entry: Mapping[str, Any]) -> list[str]:
+        rest = dict(entry)
+        scenario, name = (_cell(rest.pop(key, "")) for key in ("scenario", "name"))
+        value = _cell(rest.pop("value", ""))
+        if value and isinstance(unit := rest.pop("unit", ""), str) and unit:
+            if type(entry["value"]) in (int, float) and abs(entry["value"]) < 1e30:
+                size, unit = scale(entry["value"], unit)
+                value = number(entry["value"] / size)
+            value = f"{value} {unit}"
+        return [scenario, name, value, "; ".join(f"{key}: {_cell(each)}" for key, each in rest.items())]
+
+    return _table("Measurements", ["scenario", "name", "value", "details"], map(row, measured.others))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return number(value)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
+
+
+def environment(report: Report) -> Table:
+    def flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:
+        for name, value in values.items():
+            if isinstance(value, Mapping) and not prefix:
+                yield from flat(value, f"{name}: ")
+            else:
+                yield [f"{prefix}{name}", "none" if value is None else _cell(value)]
+
+    return _table("Environment", ["name", "value"], flat({"seed": report.seed, **report.environment}))
+
+
+def history(runs: Sequence[Run]) -> Table:
+    """One subject's runs, newest first."""
+
+    def row(place: int, run: Run) -> list[str]:
+        moment, commit = digest.started(run.report), run.report.environment.get("commit")
+        found = ", ".join(finding.cause for finding in run.report.findings)
+        return [
+            *(Mark(run.mark), str(place), f"{moment:%Y-%m-%d %H:%M}" if moment else ""),
+            *(str(commit or "")[:10], found or digest.shortfall(run.report) or digest.tally(run.report)),
+        ]
+
+    rows = [row(place, run) for place, run in enumerate(runs, 1)]
+    return _table("Runs", ["verdict", "run", "started (UTC)", "commit", "what it found"], reversed(rows))
