@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tokstress.offload._crossing import run_pending, to_host
-from tokstress.offload._ids import ID, packed, rows_of, unpacked
+from tokstress.offload._ids import ID, check_scores, packed, rows_of, unpacked
 from tokstress.offload._request import Request
 
 Processor = Callable[..., Any]
@@ -38,6 +38,7 @@ class CpuOffload:
         return _PerRow(lists, prompt_lengths)
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
+        check_scores(scores)
         if not self._processors:
             return scores
         run_pending(scores.device)
@@ -63,6 +64,7 @@ class _PerRow(CpuOffload):
             raise ValueError(f"there are {len(self._lists)} lists and {len(self._lengths)} prompt_lengths")
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
+        check_scores(scores)
         if scores.dim() != 2 or len(scores) != len(self._lists):
             raise ValueError(
                 f"there are {len(self._lists)} lists of processors for scores of {list(scores.shape)}. "

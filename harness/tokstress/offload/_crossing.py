@@ -30,7 +30,9 @@ def to_host(scores: Any) -> Any:
     """A contiguous copy on the CPU, in the same dtype, that nothing else refers to."""
     if scores.is_cpu:
         return scores.clone(memory_format=torch.contiguous_format)
-    return _lent(scores.shape, scores.dtype, pinned=scores.is_cuda).copy_(scores.detach())
+    # These two cannot write into a tensor of ours, and what they hand out may be their own memory.
+    source = scores.cpu() if scores.device.type in ("lazy", "xla") else scores
+    return _lent(scores.shape, scores.dtype, pinned=scores.is_cuda).copy_(source.detach())
 
 
 def _lent(shape: Any, dtype: Any, *, pinned: bool) -> Any:

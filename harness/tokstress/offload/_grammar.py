@@ -73,6 +73,7 @@ def in_engine() -> Iterator[None]:
 
 
 def schema_source(schema: Any) -> str:
+    _engine()  # its absence is the first thing to report
     try:
         schema = json.loads(schema) if isinstance(schema, str | bytes) else schema
     except ValueError as error:

@@ -26,11 +26,15 @@ def unpacked(ids: bytes) -> list[int]:
     return list(struct.unpack(f"<{len(ids) // ID}i", ids))
 
 
-def rows_of(input_ids: Any, scores: Any) -> list[Any]:
-    """A row of ids on the CPU for each row of `scores`, which is one row or a batch."""
+def check_scores(scores: Any) -> None:
     if not isinstance(scores, torch.Tensor) or not scores.is_floating_point() or scores.dim() not in (1, 2):
         got = f"{scores.dtype} {list(scores.shape)}" if isinstance(scores, torch.Tensor) else type(scores)
         raise TypeError(f"scores must be a floating-point tensor of one or two dimensions; got {got}")
+
+
+def rows_of(input_ids: Any, scores: Any) -> list[Any]:
+    """A row of ids on the CPU for each row of `scores`, which is one row or a batch."""
+    check_scores(scores)
     if isinstance(input_ids, torch.Tensor):
         input_ids = input_ids.cpu().numpy()  # whole: a slice on a lazy device would be another graph
     if scores.dim() == 1:
