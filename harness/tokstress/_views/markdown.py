@@ -13,7 +13,9 @@ LIMIT = 1_000_000
 """Bytes. GitHub drops a step's whole summary past 1 MiB."""
 _LINE, _LINES = 400, 200
 _SIGNS, _WARNING = {"pass": "✅", "fail": "❌", "measured": "📊"}, "⚠️"
-_PLAIN = re.compile(r"(?!\d+[.)]( |$)|.*(www\.|://))[A-Za-z0-9][A-Za-z0-9 ,.;:'%()=/+±-]*(?<! )", re.I)
+_PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ,.;:'%()=/+±µ\xd7-]*(?<! )")
+_MEANINGFUL = re.compile(r"^\d+[.)]( |$)|:\S|www\.|gh-\d", re.IGNORECASE)
+"""In plain characters: a numbered list, an emoji or an address, and a link to an issue."""
 _CUT = (
     "\n\n**The rest is left out, to keep this summary within its size limit. The JSON report has it all.**\n"
 )
@@ -82,7 +84,7 @@ def _ticks(text: str, least: int) -> str:
 def _text(value: object) -> str:
     """Anything but plain words goes in a code span, where no markup, link, mention or emoji is read."""
     text = _clipped(printable(str(value)).replace("\n", "\\n"))
-    if not text.strip() or (_PLAIN.fullmatch(text) and not re.search(r":\S", text)):
+    if not text.strip() or (_PLAIN.fullmatch(text) and not _MEANINGFUL.search(text)):
         return text.strip()
     edge = " " * (text[0] in "` " or text[-1] in "` ")
     return f"{_ticks(text, 1)}{edge}{text}{edge}{_ticks(text, 1)}"

@@ -1,0 +1,145 @@
+"""What the page and the summary hold."""
+
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from tokstress._views import charts, digest, figures
+from tokstress._views.outputs import Outputs
+
+
+def plots(page):
+    return [ElementTree.fromstring(each) for each in re.findall("<svg.*?</svg>", page, re.DOTALL)]
+
+
+@pytest.mark.parametrize("view", ["html", "markdown"])
+def test_a_cause_is_told_once_and_names_every_scenario_that_met_it(view, make, draw):
+    report = make.reference("gpt2")
+    text = draw(view, report, replace(report))
+    assert text.count("B changed backend.truncation") == 1
+    also = text[text.index("B changed backend.truncation") :].partition("Also")[2].partition("\n")[0]
+    met = [r.scenario for r in report.results if any(f.cause == "backend.truncation" for f in r.findings)]
+    assert len(met) > 2
+    assert [scenario for scenario in met[1:] if scenario not in also] == []
+
+
+@pytest.mark.parametrize("view", ["html", "markdown"])
+def test_every_scenario_skip_and_version_is_shown(view, make, draw, parse, as_on_github):
+    report = make.reference("gpt2")
+    text = (parse if view == "html" else as_on_github)(draw(view, report)).text
+    facts = [fact for result in report.results for fact in (result.scenario, result.reason)]
+    facts += [report.environment["transformers"], report.environment["python"]]
+    assert [fact for fact in facts if " ".join(fact.split())[:300] not in text] == []
+
+
+@pytest.mark.parametrize("view", ["html", "markdown", "junit"])
+def test_the_replay_command_holds_on_another_machine_and_only_where_there_is_a_plan(
+    view, make, draw, tmp_path
+):
+    report = replace(make.reference("gpt2"), path=str(tmp_path / "out" / "report.json"))
+    assert f"tokstress replay out/report.json {report.findings[0].id}" in draw(view, report)
+    assert "tokstress replay" not in draw(view, replace(report, path=None))
+    planless = draw(view, make.report(make.result("fail"), path=report.path))
+    assert "backend.truncation went wrong" in planless
+    assert "tokstress replay" not in planless
+
+
+def test_the_summary_of_a_vast_report_fits_githubs_limit_and_keeps_the_worst_news(make, draw, as_on_github):
+    skips = [make.result("skipped", f"race.n{n}", reason="語" * 5000) for n in range(1000)]
+    vast = make.finding(summary="x" * 2_000_000, stacks=(("frame",) * 8,) * 10_000)
+    summary = draw("markdown", make.report(*skips, make.result("fail", findings=(vast,))))
+    assert 900_000 < len(summary.encode()) < 2**20
+    assert "Cure:   a pool" in summary
+    shown = as_on_github(summary)
+    assert shown.tags[-2:] == ["p", "strong"]
+    assert "The rest is left out" in shown.texts[-2]
+
+
+def test_throughput_is_plotted_against_threads_for_each_strategy(make, draw):
+    report = make.reference("gpt2-compare")
+    row = report.measurements[0]
+    chart = next(charts.throughput(figures.read(report).figures))
+    stored = [w for w in row["workloads"] if w["tokens"] == 16 and not w["through_processor"]]
+    assert [line.label.split()[0] for line in chart.lines] == [e["strategy"] for e in report.measurements]
+    drawn = {threads: point.median for threads, point in chart.lines[0].points.items()}
+    assert drawn == {each["threads"]: each["calls_per_second"]["median"] for each in stored}
+    assert {"threads", "calls/s"} <= {each.text for each in plots(draw("html", report))[0].iter("text")}
+
+
+def test_a_candidate_is_plotted_against_its_baseline_with_each_verdict(make, draw):
+    entries = make.figure(70, 100, verdict="fail"), make.figure(200, 200, verdict="pass", workers=2)
+    report = make.report(make.result("fail"), measurements=entries)
+    ratios = plots(draw("html", report))[0]
+    labels = {each.text: each.get("style") for each in ratios.iter("text")}
+    assert "var(--fail)" in labels["0.70 fail"]
+    assert "var(--pass)" in labels["1.00 pass"]
+    assert "| 100 ±10 calls/s | 70.0 ±7.0 calls/s | 0.70 ±0.07 |" in draw("markdown", report).replace("`", "")
+
+
+def test_a_trend_follows_one_subject_in_the_order_in_which_its_runs_started(make, draw):
+    def run(day, rate, target="mine"):
+        return make.report(day=day, target=target, verdict="pass", measurements=(make.figure(rate),))
+
+    reports = run(3, 30), run(1, 10), run(2, 999, "other"), run(2, 20)
+    (history,) = digest.of(reports).histories
+    (chart,) = charts.trend(history)
+    assert {number: point.median for number, point in chart.lines[0].points.items()} == {1: 10, 2: 20, 3: 30}
+    assert "run" in [each.text for each in plots(draw("html", *reports))[0].iter("text")]
+
+
+def test_a_run_with_no_verdict_is_not_plotted_as_one_with_no_faults(make):
+    reports = [make.report(make.result(verdict)) for verdict in ("fail", "error", "pass")]
+    (chart,) = charts.trend(digest.of(reports).runs)
+    assert {number: point.median for number, point in chart.lines[0].points.items()} == {1: 1, 3: 0}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        *({"median": value} for value in (float("nan"), float("inf"), None, "fast", 10**400, 0, -1)),
+        {"median": 0, "low": 0, "high": 0, "samples": []},
+        {"median": 1e29, "high": 1e-29},
+        {"workers": None},
+        {"ratio": {"median": 1}},
+        {"name": "strategy"},
+        {"name": ["a"], "value": 10**400, "unit": "s"},
+    ],
+    ids=lambda damage: str(damage)[:30],
+)
+def test_a_measurement_of_any_shape_is_still_shown(damage, make, draw):
+    report = make.report(measurements=(make.figure(baseline=90.0, workload="odd one") | damage, {}))
+    for view in ("html", "markdown"):
+        assert "odd one" in draw(view, report)
+
+
+def test_a_users_matplotlib_settings_neither_change_the_page_nor_are_changed(make, draw):
+    import matplotlib
+
+    report = make.report(measurements=(make.figure(),))
+    page = draw("html", report)
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        assert draw("html", report) == page
+        assert matplotlib.rcParams["font.size"] == 30
+
+
+def test_only_the_views_that_were_asked_for_are_drawn(make):
+    assert list(Outputs(junit="a", markdown="b").texts([make.report()])) == ["a", "b"]
+
+
+def test_matplotlib_loads_only_for_a_plot(make):
+    code = (
+        "import sys, tokstress._cli\n"
+        "from tokstress._check.storage import load\n"
+        "from tokstress._views.outputs import Outputs\n"
+        "page, others = Outputs(html='a'), Outputs(junit='a', markdown='b')\n"
+        "for path, outputs in zip(sys.argv[1:], [page, others, page]):\n"
+        "    outputs.texts([load(path)])\n"
+        "    print('matplotlib' in sys.modules)"
+    )
+    paths = [make.reference(name).path for name in ("gpt2", "gpt2-compare", "gpt2-compare")]
+    done = subprocess.run([sys.executable, "-c", code, *paths], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["False", "False", "True"]
