@@ -27,7 +27,7 @@ _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tokstress",  # the same reports give the same page
     "text.parse_math": False,  # a label is a subject's text
-    "font.size": 9.5,
+    "font.size": 10.5,
     "axes.grid": True,
     "axes.axisbelow": True,
     "xtick.major.size": 0,
@@ -106,7 +106,7 @@ def _ratios(axes: Axes, chart: Ratios) -> None:
         axes.plot(ratio.samples, [row] * len(ratio.samples), "|", color=paint, alpha=0.3, markersize=7)
         axes.hlines(row, ratio.low, ratio.high, color=paint, linewidth=3.5)
         axes.plot(ratio.median, row, "o", color=paint, markersize=7)
-        edge: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "in_layout": False, "size": 8.5}
+        edge: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "in_layout": False, "size": 9.5}
         axes.text(0, row - 0.27, _label(label), **edge)
         axes.text(1, row - 0.27, _label(f"{ratio.median:.2f} {verdict}"), ha="right", color=paint, **edge)
     axes.axvline(1, color=_PAINT["faint"], linewidth=0.8, zorder=1)
