@@ -111,16 +111,18 @@ def test_a_run_with_no_verdict_is_not_plotted_as_one_with_no_faults(make):
     ids=lambda damage: str(damage)[:30],
 )
 def test_a_measurement_of_any_shape_is_still_shown(damage, make, draw):
-    report = make.report(measurements=(make.figure(baseline=90.0, workload="odd one") | damage, {}))
+    odd = make.figure(baseline=90.0, workload="odd one", driver="odd driver") | damage
+    report = make.report(measurements=(odd, make.figure(workload="odd one", workers=2), {}))
     for view in ("html", "markdown"):
-        assert "odd one" in draw(view, report)
+        assert "odd driver" in draw(view, report, report)
 
 
 def test_a_users_matplotlib_settings_neither_change_the_page_nor_are_changed(make, draw):
     import matplotlib
 
-    report = make.report(measurements=(make.figure(),))
+    report = make.report(measurements=(make.figure(baseline=90.0),))
     page = draw("html", report)
+    assert plots(page)
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
         assert draw("html", report) == page
         assert matplotlib.rcParams["font.size"] == 30

@@ -51,7 +51,7 @@ def test_text_adds_no_element_or_attribute_to_the_page_or_its_plots(text, plain_
 
 @pytest.mark.parametrize("label", ["$x_1$", r"$\frac{$", "<b>&amp;", "#fe0100", "日本語"])
 def test_a_plots_label_is_its_text(label, make, draw):
-    page = draw("html", make.report(measurements=(make.figure(unit=label),)))
+    page = draw("html", make.report(measurements=[make.figure(unit=label, workers=n) for n in (1, 2)]))
     plot = ElementTree.fromstring(page[page.index("<svg") : page.index("</svg>") + len("</svg>")])
     assert label in [each.text for each in plot.iter("text")]
 

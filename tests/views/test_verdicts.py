@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tokstress._data.report import Waived
+from tokstress._data.report import Shard, Waived
 
 NO_PASS = {
     "no report": lambda m: [],
@@ -70,6 +70,33 @@ def test_a_comparison_does_not_call_its_subject_safe(make, draw, parse):
     assert "queue ranks first" in page.text
     assert "none (unsafe)" in page.text
     assert red_cases(draw("junit", report)) == []
+
+
+def test_a_benchmark_does_not_call_its_subject_safe(make, draw, parse):
+    page = parse(
+        draw("html", make.report(make.result("pass", "bench.workloads"), measurements=[make.figure()]))
+    )
+    assert banner(page) == "measured"
+    assert "no check for faults" in page.text
+
+
+def test_a_speed_that_the_gate_could_not_judge_is_amber_and_no_pass(make, draw, parse):
+    undecided = make.result("skipped", "gate.speed", reason="inconclusive: too noisy")
+    report = make.report(make.result("pass"), undecided)
+    page = parse(draw("html", report))
+    assert banner(page) == "inconclusive"
+    assert "Not passed mine verdict scenario why UNSURE gate.speed inconclusive: too noisy" in page.text
+    assert draw("markdown", report).startswith("## ⚠️")
+    assert ElementTree.fromstring(draw("junit", report)).find(".//*[@name='gate.speed']/skipped") is not None
+
+
+def test_the_subjects_of_a_shard_earn_their_pass_together(make, draw):
+    shard = Shard(index=1, count=2, run="r", scenarios=("race.one", "race.two"))
+    idle, busy = (make.report(make.result(each), target=each, shard=shard) for each in ("skipped", "pass"))
+    assert red_cases(draw("junit", idle, busy)) == []
+    assert "This shard passed" in draw("markdown", idle, busy)
+    assert "pass, shard 1/2" in draw("html", idle, busy)
+    assert red_cases(draw("junit", idle))
 
 
 def test_a_cured_fault_moves_into_the_past_whatever_the_order_of_the_files(make, draw, parse):

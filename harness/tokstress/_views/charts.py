@@ -1,10 +1,11 @@
 """Which figures go in which chart. `plots` draws them."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tokstress._views import figures
+from tokstress._views import figures, standing
 from tokstress._views.digest import Run
 from tokstress._views.figures import Figure, Spread
 
@@ -29,6 +30,8 @@ class Lines:
     across: str
     unit: str
     lines: list[Line]
+    minor: bool = False
+    """It mostly repeats another chart, so the page may fold it away."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,10 @@ class Ratios:
     title: str
     better: str
     rows: list[tuple[str, Spread, str]]
+    minor: bool
 
 
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def _grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
@@ -51,9 +55,11 @@ def throughput(measured: Sequence[Figure]) -> Iterator[Lines]:
     rates = [each for each in measured if each.name == "throughput"]
     # A strategy or a driver keeps its colour from chart to chart.
     colours = list(dict.fromkeys(each.strategy or each.driver for each in rates))
-    for (load, unit), alike in grouped(rates, lambda each: (each.load, each.unit)).items():
+    for (load, unit), alike in _grouped(rates, lambda each: (each.load, each.unit)).items():
+        if len({each.workers for each in alike}) < 2:
+            continue
         lines = []
-        for name, run in grouped(alike, lambda each: each.strategy or each.driver).items():
+        for name, run in _grouped(alike, lambda each: each.strategy or each.driver).items():
             colour = colours.index(name) % COLOURS
             unsafe = bool(run[0].strategy) and run[0].verdict != "pass"
             label = name + (" (unsafe)" if run[0].verdict == "fail" else " (no pass)") * unsafe
@@ -66,9 +72,12 @@ def throughput(measured: Sequence[Figure]) -> Iterator[Lines]:
 
 def ratios(measured: Sequence[Figure]) -> Iterator[Ratios]:
     gated = [each for each in measured if each.baseline and each.ratio]
-    for (name, better), alike in grouped(gated, lambda each: (each.name, each.better)).items():
-        rows = [(", ".join(filter(None, (e.load, e.crew))), e.ratio, e.verdict) for e in alike if e.ratio]
-        yield Ratios(name, better, rows)
+    names = Counter(each.name for each in gated)
+    # Figures that are read under one load only, such as memory, share a chart.
+    for (name, better), alike in _grouped(gated, lambda e: (e.name * (names[e.name] > 1), e.better)).items():
+        rows = [(_joined(e.load, e.crew) if name else e.name, e.ratio, e.verdict) for e in alike if e.ratio]
+        minor = _is_minor(name) and all(each.verdict != "fail" for each in alike)
+        yield Ratios(name or _joined(*(each.name for each in alike)), better, rows, minor)
 
 
 def trend(runs: Sequence[Run]) -> Iterator[Lines]:
@@ -78,14 +87,24 @@ def trend(runs: Sequence[Run]) -> Iterator[Lines]:
         points = {n: Spread(found, found, found) for n, found in checks.items()}
         yield Lines("faults found", "run", "causes", [Line("", 0, False, points)])
     measured = [(n, each) for n, run in enumerate(runs, 1) for each in figures.read(run.report).figures]
-    panels = grouped(measured, lambda at: (at[1].name, at[1].load, at[1].unit, at[1].strategy and at[1].crew))
+    panels = _grouped(
+        measured, lambda at: (at[1].name, at[1].load, at[1].unit, at[1].strategy and at[1].crew)
+    )
     for (name, load, unit, crew), alike in panels.items():
-        series = grouped(alike, lambda at: at[1].strategy or at[1].crew).items()
+        series = _grouped(alike, lambda at: at[1].strategy or at[1].crew).items()
         lines = [Line(label, n % COLOURS, n >= COLOURS, dict(at)) for n, (label, at) in enumerate(series)]
         if any(len(line.points) > 1 for line in lines):
-            yield Lines(", ".join(filter(None, (name, load, crew))), "run", unit, lines)
+            yield Lines(_joined(name, load, crew), "run", unit, lines, _is_minor(name))
+
+
+def _is_minor(name: str) -> bool:
+    return name.startswith("latency")
+
+
+def _joined(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
 
 
 def _counts_faults(run: Run) -> bool:
     """A run that earned no verdict found no faults either, and must not be drawn as a zero."""
-    return bool(run.report.results) and run.verdict in ("pass", "fail")
+    return run.verdict in ("pass", "fail") and not standing.only_measures(run.report)

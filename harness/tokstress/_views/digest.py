@@ -1,16 +1,14 @@
 """What one or several reports come to. The views share it, so that they cannot disagree."""
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any, Literal
+from datetime import datetime
+from typing import Literal
 
-from tokstress._data.report import Finding, Report, Result, Verdict, Waived, overall
+from tokstress._data.report import Finding, Report, Result, Verdict, Waived, combined
 from tokstress._data.wording import count
-
-WORST_FIRST: tuple[str, ...] = ("fail", "error", "inconclusive", "pass", "skipped")
-WORDS = {"pass": "PASS", "fail": "FAIL", "skipped": "SKIP", "inconclusive": "UNSURE", "error": "ERROR"}
+from tokstress._views import standing
 
 
 @dataclass(frozen=True)
@@ -25,8 +23,16 @@ class Run:
 
     @property
     def mark(self) -> str:
-        """A benchmark or a comparison that went well does not say that its subject is safe."""
-        return "measured" if self.verdict == "pass" and not self.report.results else self.verdict
+        """What a reader is shown. It is a pass only if the run says without reserve that all is well."""
+        if self.verdict != "pass":
+            return self.verdict
+        if any(map(standing.is_undecided, self.report.results)):
+            return "inconclusive"
+        return "measured" if standing.only_measures(self.report) else "pass"
+
+    @property
+    def shortfall(self) -> str:
+        return "" if self.verdict == "skipped" else standing.shortfall(self.report)
 
 
 @dataclass(frozen=True)
@@ -62,26 +68,27 @@ class Digest:
 
     @property
     def mark(self) -> str:
-        """It is a pass only if every run is."""
-        now = _worst(run.verdict for run in self.current)
-        if now != "pass":
-            return now
-        if any(run.verdict != "pass" for run in self.runs):
-            return "inconclusive"
-        return "pass" if any(run.mark == "pass" for run in self.current) else "measured"
+        return self._outcome[0]
 
     @property
     def headline(self) -> str:
-        if self.mark == "fail":
-            return f"Failed, {count(len(self.faults), 'cause')}" if self.faults else "Failed"
-        if self.mark == "measured":
-            return "Measured"
-        if self.mark == "pass":
-            return f"Passed, with {count(len(self.waived), 'fault')} waived" if self.waived else "Passed"
-        if self.current and all(run.verdict == "pass" for run in self.current):
-            earlier = sum(run.verdict != "pass" for run in self.runs)
-            return f"The latest run passed; {count(earlier, 'earlier run')} did not"
-        return "No pass earned"
+        return self._outcome[1]
+
+    @property
+    def _outcome(self) -> tuple[str, str]:
+        verdict, marks = standing.worst(run.verdict for run in self.current), {r.mark for r in self.current}
+        if verdict == "fail":
+            return verdict, f"Failed, {count(len(self.faults), 'cause')}" if self.faults else "Failed"
+        if verdict != "pass":
+            return "inconclusive", "No pass earned"
+        if "inconclusive" in marks:
+            return "inconclusive", "Nothing failed, but the gate could not decide"
+        if earlier := sum(run.verdict not in ("pass", "skipped") for run in self.runs):
+            return "inconclusive", f"The latest run passed; {count(earlier, 'earlier run')} did not"
+        if "pass" not in marks:
+            return "measured", "Measured"
+        words = "This shard passed" if all(run.report.shard for run in self.current) else "Passed"
+        return verdict, f"{words}, with {count(len(self.waived), 'fault')} waived" if self.waived else words
 
     @property
     def histories(self) -> list[list[Run]]:
@@ -97,7 +104,7 @@ def of(reports: Sequence[Report]) -> Digest:
     faults, waived = _causes(current, "findings"), _causes(current, "waived")
     return Digest(
         runs,
-        sorted(current, key=lambda run: WORST_FIRST.index(run.verdict)),
+        sorted(current, key=lambda run: standing.WORST_FIRST.index(run.verdict)),
         list(faults.values()),
         [cause for key, cause in _causes(runs, "findings").items() if key not in faults | waived],
         list(_causes(current, "advisories").values()),
@@ -107,29 +114,24 @@ def of(reports: Sequence[Report]) -> Digest:
 
 def _runs(reports: Sequence[Report]) -> list[Run]:
     """In the order given, unless every report says when it started."""
-    if all(map(started, reports)):
-        reports = sorted(reports, key=lambda report: started(report) or datetime.min)
-    subjects = [_subject(report) for report in reports]
+    if all(map(standing.started, reports)):
+        reports = sorted(reports, key=lambda report: standing.started(report) or datetime.min)
+    subjects = [standing.subject(report) for report in reports]
+    together = combined(reports)
     runs = []
     for index, (report, subject) in enumerate(zip(reports, subjects, strict=True)):
         alike = [other for other, its in zip(reports, subjects, strict=True) if its == subject]
         number = subjects[: index + 1].count(subject)
         name = f"{subject}, run {number}" if alike[1:] else subject
+        verdict = standing.of_report(report)
+        if report.shard:
+            name += f", shard {report.shard.index}/{report.shard.count}"
+            # A shard's subjects earn their pass together, since its share of one may be all skips.
+            if together == "pass" and all(standing.of_result(each) == "skipped" for each in report.results):
+                verdict = "skipped"
         current = not any(_replaces(later, report) for later in alike[number:])
-        runs.append(Run(report, subject, name, _standing(report), current))
+        runs.append(Run(report, subject, name, verdict, current))
     return runs
-
-
-def _subject(report: Report) -> str:
-    subject = report.subject
-    if _strategies(report):
-        return f"strategies on {subject}"
-    options = ["shared"] * (subject.sharing == "shared") + [subject.device] * (subject.device != "cpu")
-    return f"{subject} ({', '.join(options)})" if options else str(subject)
-
-
-def _strategies(report: Report) -> list[Mapping[str, Any]]:
-    return [entry for entry in report.measurements if entry.get("name") == "strategy" and not report.results]
 
 
 def _replaces(later: Report, earlier: Report) -> bool:
@@ -138,21 +140,8 @@ def _replaces(later: Report, earlier: Report) -> bool:
 
 
 def _work(report: Report) -> set[str]:
-    judged = {result.scenario for result in report.results if verdict_of(result) in ("pass", "fail")}
+    judged = {result.scenario for result in report.results if standing.of_result(result) in ("pass", "fail")}
     return judged or {str(entry.get("name")) for entry in report.measurements}
-
-
-def _standing(report: Report) -> Verdict:
-    """The worse of the stored verdict and the one that the results earn: a file may have been edited."""
-    verdicts = [verdict_of(result) for result in report.results]
-    if not verdicts and report.measurements:
-        verdicts = ["pass"]
-    earned = overall(verdicts, complete=report.complete)
-    return _worst([earned, "inconclusive" if report.verdict == "skipped" else report.verdict])
-
-
-def _worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return min(verdicts, key=WORST_FIRST.index, default="inconclusive")
 
 
 def _causes(
@@ -171,52 +160,3 @@ def _causes(
                 elif known.results[-1] is not result:
                     told[key] = Cause(run, known.finding, (*known.results, result), known.waiver)
     return told
-
-
-def verdict_of(result: Result) -> Verdict:
-    return "fail" if result.findings else result.verdict
-
-
-def started(report: Report) -> datetime | None:
-    try:
-        moment = datetime.fromisoformat(report.environment["started"])
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return None
-
-
-def shortfall(report: Report) -> str:
-    """Why a run is no pass, where none of its results says so."""
-    if not report.complete:
-        return "the run is incomplete, so some scenarios have no verdict"
-    verdicts = {verdict_of(result) for result in report.results}
-    if _standing(report) == "pass" or verdicts - {"pass", "skipped"}:
-        return ""
-    if verdicts == {"skipped"}:
-        return "every scenario was skipped, so nothing was checked"
-    return f"the run's verdict is {report.verdict}" if verdicts or report.measurements else "nothing ran"
-
-
-def tally(report: Report) -> str:
-    if rows := _strategies(report):
-        best = [f"; {row.get('strategy')} ranks first" for row in rows if row.get("rank") == 1]
-        passed = sum(row.get("verdict") == "pass" for row in rows)
-        return f"{passed} of {len(rows)} passed{''.join(best)}; {report.seconds:.1f} s"
-    verdicts = [verdict_of(result) for result in report.results]
-    counts = ", ".join(f"{verdicts.count(each)} {each}" for each in WORST_FIRST if each in verdicts)
-    totals = {n: sum(getattr(r, f"{n}s") for r in report.results) for n in ("call", "overlap", "schedule")}
-    work = ", ".join(count(total, noun) for noun, total in totals.items() if total)
-    if report.measurements and not verdicts:
-        counts = f"{count(len(report.measurements), 'measurement')}, and no check for faults"
-    return "; ".join(part for part in (counts, work, f"{report.seconds:.1f} s") if part)
-
-
-def remark(result: Result) -> str:
-    """What a table of scenarios says of one."""
-    counts = ((len(result.advisories), "advisory"), (len(result.waived), "waived"))
-    return "; ".join(filter(None, [result.reason, *(f"{n} {word}" for n, word in counts if n)]))
-
-
-def with_rate(result: Result) -> str:
-    measured = result.wrong and result.scenario.startswith("stress.")
-    return result.scenario + (f" ({result.wrong:,} of {count(result.calls, 'call')})" if measured else "")

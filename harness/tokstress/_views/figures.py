@@ -1,5 +1,6 @@
 """A report's measurements, sorted by shape. The format leaves them open, so no shape is taken on trust."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -10,6 +11,11 @@ from tokstress._data.report import Report
 
 _Number = Annotated[float, Field(gt=-1e30, lt=1e30)]  # which also keeps NaN off every axis
 _Count = Annotated[int, Field(ge=0, lt=10**9)]
+_CREWS = {
+    "threads": ("thread", "threads"),
+    "asyncio": ("asyncio task", "asyncio tasks"),
+    "processes": ("process", "processes"),
+}
 _SCALES = {
     "s": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")),
     "bytes": ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
@@ -48,7 +54,8 @@ class Figure(Spread):
 
     @property
     def crew(self) -> str:
-        return f"{self.workers} \N{MULTIPLICATION SIGN} {self.driver}" if self.driver else ""
+        one, many = _CREWS.get(self.driver, (self.driver, self.driver))
+        return f"{self.workers} {one if self.workers == 1 else many}"
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,7 @@ class Strategy:
     verdict: str
     reason: str
     rank: _Count | None
+    report: str | None = None
     relative_to: str = ""
     start_up_seconds: Spread | None = None
     memory_bytes: Spread | None = None
@@ -133,5 +141,6 @@ def amount(spread: Spread | None, unit: str) -> str:
         return ""
     size, unit = scale(spread.median, unit)
     median, half = spread.median / size, (spread.high - spread.low) / 2 / size
-    places = 0 if abs(median) >= 100 or not median else 1 if abs(median) >= 10 else 2
+    places = min(6, max(0, 2 - math.floor(math.log10(abs(median))))) if median else 0
+    places = places if unit else 2  # ratios line up
     return f"{median:,.{places}f}{f' ±{half:,.{places}f}' if half else ''} {unit}".rstrip()

@@ -12,7 +12,7 @@ from tokstress._data.history import Write
 from tokstress._data.plans import Interleaving
 from tokstress._data.report import Finding, Report
 from tokstress._data.wording import Names, count
-from tokstress._views import charts, digest, figures, tabulation
+from tokstress._views import charts, digest, figures, standing, tabulation
 from tokstress._views.story import Move, evidence, moves, story
 from tokstress._views.terminal import printable
 
@@ -31,6 +31,7 @@ class _Lane:
 class _Telling:
     """A finding's words. A race has timelines, and any other plan has steps."""
 
+    heading: str
     timelines: list[list[list[_Lane]]]
     steps: list[str]
     evidence: list[str]
@@ -47,7 +48,7 @@ def render(reports: Sequence[Report]) -> str:
         lstrip_blocks=True,
     )
     templates.tests["mark"] = lambda cell: isinstance(cell, tabulation.Mark)
-    templates.globals |= {"charts": charts, "digest": digest, "figures": figures, "tables": tabulation}
+    templates.globals |= {"charts": charts, "figures": figures, "standing": standing, "tables": tabulation}
     templates.globals |= {"count": count, "plot": _plot, "tell": _tell}
     return templates.get_template("page.html").render(given=digest.of(reports))
 
@@ -73,10 +74,11 @@ def _tell(finding: Finding) -> _Telling:
     elif finding.plan:
         steps = list(story(finding, names))
     _summary, *rest = evidence(finding)
+    heading, *more = finding.summary.split("\n")
     # The summary is the card's heading, so what hung under it moves to the margin.
     hanging = list(takewhile(lambda line: line.startswith("  "), rest))
     rest[: len(hanging)] = [line[2:] for line in hanging]
-    return _Telling(timelines, steps, rest, names.legend())
+    return _Telling(heading, timelines, steps, [*more, *rest], names.legend())
 
 
 def _lanes(rows: Sequence[Move], changes: Sequence[Write]) -> Iterator[list[_Lane]]:

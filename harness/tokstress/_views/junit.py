@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tokstress._data.report import Report, Result
-from tokstress._views import digest
+from tokstress._views import digest, standing
 from tokstress._views.terminal import block, printable
 
 # Inconclusive is an error and not a skip, because CI systems draw skips green.
@@ -33,7 +33,7 @@ def render(reports: Sequence[Report]) -> str:
 def _suite(run: digest.Run) -> Element:
     report = run.report
     suite = Element("testsuite", name=run.name, time=f"{report.seconds:.3f}")
-    if moment := digest.started(report):
+    if moment := standing.started(report):
         suite.set("timestamp", moment.replace(tzinfo=None).isoformat(timespec="seconds"))
     properties = SubElement(suite, "properties")
     for name, value in {"seed": report.seed, **report.environment}.items():
@@ -47,7 +47,7 @@ def _suite(run: digest.Run) -> Element:
 
 def _results(run: digest.Run) -> Iterator[Result]:
     yield from run.report.results
-    if reason := digest.shortfall(run.report):
+    if reason := run.shortfall:
         failed = run.verdict == "fail" and run.report.complete
         yield Result(scenario=_WHOLE_RUN, verdict="fail" if failed else "inconclusive", reason=reason)
     elif not run.report.results:
@@ -56,7 +56,7 @@ def _results(run: digest.Run) -> Iterator[Result]:
 
 def _case(run: digest.Run, result: Result) -> Element:
     case = Element("testcase", classname=run.name, name=result.scenario, time=f"{result.seconds:.3f}")
-    verdict = digest.verdict_of(result)
+    verdict = standing.of_result(result)
     if verdict != "pass":
         first = result.findings[0] if result.findings else None
         message = first.summary if first else result.reason

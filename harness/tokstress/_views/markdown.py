@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tokstress._data.report import Report
-from tokstress._views import digest, figures, tabulation
+from tokstress._views import digest, figures, standing, tabulation
 from tokstress._views.digest import Cause, Digest, Run
 from tokstress._views.tabulation import Mark, Table
 from tokstress._views.terminal import block, printable
@@ -13,7 +13,7 @@ LIMIT = 1_000_000
 """Bytes. GitHub drops a step's whole summary past 1 MiB."""
 _LINE, _LINES = 400, 200
 _SIGNS, _WARNING = {"pass": "✅", "fail": "❌", "measured": "📊"}, "⚠️"
-_PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ,.;:'%()=/+±µ\xd7-]*(?<! )")
+_PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ,.;:'%()=/+±µ-]*(?<! )")
 _MEANINGFUL = re.compile(r"^\d+[.)]( |$)|:\S|www\.|gh-\d", re.IGNORECASE)
 """In plain characters: a numbered list, an emoji or an address, and a link to an issue."""
 _CUT = (
@@ -36,9 +36,11 @@ def render(reports: Sequence[Report]) -> str:
 def _pieces(given: Digest) -> Iterator[str]:
     yield f"## {_SIGNS.get(given.mark, _WARNING)} tokstress: {given.headline}\n"
     for run in given.current:
-        yield f"- **{Mark(run.mark).word}** {_text(run.name)}: {_text(digest.tally(run.report))}"
-        if reason := digest.shortfall(run.report):
+        yield f"- **{Mark(run.mark).word}** {_text(run.name)}: {_text(standing.tally(run.report))}"
+        if reason := run.shortfall:
             yield f"  - **No pass:** {reason}"
+        if baseline := run.report.environment.get("baseline"):
+            yield f"  - Baseline: {_text(baseline)}"
         yield from (f"  - Note: {_text(note)}" for note in run.report.notes)
     yield from (_cause(cause, "FAIL") for cause in given.faults)
     for run in given.current:
@@ -55,9 +57,8 @@ def _details(run: Run) -> Iterator[str]:
     report, measured = run.report, figures.read(run.report)
     yield from _table(tabulation.strategies(measured), run.name)
     yield from _table(tabulation.speed(measured), run.name)
-    folded = [tabulation.scenarios(report), tabulation.skipped_calls(report), tabulation.others(measured)]
     yield "\n<details><summary>Scenarios, measurements and environment</summary>"
-    for table in (*folded, tabulation.environment(report)):
+    for table in (tabulation.scenarios(report), *tabulation.small_print(report, measured)):
         yield from _table(table, run.name)
     yield "\n</details>"
 
@@ -67,7 +68,7 @@ def _cause(cause: Cause, label: str) -> str:
     told = block(cause.run.report, first.scenario, cause.finding, label)
     lines = [f"\n### {label} {_text(cause.finding.cause)}\n", _fenced(told)]
     if others:
-        lines.append(f"\nAlso shows in: {', '.join(_text(digest.with_rate(each)) for each in others)}")
+        lines.append(f"\nAlso shows in: {', '.join(_text(standing.with_rate(each)) for each in others)}")
     if cause.waiver:
         lines.append(f"\nWaived until {_text(cause.waiver.expires)}: {_text(cause.waiver.reason)}")
     return "\n".join(lines)

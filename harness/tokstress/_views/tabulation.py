@@ -1,15 +1,17 @@
 """The tables that the page and the job summary share, as plain cells."""
 
 import json
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tokstress._data.report import Report, Result
-from tokstress._views import digest
-from tokstress._views.digest import WORDS, WORST_FIRST, Run
+from tokstress._views import standing
+from tokstress._views.digest import Run
 from tokstress._views.figures import Figure, Measured, amount, number, scale
 
+_WORDS = {"skipped": "SKIP", "inconclusive": "UNSURE"}
 _SPREAD = "Medians; ± is half the distance between the quartiles."
 _LONGEST_CELL = 200
 _GATE_ORDER = ("fail", "inconclusive", "advisory")
@@ -20,7 +22,7 @@ class Mark(str):
 
     @property
     def word(self) -> str:
-        return WORDS.get(self, self.upper())
+        return _WORDS.get(self, self.upper())
 
 
 @dataclass(frozen=True)
@@ -47,20 +49,29 @@ def scenarios(report: Report) -> Table:
 
 def not_passed(report: Report) -> Table:
     """The scenarios that stand in the way of a pass, and have no finding to say why."""
-    unsettled = (r for r in report.results if r.verdict not in ("pass", "skipped") and not r.findings)
+    unsettled = (r for r in report.results if _mark(r) not in ("pass", "skipped") and not r.findings)
     return _results("Not passed", unsettled)
+
+
+def _mark(result: Result) -> Mark:
+    return Mark("inconclusive" if standing.is_undecided(result) else standing.of_result(result))
 
 
 def _results(title: str, results: Iterable[Result]) -> Table:
     def row(result: Result) -> list[str]:
-        seconds = f"{result.seconds:.1f} s" if result.verdict != "skipped" else ""
-        return [Mark(digest.verdict_of(result)), result.scenario, digest.remark(result), seconds]
+        seconds = f"{result.seconds:.1f} s" if result.seconds and result.verdict != "skipped" else ""
+        return [_mark(result), result.scenario, standing.remark(result), seconds]
 
-    rows = sorted(map(row, results), key=lambda row: WORST_FIRST.index(row[0]))
+    rows = sorted(map(row, results), key=lambda row: standing.WORST_FIRST.index(row[0]))
     return _table(title, ["verdict", "scenario", "why", "time"], rows)
 
 
-def skipped_calls(report: Report) -> Table:
+def small_print(report: Report, measured: Measured) -> list[Table]:
+    unexercised = _table("Public methods never called", ["method"], ([each] for each in report.unexercised))
+    return [_skipped_calls(report), unexercised, _others(measured), _environment(report)]
+
+
+def _skipped_calls(report: Report) -> Table:
     ran = (result for result in report.results if result.verdict != "skipped")
     reasons = dict.fromkeys(reason for result in ran for reason in result.skipped)
     return _table("Calls left out", ["call, and why"], ([reason] for reason in reasons))
@@ -74,7 +85,7 @@ def strategies(measured: Measured) -> Table:
             str(row.rank or ""),
             amount(row.start_up_seconds, "s"),
             amount(row.memory_bytes, "bytes"),
-            row.reason,
+            row.reason + (f". Replay: tokstress replay {shlex.quote(row.report)}" if row.report else ""),
         ]
         for row in measured.strategies
     )
@@ -101,7 +112,7 @@ def speed(measured: Measured) -> Table:
     return _table("Speed and memory", header, rows, _SPREAD)
 
 
-def others(measured: Measured) -> Table:
+def _others(measured: Measured) -> Table:
     """Measurements of any shape: the usual keys get a column, and the rest are spelt out."""
 
     def row(entry: Mapping[str, Any]) -> list[str]:
@@ -125,7 +136,7 @@ def _cell(value: Any) -> str:
     return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
 
 
-def environment(report: Report) -> Table:
+def _environment(report: Report) -> Table:
     def flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:
         for name, value in values.items():
             if isinstance(value, Mapping) and not prefix:
@@ -140,11 +151,11 @@ def history(runs: Sequence[Run]) -> Table:
     """One subject's runs, newest first."""
 
     def row(place: int, run: Run) -> list[str]:
-        moment, commit = digest.started(run.report), run.report.environment.get("commit")
+        moment, commit = standing.started(run.report), run.report.environment.get("commit")
         found = ", ".join(finding.cause for finding in run.report.findings)
         return [
             *(Mark(run.mark), str(place), f"{moment:%Y-%m-%d %H:%M}" if moment else ""),
-            *(str(commit or "")[:10], found or digest.shortfall(run.report) or digest.tally(run.report)),
+            *(str(commit or "")[:10], found or run.shortfall or standing.tally(run.report)),
         ]
 
     rows = [row(place, run) for place, run in enumerate(runs, 1)]
