@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tokstress._check.run import check
+    from tokstress._check.library import check
     from tokstress._data.errors import UsageError
     from tokstress._data.report import Finding, Report, Result
     from tokstress._views.terminal import render
@@ -20,7 +20,7 @@ _HOMES = {
     "Report": "_data.report",
     "Result": "_data.report",
     "UsageError": "_data.errors",
-    "check": "_check.run",
+    "check": "_check.library",
     "render": "_views.terminal",
 }
 

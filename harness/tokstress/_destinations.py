@@ -33,6 +33,11 @@ class Destinations:
             if not storage.is_stream(path):
                 self._paths[kind] = os.path.abspath(path)
 
+    @property
+    def stores_json(self) -> bool:
+        """In a file that `replay` can read."""
+        return "json" in self._paths and not storage.is_stream(self._paths["json"])
+
     def write(self, reports: Sequence[Report], *, last: bool = True) -> list[Report]:
         """Write each file atomically, and return the reports with the path that `replay` can take.
 

@@ -1,88 +1,97 @@
-"""One pytest test for each scenario and subject, with no test file."""
+"""One pytest test for each scenario and subject, with no test file. This runs wherever the tests do."""
 
-from collections.abc import Iterator
-from functools import partial
+import math
+import pickle
+import time
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from tokstress._check import registry
+from tokstress._check import storage
+from tokstress._check.agenda import Check
 from tokstress._check.on_demand import OnDemand
-from tokstress._check.registry import Scenario
-from tokstress._check.targets import recipe_for
+from tokstress._check.run import share_end
 from tokstress._data.errors import UsageError
-from tokstress._data.settings import Settings
-from tokstress._data.subject import Recipe
+from tokstress._data.report import Report
 from tokstress._views.terminal import printable, step
+
+ROOT = "tokstress"
+
+
+def cases(checks: Sequence[Check]) -> dict[str, tuple[int, str]]:
+    """Each test's name, with the number of its check and its scenario. Every worker gets the same."""
+    found, labels = {}, []
+    for number, check in enumerate(checks):
+        recipe = check.recipe
+        labels.append(label := recipe.target + f"-{recipe.strategy}" * (recipe.strategy != "none"))
+        label += f"-{labels.count(label)}" * (labels.count(label) > 1)
+        found |= {f"{scenario}[{label}]": (number, scenario) for scenario in check.ids}
+    return found
 
 
 class StressTests:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, checks: Sequence[Check]) -> None:
         config.addinivalue_line("markers", "stress: a tokstress scenario on one subject")
-        trust = config.getoption("tokstress_trust_remote_code")
-        try:
-            self._scenarios = registry.select(config.getoption("tokstress_scenario"))
-            recipes = [
-                recipe_for(target, strategy, trust)
-                for target in config.getoption("tokstress")
-                for strategy in config.getoption("tokstress_strategy") or ["none"]
-            ]
-        except UsageError as error:
-            raise pytest.UsageError(f"tokstress: {error}") from None
-        self._recipes = list(dict.fromkeys(recipes))
-        self._runs = OnDemand(
-            Settings(seed=config.getoption("tokstress_seed"), frozen=config.getoption("tokstress_frozen"))
-        )
-        self._verdicts: list[str] = []
+        self._checks = checks
+        self._runs = OnDemand(checks[0].settings)
         config.add_cleanup(self._runs.close)
+        config.pluginmanager.register(self, "tokstress-tests")
+
+    @classmethod
+    def on_worker(cls, config: Any, orders: bytes) -> None:
+        cls(config, pickle.loads(orders))
+        config.workeroutput["tokstress"] = True
 
     # First, so that -m, -k and xdist see these tests like any other.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Iterator[None]:
-        root = _Root.from_parent(session, name="tokstress", nodeid="tokstress", tests=self._tests)
+        root = _Root.from_parent(session, name=ROOT, nodeid=ROOT, tests=self._tests)
         items.extend(session.genitems(root))
         return (yield)
 
     def _tests(self, root: pytest.Collector) -> Iterator[pytest.Item]:
-        for recipe in self._recipes:
-            subject = recipe.target if recipe.strategy == "none" else f"{recipe.target}-{recipe.strategy}"
-            for scenario in self._scenarios:
-                run = partial(self._run, recipe, scenario)
-                item = _Test.from_parent(root, name=f"{scenario.id}[{subject}]", run=run)
-                item.add_marker("stress")
-                yield item
+        for name, (number, scenario) in cases(self._checks).items():
+            item = _Test.from_parent(root, name=name, run=self._run, check=self._checks[number], id=scenario)
+            item.add_marker("stress")
+            yield item
 
-    def _run(self, recipe: Recipe, scenario: Scenario, item: pytest.Item) -> None:
+    def _run(self, item: "_Test") -> None:
+        check = item.check
         try:
-            report = self._runs.run(recipe, scenario)
+            scenario = next(each for each in check.scenarios() if each.id == item.id)
+            item.report = self._runs.run(check.recipe, scenario, check.settings, self._share_end(item))
         except UsageError as error:
+            item.refusal = str(error)
             raise pytest.fail.Exception(printable(f"tokstress: {error}"), pytrace=False) from None
-        [result] = report.results
+        [result] = item.report.results
         item.user_properties.append(("tokstress", printable(result.reason)))
         if result.verdict == "skipped":
             pytest.skip(printable(result.reason))
         if result.verdict != "pass":
-            pytest.fail(step(report, result), pytrace=False)
+            pytest.fail(step(item.report, result), pytrace=False)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.when == "call" and report.nodeid.startswith("tokstress::"):
-            self._verdicts.append(report.outcome)
+    def _share_end(self, item: "_Test") -> float:
+        """The budget starts with the first stress test. Workers run side by side, so each has all of it."""
+        if (budget := item.check.settings.budget) is None:
+            return math.inf
+        self._runs.end = min(self._runs.end, time.monotonic() + budget)
+        ours = [each for each in item.session.items if isinstance(each, _Test)]
+        # Tests are handed out in batches, so a worker may be left with more than its even share.
+        return share_end(self._runs.end, len(ours) - ours.index(item))
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._all_skipped() and not hasattr(session.config, "workerinput") and session.exitstatus == 0:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._all_skipped():
-            terminalreporter.write_line(
-                "tokstress: every scenario was skipped, so no pass was earned", red=True
-            )
-
-    def _all_skipped(self) -> bool:
-        return set(self._verdicts) == {"skipped"}
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, Any]:
+        outcome = yield
+        if isinstance(item, _Test) and call.when == "call":
+            # As text, because xdist sends only plain data back to the controller.
+            outcome.tokstress = storage.dumps([item.report]) if item.report is not None else None
+            outcome.tokstress_refusal = printable(item.refusal)
+            item.report = None
+        return outcome
 
 
 class _Root(pytest.Collector):
@@ -95,9 +104,13 @@ class _Root(pytest.Collector):
 
 
 class _Test(pytest.Item):
-    def __init__(self, *, run: Any, **options: Any) -> None:
+    def __init__(self, *, run: Any, check: Check, id: str, **options: Any) -> None:
         super().__init__(**options)
         self._run = run
+        self.check = check
+        self.id = id
+        self.report: Report | None = None
+        self.refusal = ""
 
     def runtest(self) -> None:
         self._run(self)

@@ -15,7 +15,8 @@ ALLOWED = {
     "_data": set(),
     "_engine": {"_data", "wrappers"},
     "_runner": {"_data", "_engine"},
-    "_check": {"_data", "_engine", "_runner"},
+    "_input": {"_data"},
+    "_check": {"_data", "_engine", "_input", "_runner"},
     "_views": {"_data"},
 }
 

@@ -64,6 +64,12 @@ def samples_for(profile: Profile, ids: list[int]) -> Samples:
     )
 
 
+def by_name(s: Samples) -> dict[str, Any]:
+    """The values of the names that a declared call may use."""
+    plain = {"text": s.text, "other_text": s.other_text, "ids": s.ids, "tokens": s.tokens}
+    return plain | {"texts": [s.text, _SHORT_TEXT], "messages": _chat(s)}
+
+
 def ids_in(value: Any) -> list[int]:
     """The token ids in an encoding of any shape."""
     if isinstance(value, dict):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tokstress._check import findings
+from tokstress._check import findings, waivers
 from tokstress._data.report import Finding, Report, Result, overall
 
 _CODE = ("commit", "tokstress", "transformers", "tokenizers")
@@ -42,7 +42,7 @@ def _of_shards(shards: list[Report], strangers: list[Report]) -> Report:
             problems.append(f"the shards are not of one run: their {name} is {' and '.join(values)}")
     in_order = sorted(shards, key=lambda each: each.shard.index if each.shard else 0)
     whole = joined(in_order, first.shard.scenarios, problems)
-    return replace(whole, shard=None, seconds=max(each.seconds for each in shards))
+    return waivers.with_unused(replace(whole, shard=None, seconds=max(each.seconds for each in shards)))
 
 
 def joined(parts: Sequence[Report], scenarios: Sequence[str], problems: Sequence[str] = ()) -> Report:

@@ -6,21 +6,45 @@ from functools import cached_property
 from tokstress._check import catalogue
 from tokstress._check.references import Fault, References
 from tokstress._data.calls import CALL, Call
-from tokstress._data.errors import Inconclusive, OutOfBudget, UsageError
+from tokstress._data.errors import Inconclusive, OutOfBudget, UsageError, unknown
+from tokstress._data.settings import Settings
 from tokstress._data.wording import first_sentence, spell
 from tokstress._engine import serial
-from tokstress._engine.generate import generate
+from tokstress._engine.generate import generate, on_texts
+from tokstress._input import declared
 from tokstress._runner.child import BrokeDown
 
 
 class Repertoire:
-    def __init__(self, references: References) -> None:
+    def __init__(self, references: References, settings: Settings) -> None:
         self._references = references
+        self._settings = settings
         self.profile = references.profile
         self.encoders, ids = self._find_encoders()
         self.samples = catalogue.samples_for(self.profile, ids)
         self.refused: list[str] = []
         self._drawn: dict[int, tuple[Call, ...]] = {}
+        for source, call in zip(settings.calls, self._declared(self.samples), strict=True):
+            self._require(source, call)
+
+    def _declared(self, samples: catalogue.Samples) -> list[Call]:
+        return [declared.call_of(source, catalogue.by_name(samples)) for source in self._settings.calls]
+
+    def _require(self, source: str, call: Call) -> None:
+        """The user relies on a declared call, so one that cannot be made must not be skipped in silence."""
+        subject = self._references.lab.recipe
+        if call.method not in self.profile.methods:
+            raise UsageError(f"{source} on {subject}: {unknown('method', call.method, self.profile.methods)}")
+        with suppress(Fault):  # the scenarios will report it
+            if reason := self._references.refusal(call, traced=True) or self._is_random(call):
+                raise UsageError(f"the declared call {source} cannot be checked on {subject}: {reason}")
+
+    def _candidates(self, samples: catalogue.Samples) -> dict[str, list[Call]]:
+        """A declared call goes first, as its method's plainest."""
+        candidates = catalogue.candidates(self.profile, samples)
+        for call in reversed(self._declared(samples)):
+            candidates[call.method] = [call, *candidates.get(call.method, ())]
+        return candidates
 
     def _find_encoders(self) -> tuple[list[str], list[int]]:
         encoders, problems = [], []
@@ -42,6 +66,10 @@ class Repertoire:
                     continue
                 ids = found or ids
             encoders.append(method)
+        if not encoders and self._settings.calls:
+            return [
+                "encode"
+            ], ids  # scenarios that need it are skipped, and the others make the declared calls
         if not encoders:
             why = problems[-1] if problems else "it has no encode() and is not callable"
             raise UsageError(
@@ -58,8 +86,8 @@ class Repertoire:
     @cached_property
     def calls(self) -> tuple[Call, ...]:
         offered: list[Call] = []
-        candidates = catalogue.candidates(self.profile, self.samples)
-        usual = set(catalogue.usual(self.profile, self.samples))
+        candidates = self._candidates(self.samples)
+        usual = {*catalogue.usual(self.profile, self.samples), *self._declared(self.samples)}
         own = [name for name, method in self.profile.methods.items() if method.parameters is not None]
         untried = ", ".join(f"{name}()" for name in own if name not in candidates)
         refused = [f"not called, as they may be changes or take no text or ids: {untried}"] * bool(untried)
@@ -103,7 +131,7 @@ class Repertoire:
     @cached_property
     def twins(self) -> dict[Call, Call]:
         """Each candidate call, and the same call on other input."""
-        ours, others = (catalogue.candidates(self.profile, s) for s in (self.samples, self.samples.swapped()))
+        ours, others = (self._candidates(s) for s in (self.samples, self.samples.swapped()))
         return {call: twin for name in ours for call, twin in zip(ours[name], others[name], strict=True)}
 
     def draw(self, seed: int) -> tuple[Call, ...]:
@@ -112,6 +140,7 @@ class Repertoire:
             texts = (s.text, s.other_text, s.special_text)
             special = catalogue.special_tokens(self.profile)
             drawn = self._references.lab.aside(generate, self.calls, texts, s.ids, special, seed)
+            drawn += on_texts(self.calls, texts, self._settings.texts, seed)
             # The first draw is kept, because every driver starts with it; of the others only the latest.
             self._drawn = dict(list(self._drawn.items())[:1]) | {seed: tuple(drawn)}
         return self._drawn[seed]

@@ -1,6 +1,7 @@
 """Runs a finding's plan again."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tokstress._check import audits, diagnose, loads, races
 from tokstress._check.references import Fault, References
@@ -26,12 +27,20 @@ class Replayed:
     """The same two calls still race, but at another line."""
 
 
+def choose_among(reports: Sequence[Report], finding_id: str | None) -> list[tuple[Report, list[Finding]]]:
+    """Several subjects may show one id, and it is then replayed on each."""
+    pooled = replace(reports[0], results=tuple(result for report in reports for result in report.results))
+    whole_id = finding_id if finding_id is None else choose(pooled, finding_id)[0].id
+    held = (r for r in reports if any(whole_id in (None, e.id) for s in r.results for e in s.evidence))
+    return [(report, found) for report in held if (found := choose(report, whole_id))]
+
+
 def choose(report: Report, finding_id: str | None) -> list[Finding]:
     if finding_id is None:
         return list(report.findings)
     by_id: dict[str, Finding] = {}
     for result in report.results:
-        for finding in (*result.findings, *result.advisories):
+        for finding in result.evidence:
             by_id.setdefault(finding.id, finding)
     matches = [finding for key, finding in by_id.items() if key.startswith(finding_id)]
     if not by_id:

@@ -5,65 +5,24 @@ import os
 import platform
 import subprocess
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from tokstress._check import registry, storage
+from tokstress._check import storage, waivers
 from tokstress._check.registry import Scenario
 from tokstress._check.session import Session
-from tokstress._check.targets import recipe_for
 from tokstress._data.errors import HarnessError, OutOfBudget
-from tokstress._data.report import Report, Result, Verdict, overall
-from tokstress._data.settings import DEFAULT_TIMEOUT, Settings
-from tokstress._data.subject import DEFAULT_TARGET, Recipe
+from tokstress._data.report import Report, Result, Shard, Verdict, overall
+from tokstress._data.settings import Settings
+from tokstress._data.subject import Recipe
 from tokstress._runner.lab import Lab
 from tokstress._runner.server import Server
 
 _WIND_DOWN = 0.9
 """Optional work stops at this part of its share, leaving time to finish a round and judge it."""
-
-
-def check(
-    target: str | os.PathLike[str] | Callable[[], object] = DEFAULT_TARGET,
-    *,
-    strategy: str = "none",
-    scenarios: str | Iterable[str] = (),
-    seed: int = 0,
-    budget: float | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
-    max_memory: int | None = None,
-    frozen: bool = False,
-    transports: str | Iterable[str] = (),
-    sharing: str = "per-request",
-    vocab_size: int | None = None,
-    device: str = "cpu",
-    trust_remote_code: bool = False,
-    json: str | os.PathLike[str] | None = None,
-) -> Report:
-    """Check a target or a factory, which may be a closure. The arguments are those of `tokstress check`.
-
-    A fault is a failing report, not an exception; bad input raises `UsageError`.
-    """
-    path = None if json is None else os.fspath(json)
-    settings = Settings(
-        seed=seed,
-        budget=budget,
-        timeout=timeout,
-        max_memory=max_memory,
-        frozen=frozen,
-        transports=(transports,) if isinstance(transports, str) else tuple(transports),
-        json=path,
-    )
-    recipe = recipe_for(
-        target, strategy, trust_remote_code, sharing=sharing, vocab_size=vocab_size, device=device
-    )
-    chosen = registry.select([scenarios] if isinstance(scenarios, str) else list(scenarios))
-    with Server() as server:
-        *_, report = unfold(server, recipe, chosen, settings)
-    return report
 
 
 def unfold(
@@ -72,13 +31,15 @@ def unfold(
     scenarios: Sequence[Scenario],
     settings: Settings,
     tick: Callable[[], None] = lambda: None,
+    *,
+    draft: "Draft | None" = None,
 ) -> Generator[Report, None, None]:
     """The report so far: once the subject is built, and after each scenario. Each is stored if need be."""
     started = time.monotonic()
     end = math.inf if settings.budget is None else started + settings.budget
     if settings.json:
         storage.require_writable(settings.json)
-    draft = Draft(recipe, settings, [each.id for each in scenarios])
+    draft = draft or Draft(recipe, settings, [each.id for each in scenarios])
     if settings.json:  # a stale green report must not outlive a run that fails to start
         draft.report()
     try:
@@ -91,16 +52,24 @@ def unfold(
             draft.measurements = session.measurements
             yield draft.report()
             for done, scenario in enumerate(scenarios):
-                now = time.monotonic()
-                share = (end - now) / (len(scenarios) - done)
-                share_end = now + _WIND_DOWN * share if settings.soak else math.inf
-                draft.results.append(session.run(scenario, share_end))
+                until = share_end(end, len(scenarios) - done) if settings.soak else math.inf
+                draft.results.append(session.run(scenario, until))
+                draft.unexercised = session.unexercised()
                 yield draft.report()
     except (OutOfBudget, HarnessError) as error:
-        verdict: Verdict = "error" if isinstance(error, HarnessError) else "inconclusive"
-        left = scenarios[len(draft.results) :]
-        draft.results += [Result(scenario=each.id, verdict=verdict, reason=str(error)) for each in left]
+        draft.results += [stopped(each, error) for each in scenarios[len(draft.results) :]]
         yield draft.report()
+
+
+def share_end(end: float, scenarios_left: int) -> float:
+    """When the next scenario's optional work must stop."""
+    now = time.monotonic()
+    return now + _WIND_DOWN * (end - now) / scenarios_left
+
+
+def stopped(scenario: Scenario, error: OutOfBudget | HarnessError) -> Result:
+    verdict: Verdict = "error" if isinstance(error, HarnessError) else "inconclusive"
+    return Result(scenario=scenario.id, verdict=verdict, reason=str(error))
 
 
 def _commit() -> str | None:
@@ -115,7 +84,20 @@ def _commit() -> str | None:
 class Draft:
     """A report in the making."""
 
-    def __init__(self, recipe: Recipe, settings: Settings, scenarios: Sequence[str]) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        settings: Settings,
+        scenarios: Sequence[str],
+        *,
+        shard: Shard | None = None,
+        store: bool = True,
+        is_part: bool = False,
+    ) -> None:
+        self.unexercised: tuple[str, ...] = ()
+        self._shard = shard
+        self._store = store
+        self._is_part = is_part
         self.results: list[Result] = []
         self.measurements: list[dict[str, Any]] = []
         self._recipe = recipe
@@ -123,7 +105,7 @@ class Draft:
         self._scenarios = scenarios
         self._started = time.monotonic()
         self._path = settings.json
-        self._notes: list[str] = []
+        self._notes = list(settings.notes)
         self._environment: dict[str, Any] = {
             "python": platform.python_version(),
             "system": platform.system(),
@@ -144,7 +126,7 @@ class Draft:
 
     def report(self) -> Report:
         complete = len(self.results) == len(self._scenarios)
-        found = any(result.findings or result.advisories for result in self.results)
+        found = any(result.evidence for result in self.results)
         report = Report(
             verdict=overall((result.verdict for result in self.results), complete=complete),
             complete=complete,
@@ -156,7 +138,14 @@ class Draft:
             notes=tuple(self._notes),
             results=tuple(self.results),
             measurements=tuple(self.measurements),
+            shard=self._shard,
+            waivers=tuple(self._settings.waivers),
+            unexercised=self.unexercised,
         )
+        if not self._is_part:
+            report = waivers.with_unused(report)
+        if not self._store:
+            return report
         if found and not self._path:
             self._path = storage.default_path(self._recipe, self._settings.seed, self._scenarios)
         return storage.save(report, self._path) if self._path else report

@@ -2,10 +2,12 @@
 
 import time
 import traceback
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tokstress._check import audits, catalogue, findings, loads, races
+from tokstress._check import audits, catalogue, findings, loads, races, waivers
+from tokstress._check.exercised import Exercised
 from tokstress._check.references import Fault, References
 from tokstress._check.registry import Scenario
 from tokstress._check.repertoire import Repertoire
@@ -16,13 +18,14 @@ from tokstress._data.plans import Audit, Race, Serial, Stress
 from tokstress._data.report import Finding, Result, Verdict
 from tokstress._data.settings import Settings
 from tokstress._engine.profile import describe
+from tokstress._input import declared
 from tokstress._runner.child import BrokeDown
 from tokstress._runner.lab import Lab
 
 
-def references_for(lab: Lab) -> References:
+def references_for(lab: Lab, methods: Sequence[str] = ()) -> References:
     try:
-        return References(lab, lab.run(describe, catalogue.KNOWN_METHODS))
+        return References(lab, lab.run(describe, (*catalogue.KNOWN_METHODS, *methods)))
     except BrokeDown as error:
         raise UsageError(f"{lab.recipe} {error} before any call was made") from None
 
@@ -31,12 +34,22 @@ class Session:
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self.measurements: list[dict[str, Any]] = []
         self._settings = settings
-        self._references = references_for(lab)
+        self._references = references_for(lab, [declared.method_of(each) for each in settings.calls])
+        self._exercised = Exercised(self._references)
         is_tokenizer = self._references.profile.kind != "logits-processor"
-        self._repertoire = Repertoire(self._references) if is_tokenizer else None
+        self._repertoire = Repertoire(self._references, settings) if is_tokenizer else None
         self._known: list[Finding] = []
 
     def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
+        watched = self._exercised.watching(scenario)
+        result = waivers.run(watched, self._settings.waivers, lambda each: self._attempt(each, share_end))
+        self._exercised.settle(result)
+        return replace(result, findings=self._named(result.findings))
+
+    def unexercised(self) -> tuple[str, ...]:
+        return self._exercised.missing()
+
+    def _attempt(self, scenario: Scenario, share_end: float) -> Result:
         started = time.monotonic()
         # Once the run has failed, more random rounds would only keep the user from the news.
         tally = Tally(share_end, soak=share_end != float("inf") and not self._known)
@@ -58,8 +71,7 @@ class Session:
         except Exception:
             stopped = "error", traceback.format_exc()
         self.measurements += [{"scenario": scenario.id, **each} for each in tally.measurements]
-        result = tally.result(scenario.id, time.monotonic() - started, stopped)
-        return replace(result, findings=self._named(result.findings))
+        return tally.result(scenario.id, time.monotonic() - started, stopped)
 
     def _named(self, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
         named: dict[str, Finding] = {}

@@ -11,7 +11,7 @@ from importlib import metadata
 from typing import Any, NoReturn
 
 from tokstress._cli import check, compare, listing, replay, report
-from tokstress._cli.options import BAD_USAGE, UNSURE
+from tokstress._cli.options import BAD_USAGE, UNSURE, configure
 from tokstress._data.errors import HarnessError, UsageError
 from tokstress._views import terminal
 
@@ -56,6 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     handlers = {number: signal.signal(number, _stop) for number in stops}
     try:
         options = _parser().parse_args(arguments)
+        configure(options)
         return int(options.run(options))
     except UsageError as error:
         print(terminal.printable(f"tokstress: {error}"), file=sys.stderr)

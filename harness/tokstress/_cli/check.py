@@ -2,19 +2,12 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 
-from tokstress._check import registry
-from tokstress._check.run import unfold
-from tokstress._cli.options import (
-    STRATEGY_HELP,
-    Commands,
-    add_run_options,
-    outputs_from,
-    recipe_from,
-    settings_from,
-    status_of,
-)
+from tokstress._check import agenda, suite
+from tokstress._check.agenda import Check
+from tokstress._cli.options import STRATEGY_HELP, Commands, add_run_options, outputs_from, status_of
 from tokstress._data.report import Report
 from tokstress._runner.server import Server
 from tokstress._views import terminal
@@ -23,35 +16,69 @@ from tokstress._views.progress import Progress
 
 def register(commands: Commands) -> None:
     command = commands.add_parser("check", help="look for faults in a tokenizer, wrapper or logits processor")
-    command.set_defaults(run=_check)
-    add_run_options(command, default="none", help=f"{STRATEGY_HELP} (default: none)")
+    command.set_defaults(run=_check, takes_several=True)
+    add_run_options(command, action="append", default=[], help=f"{STRATEGY_HELP}; repeatable (default: none)")
+    command.add_argument("--shard", metavar="I/N", help="run one part of N; `tokstress report` merges them")
 
 
 def _check(options: argparse.Namespace) -> int:
-    settings = settings_from(options)
-    recipe = recipe_from(options, options.target, options.strategy)
-    scenarios = registry.select(options.scenario)
+    given = options.given | ({"strategies": options.strategy} if options.strategy else {})
+    targets = [] if options.target is None else [options.target]
+    checks = agenda.checks(options.configuration, targets, given, options.shard)
     outputs = outputs_from(options)
-    progress = Progress(sys.stderr)
-    progress.show(f"loading {recipe}")
-    shown: Report | None = None
+    reports = [suite.draft(each).report() for each in checks]
+
+    def store(*, last: bool = False) -> None:
+        kept = reports if outputs.stores_json else suite.kept(checks, reports)
+        reports[:] = outputs.write(kept, last=last)
+
+    commentary = _Commentary(checks)
     try:
-        with (
-            Server() as server,
-            closing(unfold(server, recipe, scenarios, settings, progress.tick)) as reports,
-        ):
-            for report in reports:
-                progress.clear()
-                new = report.results[0 if shown is None else len(shown.results) :]
-                lines = [terminal.heading(report)] * (shown is None) + [terminal.step(report, r) for r in new]
-                print("\n".join(lines), flush=True)
-                shown, done = report, len(report.results)
-                if not report.complete:
-                    progress.show(f"[{done + 1}/{len(scenarios)}] {scenarios[done].id}")
+        with Server() as server, closing(suite.reports_of(server, checks, commentary.progress.tick)) as steps:
+            store()  # a stale green report must not outlive a run that fails to start
+            for number, report in steps:
+                reports[number] = report
+                store()
+                commentary.tell(number, reports[number])
     finally:
-        progress.clear()
-        if shown is not None:
-            outputs.write([shown])
-            print(terminal.ending(shown), flush=True)
-    assert shown is not None
-    return status_of([shown])
+        commentary.progress.clear()
+        store(last=True)
+        commentary.end()
+    if len(checks) > 1 or not checks[0].ids:
+        print(terminal.overview(reports))
+    return status_of(reports)
+
+
+class _Commentary:
+    """Prints what is new in each report as it grows."""
+
+    def __init__(self, checks: Sequence[Check]) -> None:
+        self.progress = Progress(sys.stderr)
+        self._checks = checks
+        self._open: Report | None = None
+        self._notes: Sequence[str] = ()
+        self._await(0)
+
+    def _await(self, start: int) -> None:
+        if check := next((each for each in self._checks[start:] if each.ids), None):
+            self.progress.show(f"loading {check.recipe}")
+
+    def tell(self, number: int, report: Report) -> None:
+        self.progress.clear()
+        if self._open is None:
+            self._notes = report.notes
+            print(terminal.heading(report), flush=True)
+        for result in report.results[len(self._open.results) if self._open else 0 :]:
+            print(terminal.step(report, result), flush=True)
+        self._open, ids, done = report, self._checks[number].ids, len(report.results)
+        if report.complete:
+            self.end()
+            self._await(number + 1)
+        else:
+            self.progress.show(f"[{done + 1}/{len(ids)}] {ids[done]}")
+
+    def end(self) -> None:
+        report, self._open = self._open, None
+        if report is not None:
+            late = [note for note in report.notes if note not in self._notes]
+            print(terminal.ending(report, late) + "\n" * (len(self._checks) > 1), flush=True)

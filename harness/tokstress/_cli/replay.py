@@ -16,6 +16,8 @@ from tokstress._cli.options import (
     settings_from,
 )
 from tokstress._data.errors import Inconclusive, UsageError
+from tokstress._data.report import Finding, Report
+from tokstress._data.settings import Settings
 from tokstress._data.subject import DEFAULT_TARGET
 from tokstress._data.wording import count
 from tokstress._runner.lab import Lab
@@ -40,11 +42,18 @@ def _replay(options: argparse.Namespace) -> int:
     settings = settings_from(options)
     if options.times is not None and options.times < 1:
         raise UsageError(f"--times must be at least 1; got {options.times}")
-    report = storage.load(options.report)
-    chosen = replay.choose(report, options.finding)
+    reports = storage.load_all(options.report)
+    chosen = replay.choose_among(reports, options.finding)
     if not chosen:
         print(terminal.printable(f"{options.report} has no findings, so nothing was replayed."))
         return UNSURE
+    statuses = [status for report, found in chosen for status in _again(report, found, options, settings)]
+    return FAILED if FAILED in statuses else max(statuses)
+
+
+def _again(
+    report: Report, chosen: list[Finding], options: argparse.Namespace, settings: Settings
+) -> list[int]:
     recipe = replace(report.subject, trust_remote_code=options.trust_remote_code)
     if options.strategy is not None:
         recipe = replace(recipe, strategy=recipe_for(DEFAULT_TARGET, options.strategy).strategy)
@@ -53,7 +62,9 @@ def _replay(options: argparse.Namespace) -> int:
         Server() as server,
         closing(Lab(server, recipe, timeout=settings.timeout, max_memory=settings.max_memory)) as lab,
     ):
-        references = references_for(lab)
+        # A declared method may be one that only `__getattr__` hands out.
+        methods = [call.method for each in chosen for call in getattr(each.plan, "calls", ())]
+        references = references_for(lab, methods)
         for finding in chosen:
             try:
                 again = replay.replay(references, finding, options.times)
@@ -74,4 +85,4 @@ def _replay(options: argparse.Namespace) -> int:
                     terminal.block(replace(report, subject=recipe), "replay", again.moved or finding) + "\n"
                 )
             print(terminal.printable(line), flush=True)
-    return FAILED if FAILED in statuses else max(statuses)
+    return statuses

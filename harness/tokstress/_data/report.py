@@ -64,6 +64,11 @@ class Result:
     advisories: tuple[Finding, ...] = ()
     waived: tuple[Waived, ...] = ()
 
+    @property
+    def evidence(self) -> tuple[Finding, ...]:
+        """All that can be replayed."""
+        return (*self.findings, *self.advisories, *(each.finding for each in self.waived))
+
 
 def overall(verdicts: Iterable[Verdict], *, complete: bool) -> Verdict:
     seen = set(verdicts)

@@ -38,6 +38,8 @@ class Settings:
     calls: Sequence[str] = ()
     """The user's own calls, as they were declared."""
     waivers: Sequence[Waiver] = ()
+    notes: Sequence[str] = ()
+    """For the report, on how the user's files were read."""
 
     def __post_init__(self) -> None:
         if type(self.seed) is not int:

@@ -4,6 +4,7 @@ It runs in a child of its own, before any thread starts, so the user's Hypothesi
 """
 
 import os
+import random
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -39,6 +40,37 @@ def generate(
     with hypothesis_settings(max_examples=_PLAIN_EXAMPLES + 1) as settings:
         calls = _draw(templates, samples, ids, special_tokens, seed, settings)
     emit(calls)
+
+
+def on_texts(
+    templates: Sequence[Call], samples: Sequence[str], texts: Sequence[str], seed: int
+) -> list[Call]:
+    """Each of the user's texts, as it is, in two calls: the plainest, and one of all the others in turn."""
+    encoders = _taking_text(templates, samples)
+    turns = random.Random(seed).sample(encoders, len(encoders))
+    if not encoders:
+        return []
+    pairs = ((text, (encoders[0], turns[n % len(turns)])) for n, text in enumerate(texts))
+    return [_with_text(call, samples, text) for text, calls in pairs for call in calls]
+
+
+def _taking_text(templates: Sequence[Call], samples: Sequence[str]) -> list[Call]:
+    return [call for call in templates if any(each in repr((call.args, call.options)) for each in samples)]
+
+
+def _with_text(template: Call, samples: Sequence[str], text: str) -> Call:
+    """Only the first sample is replaced: a pair of long texts can make a sound tokenizer very slow."""
+    unused = [text]
+
+    def put(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: put(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [put(each) for each in value]
+        is_sample = isinstance(value, str) and value.endswith(tuple(samples))
+        return unused.pop() if unused and is_sample else value
+
+    return replace(template, args=tuple(put(template.args)), options=put(template.options), may_raise=True)
 
 
 @contextmanager
@@ -100,10 +132,7 @@ def _draw(
             return [vary(draw, item, text, lengths) for item in value]
         return draw(lengths) if type(value) is int and value > 0 else value
 
-    def takes_text(call: Call) -> bool:
-        return any(sample in repr((call.args, call.options)) for sample in samples)
-
-    encoders = [call for call in templates if takes_text(call)] or templates
+    encoders = _taking_text(templates, samples) or templates
 
     @st.composite
     def calls(draw: Any, text: Any, choices: Sequence[Call], is_long: bool = False) -> Call:

@@ -4,18 +4,21 @@ import re
 import shlex
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tokstress._data.report import Finding, Report, Result, combined
 from tokstress._data.wording import Names, count
 from tokstress._views.story import evidence, story
 
 _LABELS = {"pass": "PASS", "fail": "FAIL", "skipped": "SKIP", "inconclusive": "UNSURE", "error": "ERROR"}
+_LISTED = 6
 _WORK = ("call", "overlap", "schedule")
 
 
 def render(report: Report) -> str:
     """The whole report as text: each scenario, each cause once, and the verdict."""
-    return "\n".join([heading(report), *(step(report, result) for result in report.results), ending(report)])
+    steps = (step(report, result) for result in report.results)
+    return "\n".join([heading(replace(report, notes=())), *steps, ending(report, report.notes)])
 
 
 def printable(text: str) -> str:
@@ -25,15 +28,20 @@ def printable(text: str) -> str:
 
 def heading(report: Report) -> str:
     versions = [f"{n} {v}" for n in ("transformers", "tokenizers") if (v := report.environment.get(n))]
-    lines = [f"Checking {report.subject} ({', '.join([f'seed {report.seed}', *versions])})"]
+    shard = [f"shard {report.shard.index}/{report.shard.count}"] if report.shard else []
+    lines = [f"Checking {report.subject} ({', '.join([*shard, f'seed {report.seed}', *versions])})"]
     return printable("\n".join([*lines, *(f"Note: {note}" for note in report.notes), ""]))
 
 
 def step(report: Report, result: Result) -> str:
     """One scenario: a line, or the findings whose causes it was the first to meet."""
     first = [each for each in result.findings if any(each is told for told in report.findings)]
+    waived = [
+        printable(f"     waived until {e.expires}: {e.finding.id} {e.finding.cause} ({e.reason})")
+        for e in result.waived
+    ]
     if first:
-        return "\n".join(block(report, result.scenario, each) + "\n" for each in first)
+        return "\n".join([*(block(report, result.scenario, each) + "\n" for each in first), *waived])
     reason = result.reason
     if result.findings:
         told = {each.cause: each.id for each in report.findings}
@@ -44,7 +52,7 @@ def step(report: Report, result: Result) -> str:
         reason += f"; {len(result.skipped)} skipped"
     line = printable(f"{_LABELS[result.verdict]} {result.scenario:<22} {reason}")
     return "\n".join(
-        [line, *(block(report, result.scenario, e, "ADVISORY") + "\n" for e in result.advisories)]
+        [line, *waived, *(block(report, result.scenario, e, "ADVISORY") + "\n" for e in result.advisories)]
     )
 
 
@@ -53,8 +61,11 @@ def _rate(result: Result) -> str:
     return f" ({result.wrong:,} of {count(result.calls, 'call')})" if measured else ""
 
 
-def ending(report: Report) -> str:
+def ending(report: Report, notes: Sequence[str] = ()) -> str:
     lines = [""]
+    if names := report.unexercised:
+        more = f" and {len(names) - _LISTED} more, which the report lists" * (len(names) > _LISTED)
+        lines += [*textwrap.wrap(f"Public methods never called: {', '.join(names[:_LISTED])}{more}", 110), ""]
     ran = [result for result in report.results if result.verdict != "skipped"]
     if skipped := _grouped(dict.fromkeys(reason for result in ran for reason in result.skipped)):
         lines += ["Calls skipped:", *(f"  {each}" for each in skipped), ""]
@@ -71,8 +82,11 @@ def ending(report: Report) -> str:
     totals = {noun: sum(getattr(r, f"{noun}s") for r in report.results) for noun in _WORK}
     work = ", ".join(count(total, noun) for noun, total in totals.items())
     word = {"pass": "PASSED", "fail": f"FAILED, {count(len(report.findings), 'cause')}"}.get(report.verdict)
-    word = (word or "NO PASS EARNED") + ("" if report.complete else " (stopped early)")
+    word = (word or "NO PASS EARNED") + ("" if report.complete else " (incomplete)")
     lines += [""] * bool(report.findings)
+    lines += [*(f"Note: {note}" for note in notes), ""] * bool(notes)
+    if waived := {each.waiver or each.finding.id for result in report.results for each in result.waived}:
+        tally += f"; {count(len(waived), 'fault')} waived"
     lines.append(f"{word}: {tally or 'nothing ran'}; {work}; {report.seconds:.1f} s")
     return printable("\n".join(lines))
 
@@ -84,8 +98,11 @@ def overview(reports: Sequence[Report]) -> str:
     for report in reports:
         when = (str(report.environment.get(name) or "") for name in ("started", "commit"))
         details = [next(when), next(when)[:8], " ".join(finding.id for finding in report.findings)]
-        details += ["stopped early"] * (not report.complete)
-        line = f"{_LABELS[report.verdict]:<6} {report.subject!s:<{width}}  {'  '.join(filter(None, details))}"
+        details += ["incomplete"] * (not report.complete)
+        idle = report.shard and report.complete and all(r.verdict == "skipped" for r in report.results)
+        label = _LABELS["skipped" if idle else report.verdict]
+        details += ["nothing ran in this shard"] * bool(idle)
+        line = f"{label:<6} {report.subject!s:<{width}}  {'  '.join(filter(None, details))}"
         lines.append(line.rstrip())
     word = {"pass": "PASSED", "fail": "FAILED"}.get(combined(reports), "NO PASS EARNED")
     passed = sum(report.passed for report in reports)

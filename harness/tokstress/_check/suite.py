@@ -1,0 +1,47 @@
+"""Runs the checks of an agenda in turn, within one budget."""
+
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from tokstress._check import storage
+from tokstress._check.agenda import Check
+from tokstress._check.run import Draft, unfold
+from tokstress._data.report import Report
+from tokstress._runner.server import Server
+
+_NO_TIME = 1e-3
+
+
+def draft(check: Check) -> Draft:
+    """The report on a check that has not begun. Storing it is the caller's business."""
+    return Draft(check.recipe, check.settings, check.ids, shard=check.shard, store=False)
+
+
+def reports_of(
+    server: Server, checks: Sequence[Check], tick: Callable[[], None] = lambda: None
+) -> Generator[tuple[int, Report], None, None]:
+    """Which check is under way and its report so far: once its subject is built, and after each scenario."""
+    started = time.monotonic()
+    for number, check in enumerate(checks):
+        if not check.ids:  # this shard has no share of the subject
+            continue
+        settings = check.settings
+        if settings.budget is not None:
+            left = started + settings.budget - time.monotonic()
+            share = len(check.ids) / sum(len(each.ids) for each in checks[number:])
+            settings = replace(settings, budget=max(left * share, _NO_TIME))
+        steps = unfold(server, check.recipe, check.scenarios(), settings, tick, draft=draft(check))
+        with closing(steps):
+            for report in steps:
+                yield number, report
+
+
+def kept(checks: Sequence[Check], reports: Sequence[Report]) -> list[Report]:
+    """For a run that was asked for no JSON: store it all the same if there is anything to replay."""
+    if not any(result.evidence for report in reports for result in report.results):
+        return list(reports)
+    path = storage.default_path(*((each.recipe, each.settings.seed, each.ids) for each in checks))
+    storage.write(path, storage.dumps(reports))
+    return [replace(report, path=path) for report in reports]

@@ -1,0 +1,170 @@
+"""Sets waived faults aside, and looks past them.
+
+A scenario stops at its first finding, so a second fault could hide behind a waived one. The scenario
+therefore runs again without the calls that bring the waived fault on, and only that run can pass.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from tokstress._check import findings
+from tokstress._check.registry import Planner, Scenario
+from tokstress._check.subject import Subject
+from tokstress._data.calls import Call
+from tokstress._data.plans import Interleaving, Plan, Race, Serial, Stress
+from tokstress._data.report import Finding, Report, Result, Waived
+from tokstress._data.settings import Waiver
+
+_ATTEMPTS = 40
+_OF_ONE_RACE = ("wrong-result", "exception")
+"""One race can corrupt one call and make another raise."""
+_WORK = ("seconds", "calls", "overlaps", "schedules")
+
+
+def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list[Waiver]:
+    """The waivers that together cover all of the finding's cause; none if any part of it is left.
+
+    It goes by the finding's own id, before it is named after an earlier one, and by nothing that ran
+    before. So a guess at "probably the same cause" waives nothing, and shards and workers all agree.
+    """
+    by_id = {
+        each.finding: each
+        for each in waivers
+        if any(fnmatchcase(scenario, glob) for glob in each.scenarios)
+        or not (each.scenarios or _is_vague(finding))
+    }
+    if finding.id in by_id:
+        return [by_id[finding.id]]
+    if not finding.changes or finding.kind not in _OF_ONE_RACE:
+        return []
+    states = finding.cause.split(" + ")
+    for groups in ([states], [[state] for state in states]):
+        found = [next((by_id[id] for id in _ids(finding, group) if id in by_id), None) for group in groups]
+        if all(found):
+            return list(filter(None, found))
+    return []
+
+
+def _is_vague(finding: Finding) -> bool:
+    """Its id names no state and no function, so any other unexplained fault would get the same one."""
+    return finding.cause == finding.kind or finding.cause.startswith("unseen state")
+
+
+def _ids(finding: Finding, states: list[str]) -> Iterator[str]:
+    """The ids that these states, as this finding saw them written, have as a cause of their own."""
+    names = {state.removesuffix(" left over") for state in states}
+    functions = [each.place.function for each in finding.changes if each.place and each.state in names]
+    for kind in _OF_ONE_RACE:
+        yield findings.make(kind, states, functions, summary="", where=(), cure="", plan=finding.plan).id
+
+
+def run(scenario: Scenario, waivers: Sequence[Waiver], attempt: Callable[[Scenario], Result]) -> Result:
+    if not waivers:
+        return attempt(scenario)
+    detour = _Detour(scenario.plans)
+    waived: dict[tuple[Waiver, str], Waived] = {}
+    results: list[Result] = []
+    for _ in range(_ATTEMPTS):
+        results.append(result := attempt(replace(scenario, plans=detour.plans)))
+        covers = [(finding, covering(waivers, scenario.id, finding)) for finding in result.findings]
+        for finding, by in covers:
+            for each in by:
+                entry = Waived(finding=finding, reason=each.reason, expires=each.expires, waiver=each.finding)
+                waived.setdefault((each, finding.id), entry)
+        if left := tuple(finding for finding, by in covers if not by):
+            result = replace(result, findings=left, reason=left[0].summary)
+        if left or not covers or not detour.avoid(result.findings):
+            break
+    if not waived:
+        return result
+    if result.findings and not left:
+        why = "a waived fault keeps it from finishing; cure the fault, or leave this scenario out"
+        result = replace(result, verdict="inconclusive", reason=why, findings=())
+    elif result.verdict == "skipped" or (detour.is_spent and not result.calls and not result.findings):
+        result = replace(result, verdict="skipped", reason="nothing is left to try beside the waived fault")
+    elif result.verdict == "pass":
+        result = replace(result, reason=f"{result.reason}, without the calls of the waived fault")
+    advisories = {each.id: each for earlier in results for each in earlier.advisories}
+    work: dict[str, Any] = {name: round(sum(getattr(each, name) for each in results), 3) for name in _WORK}
+    return replace(result, **work, advisories=tuple(advisories.values()), waived=tuple(waived.values()))
+
+
+@dataclass
+class _Detour:
+    """A scenario's plans, less those already run and the calls that bring a waived fault on."""
+
+    planner: Planner
+    states: set[str] = field(default_factory=set)
+    methods: set[frozenset[str]] = field(default_factory=set)
+    """For faults with no state, such as hangs: a method that breaks alone, or two that break together."""
+    done: set[int] = field(default_factory=set)
+    running: tuple[int, Plan] | None = None
+    is_spent: bool = False
+    """The last attempt went through every plan, and found no race left to run after them."""
+
+    def plans(self, subject: Subject) -> Iterator[Plan]:
+        self.running, self.is_spent, has_races = None, False, False
+        for number, whole in enumerate(self.planner(subject)):
+            if number in self.done or (plan := self._rest(subject, whole)) is None:
+                continue
+            if isinstance(plan, Race):  # they are gathered, and run when all are known
+                has_races = True
+                yield plan
+            else:
+                self.running = number, plan
+                yield plan
+                self.running = None
+                self.done.add(number)
+        self.is_spent = not has_races
+
+    def _rest(self, subject: Subject, plan: Plan) -> Plan | None:
+        def is_safe(call: Call) -> bool:
+            if frozenset([call.method]) in self.methods or self.states & set(call.settings):
+                return False
+            return not (self.states and self.states & subject.writes(call))
+
+        if isinstance(plan, Race):
+            together = frozenset([plan.a.method, plan.b.method]) in self.methods
+            return plan if not together and is_safe(plan.a) and is_safe(plan.b) else None
+        if isinstance(plan, Serial | Stress) and plan.calls:
+            safe = {call for call in dict.fromkeys(plan.calls) if is_safe(call)}
+            return replace(plan, calls=tuple(call for call in plan.calls if call in safe)) if safe else None
+        return plan
+
+    def avoid(self, found: Sequence[Finding]) -> bool:
+        """False if there is nothing more to leave out, so that another attempt would end the same way."""
+        before = len(self.states) + len(self.methods) + len(self.done)
+        for finding in found:
+            plan = finding.plan
+            if self.running and not isinstance(self.running[1], Serial | Stress):
+                self.done.add(self.running[0])
+            elif states := {change.state for change in finding.changes}:
+                self.states |= states
+            elif isinstance(plan, Interleaving):
+                self.methods.add(frozenset([plan.schedules[-1].a.method, plan.schedules[-1].b.method]))
+            elif isinstance(plan, Serial):
+                self.methods.add(frozenset([plan.calls[-1].method]))
+            elif self.running:  # nothing is known of it, but that this plan shows it
+                self.done.add(self.running[0])
+        return len(self.states) + len(self.methods) + len(self.done) > before
+
+
+def with_unused(report: Report) -> Report:
+    """Note the waivers that waived nothing. Only a whole run can tell."""
+    if not report.complete or report.shard:
+        return report
+    used = {(e.waiver, e.reason, e.expires) for result in report.results for e in result.waived}
+    failing = {each.id for result in report.results for each in result.findings}
+    notes = [
+        f"the waiver of {each.finding} is unused: "
+        + (
+            "it holds only in the `scenarios` that it names, and must name some if the cause is unknown"
+            if each.finding in failing
+            else "this run did not meet that fault; if it is cured, remove the waiver"
+        )
+        for each in report.waivers
+        if (each.finding, each.reason, each.expires) not in used
+    ]
+    return replace(report, notes=tuple(dict.fromkeys([*report.notes, *notes])))

@@ -1,0 +1,1 @@
+"""Reads what users write: configuration, corpora and declared calls."""
