@@ -22,7 +22,8 @@ ROOT = "tokstress"
 
 def cases(checks: Sequence[Check]) -> dict[str, tuple[int, str]]:
     """Each test's name, with the number of its check and its scenario. Every worker gets the same."""
-    found, labels = {}, []
+    found: dict[str, tuple[int, str]] = {}
+    labels = []
     for number, check in enumerate(checks):
         recipe = check.recipe
         labels.append(label := recipe.target + f"-{recipe.strategy}" * (recipe.strategy != "none"))
@@ -55,14 +56,16 @@ class StressTests:
 
     def _tests(self, root: pytest.Collector) -> Iterator[pytest.Item]:
         for name, (number, scenario) in cases(self._checks).items():
-            item = _Test.from_parent(root, name=name, run=self._run, check=self._checks[number], id=scenario)
+            item = _Test.from_parent(
+                root, name=name, run=self._run, check=self._checks[number], scenario=scenario
+            )
             item.add_marker("stress")
             yield item
 
     def _run(self, item: "_Test") -> None:
         check = item.check
         try:
-            scenario = next(each for each in check.scenarios() if each.id == item.id)
+            scenario = next(each for each in check.scenarios() if each.id == item.scenario)
             item.report = self._runs.run(check.recipe, scenario, check.settings, self._share_end(item))
         except UsageError as error:
             item.refusal = str(error)
@@ -104,11 +107,11 @@ class _Root(pytest.Collector):
 
 
 class _Test(pytest.Item):
-    def __init__(self, *, run: Any, check: Check, id: str, **options: Any) -> None:
+    def __init__(self, *, run: Any, check: Check, scenario: str, **options: Any) -> None:
         super().__init__(**options)
         self._run = run
         self.check = check
-        self.id = id
+        self.scenario = scenario
         self.report: Report | None = None
         self.refusal = ""
 

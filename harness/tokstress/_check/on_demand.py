@@ -32,9 +32,9 @@ class OnDemand:
         settings: Settings | None = None,
         share_end: float = math.inf,
     ) -> Report:
-        """The report is not stored."""
-        settings = settings or self._settings
-        draft = Draft(recipe, settings, [scenario.id], store=False, is_part=True)
+        """With settings of its own, it is one part of a larger run, whose report the caller stores."""
+        is_part, settings = settings is not None, settings or self._settings
+        draft = Draft(recipe, settings, [scenario.id], store=not is_part, is_part=is_part)
         try:
             lab, session = self._session(recipe, settings)
             draft.describe(lab)

@@ -68,7 +68,7 @@ class _Commentary:
         if self._open is None:
             self._notes = report.notes
             print(terminal.heading(report), flush=True)
-        for result in report.results[len(self._open.results) if self._open else 0 :]:
+        for result in report.results[0 if self._open is None else len(self._open.results) :]:
             print(terminal.step(report, result), flush=True)
         self._open, ids, done = report, self._checks[number].ids, len(report.results)
         if report.complete:
