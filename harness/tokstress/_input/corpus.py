@@ -4,6 +4,7 @@ import hashlib
 import heapq
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from tokstress._input.records import Records
 LARGEST = 2 << 30
 SAMPLED = 100
 LONGEST_TEXT = 32_000
+_FENCE = re.compile(r"```\w*\s*")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ def _reader(lines: Iterator[str], suffix: str, field: str | None) -> tuple[Itera
         if first.strip():
             break
         blank += 1
+    if _FENCE.fullmatch(first):  # pasted from a chat, with the marks of its code block
+        first = next(lines, "")
+        lines, blank = ("\n" if _FENCE.fullmatch(line) else line for line in lines), blank + 1
     lines = chain(("\n" for _ in range(blank)), [first], lines)
     is_table = suffix in (".csv", ".tsv", ".tab")
     if suffix in (".jsonl", ".ndjson", ".json") or (not is_table and _is_record(first)):

@@ -53,11 +53,15 @@ def _declared(head: bytes, path: str) -> str | None:
     for magic, what in _NOT_TEXT.items():
         if head.startswith(magic):
             raise UsageError(f"{path} is {what}; unpack it, or save it as text")
+    # A stray NUL in text that is otherwise sound is part of the text.
+    controls = len(re.findall(rb"[\0-\x08]", head))
+    if b"\0" not in head or (controls < len(head) / 8 and "\ufffd" not in head.decode(errors="replace")[:-1]):
+        return None
     # UTF-16 with no mark: the high byte of each space and line end is zero, always on the same side.
     even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(4 * min(even, odd), len(head) // 200):
+    if max(even, odd) > 4 * min(even, odd) and re.search(rb"\0[ \n]|[ \n]\0", head):
         return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+    raise UsageError(f"{path} is not a text file")
 
 
 def _narrow(blocks: Iterator[bytes], path: str) -> str:
@@ -65,8 +69,6 @@ def _narrow(blocks: Iterator[bytes], path: str) -> str:
     decoder = codecs.getincrementaldecoder("utf-8")()
     line, wide = 1, False
     for block in blocks:
-        if b"\0" in block:
-            raise UsageError(f"{path} is not a text file: it holds NUL bytes")
         try:
             wide |= not decoder.decode(block).isascii()
         except UnicodeDecodeError as error:
