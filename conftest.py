@@ -1,5 +1,7 @@
 """This repository's own subjects for `pytest -m stress`: those that must pass, and those that must not."""
 
+from importlib.util import find_spec
+
 import pytest
 
 from tokstress._check import registry
@@ -13,6 +15,8 @@ WRAPPERS = "tokstress_scenarios.controls.wrappers"
 POOLS = "tokstress_scenarios.controls.pools"
 COROUTINES = "tokstress_scenarios.controls.coroutines"
 STATEFUL = "tokstress_scenarios.controls.stateful"
+LOGITS = "tokstress_scenarios.controls.logits"
+TRAVELLERS = "tokstress_scenarios.controls.travellers"
 
 # Every default scenario runs on each of these.
 SOUND = [
@@ -59,6 +63,21 @@ CONTROLS = [
     ("asyncio.stall", f"{COROUTINES}:EncodesOnTheLoop", "event loop", f"{COROUTINES}:async_tokenizer"),
     ("asyncio.cancel", f"{COROUTINES}:LockAroundToThread", "work of a cancelled task", f"{COROUTINES}:async_tokenizer"),
     ("asyncio.cancel", f"{COROUTINES}:PoolThatRunsDry", "cancelled task held", f"{COROUTINES}:async_tokenizer"),
+    ("pickle.multiprocessing", f"{TRAVELLERS}:holds_a_local_class", "tokenizer.tokenizer.__class__", f"{TRAVELLERS}:Holder"),
+    ("pickle.cloudpickle", f"{TRAVELLERS}:caches_in_a_local_class", "tokenizer.__class__.lowered", f"{TRAVELLERS}:CachesAtTheTopLevel"),
+    ("pickle.protocols", f"{TRAVELLERS}:HoldsALock", "tokenizer._lock", f"{TRAVELLERS}:RemakesItsLock"),
+    ("pickle.dataloader", f"{TRAVELLERS}:HoldsALock", "tokenizer._lock", f"{TRAVELLERS}:RemakesItsLock"),
+    ("pickle.protocols", f"{TRAVELLERS}:ComesBackAsNone", "tokenizer", f"{TRAVELLERS}:Holder"),
+    ("pickle.deepcopy", f"{TRAVELLERS}:drops_what_was_set", "tokenizer.prefix", f"{TRAVELLERS}:keeps_what_was_set"),
+    ("pickle.protocols", f"{TRAVELLERS}:backend_that_splits_special_tokens", "tokenizer.encode_special_tokens", "queue"),
+    ("pickle.drift", f"{RAW}:shared", "settings left behind", "queue"),
+    ("pickle.deepcopy", f"{RAW}:python_pre_tokenizer", "tokenizer._tokenizer.pre_tokenizer", f"{TRAVELLERS}:AttachesItsPreTokenizerAgain"),
+    ("pickle.interpreter", f"{TRAVELLERS}:from_downloaded_code", "tokenizer.__class__", f"{TRAVELLERS}:downloaded_code_by_value"),
+    ("pickle.thread-safety", f"{TRAVELLERS}:TravelsWithoutItsLock", "not thread-safe", f"{TRAVELLERS}:RemakesItsLock"),
+    ("fork.after-use", f"{TRAVELLERS}:OnAThreadOfItsOwn", "hang in encode", f"{TRAVELLERS}:StartsAfreshInTheChild"),
+    ("fork.parallel", f"{RAW}:shared", "hang in _", "queue"),
+    ("fork.busy", f"{TRAVELLERS}:RemakesItsLock", "hang in encode", "queue"),
+    ("fork.busy", f"{RAW}:shared", "hang in set_truncation_and_padding", "lock"),
 ]  # fmt: skip
 
 
@@ -70,13 +89,19 @@ def _short(target):
     return target.rpartition(":")[2]
 
 
+def _case(scenario, values, name):
+    needs_torch = scenario.startswith(("logits.", "offload.", "pickle.dataloader")) or LOGITS in values[1]
+    marks = [pytest.mark.torch, pytest.mark.skipif(not find_spec("torch"), reason="needs torch")]
+    return pytest.param(values, id=f"{scenario}-{name}", marks=marks * needs_torch)
+
+
 def pytest_generate_tests(metafunc):
     if "sound" in metafunc.fixturenames:
-        cases = [(each, *subject) for subject in SOUND for each in registry.select([])]
-        metafunc.parametrize("sound", cases, ids=[f"{each.id}-{_short(t)}-{s}" for each, t, s in cases])
+        ids = [each.id for each in registry.select([]) if not each.id.startswith(("logits.", "offload."))]
+        cases = [_case(id, (id, t, s), f"{_short(t)}-{s}") for t, s in SOUND for id in ids]
+        metafunc.parametrize("sound", cases)
     if "control" in metafunc.fixturenames:
-        ids = [f"{scenario}-{_short(target)}" for scenario, target, *_ in CONTROLS]
-        metafunc.parametrize("control", CONTROLS, ids=ids)
+        metafunc.parametrize("control", [_case(row[0], row, _short(row[1])) for row in CONTROLS])
 
 
 @pytest.fixture(scope="session")

@@ -8,18 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tokstress._assertion import assert_round_trips
     from tokstress._check.library import check
     from tokstress._data.errors import UsageError
     from tokstress._data.report import Finding, Report, Result
     from tokstress._views.terminal import render
 
-__all__ = ["Finding", "Report", "Result", "UsageError", "check", "render"]
+__all__ = ["Finding", "Report", "Result", "UsageError", "assert_round_trips", "check", "render"]
 
 _HOMES = {
     "Finding": "_data.report",
     "Report": "_data.report",
     "Result": "_data.report",
     "UsageError": "_data.errors",
+    "assert_round_trips": "_assertion",
     "check": "_check.library",
     "render": "_views.terminal",
 }

@@ -4,7 +4,21 @@ from tokstress._check.registry import scenario
 from tokstress._check.subject import Subject
 from tokstress._data.calls import DECODE_STREAM, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
 from tokstress._data.errors import Skip
-from tokstress._data.plans import Cancel, Crowd, Mirror, Plan, Race, Serial, Stall, Step, Stress
+from tokstress._data.plans import (
+    Cancel,
+    Copied,
+    Crossing,
+    Crowd,
+    Drift,
+    Fork,
+    Mirror,
+    Plan,
+    Race,
+    Serial,
+    Stall,
+    Step,
+    Stress,
+)
 from tokstress._engine.builtin import builtin_tokenizer
 
 __all__ = [
@@ -15,7 +29,11 @@ __all__ = [
     "WRITE",
     "Call",
     "Cancel",
+    "Copied",
+    "Crossing",
     "Crowd",
+    "Drift",
+    "Fork",
     "Mirror",
     "Plan",
     "Race",

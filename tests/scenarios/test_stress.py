@@ -13,7 +13,8 @@ from tokstress._runner.lab import Lab
 
 @pytest.mark.stress
 def test_the_strategy_passes(sound, on_demand):
-    scenario, target, strategy = sound
+    scenario_id, target, strategy = sound
+    [scenario] = registry.select([scenario_id])  # by its id, so that an advisory would be a fault
     report = on_demand.run(recipe_for(target, strategy), scenario)
     [result] = report.results
     no_template = scenario.id == "race.chat-template" and target != "builtin:bpe"
@@ -38,7 +39,7 @@ def test_the_broken_control_is_caught_and_replays(control, on_demand, server):
     finally:
         lab.close()
     assert again.shown == again.runs if finding.deterministic else again.shown > 0
-    assert finding.deterministic or scenario_id.startswith("stress.")
+    assert finding.deterministic or scenario_id.startswith(("stress.", "fork.busy"))
 
 
 @pytest.mark.stress

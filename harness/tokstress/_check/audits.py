@@ -1,13 +1,12 @@
-"""Runs the plans that audit a wrapper's memory and its manners on an event loop, and judges them."""
+"""Hands each audit to its judge. Those of a wrapper's memory and its manners on an event loop are here."""
 
 import psutil
 
-from tokstress._check import findings, mirrors
+from tokstress._check import copies, crossings, findings, forks, mirrors
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
-from tokstress._data.calls import Call
 from tokstress._data.history import Awaited, Census
-from tokstress._data.plans import Audit, Cancel, Crowd, Mirror, Stall
+from tokstress._data.plans import Audit, Cancel, Copied, Crossing, Crowd, Drift, Mirror, Stall
 from tokstress._data.wording import contrast, count, spell
 from tokstress._engine import census, loops
 from tokstress._runner.child import BrokeDown
@@ -25,20 +24,22 @@ def run(references: References, tally: Tally, plan: Audit) -> None:
             _crowd(references, tally, plan)
         elif isinstance(plan, Stall):
             _stall(references, tally, plan)
-        else:
+        elif isinstance(plan, Cancel):
             _cancel(references, tally, plan)
+        elif isinstance(plan, Crossing):
+            crossings.run(references, tally, [plan])
+        elif isinstance(plan, Drift):
+            copies.drift(references, tally, plan)
+        elif isinstance(plan, Copied):
+            copies.race(references, tally, plan)
+        else:
+            forks.run(references, tally, plan)
     except BrokeDown as error:
         raise Fault(findings.of_breakdown(error.breakdown, plan)) from None
 
 
-def _offers(references: References, tally: Tally, *calls: Call) -> bool:
-    reasons = [reason for call in calls if (reason := references.refusal(call))]
-    tally.skipped.update(dict.fromkeys(reasons))
-    return not reasons
-
-
 def _crowd(references: References, tally: Tally, plan: Crowd) -> None:
-    if not _offers(references, tally, plan.call):
+    if not references.offers(tally, plan.call):
         return
     room = psutil.virtual_memory().available // 3
     seen: Census = references.lab.run(census.take_census, plan, references.lab.longest, room, room=room)
@@ -65,7 +66,7 @@ def _crowd(references: References, tally: Tally, plan: Crowd) -> None:
 
 
 def _stall(references: References, tally: Tally, plan: Stall) -> None:
-    if not _offers(references, tally, plan.call):
+    if not references.offers(tally, plan.call):
         return
     seen: Awaited
     if not references.profile.methods[plan.call.method].is_coroutine:
@@ -96,7 +97,7 @@ def _stall(references: References, tally: Tally, plan: Stall) -> None:
 
 
 def _cancel(references: References, tally: Tally, plan: Cancel) -> None:
-    if not _offers(references, tally, plan.a, plan.b):
+    if not references.offers(tally, plan.a, plan.b):
         return
     if not all(references.profile.methods[call.method].is_coroutine for call in (plan.a, plan.b)):
         tally.skipped["it is synchronous, so there is no task of its own to cancel"] = None

@@ -17,6 +17,10 @@ from tokstress._engine.oracle import Violation
 _AND = " + "
 _LARGEST_VALUE = 20_000
 POOL = "tok = tokstress.wrappers.make_thread_safe(tok)"
+AFTER_FORK = (
+    "a fork has only the thread that forked; make locks, threads and executors anew in the child,\n"
+    f"with os.register_at_fork(after_in_child=...); or start workers with spawn; or:\n{POOL}"
+)
 _CURES = {
     "lease": "no per-call lock can cure this; set and call inside a lease:\n"
     f"{POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",

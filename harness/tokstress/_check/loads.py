@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -27,12 +26,6 @@ _PARTNERS = 5
 _RETRIES = 3
 
 
-def _offered(references: References, tally: Tally, calls: Sequence[Call]) -> tuple[Call, ...]:
-    reasons = {call: references.refusal(call) for call in dict.fromkeys(calls)}
-    tally.skipped.update(dict.fromkeys(reason for reason in reasons.values() if reason))
-    return tuple(call for call in calls if not reasons[call])
-
-
 def _seconds(tally: Tally) -> float:
     return min(ROUND_SECONDS, max(_SHORTEST_ROUND, tally.share_end - time.monotonic()))
 
@@ -41,7 +34,7 @@ def run_serial(references: References, tally: Tally, plan: Serial) -> None:
     for call in dict.fromkeys(plan.calls):
         if references.is_hollow(call):
             tally.add(findings.of_hollow_method(call, references.outcome(call)))
-    calls = _offered(references, tally, plan.calls)
+    calls = references.offered(tally, plan.calls)
     if not calls:
         return
     try:
@@ -78,7 +71,7 @@ def stress_round(
 
 
 def run_stress(references: References, tally: Tally, plan: Stress) -> None:
-    plan = replace(plan, calls=_offered(references, tally, plan.calls))
+    plan = replace(plan, calls=references.offered(tally, plan.calls))
     if not plan.calls:
         return
     tally.concurrent = True
@@ -104,7 +97,7 @@ def _cause(
     references.require_repeatable(wrong[0].call)
     guesses = _guesses(plan, events, wrong)
     for start in range(0, len(guesses), _PARTNERS):
-        aside = Tally(share_end=float("inf"), soak=False)
+        aside = Tally()
         races.run(references, aside, guesses[start : start + _PARTNERS], generated=True)
         if aside.findings:
             return next(iter(aside.findings.values()))

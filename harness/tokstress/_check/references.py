@@ -1,9 +1,11 @@
 """What each call gives alone, on a fresh subject: the answers that the oracle compares against."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from itertools import takewhile
 
 from tokstress._check import findings
+from tokstress._check.tally import Tally
 from tokstress._data.calls import CALL, DECODE_STREAM, Call, Outcome, Place
 from tokstress._data.errors import Inconclusive
 from tokstress._data.history import Solo, Trace
@@ -81,6 +83,16 @@ class References:
         if outcome.raised and not call.may_raise:
             return f"{spell(call)} raises even alone: {first_sentence(outcome.text)}"
         return None
+
+    def offered(self, tally: Tally, calls: Iterable[Call]) -> tuple[Call, ...]:
+        """Those of the calls that the subject offers. The tally learns why the others are left out."""
+        calls = tuple(calls)
+        reasons = {call: self.refusal(call) for call in dict.fromkeys(calls)}
+        tally.skipped.update(dict.fromkeys(reason for reason in reasons.values() if reason))
+        return tuple(call for call in calls if not reasons[call])
+
+    def offers(self, tally: Tally, *calls: Call) -> bool:
+        return self.offered(tally, calls) == calls
 
     def is_hollow(self, call: Call) -> bool:
         """The subject lists the method, but hands it on to a tokenizer that has none of that name."""

@@ -66,7 +66,7 @@ def replay(references: References, finding: Finding, times: int | None) -> Repla
     if shown or not isinstance(finding.plan, Interleaving):
         return Replayed(shown, runs, summary)
     # An edit may only have moved the line, and that must not read as a cure.
-    last, tally = finding.plan.schedules[-1], Tally(share_end=float("inf"), soak=False)
+    last, tally = finding.plan.schedules[-1], Tally()
     races.run(references, tally, [Race(last.a, last.b), Race(last.a, last.b, "first-use")])
     return Replayed(0, runs, moved=next(iter(tally.findings.values()), None))
 
@@ -77,7 +77,7 @@ def _once(references: References, finding: Finding) -> str:
     if plan is None:
         raise Inconclusive("it showed only while the subject was timed; run the gate again")
     if isinstance(plan, Audit):
-        tally = Tally(share_end=float("inf"), soak=False)
+        tally = Tally()
         audits.run(references, tally, plan)
         if not tally.calls and not tally.findings:
             raise Inconclusive(next(iter(tally.skipped), "nothing ran"))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tokstress._check import audits, catalogue, findings, loads, races, waivers
+from tokstress._check import audits, catalogue, crossings, findings, loads, races, waivers
 from tokstress._check.exercised import Exercised
 from tokstress._check.references import Fault, References
 from tokstress._check.registry import Scenario
@@ -14,7 +14,7 @@ from tokstress._check.repertoire import Repertoire
 from tokstress._check.subject import Subject
 from tokstress._check.tally import Tally
 from tokstress._data.errors import HarnessError, Inconclusive, OutOfBudget, Skip, UsageError
-from tokstress._data.plans import Audit, Race, Serial, Stress
+from tokstress._data.plans import Audit, Crossing, Race, Serial, Stress
 from tokstress._data.report import Finding, Result, Verdict
 from tokstress._data.settings import Settings
 from tokstress._engine.profile import describe
@@ -52,7 +52,7 @@ class Session:
     def _attempt(self, scenario: Scenario, share_end: float) -> Result:
         started = time.monotonic()
         # Once the run has failed, more random rounds would only keep the user from the news.
-        tally = Tally(share_end, soak=share_end != float("inf") and not self._known)
+        tally = Tally(share_end, soak=share_end != float("inf") and not self._known, strict=scenario.named)
         stopped: tuple[Verdict, str] | None = None
         try:
             self._play(scenario, tally)
@@ -83,10 +83,12 @@ class Session:
     def _play(self, scenario: Scenario, tally: Tally) -> None:
         if self._repertoire is None:
             raise Skip("it is a logits processor, and this scenario is for tokenizers")
-        gathered = []
+        gathered, crossing = [], []
         for plan in scenario.plans(Subject(self._references, self._repertoire, tally, self._settings)):
             if isinstance(plan, Race):
                 gathered.append(plan)
+            elif isinstance(plan, Crossing):
+                crossing.append(plan)
             elif isinstance(plan, Serial):
                 loads.run_serial(self._references, tally, plan)
             elif isinstance(plan, Stress):
@@ -97,6 +99,7 @@ class Session:
                 raise HarnessError(f"{scenario.id} yielded a {type(plan).__name__}, which is not a plan")
             if tally.findings:
                 return
+        crossings.run(self._references, tally, crossing)  # together, so that the table of them is whole
         # Races run together, so that they share one child and the likeliest schedules of all come first.
         tally.earned &= not gathered
         races.run(self._references, tally, gathered)

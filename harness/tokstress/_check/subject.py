@@ -3,13 +3,16 @@
 import time
 import zlib
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 from tokstress._check import catalogue
 from tokstress._check.references import References
 from tokstress._check.repertoire import Repertoire
 from tokstress._check.tally import Tally
+from tokstress._data import transports
 from tokstress._data.calls import Call
+from tokstress._data.errors import Inconclusive, Skip
 from tokstress._data.plans import Step
 from tokstress._data.settings import Settings
 from tokstress._engine.frames import in_wrapper
@@ -24,6 +27,7 @@ class Subject:
     ) -> None:
         self.frozen = settings.frozen
         """The user says that the tokenizer is never changed after it is built."""
+        self._transports = settings.transports
         self._references = references
         self._repertoire = repertoire
         self._tally = tally
@@ -58,6 +62,22 @@ class Subject:
     def public_names(self) -> tuple[str, ...]:
         """The public methods and attributes of the tokenizer that it wraps."""
         return self._references.profile.public_names
+
+    @property
+    def own_settings(self) -> tuple[str, ...]:
+        """The names of its own public attributes that hold a number, a truth value or a text."""
+        return self._references.profile.own_settings
+
+    def transports(self, *names: str) -> tuple[str, ...]:
+        """Those of these transports that the user relies on, in full. With none, the scenario is skipped."""
+        chosen = [each for each in transports.select(names) if each in transports.select(self._transports)]
+        if not chosen:
+            raise Skip("--transport leaves this out")
+        usable = tuple(e for e in chosen if transports.channel(e) != "dataloader" or find_spec("torch"))
+        if not usable:
+            asked = any(name.startswith("dataloader") for name in self._transports)
+            raise (Inconclusive if asked else Skip)("DataLoader workers need torch, which is not installed")
+        return usable
 
     def setting(self, name: str) -> str | None:
         """Its `truncation_side`, `padding_side`, `src_lang` or `tgt_lang`, if it shows one."""

@@ -1,5 +1,6 @@
 """The score of one scenario while it runs, and the verdict that it has earned."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,10 +12,12 @@ from tokstress._data.wording import count
 
 @dataclass
 class Tally:
-    share_end: float
+    share_end: float = float("inf")
     """When work that a pass can do without must stop."""
-    soak: bool
+    soak: bool = False
     """Go on with random rounds until then."""
+    strict: bool = False
+    """The user asked for this very scenario, so what is otherwise only advice is a fault."""
     earned: bool = False
     """The work that a pass needs is done, so running out of budget is no longer inconclusive."""
     concurrent: bool = False
@@ -24,6 +27,8 @@ class Tally:
     schedules: int = 0
     planned: int = 0
     wrong: int = 0
+    other_work: Counter[str] = field(default_factory=Counter)
+    """By noun, such as round trips."""
     skipped: dict[str, None] = field(default_factory=dict)
     unoffered: Sequence[str] = ()
     """Why some of the usual calls were not among those that the scenario could choose from."""
@@ -35,8 +40,21 @@ class Tally:
         self.calls += len(outcomes)
         self.returned += sum(not outcome.raised for outcome in outcomes)
 
+    def absorb(self, other: "Tally") -> None:
+        """Count its work as ours; not its findings."""
+        for name in ("calls", "returned", "overlaps", "schedules", "planned", "wrong"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.concurrent |= other.concurrent
+        self.skipped |= other.skipped
+
     def add(self, finding: Finding) -> None:
         self.findings.setdefault(finding.cause, finding)
+
+    def advise(self, finding: Finding) -> None:
+        if self.strict:
+            self.add(finding)
+        elif all(finding.cause != each.cause for each in self.advisories):
+            self.advisories.append(finding)
 
     def result(self, scenario: str, seconds: float, stopped: tuple[Verdict, str] | None) -> Result:
         verdict, reason = self._verdict(stopped)
@@ -56,7 +74,7 @@ class Tally:
 
     def _verdict(self, stopped: tuple[Verdict, str] | None) -> tuple[Verdict, str]:
         if self.findings:
-            return "fail", next(iter(self.findings.values())).summary
+            return "fail", next(iter(self.findings.values())).summary.partition("\n")[0]
         if stopped:
             return stopped
         if not self.calls:
@@ -70,4 +88,9 @@ class Tally:
         schedules = count(self.schedules, "schedule")
         if self.planned > self.schedules:
             schedules = f"{self.schedules:,} of {count(self.planned, 'schedule')}"
-        return "pass", f"{count(self.calls, 'call')}, {count(self.overlaps, 'overlap')}, {schedules}"
+        work = [count(self.calls, "call"), count(self.overlaps, "overlap"), schedules]
+        if self.other_work:
+            work[1:] = [
+                count(n, noun) for noun, n in {**self.other_work, "overlap": self.overlaps}.items() if n
+            ]
+        return "pass", ", ".join(work)

@@ -4,15 +4,13 @@ import base64
 import inspect
 import os
 import re
-import sys
 import zlib
-from contextlib import ExitStack
 from dataclasses import replace
-from importlib.machinery import PathFinder
 from typing import Literal
 
 from tokstress._data.errors import UsageError, unknown
 from tokstress._data.subject import BUILTINS, DEVICES, SHARING, STRATEGIES, Recipe
+from tokstress._engine import definitions
 
 _CALLABLE = re.compile(r"(?P<home>.+\.py|[\w.]+):(?P<name>[\w.]+)")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -75,32 +73,19 @@ def _source(target: str) -> Literal["builtin", "pretrained", "json", "file", "mo
 
 
 def _sent_over(target: object, strategy: str) -> Recipe:
-    import cloudpickle
-
     is_instance = hasattr(target, "encode") and not inspect.isclass(target)
     if not is_instance and not callable(target):
         raise UsageError(f"expected a target or a factory, got a {type(target).__name__}")
     named = target if hasattr(target, "__qualname__") and not is_instance else type(target)
     home = getattr(named, "__module__", None) or ""
     name = f"{home}:{getattr(named, '__qualname__', '')}"
-    module = sys.modules.get(home)
-    roots = [os.getcwd()]
-    with ExitStack() as stack:
-        if module is not None and home != "__main__" and (file := getattr(module, "__file__", None)):
-            root = os.path.abspath(file)
-            for _ in range(home.count(".") + 1 + file.endswith("__init__.py")):
-                root = os.path.dirname(root)
-            if PathFinder.find_spec(home.partition(".")[0], [root]):
-                roots.append(root)
-            elif home not in cloudpickle.list_registry_pickle_by_value():  # loaded under a made-up name
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        try:
-            pickled = cloudpickle.dumps((lambda: target) if is_instance else target)
-        except Exception as error:
-            raise UsageError(
-                f"cannot send {name} to a child process: {type(error).__name__}: {error}; "
-                "pass a factory that builds what it needs when it is called"
-            ) from None
+    try:
+        pickled = definitions.send((lambda: target) if is_instance else target, definitions.own_modules(home))
+    except Exception as error:
+        raise UsageError(
+            f"cannot send {name} to a child process: {type(error).__name__}: {error}; "
+            "pass a factory that builds what it needs when it is called"
+        ) from None
     encoded = base64.b64encode(zlib.compress(pickled)).decode()
-    return Recipe(name, "pickle", strategy, roots=tuple(dict.fromkeys(roots)), pickled=encoded)
+    roots = dict.fromkeys([os.getcwd(), definitions.import_root(home) or os.getcwd()])
+    return Recipe(name, "pickle", strategy, roots=tuple(roots), pickled=encoded)

@@ -9,6 +9,7 @@ from tokstress._cli.options import (
     Commands,
 )
 from tokstress._data.subject import BUILTINS, STRATEGIES
+from tokstress._data.transports import CHANNELS, START_METHODS
 from tokstress._views import terminal
 
 
@@ -22,6 +23,11 @@ def _list(_: argparse.Namespace) -> int:
     for each in registry.installed():
         lines += [each.id + " (opt-in)" * each.opt_in, textwrap.indent(each.description, "    "), ""]
     lines += ["Strategies", "", *(f"{name:<20}{what}" for name, what in STRATEGIES.items()), ""]
+    lines += ["Transports", "", *(f"{name:<20}{what}" for name, what in CHANNELS.items())]
+    lines += [
+        f"Narrow one as in pickle:4 or queue:spawn, or name a start method: {', '.join(START_METHODS)}.",
+        "",
+    ]
     lines += ["Built-in targets", "", *(f"builtin:{name:<12}{what}" for name, what in BUILTINS.items())]
     print(terminal.printable("\n".join(lines)))
     return PASSED

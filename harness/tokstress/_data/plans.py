@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from tokstress._data import transports
 from tokstress._data.calls import Call, Place
 
 Depth = Literal["every-line", "wrapper-lines", "writes", "first-use"]
@@ -145,7 +146,73 @@ class Cancel:
     type: Literal["cancel"] = "cancel"
 
 
-Audit = Mirror | Crowd | Stall | Cancel
+@dataclass(frozen=True)
+class Crossing:
+    """Make the calls `before` and the `changes`, and send the subject over each transport.
+
+    Each copy, and the original afterwards, must answer the `probes` as a subject does that was never sent.
+    """
+
+    transports: tuple[str, ...]
+    probes: tuple[Call, ...]
+    before: tuple[Call, ...] = ()
+    changes: tuple[Call, ...] = ()
+    twice: bool = False
+    """The far side sends its copy round once more. For pickle and cloudpickle only, as is `beside`."""
+    beside: Call | None = None
+    """Other threads make this call while the subject is dumped."""
+    held: bool = False
+    """They stand still inside the tokenizer, and do not run on."""
+    type: Literal["crossing"] = "crossing"
+
+    def __post_init__(self) -> None:
+        for name in self.transports:
+            _require("a transport", name, transports.ALL)
+            if (self.twice or self.beside) and not transports.is_bytes(name):
+                raise ValueError(f"twice and beside are for pickle and cloudpickle, not for {name}")
+
+    @property
+    def state(self) -> str:
+        marks = {"busy": self.beside, "twice": self.twice, "changed": self.changes, "used": self.before}
+        return next((name for name, mark in marks.items() if mark), "fresh")
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Pickle the subject before and after the calls. The bytes, and the settings in them, should agree."""
+
+    transport: str
+    calls: tuple[Call, ...]
+    type: Literal["drift"] = "drift"
+
+
+@dataclass(frozen=True)
+class Copied:
+    """Run the races on a copy of the subject. Whatever the original survives, the copy must."""
+
+    transport: str
+    races: tuple[Race, ...]
+    shown: Interleaving | None = None
+    """In a finding: how the copy failed."""
+    type: Literal["copied"] = "copied"
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Make the calls `before`, and fork. Child and parent must answer the `probes` as if nobody had."""
+
+    probes: tuple[Call, ...]
+    before: tuple[Call, ...] = ()
+    beside: Call | None = None
+    """Another thread is making this call: paused at each of its lines in turn, or `running`."""
+    running: bool = False
+    parallel: bool = False
+    """`TOKENIZERS_PARALLELISM` is on."""
+    type: Literal["fork"] = "fork"
+
+
+Boundary = Crossing | Drift | Copied | Fork
+Audit = Mirror | Crowd | Stall | Cancel | Boundary
 Plan = Race | Serial | Stress | Audit
 """What a scenario asks for."""
 Replayable = Interleaving | Serial | Stress | Audit

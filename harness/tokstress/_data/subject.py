@@ -36,6 +36,8 @@ class Recipe:
     vocab_size: int | None = None
     """For a logits processor that is a constraint: ids from here up must be banned."""
     device: str = "cpu"
+    copied_by: str = ""
+    """The subject is a copy, made over this transport."""
 
     def __str__(self) -> str:
         return self.target if self.strategy == "none" else f"{self.target} [{self.strategy}]"
@@ -68,5 +70,7 @@ class Profile:
     public_names: tuple[str, ...]
     """Of the methods and attributes of the tokenizer that it wraps."""
     special_tokens: tuple[str, ...]
+    own_settings: tuple[str, ...]
+    """Its own public attributes that hold a number, a truth value or a text."""
     leasable: bool
     torch_loaded: bool

@@ -37,3 +37,17 @@ def select(names: Sequence[str]) -> tuple[str, ...]:
         if name not in known:
             raise unknown("transport", str(name), dict.fromkeys(known))
     return tuple(each for each in ALL if not names or {"all", each, *each.split(":")} & set(names))
+
+
+def channel(transport: str) -> str:
+    return transport.partition(":")[0]
+
+
+def variant(transport: str) -> str:
+    """Its protocol or start method."""
+    return transport.partition(":")[2]
+
+
+def is_bytes(transport: str) -> bool:
+    """It only makes bytes, which any process may then load."""
+    return channel(transport) in ("pickle", "cloudpickle")

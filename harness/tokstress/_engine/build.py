@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import inspect
 import os
-import pickle
 import sys
 import traceback
 import zlib
@@ -17,15 +16,22 @@ from typing import Any
 
 from tokstress._data.errors import UsageError
 from tokstress._data.subject import STRATEGIES, Recipe
-from tokstress._engine import wrapped
+from tokstress._engine import definitions, parcels, wrapped
 from tokstress._engine.builtin import builtin_tokenizer
 from tokstress._engine.frames import subject_file
+
+_PATH_AT_START = tuple(sys.path)
 
 
 def build(recipe: Recipe, *, again: bool = False) -> Any:
     """The target under its strategy. `again` says that an earlier build has fetched its files."""
     target = load_target(recipe, again=again)
-    return strategy_of(recipe.strategy, recipe.roots)(target)
+    return copied(strategy_of(recipe.strategy, recipe.roots)(target), recipe)
+
+
+def copied(subject: Any, recipe: Recipe) -> Any:
+    with _blaming(f"it does not survive {recipe.copied_by}"):
+        return parcels.round_trip(subject, recipe.copied_by) if recipe.copied_by else subject
 
 
 def load_target(recipe: Recipe, *, again: bool = False) -> Any:
@@ -37,15 +43,27 @@ def load_target(recipe: Recipe, *, again: bool = False) -> Any:
     if recipe.source == "json":
         with _blaming(f"cannot load {recipe.target} as a tokenizer.json"):
             return _from_json(_locate(recipe.target, recipe.roots))
-    if recipe.source == "pickle":
-        with _blaming(f"cannot unpickle {recipe.target} in a child process"):
-            factory = pickle.loads(zlib.decompress(base64.b64decode(recipe.pickled)))
-    else:
-        factory = _import_callable(recipe.target, recipe.roots)
+    factory = load_factory(recipe)
     if hasattr(factory, "encode") and not inspect.isclass(factory):
         raise UsageError(f"{recipe.target} is a tokenizer, not a factory; name a function that returns it")
     with _blaming(f"the factory {recipe.target} raised"):
         return factory()
+
+
+def load_factory(recipe: Recipe) -> Any:
+    """Import it, without calling it."""
+    if recipe.source != "pickle":
+        return _import_callable(recipe.target, recipe.roots)
+    with _blaming(f"cannot unpickle {recipe.target} in a child process"):
+        return definitions.receive(zlib.decompress(base64.b64decode(recipe.pickled)))
+
+
+def deployed_path(recipe: Recipe) -> list[str]:
+    """Where a worker on another machine would find code: none of what the subject added as it ran."""
+    home = recipe.target.rpartition(":")[0]
+    files = [home] * (recipe.source == "file") + [recipe.strategy.rpartition(":")[0]]
+    folders = [str(_locate(file, recipe.roots).resolve().parent) for file in files if file.endswith(".py")]
+    return [*folders, os.getcwd(), *recipe.roots, *_PATH_AT_START]
 
 
 def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:

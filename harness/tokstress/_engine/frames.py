@@ -1,6 +1,7 @@
 """Whose code is this? Decides where the explorer pauses and which lines a finding points at."""
 
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ class Owner(Enum):
 
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_FRAME = re.compile(r'\s+File "(.*)", line (\d+|\?+) in (.*)')
 _LIBRARIES = {"transformers", "tokenizers", "sentencepiece"}
 _BYSTANDERS = {
     *("<stdlib>", "<template>", "jinja2", "markupsafe", "numpy", "torch", "regex", "packaging", "tqdm"),
@@ -65,3 +67,19 @@ def is_wrapper_code(code: CodeType) -> bool:
 
 def in_wrapper(place: Place) -> bool:
     return owner(place.file) is Owner.WRAPPER
+
+
+def read_stacks(dump: str, roots: Iterable[str], *, crashed: bool) -> tuple[tuple[Place, ...], ...]:
+    """What `faulthandler` wrote. A thread that crashed comes first."""
+    stacks: list[list[Place]] = []
+    current: list[Place] | None = None
+    for line in dump.splitlines():
+        if line.startswith(("Thread", "Current thread", "Stack")):
+            stacks.append([])
+            current = stacks[-1] if line.startswith("Current") else current
+        elif stacks and (frame := _FRAME.fullmatch(line)):
+            number = int(frame[2]) if frame[2].isdigit() else 0
+            stacks[-1].append(Place(shorten(frame[1], roots), number, frame[3]))
+    if crashed:
+        stacks.sort(key=lambda stack: stack is not current)
+    return tuple(tuple(stack) for stack in stacks)

@@ -162,3 +162,11 @@ def event_loop() -> asyncio.AbstractEventLoop:
             _loop = asyncio.new_event_loop()
             threading.Thread(target=_loop.run_forever, name=LOOP_THREAD, daemon=True).start()
         return _loop
+
+
+def _forget_the_loop() -> None:
+    global _loop, _loop_lock
+    _loop, _loop_lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_the_loop)  # its thread stays with the parent

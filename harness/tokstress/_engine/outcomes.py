@@ -4,8 +4,8 @@ import dataclasses
 import json
 import re
 import traceback
+import zlib
 from collections.abc import Mapping, Sequence, Set
-from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -25,9 +25,10 @@ class Raised:
 def outcome_of(result: Any) -> Outcome:
     if isinstance(result, Raised):
         return _raised(result.error)
-    if type(result) is dict and len(result) > _VOCABULARY:
-        with suppress(TypeError):  # all children are forks of one process, so their hashes agree
-            result = {"entries": len(result), "hash": hash(frozenset(result.items()))}
+    if type(result) is dict and len(result) > _VOCABULARY and set(map(type, result.values())) <= {int, str}:
+        # Not `hash`, which differs from one interpreter to the next.
+        entries = (f"{key!r}{value}".encode() for key, value in result.items())
+        result = {"entries": len(result), "hash": sum(map(zlib.crc32, entries))}
     try:
         return Outcome(_encode(result))
     except (TypeError, ValueError, RecursionError):  # keys that JSON lacks, or a cycle

@@ -9,6 +9,7 @@ from tokstress._data.calls import CALL, DECODE_STREAM
 from tokstress._data.subject import Method, Parameter, Profile
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.frames import is_wrapper_code
+from tokstress._engine.graph import ATOMS, parts
 from tokstress._engine.invoke import backend_of, held_tokenizer, is_coroutine, resolve, tokenizer_of
 from tokstress._engine.state import Watch
 from tokstress._engine.wrapped import wrapped_by
@@ -44,6 +45,9 @@ def _profile(subject: Any, known: Iterable[str]) -> Profile:
         attributes={name: value for name, value in attributes.items() if isinstance(value, str)},
         public_names=_public_names(wrapped_by(tokenizer)),
         special_tokens=_special_tokens(subject, tokenizer),
+        own_settings=tuple(
+            step[1:] for step, value in parts(subject) if step[1:2].isalpha() and type(value) in ATOMS
+        ),
         leasable=pool_of(tokenizer) is not None,
         torch_loaded="torch" in sys.modules,
     )

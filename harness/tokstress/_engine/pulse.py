@@ -7,13 +7,17 @@ Any change counts as progress, so racing writers do no harm.
 import mmap
 import signal
 import struct
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 STACKS_SIGNAL = signal.SIGUSR2
 """Asks a child that has gone quiet for its stacks."""
 _WORD = struct.Struct("q")
 SIZE = 2 * _WORD.size
 _memory: mmap.mmap | bytearray = bytearray(SIZE)
+_muted: set[int] = set()
 
 
 def attach(descriptor: int) -> None:
@@ -22,7 +26,18 @@ def attach(descriptor: int) -> None:
 
 
 def beat() -> None:
-    _WORD.pack_into(_memory, 0, time.monotonic_ns())
+    if not _muted or threading.get_ident() not in _muted:
+        _WORD.pack_into(_memory, 0, time.monotonic_ns())
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """This thread's calls are only background, and no sign of progress."""
+    _muted.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _muted.discard(threading.get_ident())
 
 
 def mark(step: int) -> None:

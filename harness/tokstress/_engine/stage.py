@@ -79,7 +79,7 @@ class Stage:
 
         if survey:
             survey.open()
-        trap = schedule.pause and _Trap(schedule.pause, run_b, scribe)
+        trap = schedule.pause and Trap(schedule.pause, run_b, scribe)
         with tracing.listening(listener) if (listener := survey or trap or scribe) else nullcontext():
             a_result = perform(self.subject, schedule.a)
             paused = finished is not None
@@ -99,7 +99,7 @@ class Stage:
         return Trial(shared, paused, paused and not finished, tuple(scribe.writes) if scribe else ())
 
 
-class _Trap:
+class Trap:
     """Springs once, in whichever thread reaches the line."""
 
     def __init__(self, pause: Pause, interrupt: Callable[[], None], scribe: tracing.Scribe | None) -> None:

@@ -86,6 +86,12 @@ def hook_this_thread(on: bool) -> None:
     sys.settrace(_on_call if on else None)
 
 
+def stop_listening() -> None:
+    """In a fork, whose threads are not the ones that were followed."""
+    global _listener
+    _listener = None
+
+
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     global _listener

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import signal
 import socket
 import tempfile
@@ -15,19 +14,17 @@ from typing import Any, Literal, NoReturn, Self
 
 import psutil
 
-from tokstress._data.calls import Place
 from tokstress._data.errors import HarnessError, OutOfBudget, UsageError
 from tokstress._data.history import Breakdown
 from tokstress._data.subject import Recipe
 from tokstress._engine import pulse
-from tokstress._engine.frames import shorten
+from tokstress._engine.frames import read_stacks
 from tokstress._engine.idleness import runnable
 from tokstress._engine.invoke import OUT_OF_MEMORY
 from tokstress._runner.server import Forker, tail
 
 _TICK = 0.05
 _QUIET = 0.5
-_FRAME = re.compile(r'\s+File "(.*)", line (\d+|\?+) in (.*)')
 _MIB = 1 << 20
 
 
@@ -175,19 +172,8 @@ class Child:
 
     def _break_down(self, kind: Literal["hang", "crash", "unbounded-growth"], what: str) -> NoReturn:
         self._kill()
-        stacks: list[list[Place]] = []
-        current: list[Place] | None = None
-        for line in tail(self._stacks, _MIB).splitlines():
-            if line.startswith(("Thread", "Current thread", "Stack")):
-                stacks.append([])
-                current = stacks[-1] if line.startswith("Current") else current
-            elif stacks and (frame := _FRAME.fullmatch(line)):
-                number = int(frame[2]) if frame[2].isdigit() else 0
-                stacks[-1].append(Place(shorten(frame[1], self._roots), number, frame[3]))
-        if kind == "crash":  # the thread that crashed comes first
-            stacks.sort(key=lambda stack: stack is not current)
-        frozen = tuple(tuple(stack) for stack in stacks)
-        raise BrokeDown(Breakdown(kind, what, frozen, self.last_words(), self._pulse()[1]))
+        stacks = read_stacks(tail(self._stacks, _MIB), self._roots, crashed=kind == "crash")
+        raise BrokeDown(Breakdown(kind, what, stacks, self.last_words(), self._pulse()[1]))
 
 
 class _Vigil:

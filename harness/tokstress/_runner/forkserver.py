@@ -29,6 +29,8 @@ _PRELOAD = (
     *("tokstress.wrappers", "tokstress._engine.serial", "tokstress._engine.scripts"),
     *(
         "tokstress._engine.mirror",
+        "tokstress._engine.forking",
+        "cloudpickle",
         "tokstress._engine.census",
         "tokstress._engine.loops",
         "tokstress._engine.speed",

@@ -1,13 +1,16 @@
 """Runs jobs on fresh copies of one subject, each in a supervised child."""
 
+import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import psutil
 
+from tokstress._data.arrivals import Patience
 from tokstress._data.errors import HarnessError, OutOfBudget, UsageError
 from tokstress._data.history import Breakdown
 from tokstress._data.settings import DEFAULT_TIMEOUT
@@ -20,6 +23,9 @@ from tokstress._runner.template import Built, become_template
 _GRACE = 0.6
 _OVERTIME = 2.0
 _OUR_PATIENCE = 120.0
+_SIDE_BY_SIDE = min(os.cpu_count() or 1, 3) + 1
+_FORK_PATIENCE = 0.7
+_IMPORTS = 60.0
 _GIB = 1 << 30
 _COPIES = 20
 """A sound wrapper may copy its tokenizer once for each worker, at about the cost of building it."""
@@ -43,6 +49,7 @@ class Lab:
         self._tick = tick
         self._timeout = timeout
         self._hung = False
+        self._server = server
         self._bare = server.bare
         self._bare.ready(end - time.monotonic())
         self._next: Child | None = None
@@ -88,6 +95,14 @@ class Lab:
         """The seconds that a sound call may compute for."""
         return self._patience + _COPIES * self.built.seconds
 
+    def patience_abroad(self, *, inherited: bool = False, asleep: float = 0.0) -> Patience:
+        """For a process that a job starts. One that `inherited` the subject has nothing to wait for."""
+        if inherited:  # unless it builds the subject anew, which may take the network
+            return Patience(
+                min(self._patience, _FORK_PATIENCE + 2 * self.built.idle) + 3 * asleep, self.longest
+            )
+        return Patience(self._patience + 3 * self.built.idle, self.longest + _IMPORTS)
+
     @contextmanager
     def overtime(self) -> Iterator[None]:
         """A little past the budget, for a fault that was seen: it is of little use without its cause."""
@@ -105,26 +120,63 @@ class Lab:
 
         With `rebuild`, `build` calls the factory anew. `room` is memory that the job uses on purpose.
         """
+        child, limits = self._start(job, arguments, rebuild, room)
+        with child:
+            yield from self._items(child, limits)
+
+    def _start(
+        self, job: Callable[..., None], arguments: Sequence[Any], rebuild: bool, room: int
+    ) -> tuple[Child, Limits]:
         if time.monotonic() > self.end:
             raise OutOfBudget
         rebuild = rebuild or bool(self.built.unforkable)
         idle = self._patience + 3 * self.built.seconds * rebuild
         limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE, finish_hangs=True)
         if rebuild:
-            child = Child(self._bare, self.recipe)
-        else:
-            child, self._next = self._next or Child(self._forker, self.recipe), None
-        with child.start(job, *arguments):
-            if not rebuild:  # a fork takes as long as a small job, so the next one is made meanwhile
-                self._next = Child(self._forker, self.recipe)
-            try:
-                yield from child.items(limits, self._tick)
-            except BrokeDown as error:
-                self._hung |= error.breakdown.kind == "hang"
-                raise
-            except UsageError as error:
-                what = f"could be built once, but not again in another process: {error}"
-                raise BrokeDown(Breakdown("exception", what)) from None
+            return Child(self._bare, self.recipe).start(job, *arguments), limits
+        child, self._next = self._next or Child(self._forker, self.recipe), None
+        with ExitStack() as on_failure:
+            on_failure.enter_context(child.start(job, *arguments))
+            # A fork takes as long as a small job, so the next one is made meanwhile.
+            self._next = Child(self._forker, self.recipe)
+            on_failure.pop_all()
+        return child, limits
+
+    def _items(self, child: Child, limits: Limits) -> Iterator[Any]:
+        try:
+            yield from child.items(limits, self._tick)
+        except BrokeDown as error:
+            self._hung |= error.breakdown.kind == "hang"
+            raise
+        except UsageError as error:
+            what = f"could be built once, but not again in another process: {error}"
+            raise BrokeDown(Breakdown("exception", what)) from None
+
+    def several(self, jobs: Iterable[Sequence[Any]], *, rebuild: bool = False) -> Iterator[list[Any]]:
+        """Side by side: what each `(job, *arguments)` emits, and last its `Breakdown` if it has one."""
+        waiting, running = deque(jobs), deque[tuple[Child, Limits]]()
+        with ExitStack() as children:
+            while waiting or running:
+                while waiting and len(running) < _SIDE_BY_SIDE:
+                    job, *arguments = waiting.popleft()
+                    running.append(self._start(job, arguments, rebuild, 0))
+                    children.enter_context(running[-1][0])
+                child, limits = running.popleft()
+                items: list[Any] = []
+                with child:
+                    try:
+                        items.extend(self._items(child, limits))
+                    except BrokeDown as error:
+                        items.append(error.breakdown)
+                yield items
+
+    @contextmanager
+    def of_copy(self, transport: str) -> Iterator["Lab"]:
+        """A lab whose subject has been over this transport."""
+        recipe = replace(self.recipe, copied_by=transport)
+        options: dict[str, Any] = {"timeout": self._timeout, "max_memory": self._memory >> 20}
+        with closing(Lab(self._server, recipe, end=self.end, tick=self._tick, **options)) as lab:
+            yield lab
 
     def run(self, job: Callable[..., None], *arguments: Any, rebuild: bool = False, room: int = 0) -> Any:
         """The one thing that the job emits."""

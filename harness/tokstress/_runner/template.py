@@ -13,16 +13,17 @@ from typing import Any
 import psutil
 
 from tokstress._data.subject import Recipe
-from tokstress._engine.build import load_target, strategy_of
+from tokstress._engine.build import copied, load_target, strategy_of
 from tokstress._engine.explorer import Build, Emit
+from tokstress._engine.far_side import PARALLELISM
 from tokstress._runner import forkserver
-
-_PARALLELISM = "TOKENIZERS_PARALLELISM"
 
 
 @dataclass(frozen=True)
 class Built:
     seconds: float
+    idle: float
+    """Those of the seconds in which it used no CPU."""
     resident: int
     growth: int
     unforkable: str
@@ -34,29 +35,31 @@ class Built:
 
 def become_template(_: Build, emit: Emit, recipe: Recipe) -> None:
     modules, memory, started = set(sys.modules), psutil.Process().memory_info().rss, time.monotonic()
+    cpu = time.process_time()
     # A factory that tokenizes must not start the backend's thread pool, which no fork would have.
-    chosen = os.environ.get(_PARALLELISM)
-    os.environ[_PARALLELISM] = quiet = "FALSE"
+    chosen = os.environ.get(PARALLELISM)
+    os.environ[PARALLELISM] = quiet = "FALSE"
     held = _holdings()
-    target = load_target(recipe)
+    target = load_target(recipe, again=bool(recipe.copied_by))
     if recipe.source == "pretrained":  # a download's threads and sockets are not the tokenizer's
         held = _holdings()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
-        subject = strategy_of(recipe.strategy, recipe.roots)(target)
-    if os.environ.get(_PARALLELISM) == quiet:
-        del os.environ[_PARALLELISM]
-        os.environ.update({} if chosen is None else {_PARALLELISM: chosen})
+        subject = copied(strategy_of(recipe.strategy, recipe.roots)(target), recipe)
+    if os.environ.get(PARALLELISM) == quiet:
+        del os.environ[PARALLELISM]
+        os.environ.update({} if chosen is None else {PARALLELISM: chosen})
     now = _holdings()
     emit(
         Built(
             seconds=time.monotonic() - started,
+            idle=max(0.0, time.monotonic() - started - (time.process_time() - cpu)),
             resident=(resident := psutil.Process().memory_info().rss),
             growth=max(0, resident - memory),
             unforkable=next((name for name in now if now[name] > held[name]), ""),
             imported=tuple(n for n in sys.modules if n not in modules and n.startswith("transformers.")),
             warnings=tuple(str(each.message) for each in caught if each.category is RuntimeWarning),
-            environment={**_versions(), _PARALLELISM: os.environ.get(_PARALLELISM)},
+            environment={**_versions(), PARALLELISM: os.environ.get(PARALLELISM)},
         )
     )
     forkserver.serve(forkserver.channel, lambda: subject)

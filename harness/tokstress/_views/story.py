@@ -1,11 +1,26 @@
 """A finding in lines of plain text: what was done, and what came of it. Every view tells it this way."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tokstress._data.calls import Outcome
-from tokstress._data.plans import Audit, Crowd, Interleaving, Mirror, Schedule, Serial, Stall, Stress
+from tokstress._data.calls import Call, Outcome
+from tokstress._data.plans import (
+    Audit,
+    Boundary,
+    Cancel,
+    Copied,
+    Crossing,
+    Crowd,
+    Drift,
+    Fork,
+    Interleaving,
+    Mirror,
+    Schedule,
+    Serial,
+    Stall,
+    Stress,
+)
 from tokstress._data.report import Finding
 from tokstress._data.wording import Names, brief, contrast, count, first_difference
 
@@ -22,6 +37,9 @@ def story(finding: Finding, names: Names) -> Iterator[str]:
         for schedule in plan.schedules:
             yield from _timeline(schedule, finding.blocked, names)
         return
+    if isinstance(plan, Boundary):
+        yield from _boundary(plan, finding, names)
+        return
     if isinstance(plan, Audit):
         yield from _audit(plan, names)
         return
@@ -34,7 +52,36 @@ def story(finding: Finding, names: Names) -> Iterator[str]:
         yield f"{f'call {number}:' if isinstance(plan, Serial) else ' '} {names.spell(call)}"
 
 
-def _audit(plan: Audit, names: Names) -> Iterator[str]:
+def _some(calls: Sequence[Call], names: Names) -> Iterator[str]:
+    if len(calls) > _LISTED_CALLS:
+        yield f"... {count(len(calls) - 2, 'earlier call')}"
+    yield from map(names.spell, calls[-2:] if len(calls) > _LISTED_CALLS else calls)
+
+
+def _boundary(plan: Boundary, finding: Finding, names: Names) -> Iterator[str]:
+    if isinstance(plan, Drift):
+        yield from (
+            f"before = dumps(tok)   # {plan.transport}",
+            *_some(plan.calls, names),
+            "after = dumps(tok)",
+        )
+    elif isinstance(plan, Copied):
+        yield f"tok = a copy of it, by {plan.transport}"
+        for schedule in plan.shown.schedules if plan.shown else ():
+            yield from _timeline(schedule, finding.blocked, names)
+    else:
+        yield from _some((*plan.before, *plan.changes) if isinstance(plan, Crossing) else plan.before, names)
+        if plan.beside:
+            yield f"other threads are inside {names.spell(plan.beside)}"
+        if isinstance(plan, Fork):
+            yield "os.fork()" + "   # with TOKENIZERS_PARALLELISM=true" * plan.parallel
+        else:
+            yield f"sent by {', '.join(plan.transports)}" + ", and sent on again" * plan.twice
+        if finding.kind != "unpicklable":
+            yield from _some(plan.probes, names)
+
+
+def _audit(plan: Mirror | Crowd | Stall | Cancel, names: Names) -> Iterator[str]:
     if isinstance(plan, Mirror):
         if len(plan.steps) > _LISTED_CALLS:
             yield f"... {count(len(plan.steps) - _LISTED_CALLS, 'earlier step')}"
@@ -80,7 +127,7 @@ def _timeline(schedule: Schedule, blocked: bool, names: Names) -> Iterator[str]:
 
 
 def evidence(finding: Finding) -> Iterator[str]:
-    yield finding.summary.rstrip(".") + "."
+    yield from (finding.summary.rstrip(".") + ".").split("\n")
     expected, actual = _outcome(finding.expected), _outcome(finding.actual)
     if expected and actual:
         _, want, got = contrast(expected, actual)

@@ -19,6 +19,7 @@ from tokstress.wrappers._blueprint import Blueprint
 from tokstress.wrappers._face import Face
 from tokstress.wrappers._slots import Slot, slots_for
 
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
@@ -30,6 +31,7 @@ class Pool:
 
     def __init__(self, tokenizer: Any, strategy: str, size: int | None) -> None:
         self.strategy, self.size = strategy, size
+        self.was_called = False
         self._cheap = strategy != "deepcopy-queue"
         self.blueprint = Blueprint(tokenizer, cheap=self._cheap)
         self.obstacle = self.blueprint.obstacle
@@ -156,6 +158,10 @@ class Pool:
 def _after_fork() -> None:
     for pool in list(_pools):
         pool.start_afresh()
+        # The backend's threads stayed with the parent, and a batch would wait for them for ever. Unless
+        # this variable is set, tokenizers sees to that itself.
+        if pool.was_called and _PARALLELISM in os.environ:
+            os.environ[_PARALLELISM] = "false"
 
 
 if hasattr(os, "register_at_fork"):

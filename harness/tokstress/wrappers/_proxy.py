@@ -147,7 +147,7 @@ def _cached(name: str, method: Callable[..., Any] | None) -> Any:
 def _guarded(name: str, original: Any) -> Callable[..., Any]:
     def side_by_side(self: _Proxy, /, *args: Any, **options: Any) -> Any:
         pool = self._tokstress_pool
-        slots = pool.slots
+        slots, pool.was_called = pool.slots, True
         slot = slots.take()
         try:
             lent = pool.face.lent

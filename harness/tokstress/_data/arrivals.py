@@ -1,0 +1,93 @@
+"""What came of sending a subject to another process, or of forking it. It holds no judgement."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tokstress._data.calls import Outcome, Place
+from tokstress._data.history import Breakdown, Write
+
+Obstacle = Literal[
+    "local", "lambda", "lru_cache", "misnamed", "resource", "inherited", "component", "native", "other"
+]
+
+
+@dataclass(frozen=True)
+class Patience:
+    """When to give up on a far side."""
+
+    idle: float
+    """Seconds in which neither side wants a core."""
+    busy: float
+    """Seconds of CPU."""
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """An object that cannot be dumped."""
+
+    path: str
+    """From the subject, such as `.tokenizer.__class__`; empty for the subject itself."""
+    obstacle: Obstacle
+    name: str
+    """Of its type, or its own if it is a class or a function."""
+    error: str
+    place: Place | None = None
+
+
+@dataclass(frozen=True)
+class Arrival:
+    transport: str
+    outcomes: tuple[Outcome, ...] = ()
+    """The copy's answers."""
+    state: Mapping[str, str] = field(default_factory=dict)
+    """What the copy held before it answered, by attribute path."""
+    culprits: tuple[Culprit, ...] = ()
+    unloadable: Outcome | None = None
+    """What loading raised."""
+    suspect: str = ""
+    """The module, or the class or function in it, that loading stumbled over."""
+    breakdown: Breakdown | None = None
+    size: int | None = None
+    dump_seconds: float | None = None
+    load_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A dumped subject, or with no `payload` a failure to dump it."""
+
+    arrival: Arrival
+    payload: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Original:
+    """The subject that stayed behind."""
+
+    outcomes: tuple[Outcome, ...]
+    state: Mapping[str, str]
+    """What it held when it was sent."""
+    overlaps: int = 0
+    asleep: float = 0.0
+    """Seconds in which its answers used no CPU."""
+
+
+@dataclass(frozen=True)
+class Drifted:
+    sizes: tuple[int, int] | None
+    """Of the bytes before and after; None if it cannot be pickled."""
+    same: bool = True
+    changes: tuple[Write, ...] = ()
+    """How a copy made afterwards differs from one made before."""
+    outcomes: tuple[Outcome, ...] = ()
+
+
+@dataclass(frozen=True)
+class Forked:
+    outcomes: tuple[Outcome, ...]
+    breakdown: Breakdown | None = None
+    beside: bool = False
+    """Another thread's call was under way."""
+    place: Place | None = None
+    """Where that call stood."""

@@ -1,0 +1,11 @@
+"""Stands for code that comes with a model: it can be imported only once its folder is put on the path."""
+
+from typing import Any
+
+
+class ModelsOwnTokenizer:
+    def __init__(self, tokenizer: Any) -> None:
+        self.inner = tokenizer
+
+    def encode(self, text: str, **options: Any) -> Any:
+        return self.inner.encode(text, **options)

@@ -1,0 +1,165 @@
+"""Subjects that do not survive a process boundary, each beside a twin that does."""
+
+import importlib
+import os
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from tokstress.scenarios import builtin_tokenizer
+from tokstress.wrappers import make_thread_safe
+from tokstress_scenarios.controls import raw
+
+
+class Holder:
+    """Sound, if what it holds is."""
+
+    def __init__(self, tokenizer: Any = None) -> None:
+        self.tokenizer = make_thread_safe(builtin_tokenizer()) if tokenizer is None else tokenizer
+
+    def encode(self, text: str, **options: Any) -> Any:
+        return self.tokenizer.encode(text, **options)
+
+
+def holds_a_local_class() -> Holder:
+    tokenizer = builtin_tokenizer()
+
+    class CachedTokenizer(type(tokenizer)):  # type: ignore[misc]
+        def __len__(self) -> int:
+            return 0
+
+    tokenizer.__class__ = CachedTokenizer
+    return Holder(tokenizer)
+
+
+def caches_in_a_local_class() -> Holder:
+    class Lowering(Holder):
+        @staticmethod
+        @lru_cache(maxsize=16)
+        def lowered(text: str) -> str:
+            return text.lower()
+
+        def encode(self, text: str, **options: Any) -> Any:
+            return super().encode(self.lowered(text), **options)
+
+    return Lowering()
+
+
+class CachesAtTheTopLevel(Holder):
+    @staticmethod
+    @lru_cache(maxsize=16)
+    def lowered(text: str) -> str:
+        return text.lower()
+
+    def encode(self, text: str, **options: Any) -> Any:
+        return super().encode(self.lowered(text), **options)
+
+
+class HoldsALock(Holder):
+    def __init__(self) -> None:
+        super().__init__(builtin_tokenizer())
+        self._lock = threading.Lock()
+
+    def encode(self, text: str, **options: Any) -> Any:
+        with self._lock:
+            return super().encode(text, **options)
+
+
+class RemakesItsLock(HoldsALock):
+    """It pickles; but a fork while the lock is held leaves it held."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"tokenizer": self.tokenizer}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+
+class TravelsWithoutItsLock(HoldsALock):
+    """Its copy is the bare tokenizer's holder."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Holder, (self.tokenizer,)
+
+
+def _rebuild(tokenizer: Any) -> None:
+    Holder(tokenizer)
+
+
+class ComesBackAsNone(Holder):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self.tokenizer,)
+
+
+class _WithPrefix(Holder):
+    prefix = ""
+
+    def encode(self, text: str, **options: Any) -> Any:
+        return super().encode(self.prefix + text, **options)
+
+
+class _WrapsAnew(_WithPrefix):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.tokenizer,)
+
+
+def drops_what_was_set() -> Holder:
+    wrapper = _WrapsAnew()
+    wrapper.prefix = "user: "
+    return wrapper
+
+
+def keeps_what_was_set() -> Holder:
+    wrapper = _WithPrefix()
+    wrapper.prefix = "user: "
+    return wrapper
+
+
+def backend_that_splits_special_tokens() -> Any:
+    backend = builtin_tokenizer().backend_tokenizer
+    backend.encode_special_tokens = True
+    return backend
+
+
+class AttachesItsPreTokenizerAgain(Holder):
+    def __init__(self) -> None:
+        super().__init__(raw.python_pre_tokenizer())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+def from_downloaded_code() -> Any:
+    sys.path.append(str(Path(__file__).with_name("downloaded")))
+    return importlib.import_module("model_code").ModelsOwnTokenizer(builtin_tokenizer())
+
+
+def downloaded_code_by_value() -> Any:
+    tokenizer = from_downloaded_code()
+    cloudpickle.register_pickle_by_value(sys.modules["model_code"])
+    return tokenizer
+
+
+class OnAThreadOfItsOwn(Holder):
+    def __init__(self) -> None:
+        super().__init__(builtin_tokenizer())
+        self.start()
+
+    def start(self) -> None:
+        self._executor = ThreadPoolExecutor(1)
+
+    def encode(self, text: str, **options: Any) -> Any:
+        return self._executor.submit(super().encode, text, **options).result()
+
+
+class StartsAfreshInTheChild(OnAThreadOfItsOwn):
+    def __init__(self) -> None:
+        super().__init__()
+        start = weakref.WeakMethod(self.start)
+        os.register_at_fork(after_in_child=lambda: (method := start()) and method())

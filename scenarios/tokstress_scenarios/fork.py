@@ -1,0 +1,47 @@
+"""A forked child has the subject's memory, and none of its threads."""
+
+from collections.abc import Iterator
+
+from tokstress.scenarios import Fork, Plan, Subject, scenario
+from tokstress_scenarios.travelling import luggage
+
+_LONG = 1500
+
+
+@scenario("fork.after-use")
+def after_use(tok: Subject) -> Iterator[Plan]:
+    """It is used, and then the process forks, as a server does that warms up before it starts its workers.
+
+    A thread or an executor of its own is gone in the child, whose calls then wait for ever.
+    Cure: make them anew in os.register_at_fork(after_in_child=...).
+    """
+    tok.transports("fork")
+    bags = luggage(tok)
+    yield Fork(bags.probes, bags.use)
+
+
+@scenario("fork.parallel")
+def parallel(tok: Subject) -> Iterator[Plan]:
+    """With TOKENIZERS_PARALLELISM=true it encodes a batch, and then the process forks.
+
+    The child waits for the backend's threads. That is an advisory, unless this is chosen by id.
+    Cure: leave the variable unset, or make_thread_safe(tok).
+    """
+    tok.transports("fork")
+    batches = (call for call in tok.calls() if call.args and str(call.args[0]).startswith(f"[{tok.text!r}"))
+    calls = (*list(batches)[:3], tok.encoding(tok.text))
+    yield Fork(calls, calls, parallel=True)
+
+
+@scenario("fork.busy")
+def busy(tok: Subject) -> Iterator[Plan]:
+    """The process forks while another thread is in a call: at the wrapper's lines, and in the backend.
+
+    A lock that was held stays held in the child. That is an advisory, unless this is chosen by id.
+    Cure: make_thread_safe(tok), which starts afresh in the child.
+    """
+    tok.transports("fork")
+    bags = luggage(tok)
+    probes = (bags.marking, bags.plain)
+    yield Fork(probes, probes, beside=bags.plain)
+    yield Fork(probes, probes, beside=tok.encoding(" ".join([tok.text] * _LONG)), running=True)

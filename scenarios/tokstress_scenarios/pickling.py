@@ -1,0 +1,110 @@
+"""A copy in another process must answer as the original does."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tokstress.scenarios import Copied, Crossing, Drift, Plan, Race, Subject, scenario
+from tokstress_scenarios.travelling import luggage
+
+
+def _in_every_state(tok: Subject, transports: tuple[str, ...]) -> Iterator[Crossing]:
+    bags = luggage(tok)
+    used = Crossing(transports, bags.probes, bags.use)
+    yield Crossing(transports, bags.first_probes)
+    yield used
+    if bags.changes:
+        yield replace(used, changes=bags.changes)
+    yield replace(used, changes=bags.changes, twice=True)
+    yield replace(used, beside=bags.marking, held=True)
+    yield replace(used, beside=bags.marking, transports=transports[-1:])
+
+
+def _used_and_changed(tok: Subject, transports: tuple[str, ...]) -> Crossing:
+    bags = luggage(tok)
+    return Crossing(transports, bags.probes, bags.use, bags.changes)
+
+
+@scenario("pickle.protocols")
+def protocols(tok: Subject) -> Iterator[Plan]:
+    """It is pickled with each protocol from 2 up, and loaded in a process that never built it.
+
+    That is done fresh, used, changed, twice over, and while other threads are calling it. Locks and local
+    classes cannot be pickled, and a __reduce__ can forget things. Cure: the finding names the attribute.
+    """
+    yield from _in_every_state(tok, tok.transports("pickle"))
+
+
+@scenario("pickle.cloudpickle")
+def cloudpickle(tok: Subject) -> Iterator[Plan]:
+    """The same with cloudpickle, which sends a local class by value, with all that its methods refer to.
+
+    An lru_cache inside such a class breaks it. Cure: define the class at the top level of a module.
+    """
+    yield from _in_every_state(tok, tok.transports("cloudpickle"))
+
+
+@scenario("pickle.deepcopy")
+def deepcopy(tok: Subject) -> Iterator[Plan]:
+    """It is used, changed and deep-copied, as engines do for each request or worker.
+
+    Cure: leave locks and native state out in __getstate__, and make them anew in __setstate__.
+    """
+    yield _used_and_changed(tok, tok.transports("deepcopy"))
+
+
+@scenario("pickle.multiprocessing")
+def multiprocessing(tok: Subject) -> Iterator[Plan]:
+    """It goes through a real Queue, Pipe and pool, and as a Process argument; under each start method.
+
+    A queue's put() succeeds with what cannot be pickled: only a background thread logs the error, and the
+    consumer waits for ever. Cure: the finding names the attribute.
+    """
+    yield _used_and_changed(tok, tok.transports("queue", "pipe", "process", "pool"))
+
+
+@scenario("pickle.interpreter")
+def interpreter(tok: Subject) -> Iterator[Plan]:
+    """It goes to an unrelated interpreter, which has your code but nothing that was loaded at run time.
+
+    A class from a dynamically loaded module gets past spawn, and fails on a remote worker.
+    Cure: install the module there, or have cloudpickle send it by value.
+    """
+    yield _used_and_changed(tok, tok.transports("interpreter"))
+
+
+@scenario("pickle.dataloader")
+def data_loader(tok: Subject) -> Iterator[Plan]:
+    """A dataset holds it, and a worker of torch's DataLoader uses it; under each start method.
+
+    What works under fork breaks when the default start method changes. Cure: the finding names the attribute.
+    """
+    yield _used_and_changed(tok, tok.transports("dataloader"))
+
+
+@scenario("pickle.thread-safety")
+def thread_safety(tok: Subject) -> Iterator[Plan]:
+    """The explorer runs on a pickled copy and on a deep copy.
+
+    A wrapper that hands out its bare tokenizer when it is copied answers rightly, until threads share that.
+    Cure: make_thread_safe(tok), whose copies are pools too.
+    """
+    bags = luggage(tok)
+    # Each way through the wrapper may have lost its guard.
+    plainest = {call.method: call for call in reversed(tok.calls()) if tok.writes(call)}
+    ways = {tok.wrapper_lines(call): call for call in plainest.values()}
+    races = [Race(bags.marking, bags.plain, "wrapper-lines")]
+    races += [Race(bags.marking, call, "writes") for call in ways.values()]
+    chosen = tok.transports("pickle", "cloudpickle", "deepcopy")
+    # Of those that make bytes, the last copes with the most.
+    for transport in [*[each for each in chosen if each != "deepcopy"][-1:], *{"deepcopy"} & set(chosen)]:
+        yield Copied(transport, tuple(races))
+
+
+@scenario("pickle.drift")
+def drift(tok: Subject) -> Iterator[Plan]:
+    """It is pickled before and after use. Bytes that differ are an advisory, unless this is chosen by id.
+
+    Caches keyed on the bytes miss, and the last call's truncation travels with the copy.
+    Cure: make_thread_safe(tok).
+    """
+    yield Drift(tok.transports("pickle", "cloudpickle")[-1], luggage(tok).use)
