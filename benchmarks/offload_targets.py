@@ -56,14 +56,16 @@ def report(what: str, one: list[float], other: list[float], at_most=None, at_lea
     print(line, flush=True)
 
 
-def masks(name: str, rounds: int, clock: Callable[[], float]) -> None:
-    """Every row has a mask of its own, which is the worst case for the cache."""
+def masks(name: str, rounds: int, threads: int, clock: Callable[[], float]) -> None:
+    """Every row has a mask of its own, the worst case for the cache. Both kernels use one thread."""
+    torch.set_num_threads(1)
     rng = np.random.default_rng(0)
     scores = torch.from_numpy(rng.standard_normal((BATCH, WIDTH), dtype=np.float32))
     bits = np.packbits(rng.random((BATCH, WIDTH)) < SHARES[name], axis=1, bitorder="little")
     words, scratch = torch.from_numpy(bits.view(np.int32)), scores.clone()
 
-    def copy():
+    def copy(threads: int):
+        torch.set_num_threads(threads)
         scratch.copy_(scores)
         return lambda: scratch.copy_(scores)
 
@@ -81,11 +83,16 @@ def masks(name: str, rounds: int, clock: Callable[[], float]) -> None:
     theirs()()
     assert torch.equal(ours(True)(), scratch)
     assert torch.equal(ours(False)(), scratch)
-    cases = {"copy": copy, "cached": lambda: ours(True), "uncached": lambda: ours(False), "xgrammar": theirs}
+    cases = {"cached": lambda: ours(True), "uncached": lambda: ours(False), "xgrammar": theirs}
+    cases |= {"copy": lambda: copy(1)}
     seconds = interleaved(cases, rounds, clock)
+    # Apart, because torch's idle threads spin for a while and would slow whatever came next.
+    parallel = interleaved({"copy": lambda: copy(threads)}, rounds, clock)["copy"]
     times = ", ".join(f"{case} {statistics.median(each) * 1e3:.2f} ms" for case, each in seconds.items())
     print(f"{name} allowed ({SHARES[name]:.2%}): {times}")
     report("time of cached masks / one copy into a buffer", seconds["cached"], seconds["copy"], at_most=2)
+    if threads > 1:
+        report(f"time of cached masks / that copy on {threads} threads", seconds["cached"], parallel)
     target = None if name == "most" else 1
     report("time of uncached masks / xgrammar's kernel", seconds["uncached"], seconds["xgrammar"], target)
 
@@ -137,12 +144,13 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="torch's")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; implies one thread")
     options = parser.parse_args()
-    torch.set_num_threads(1 if options.cpu_time else options.threads)
+    threads = 1 if options.cpu_time else options.threads
     clock = time.thread_time if options.cpu_time else time.perf_counter
-    print(f"torch threads: {torch.get_num_threads()}; medians, with quartiles")
+    print(f"torch threads: {threads}; medians, with quartiles")
     for name in SHARES if options.mask_rounds else ():
-        masks(name, options.mask_rounds, clock)
+        masks(name, options.mask_rounds, threads, clock)
     if options.generation_rounds:
+        torch.set_num_threads(threads)
         generation(options.model, options.generation_rounds, clock)
 
 

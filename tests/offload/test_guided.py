@@ -8,11 +8,12 @@ import pytest
 pytest.importorskip("torch")
 pytest.importorskip("llguidance")
 
+import numpy as np
 import regex
 import torch
 from offload_loops import SCHEMA, WIDTH, Person, allowed, sample, tiny_model
 
-from tokstress.offload import CpuOffload, Guided, _grammar
+from tokstress.offload import CpuOffload, Guided, _grammar, _masks
 from tokstress.scenarios import builtin_tokenizer
 from tokstress.wrappers import make_thread_safe
 
@@ -126,12 +127,16 @@ def test_any_layout_gets_the_same_mask_and_keeps_its_values(tok, dtype, width, l
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("value", [torch.nan, -torch.nan, torch.inf, -torch.inf])
-def test_a_banned_score_is_minus_infinity_and_an_allowed_one_is_left_as_it_was(tok, dtype, value):
-    expected = torch.full((WIDTH + 3,), -torch.inf, dtype=dtype)
-    expected[tok.encode("a")] = value
-    result = Guided.regex(tok, "a")([], torch.full((WIDTH + 3,), value, dtype=dtype))
-    torch.testing.assert_close(result, expected, equal_nan=True, rtol=0, atol=0)
+@pytest.mark.parametrize("share", [0.002, 0.5, 0.998], ids=["few", "half", "most"])
+@pytest.mark.parametrize("width", [4001, 4096, 4107])
+def test_a_banned_score_is_minus_infinity_and_an_allowed_one_is_left_as_it_was(dtype, share, width):
+    rng = np.random.default_rng(0)
+    odd = torch.tensor([torch.nan, -torch.nan, torch.inf, -torch.inf, 0.0, 1e-7, -2.5], dtype=dtype)
+    scores, flags = odd[rng.integers(len(odd), size=(width, 3))].T, rng.random((3, 4096)) < share
+    bits = [row.tobytes() for row in np.packbits(flags, axis=1, bitorder="little")]
+    expected = torch.where(torch.from_numpy(np.pad(flags, [(0, 0), (0, 99)])[:, :width]), scores, -torch.inf)
+    for each in (scores, scores.contiguous()):
+        torch.testing.assert_close(_masks.masked(each, bits), expected, equal_nan=True, rtol=0, atol=0)
 
 
 def test_after_the_end_or_a_banned_token_only_the_stop_token_is_allowed(tok):

@@ -175,14 +175,18 @@ def test_a_child_forked_while_threads_are_inside_the_engine_goes_on(tok):
             assert in_a_fork(lambda: allowed(mine(letters, torch.zeros(WIDTH))) == expected) == 0
 
 
-@pytest.mark.parametrize(("width", "dtype"), [(128_256, torch.float32), (WIDTH, torch.bfloat16)])
-def test_after_10000_distinct_masks_the_cache_is_within_its_bound(width, dtype):
+@pytest.mark.parametrize(
+    ("width", "dtype", "rest"),
+    [(128_256, torch.float32, b"\x55"), (128_256, torch.float32, b"\0"), (WIDTH, torch.bfloat16, b"\x55")],
+    ids=["large", "sparse", "small"],
+)
+def test_after_10000_distinct_masks_the_cache_is_within_its_bound(width, dtype, rest):
     scores = torch.zeros(width, dtype=dtype)
     _masks.cache.clear()
     tracemalloc.start()
     try:
         for number in range(1, 10_001):
-            result = _masks.masked(scores, [number.to_bytes(width // 8, "little")])
+            result = _masks.masked(scores, [number.to_bytes(2, "little") + rest * (width // 8 - 2)])
             assert allowed(result[:16]) == [bit for bit in range(16) if number >> bit & 1]
         del result
         held, _ = tracemalloc.get_traced_memory()
