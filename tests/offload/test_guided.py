@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 
 import pytest
 
@@ -178,25 +179,55 @@ def test_beams_keep_their_own_state_however_they_are_reordered(tok):
         ]
 
 
-def test_each_step_feeds_the_engine_one_token_for_each_sequence(tok, monkeypatch):
-    fed, consume = [], _grammar._engine().LLMatcher.try_consume_tokens
+@pytest.fixture
+def engine_work(monkeypatch):
+    """How many tokens matchers were fed, and how many times one was copied."""
+    counts, matcher = Counter(), _grammar._engine().LLMatcher
+    consume, copy = matcher.try_consume_tokens, matcher.deep_copy
     monkeypatch.setattr(
-        _grammar._engine().LLMatcher, "try_consume_tokens", lambda m, ids: fed.extend(ids) or consume(m, ids)
+        matcher, "try_consume_tokens", lambda m, ids: counts.update(fed=len(ids)) or consume(m, ids)
     )
-    rng, letters = random.Random(0), tok.convert_tokens_to_ids(list("abcd"))
-    batch, shared, beams, samples = (
-        Guided.regex(tok, "[a-d]*"),
-        Guided.regex(tok, "[a-d]*"),
-        [[0]] * 4,
-        [[]] * 4,
-    )
-    for _ in range(300):
-        batch(torch.tensor(beams), torch.zeros(4, WIDTH))
-        beams = [[*rng.choice(beams), letter] for letter in letters]
-        for ids in samples:
-            next_tokens(shared, ids)
-        samples = [[*ids, letter] for ids, letter in zip(samples, letters, strict=True)]
-    assert len(fed) == 2 * 4 * 299
+    monkeypatch.setattr(matcher, "deep_copy", lambda m: counts.update(copied=1) or copy(m))
+    return counts
+
+
+def test_sequences_that_share_an_instance_each_cost_one_token_a_step(tok, engine_work):
+    shared = Guided.regex(tok, "[a-d]*")
+    for length in range(301):
+        for letter in tok.encode("abcd"):
+            next_tokens(shared, [letter] * length)
+    assert engine_work["fed"] == 4 * 300
+    assert engine_work["copied"] <= 4
+
+
+def test_long_beams_cost_the_same_at_each_step_and_keep_their_masks(tok, engine_work):
+    # The next letters depend on the position, so a matcher that was turned round badly shows.
+    rng, pattern, (a, b, c, d) = random.Random(0), "([ab][ac][ad])*", tok.encode("abcd")
+    guided, beams, work = Guided.regex(tok, pattern), [[0]] * 2, []
+    for step in range(900):
+        choices = [a, (b, c, d)[step % 3]]
+        found = guided(torch.tensor(beams), torch.zeros(2, WIDTH))
+        assert [allowed(row) for row in found] == [choices + [tok.eos_token_id] * (step % 3 == 0)] * 2
+        parent = rng.choice(beams)
+        beams = [[*parent, letter] for letter in choices]
+        work.append(engine_work.copy())
+    assert work[-1] - work[-301] == work[-301] - work[-601] == {"fed": 3 * 300}
+
+
+def test_a_lexer_that_other_requests_filled_is_replaced(tok, monkeypatch):
+    pattern, engine, rng = "[ab]*a[ab]{12}", _grammar._engine(), random.Random(0)
+    limits = engine.LLParserLimits
+    monkeypatch.setattr(engine, "LLParserLimits", lambda **options: limits(max_lexer_states=300, **options))
+    letters, lexers = tok.encode("ab"), []
+    for _ in range(10):
+        requests = [(Guided.regex(tok, pattern), []) for _ in range(4)]
+        for _ in range(30):
+            for guided, ids in requests:
+                may_end = len(ids) > 12 and ids[-13] == letters[0]
+                assert next_tokens(guided, ids) == letters + [tok.eos_token_id] * may_end
+                ids.append(rng.choice(letters))
+        lexers.append(_grammar.compiled(guided._sequences.grammar))
+    assert len(set(map(id, lexers))) > 3
 
 
 def generated(model, tok, processor, prompts, **options):

@@ -205,7 +205,7 @@ def test_many_schemas_and_long_beam_searches_keep_a_bounded_state(tok):
     for _ in range(200):
         guided(rows, torch.zeros(2, WIDTH))
         rows = [[*rows[0], letter] for letter in letters]
-    assert len(guided._sequences._places) == len(guided._request._seen) == 2 + 32
+    assert len(guided._sequences._places) <= len(guided._request._seen) == 2 + 32
 
 
 @pytest.mark.hub

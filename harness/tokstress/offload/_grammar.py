@@ -22,7 +22,7 @@ from tokstress.offload._vocabulary import spellings
 _PREAMBLE = '%llguidance {"no_forcing": true}\nstart: '
 # Given free whitespace, a weak model can write nothing else until it runs out of tokens.
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
-_MASKS_PER_COMPILATION = 20_000
+_MASKS_PER_COMPILATION = 10_000
 
 
 class Grammar(NamedTuple):

@@ -9,7 +9,7 @@ from tokstress.offload._grammar import Grammar, compiled, in_engine, regex_sourc
 from tokstress.offload._ids import ID, packed, rows_of, unpacked
 from tokstress.offload._masks import masked
 from tokstress.offload._request import Request, refusal
-from tokstress.offload._sequences import Sequences
+from tokstress.offload._sequences import Sequences, allows
 from tokstress.offload._vocabulary import table_of
 
 _ADVICE = "Make a new Guided for each request; that is cheap."
@@ -74,7 +74,7 @@ class Guided:
     def _took_an_allowed_token(self, generated: bytes) -> bool:
         """Assisted generation goes back to take an allowed one. Anything else is a slightly longer prompt."""
         [allowed], [token] = self._sequences.allowed([generated[:-ID]]), unpacked(generated[-ID:])
-        return 0 <= token < 8 * len(allowed) and bool(allowed[token // 8] >> token % 8 & 1)
+        return allows(allowed, token)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Matchers and caches stay behind. The next call brings the ids, and they are replayed."""

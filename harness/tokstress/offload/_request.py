@@ -39,10 +39,10 @@ class Request:
             lengths = lengths[:1] * len(rows)
         if len(rows) != len(lengths):
             raise refusal(f"its first call had {len(prompts)} rows and this one has {len(rows)}", advice)
-        seen, parents, result = self._seen.copy(), [], []
+        distinct, seen, parents, result = set(prompts), self._seen.copy(), [], []
         for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):
             prompt, parent, branches = row[:length], row[:-ID], False
-            if len(row) < length or prompt not in prompts:
+            if len(row) < length or prompt not in distinct:
                 raise refusal(f"row {index} does not start with a prompt of its first call", advice)
             if len(row) > length and parent in seen:
                 parents.append(parent)

@@ -5,6 +5,7 @@ ids, so any of them may be lost: to a pickle, a fork, an exception or another th
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from tokstress.offload._grammar import Compiled, Grammar, compiled, complaint, i
 from tokstress.offload._ids import ID, shared_length, unpacked
 
 _SPARE_PLACES = 32
+_COPIED_PER_REPLAYED = 32
+"""Copying a matcher takes time for each token behind it, though far less than feeding it that token."""
 
 
 class _State(NamedTuple):
@@ -20,9 +23,6 @@ class _State(NamedTuple):
     matcher: Any
     consumed: int
     """Fewer than the sequence has, if it went on to a stop token or a banned one."""
-
-    def copy(self) -> "_State":
-        return _State(self.compiled, self.matcher.deep_copy(), self.consumed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,13 @@ class _Place:
             return None
         return state if state.compiled.is_usable else None
 
+    def copied(self) -> _State | None:
+        if (state := self.take()) is None:
+            return None
+        copy = state._replace(matcher=state.matcher.deep_copy())
+        self.held.append(state)
+        return copy
+
 
 class _EngineError(ValueError):
     """The engine gave up, perhaps only because other requests had filled the lexer that it shares."""
@@ -49,14 +56,14 @@ class Sequences:
 
     def __init__(self, grammar: Grammar) -> None:
         self.grammar = grammar
-        self._places: dict[_Place, None] = {}
+        self._places: dict[bytes, _Place] = {}
 
     def allowed(self, rows: list[bytes]) -> list[bytes]:
         """For each row of generated ids, a bit for each token that may come next."""
-        known = list(self._places.copy())
-        known_ids = [place.ids for place in known]
-        starts = {row: _nearest(row, known, known_ids) for row in rows}
+        known = self._places.copy()
+        starts = {row: _nearest(row, known) for row in rows}
         waiting = Counter(place for place, _ in starts.values())
+        unwanted = [place for place in known.values() if place not in waiting]
         reached = {}
         with in_engine():
             for row, (place, shared) in starts.items():
@@ -64,19 +71,23 @@ class Sequences:
                 if place and place.ids == row:
                     reached[row] = place
                     continue
-                state = place.take() if place else None
-                if place and state:
+                state = None
+                if place and waiting[place] and (dropped := _dropped_beam(row, unwanted)):
+                    place, shared = dropped
+                    unwanted.remove(place)
+                    state = self._taken(place)
+                elif place:
                     # A sibling still needs it, or we branch off and its own sequence may yet go on.
-                    if waiting[place] or shared * ID < len(place.ids):
-                        original, state = state, state.copy()
-                        place.held.append(original)
-                    else:
-                        self._places.pop(place, None)
-                reached[row] = new = self._reach(row, state, shared)
-                self._places[new] = None
-        for place in list(self._places.copy())[: -len(rows) - _SPARE_PLACES]:
-            self._places.pop(place, None)
+                    is_needed = waiting[place] or shared * ID < len(place.ids)
+                    state = place.copied() if is_needed else self._taken(place)
+                reached[row] = self._places[row] = self._reach(row, state, shared)
+        for ids in list(self._places.copy())[: -len(rows) - _SPARE_PLACES]:
+            self._places.pop(ids, None)
         return [reached[row].allowed for row in rows]
+
+    def _taken(self, place: _Place) -> _State | None:
+        self._places.pop(place.ids, None)
+        return place.take()
 
     def _reach(self, ids: bytes, state: _State | None, shared: int) -> _Place:
         try:
@@ -99,7 +110,11 @@ class Sequences:
                 matcher.rollback(consumed - shared)
             stop_ids, new = self.grammar.stop_ids, unpacked(ids[shared * ID :])
             text = list(takewhile(lambda token: 0 <= token < grammar.size and token not in stop_ids, new))
-            consumed = shared + (matcher.try_consume_tokens(text) if text and not matcher.is_stopped() else 0)
+            taken = matcher.try_consume_tokens(text) if text and not matcher.is_stopped() else 0
+            consumed = shared + taken
+            # A lexer that is full rejects every token, and says so only when asked for a mask.
+            if taken < len(text) and allows(matcher.compute_bitmask(), text[taken]):
+                raise _EngineError("the engine rejected a token that its own mask allows")
         has_ended = consumed * ID < len(ids)
         allowed = grammar.only_stop if has_ended else matcher.compute_bitmask()
         grammar.masks_made += 1  # a count lost to a race only delays the next compilation
@@ -108,11 +123,24 @@ class Sequences:
         return _Place(ids, allowed, [_State(grammar, matcher, consumed)])
 
 
-def _nearest(row: bytes, known: list[_Place], known_ids: list[bytes]) -> tuple[_Place | None, int]:
+def allows(bits: bytes, token: int) -> bool:
+    return 0 <= token < 8 * len(bits) and bool(bits[token // 8] >> token % 8 & 1)
+
+
+def _nearest(row: bytes, known: dict[bytes, _Place]) -> tuple[_Place | None, int]:
     """The place that shares most ids with `row`, and how many."""
-    for ids in (row, row[:-ID]):
-        if ids in known_ids:
-            return known[known_ids.index(ids)], len(ids) // ID
-    shared = [shared_length(row, ids) for ids in known_ids]
-    most = max(shared, default=0)
-    return (known[shared.index(most)] if most else None), most
+    if place := known.get(row) or known.get(row[:-ID]):
+        return place, len(place.ids) // ID
+    return _closest(row, known.values())
+
+
+def _closest(row: bytes, places: Iterable[_Place]) -> tuple[_Place | None, int]:
+    scored = [(place, shared_length(row, place.ids)) for place in places]
+    return max([(None, 0), *scored], key=lambda pair: pair[1])
+
+
+def _dropped_beam(row: bytes, unwanted: list[_Place]) -> tuple[_Place, int] | None:
+    """When a beam splits, another ends. Turning that one's matcher round costs the same at any length."""
+    place, shared = _closest(row, [each for each in unwanted if len(each.ids) == len(row) - ID])
+    length = len(row) // ID
+    return (place, shared) if place and (length - shared) * _COPIED_PER_REPLAYED <= length else None
