@@ -23,6 +23,10 @@ def allowed(scores):
     return (scores != -torch.inf).nonzero().flatten().tolist()
 
 
+def next_tokens(processor, ids):
+    return allowed(processor(ids, torch.zeros(WIDTH)))
+
+
 def sample(processor, tok, seed, *, steps=80, ids=()):
     """Random tokens that a per-request processor allows, up to the stop token."""
     ids = list(ids)
