@@ -13,11 +13,12 @@ from tokstress._data.errors import UsageError
 from tokstress._data.report import Report, combined
 from tokstress._destinations import KINDS, Destinations
 from tokstress._input import configuration
+from tokstress._pytest_benchmarks import BenchmarkTests
 from tokstress._pytest_items import ROOT, StressTests, cases
 from tokstress._views.terminal import printable, step
 
 
-def start(config: pytest.Config) -> None:
+def start(config: pytest.Config, *, bench: bool) -> None:
     given = {
         name.removeprefix("tokstress_"): value
         for name, value in vars(config.option).items()
@@ -35,6 +36,11 @@ def start(config: pytest.Config) -> None:
             return  # the project's own tests may be marked `stress`
         shard = given.pop("shard", None)
         checks = agenda.checks(table, targets, given, shard)
+        if bench:
+            if shard or any(paths.values()):
+                raise UsageError("benchmarks take no shard and write no report; see --benchmark-json")
+            BenchmarkTests(config, checks)
+            return
         outputs = Destinations(paths, spare=agenda.inputs(table, given))
     except UsageError as error:
         raise pytest.UsageError(printable(f"tokstress: {error}")) from None

@@ -50,7 +50,7 @@ class StressTests:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Iterator[None]:
-        root = _Root.from_parent(session, name=ROOT, nodeid=ROOT, tests=self._tests)
+        root = Root.from_parent(session, name=ROOT, nodeid=ROOT, tests=self._tests)
         items.extend(session.genitems(root))
         return (yield)
 
@@ -97,7 +97,7 @@ class StressTests:
         return outcome
 
 
-class _Root(pytest.Collector):
+class Root(pytest.Collector):
     def __init__(self, *, tests: Any, **options: Any) -> None:
         super().__init__(**options)
         self._tests = tests

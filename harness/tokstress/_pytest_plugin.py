@@ -53,6 +53,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         key = f"tokstress_{name.replace('-', '_')}"
         add(f"--tokstress-{name}", dest=key, action="store_true", default=None, help=text)
         add(f"--tokstress-no-{name}", dest=key, action="store_false", default=None, help="override the table")
+    add("--tokstress-bench", action="store_true", default=None, help="add pytest-benchmark tests instead")
     add("--tokstress-no-config", action="store_true", default=None, help="read no configuration")
 
 
@@ -63,10 +64,13 @@ def pytest_configure(config: pytest.Config) -> None:
             from tokstress._pytest_items import StressTests
 
             StressTests.on_worker(config, config.workerinput["tokstress"])
-    elif config.getoption("tokstress") or _asks_for_stress(config.getoption("markexpr", "")):
+        return
+    named = config.getoption("tokstress")
+    bench = config.getoption("tokstress_bench") or (named and config.getoption("benchmark_only", False))
+    if bench or named or _asks_for_stress(config.getoption("markexpr", "")):
         from tokstress._pytest_controller import start
 
-        start(config)
+        start(config, bench=bool(bench))
 
 
 def _asks_for_stress(expression: str) -> bool:

@@ -17,6 +17,7 @@ ALLOWED = {
     "_runner": {"_data", "_engine"},
     "_input": {"_data"},
     "_check": {"_data", "_engine", "_input", "_runner"},
+    "_gate": {"_check", "_data", "_engine", "_runner"},
     "_views": {"_data"},
 }
 

@@ -63,7 +63,7 @@ def _ids(finding: Finding, states: list[str]) -> Iterator[str]:
 def run(scenario: Scenario, waivers: Sequence[Waiver], attempt: Callable[[Scenario], Result]) -> Result:
     if not waivers:
         return attempt(scenario)
-    detour = _Detour(scenario.plans)
+    detour = Detour(scenario.plans)
     waived: dict[tuple[Waiver, str], Waived] = {}
     results: list[Result] = []
     for _ in range(_ATTEMPTS):
@@ -92,7 +92,7 @@ def run(scenario: Scenario, waivers: Sequence[Waiver], attempt: Callable[[Scenar
 
 
 @dataclass
-class _Detour:
+class Detour:
     """A scenario's plans, less those already run and the calls that bring a waived fault on."""
 
     planner: Planner

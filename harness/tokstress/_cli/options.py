@@ -31,13 +31,18 @@ _KEYS = {name.replace("-", "_"): name.replace("-", "_") for name in keys.RUN} | 
 """Each key of the configuration, and the attribute in which argparse leaves its option."""
 
 
-def add_run_options(command: argparse.ArgumentParser, **strategy: Any) -> None:
-    add = command.add_argument
-    add(
+def add_target(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
         "target", nargs="?", metavar="TARGET",
         help="a hub name, a folder, a tokenizer.json, package.module:factory, path/to/file.py:factory "
         f"or builtin:NAME (default: the configured subjects, or {DEFAULT_TARGET})",
     )  # fmt: skip
+
+
+def add_run_options(command: argparse.ArgumentParser, *, takes_target: bool = True, **strategy: Any) -> None:
+    add = command.add_argument
+    if takes_target:
+        add_target(command)
     add("--strategy", metavar="NAME", **strategy)
     add("--scenario", action="append", default=[], metavar="GLOB", help="run only these; repeatable")
     add("--seed", type=int, metavar="N", help="for generated calls and the corpus's sample (default: 0)")

@@ -1,7 +1,7 @@
 """A comparison of strategies as one table, and a recommendation."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from tokstress._data.report import Report
@@ -9,7 +9,6 @@ from tokstress._data.subject import STRATEGIES
 from tokstress._views.terminal import printable
 
 _Row = Mapping[str, Any]
-_LEFT_ALIGNED = 2
 
 
 def render(report: Report) -> str:
@@ -18,14 +17,7 @@ def render(report: Report) -> str:
     rounds = max(len(w["calls_per_second"]["samples"]) for row in rows for w in row.get("workloads", ()))
     header = ["strategy", "verdict", "start-up", "memory", "tokens", "threads", "calls/s", f"vs {baseline}"]
     cells = [[*header, "p50 ms", "p99 ms"], *(line for row in rows for line in _lines(row))]
-    widths = [max(len(line[column]) for line in cells) for column in range(len(cells[0]))]
-    table = [
-        "  ".join(
-            cell.ljust(width) if column < _LEFT_ALIGNED else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(line, widths, strict=True))
-        ).rstrip()
-        for line in cells
-    ]
+    table = aligned(cells, left={0, 1})
     legend = [
         f"Medians of {rounds} interleaved rounds on {report.environment.get('cpus')} CPUs; ± is half the "
         "interquartile range.",
@@ -34,6 +26,18 @@ def render(report: Report) -> str:
     remarks = [line for row in rows for line in _remarks(row, report)]
     parts = [[f"Strategies on {report.subject}"], table, legend, remarks, _recommendation(rows[0])]
     return printable("\n\n".join("\n".join(part) for part in parts if part))
+
+
+def aligned(cells: Sequence[Sequence[str]], left: Container[int]) -> list[str]:
+    """Rows as lines. Columns whose numbers are not in `left` stand to the right."""
+    widths = [max(len(line[column]) for line in cells) for column in range(len(cells[0]))]
+    return [
+        "  ".join(
+            cell.ljust(width) if column in left else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(line, widths, strict=True))
+        ).rstrip()
+        for line in cells
+    ]
 
 
 def _figure(spread: _Row | None, form: str, scale: float = 1.0, unit: str = "") -> str:

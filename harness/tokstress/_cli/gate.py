@@ -1,0 +1,81 @@
+"""`tokstress gate`."""
+
+import argparse
+from collections.abc import Generator
+from contextlib import ExitStack
+
+from tokstress._cli.measuring import checks_from, follow
+from tokstress._cli.options import STRATEGY_HELP, Commands, add_run_options, outputs_from
+from tokstress._data.errors import UsageError
+from tokstress._data.report import Report
+from tokstress._gate import baselines
+from tokstress._gate.baselines import Live
+from tokstress._gate.judge import DEFAULT_PERCENT, Limits
+from tokstress._gate.run import gate
+from tokstress._gate.sitting import Sitting
+from tokstress._runner.server import Server
+
+
+def register(commands: Commands) -> None:
+    command = commands.add_parser("gate", help="fail on a new fault, a slowdown or memory growth")
+    command.set_defaults(run=_gate, takes_several=True)
+    add = command.add_argument
+    add(
+        "--candidate",
+        metavar="TARGET",
+        help="what is judged; a target as for check (default: the configured subjects)",
+    )
+    add("--baseline", metavar="TARGET|REPORT", help="another target, or a stored report")
+    add("--baseline-rev", metavar="REV", help="the candidate as it was at this git revision")
+    add(
+        "--baseline-python",
+        metavar="PATH",
+        help="the candidate in another environment; its folder or its python",
+    )
+    default = f"(default: {DEFAULT_PERCENT:g})"
+    add("--max-slowdown", type=float, metavar="PERCENT", help=f"more time for any one workload {default}")
+    add(
+        "--max-memory-growth",
+        type=float,
+        metavar="PERCENT",
+        help=f"more memory, or a larger pickle {default}",
+    )
+    add("--strict", action="store_true", help="exit 3, and not 0, if speed or memory is inconclusive")
+    add_run_options(
+        command,
+        takes_target=False,
+        action="append",
+        default=[],
+        help=f"for both sides: {STRATEGY_HELP}; repeatable (default: none)",
+    )
+
+
+def _gate(options: argparse.Namespace) -> int:
+    if options.candidate is None and not options.configuration.subjects:
+        raise UsageError(
+            "name a --candidate, or list subjects in [tool.tokstress] (see tokstress gate --help)"
+        )
+    named = (options.baseline, options.baseline_rev, options.baseline_python)
+    if "" in named:  # as an unset variable in a CI script gives
+        raise UsageError("the baseline's name is empty")
+    percents = (options.max_slowdown, options.max_memory_growth)
+    slowdown, growth = (DEFAULT_PERCENT if each is None else each for each in percents)
+    limits = Limits(slowdown, growth, options.strict)
+    checks = checks_from(options, options.candidate)
+    is_stored = options.baseline is not None and baselines.is_report(options.baseline)
+    if is_stored and any(named[1:]):
+        raise UsageError(
+            f"{options.baseline} is a report, so --baseline-rev and --baseline-python cannot apply to it"
+        )
+    reports = baselines.stored(options.baseline, [each.recipe for each in checks]) if is_stored else None
+    outputs = outputs_from(options, spare=[options.baseline] * is_stored)
+
+    def steps(server: Server, number: int, sitting: Sitting) -> Generator[Report, None, None]:
+        check = checks[number]
+        with ExitStack() as stack:
+            baseline: Live | Report | None = reports[number] if reports else None
+            if any(named) and not reports:
+                baseline = stack.enter_context(baselines.live(server, check.recipe, *named))
+            yield from gate(server, check.recipe, baseline, check.scenarios(), limits, sitting)
+
+    return follow(checks, steps, outputs)

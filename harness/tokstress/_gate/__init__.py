@@ -1,0 +1,1 @@
+"""Measures subjects, and judges a candidate against its baseline."""

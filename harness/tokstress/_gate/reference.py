@@ -1,0 +1,81 @@
+"""A live baseline once it is built: it answers questions about its own faults."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from tokstress._check import replay
+from tokstress._check.registry import Scenario
+from tokstress._check.session import Session, references_for
+from tokstress._check.waivers import Detour
+from tokstress._data.errors import HarnessError, Inconclusive
+from tokstress._data.plans import Interleaving, Serial, Stress
+from tokstress._data.report import Finding, Result
+from tokstress._gate import faults
+from tokstress._gate.sitting import Sitting
+from tokstress._gate.survey import Survey
+from tokstress._runner.child import BrokeDown
+from tokstress._runner.lab import Lab
+
+_MOST_DETOURS = 20
+
+
+class Reference:
+    def __init__(self, lab: Lab, survey: Survey, notes: Sequence[str], sitting: Sitting) -> None:
+        self.lab, self.survey, self.notes = lab, survey, notes
+        self.results: dict[str, Result] = {}
+        """Of the scenarios that it has had to run."""
+        self._sitting = sitting
+
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self.lab, self._sitting.settings)
+
+    def reconciled(
+        self, ours: Sequence[Result], scenarios: Sequence[Scenario], candidate: Lab
+    ) -> list[Result]:
+        """The candidate's results, with the faults that this baseline has too set aside."""
+        by_id = {each.id: each for each in scenarios}
+        for name in faults.in_doubt(ours):
+            self._sitting.show(f"baseline: {name}")
+            self.results[name] = self._session.run(by_id[name])
+        results = faults.reconciled(ours, self.results, self._shows)
+        session = None
+        for number, first in enumerate(ours):
+            if any(each.findings for each in results):
+                break
+            # Stress meets its faults in no set order, so nothing stays hidden behind another for long.
+            if first.findings and not first.scenario.startswith("stress."):
+                session = session or Session(candidate, self._sitting.settings)
+                results[number] = self._looked_past(first, by_id[first.scenario], session)
+        return results
+
+    def _looked_past(self, first: Result, scenario: Scenario, candidate: Session) -> Result:
+        """A scenario stops at its first fault, so a new one could hide behind a known one."""
+        self._sitting.show(f"{scenario.id}, past its known faults")
+        ours = _with_every_fault(first, scenario, candidate)
+        theirs = self.results[scenario.id]
+        if not all(faults.among(each, theirs.findings) for each in ours.findings):
+            self.results[scenario.id] = _with_every_fault(theirs, scenario, self._session)
+        return faults.judged(ours, self.results, self._shows)
+
+    def _shows(self, finding: Finding) -> bool:
+        """Whether the calls that went wrong on the candidate go wrong here too."""
+        if not isinstance(finding.plan, Interleaving | Serial | Stress):
+            return False
+        try:
+            again = replay.replay(references_for(self.lab), finding, None)
+        except (Inconclusive, HarnessError, BrokeDown):
+            return False
+        return bool(again.shown) or (again.moved is not None and faults.among(finding, [again.moved]))
+
+
+def _with_every_fault(first: Result, scenario: Scenario, session: Session) -> Result:
+    detour, found = Detour(scenario.plans), {each.cause: each for each in first.findings}
+    for _ in range(_MOST_DETOURS):
+        result = session.run(replace(scenario, plans=detour.plans))
+        for each in result.findings:
+            found.setdefault(each.cause, each)
+        if not result.findings or not detour.avoid(result.findings):
+            break
+    return replace(first, findings=tuple(found.values()))

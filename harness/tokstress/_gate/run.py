@@ -1,0 +1,171 @@
+"""A whole gate: the candidate's faults first, and then its speed and memory."""
+
+import os
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cache
+
+from tokstress._check import waivers
+from tokstress._check.registry import Scenario
+from tokstress._check.run import Draft, unfold
+from tokstress._data.errors import Inconclusive, OutOfBudget, UsageError
+from tokstress._data.report import Report, Result, Waived
+from tokstress._data.settings import Waiver
+from tokstress._data.subject import Recipe
+from tokstress._gate import faults, regressions, stored
+from tokstress._gate.baselines import Live
+from tokstress._gate.judge import Limits
+from tokstress._gate.reference import Reference
+from tokstress._gate.regressions import SPEED
+from tokstress._gate.rounds import Halted
+from tokstress._gate.sitting import Sitting
+from tokstress._gate.timing import Timed
+from tokstress._runner.lab import Lab
+from tokstress._runner.server import Server
+
+_CHECKING_SHARE = 0.75
+"""Of a budget, at most. The baseline's scenarios and the timing get the rest."""
+_Baseline = Reference | Report | None
+
+
+def gate(
+    server: Server,
+    recipe: Recipe,
+    baseline: Live | Report | None,
+    scenarios: Sequence[Scenario],
+    limits: Limits,
+    sitting: Sitting,
+) -> Generator[Report, None, None]:
+    """The report so far, after each step. Only the last is complete."""
+    settings = sitting.settings
+    # Which waivers were of use is known only at the end, since one may be for a regression.
+    draft = Draft(recipe, replace(settings, waivers=()), [each.id for each in scenarios], store=False)
+    with ExitStack() as stack:
+        try:
+            theirs = _opened(baseline, sitting, stack) if isinstance(baseline, Live) else baseline
+        except OutOfBudget as error:
+            draft.results += [
+                Result(scenario=e.id, verdict="inconclusive", reason=str(error)) for e in scenarios
+            ]
+            yield sitting.joined(draft.report(), Timed(), complete=True)
+            return
+        left = settings.budget and max(_CHECKING_SHARE * (sitting.end - time.monotonic()), 1e-3)
+        checking = replace(settings, budget=left, soak=False, json=None)
+        for report in stack.enter_context(
+            closing(unfold(server, recipe, scenarios, checking, sitting.tick, draft=draft))
+        ):
+            report = _introduced(report, baseline, theirs)
+            if not report.complete:
+                sitting.show(
+                    f"[{len(report.results) + 1}/{len(scenarios)}] {scenarios[len(report.results)].id}"
+                )
+            yield sitting.joined(report, Timed(), complete=False)
+        candidate = cache(lambda: stack.enter_context(closing(sitting.lab(server, recipe))))
+        report = _reconciled(report, theirs, scenarios, candidate)
+        # Speed is no substitute: a run in which no scenario passed has earned nothing.
+        earned = any(result.verdict == "pass" for result in report.results)
+        for timed in _timing(report, theirs, candidate, limits, sitting):
+            timed = replace(timed, results=[_waived(each, settings.waivers) for each in timed.results])
+            timed = replace(timed, notes=[*timed.notes, *regressions.caveats(timed.results)])
+            whole = sitting.joined(report, timed, complete=bool(timed.results))
+            whole = waivers.with_unused(replace(whole, waivers=tuple(settings.waivers)))
+            yield replace(whole, verdict="inconclusive") if whole.passed and not earned else whole
+
+
+def _opened(baseline: Live, sitting: Sitting, stack: ExitStack) -> Reference:
+    sitting.show(f"loading the baseline, {baseline.name}")
+    try:
+        lab = stack.enter_context(closing(sitting.lab(baseline.server, baseline.recipe)))
+        survey = sitting.survey(lab)
+        return Reference(lab, survey, baseline.verify(survey.modules), sitting)
+    except UsageError as error:
+        raise UsageError(f"cannot use the baseline, {baseline.name}: {error}") from None
+
+
+def _introduced(report: Report, baseline: Live | Report | None, theirs: _Baseline) -> Report:
+    """With what the report says of its baseline."""
+    if baseline is None or theirs is None:
+        note = "there is no baseline, so any fault fails, and speed is only recorded"
+        return replace(report, notes=(*report.notes, note))
+    name = (
+        baseline.name
+        if isinstance(baseline, Live)
+        else f"{baseline.subject} in {os.path.basename(str(baseline.path))}"
+    )
+    environment, notes = (
+        (theirs.environment, ())
+        if isinstance(theirs, Report)
+        else (theirs.lab.built.environment, theirs.notes)
+    )
+    for library in ("transformers", "tokenizers", "torch"):
+        if (version := environment.get(library)) and version != report.environment.get(library):
+            name += f", {library} {version}"
+    environment = {**report.environment, "baseline": name}
+    return replace(report, environment=environment, notes=(*report.notes, f"the baseline is {name}", *notes))
+
+
+def _reconciled(
+    report: Report, theirs: _Baseline, scenarios: Sequence[Scenario], candidate: Callable[[], Lab]
+) -> Report:
+    results = list(report.results)
+    if theirs is None:
+        return report
+    if isinstance(theirs, Report):
+        before = {each.scenario: each for each in theirs.results if each.scenario not in regressions.OURS}
+        results = faults.reconciled(results, before)
+    else:
+        before = theirs.results
+        try:
+            results = (
+                theirs.reconciled(results, scenarios, candidate()) if faults.in_doubt(results) else results
+            )
+        except OutOfBudget:
+            results = faults.reconciled(results, before)
+        results = [faults.unconfirmed(each, before) for each in results]
+    blind = [
+        each.scenario
+        for each in results
+        if each.findings and not faults.has_verdict(before.get(each.scenario))
+    ]
+    notes = [f"the baseline has no verdict for {', '.join(blind)}, so what fails there counts as new"] * bool(
+        blind
+    )
+    return replace(report, results=tuple(results), notes=(*report.notes, *notes))
+
+
+def _waived(result: Result, allowed: Sequence[Waiver]) -> Result:
+    for finding in result.findings:
+        for each in waivers.covering(allowed, result.scenario, finding):
+            leave = Waived(finding=finding, reason=each.reason, expires=each.expires, waiver=each.finding)
+            return replace(result, verdict="skipped", findings=(), waived=(leave,))
+    return result
+
+
+def _timing(
+    report: Report, theirs: _Baseline, candidate: Callable[[], Lab], limits: Limits, sitting: Sitting
+) -> Iterator[Timed]:
+    """The last one, and no other, has results."""
+    if any(result.verdict == "fail" for result in report.results):
+        yield Timed([Result(scenario=SPEED, verdict="skipped", reason="not timed, because of the fault")])
+        return
+    try:
+        labs, surveys = [candidate()], [sitting.survey(candidate())]
+        if isinstance(theirs, Reference):
+            yield from sitting.timer([*labs, theirs.lab], [*surveys, theirs.survey]).against(None, limits)
+        elif theirs is not None:
+            figures = stored.read(theirs, {**report.environment, **sitting.environment()})
+            yield from sitting.timer(labs, surveys).against(figures, limits)
+        else:
+            yield from sitting.timer(labs, surveys).record(otherwise="skipped")
+    except Halted as halted:
+        broke = theirs.survey.broke if isinstance(theirs, Reference) else None
+        if broke is None or (halted.side == 0 and broke[1].kind != halted.breakdown.kind):
+            yield Timed([regressions.broken(SPEED, halted)])
+        else:
+            yield Timed([regressions.undecided(SPEED, f"the baseline {Halted(1, *broke)}", limits)])
+    except OutOfBudget as error:
+        yield Timed([regressions.undecided(SPEED, str(error), limits)])
+    except Inconclusive as error:
+        yield Timed([Result(scenario=SPEED, verdict="inconclusive", reason=str(error))])

@@ -1,0 +1,56 @@
+"""Decides whether pairs of figures lie beyond a limit, looking again after every pair.
+
+It is a sign test run as a bet. One who bets that each next pair falls on a given side cannot expect to gain
+unless most pairs do fall there; so the chance that the stake ever grows `1 / risk` times is at most `risk`,
+however often it is looked at (Ville's inequality). Only sides count, so a turn that lost its core for a
+moment weighs no more than any other.
+"""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+Decision = Literal["pass", "fail", "inconclusive"]
+
+FALSE_ALARM = 0.01
+"""For a whole run whose every figure is exactly at its limit. The figures share it."""
+FALSE_PASS = 0.02
+"""For one figure exactly at its limit. A run passes only if all do, so more figures add nothing to it."""
+_BETS = (0.65, 0.8, 0.95)
+"""The stake is split among these guesses at how many pairs fall on the side: noisy, usual, and clear."""
+_FEWEST_SIZES = 3
+_CLEARANCE = 3.0
+
+
+def convincing(outcomes: Iterable[bool], risk: float) -> int | None:
+    """After how many outcomes it became clear that most are true, if it did."""
+    stakes = [1.0] * len(_BETS)
+    for seen, outcome in enumerate(outcomes, 1):
+        stakes = [2 * stake * (bet if outcome else 1 - bet) for stake, bet in zip(stakes, _BETS, strict=True)]
+        if statistics.fmean(stakes) * risk >= 1:
+            return seen
+    return None
+
+
+def decide(costs: Sequence[float], within: float, beyond: float, figures: int) -> Decision:
+    """Pass if most costs are at most `within`, and fail if most exceed `beyond`. The first decision holds."""
+    passed = convincing((cost <= within for cost in costs), FALSE_PASS)
+    failed = convincing((cost > beyond for cost in costs), FALSE_ALARM / figures)
+    if failed and not (passed and passed < failed):
+        return "fail"
+    return "pass" if passed else "inconclusive"
+
+
+def decide_size(excesses: Sequence[float], figures: int) -> Decision:
+    """For bytes past the limit, one from each pair of processes.
+
+    Sizes are costly to read and barely vary, so a few decide if they lie much further from the limit than
+    from each other.
+    """
+    for seen in range(_FEWEST_SIZES, len(excesses) + 1):
+        low, high = min(excesses[:seen]), max(excesses[:seen])
+        if low > _CLEARANCE * (high - low):
+            return "fail"
+        if -high >= high - low:
+            return "pass"
+    return decide(excesses, 0, 0, figures)

@@ -1,0 +1,148 @@
+"""Plays rounds until every figure is decided or time is up, and says what they come to."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tokstress._data.errors import OutOfBudget
+from tokstress._data.report import Result, Verdict
+from tokstress._data.wording import count
+from tokstress._data.workloads import PICKLE, Work
+from tokstress._gate import judge, regressions
+from tokstress._gate.figures import Figures, entry_for, figures_of, summary, yardsticks_of
+from tokstress._gate.judge import Judged, Limits
+from tokstress._gate.regressions import BENCH, SIZE, SPEED
+from tokstress._gate.rounds import Halted, Rounds
+from tokstress._gate.stored import Stored
+from tokstress._gate.survey import Survey
+
+ALONE = 7
+"""Rounds with no live baseline. More would not help: what differs between two runs is drift, not noise."""
+_MOST_ROUNDS = 40
+_PATIENCE = 60.0
+"""With no budget, figures that are still undecided after this many seconds and `ALONE` rounds stay so."""
+
+
+@dataclass(frozen=True)
+class Timed:
+    results: Sequence[Result] = ()
+    measurements: Sequence[dict[str, Any]] = ()
+    environment: dict[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Timer:
+    rounds: Rounds
+    surveys: Sequence[Survey]
+    """The candidate's, and a live baseline's."""
+    device: str
+    end: float
+    show: Callable[[str], None]
+
+    def record(self, otherwise: Verdict = "inconclusive") -> Iterator[Timed]:
+        """The figures so far, after each round. The last has a result: `otherwise`, if no round fitted."""
+        try:
+            for _ in self._play(lambda: self._everything() if self.rounds.played < ALONE else set()):
+                yield self._timed()
+        except Halted as halted:
+            yield replace(self._timed(), results=[regressions.broken(BENCH, halted)])
+            return
+        timed = self._timed()
+        done = f"{count(len(self.rounds.works), 'workload')} in {count(self.rounds.played, 'round')}"
+        result = Result(scenario=BENCH, verdict="pass", reason=done)
+        if not self.rounds.played:
+            result = Result(scenario=BENCH, verdict=otherwise, reason=str(OutOfBudget()))
+        yield replace(timed, results=[result])
+
+    def against(self, stored: Stored | None, limits: Limits) -> Iterator[Timed]:
+        """Like `record`, but against a stored baseline, or else the live one."""
+        started, judged, doubts = time.monotonic(), list[Judged](), list[str]()
+
+        def wanted() -> set[Work]:
+            played = self.rounds.played
+            if stored or not played:  # a report that may become the next baseline gets every figure
+                return self._everything() if played < ALONE else set()
+            if any(each.verdict == "fail" for each in judged):
+                return set()
+            if (
+                self.end == math.inf
+                and played >= ALONE
+                and (played >= _MOST_ROUNDS or time.monotonic() > started + _PATIENCE)
+            ):
+                return set()
+            return {each.figure.work for each in judged if each.verdict == "inconclusive"}
+
+        try:
+            for _ in self._play(wanted):
+                judged = self._judged(stored, limits)
+                yield self._timed(judged)
+        except Halted as halted:
+            if halted.side == 0 and not self._known(halted, stored):
+                yield replace(self._timed(judged), results=[regressions.broken(SPEED, halted)])
+                return
+            doubts.append(f"{'both sides' if halted.side == 0 else 'the baseline'} {halted}")
+        theirs = stored.works if stored else self.surveys[1].pace
+        lost = {work: refusal for work, refusal in self.surveys[0].refused.items() if work in theirs}
+        told = [
+            f"the candidate cannot do '{work}': {each.error}"
+            for work, each in lost.items()
+            if work.workers == 1
+        ]
+        results = [
+            regressions.result_of(SPEED, judged, limits, doubts + told),
+            regressions.result_of(SIZE, judged, limits, doubts),
+        ]
+        if stored:
+            results = [stored.explain(each, judged, limits) for each in results]
+        if results[0].verdict == "skipped" and any(
+            each.offered and work != PICKLE for work, each in lost.items()
+        ):
+            # A call that worked and now raises is no matter of noise.
+            results[0] = replace(results[0], verdict="inconclusive", reason="; ".join(told))
+        yield replace(self._timed(judged), results=results)
+
+    def _everything(self) -> set[Work]:
+        return {*self.rounds.works, self.rounds.load}
+
+    def _play(self, wanted: Callable[[], set[Work]]) -> Iterator[None]:
+        while works := wanted():
+            self.show(f"timing: round {self.rounds.played + 1}, {count(len(works), 'workload')} to go")
+            try:
+                self.rounds.play(works, self.end)
+            except OutOfBudget:
+                yield
+                return
+            yield
+
+    def _known(self, halted: Halted, stored: Stored | None) -> bool:
+        try:
+            return not stored and self.rounds.breaks_too(1, halted.work)
+        except OutOfBudget:
+            return False
+
+    def _judged(self, stored: Stored | None, limits: Limits) -> list[Judged]:
+        ours, *theirs = self.rounds.logs
+        if stored:
+            return judge.apart(figures_of(ours), stored.figures, limits, stored.drift(yardsticks_of(ours)))
+        return judge.paired(figures_of(ours), figures_of(theirs[0]), limits)
+
+    def _timed(self, judged: Sequence[Judged] = ()) -> Timed:
+        log = self.rounds.logs[0]
+        figures: Figures = figures_of(log)
+        entries = {figure: entry_for(figure, samples, self.device) for figure, samples in figures.items()}
+        for each in judged:
+            compared = {
+                "baseline": summary(each.theirs),
+                "ratio": summary(each.ratios),
+                "verdict": each.verdict,
+            }
+            entries[each.figure] |= compared
+        notes = [
+            f"'{work}' was not timed: {refusal.error}"
+            for work, refusal in self.surveys[0].refused.items()
+            if work.workers == 1
+        ]
+        return Timed((), list(entries.values()), {"yardsticks": yardsticks_of(log)}, notes)

@@ -1,0 +1,52 @@
+import contextlib
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tokstress._cli import main, measuring
+from tokstress._data.workloads import SHORT, Work
+from tokstress._gate import survey
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """Times only these workloads."""
+    return lambda *works: monkeypatch.setattr(survey, "FOR_TOKENIZERS", works)
+
+
+@pytest.fixture
+def tokstress(server, monkeypatch, capsys):
+    """The command, in this process and on the one server of all tests."""
+    monkeypatch.setattr(measuring, "Server", lambda: contextlib.nullcontext(server))
+
+    def tokstress(*arguments, out="out.json"):
+        status = main([*map(str, arguments), "--json", out])
+        printed = capsys.readouterr()
+        report = json.loads(Path(out).read_text()) if Path(out).exists() else {}
+        return SimpleNamespace(
+            status=status,
+            output=printed.out + printed.err,
+            report=report,
+            results={each["scenario"]: each for each in report.get("results", ())},
+            figures={
+                (e["name"], e["workload"], e["workers"]): e
+                for e in report.get("measurements", ())
+                if "workload" in e
+            },
+        )
+
+    return tokstress
+
+
+@pytest.fixture
+def gate(tokstress, only):
+    """By default with one scenario and one workload, and a limit that no noise can reach."""
+    only(Work(SHORT))
+
+    def gate(*arguments, scenarios=("race.truncation",), slowdown=100_000, **options):
+        chosen = [word for each in scenarios for word in ("--scenario", each)]
+        return tokstress("gate", *arguments, *chosen, "--max-slowdown", slowdown, **options)
+
+    return gate

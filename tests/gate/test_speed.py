@@ -1,0 +1,142 @@
+"""Real subjects. Each slowdown is many times the limit, and each pass has a limit that no noise reaches."""
+
+import pytest
+
+from tokstress._cli import main
+from tokstress._data.workloads import DECODE, FOR_TOKENIZERS, LONG, SHORT, Work
+from tokstress._gate import timing
+
+SPREAD = {"samples", "median", "low", "high"}
+
+
+@pytest.fixture
+def against(gate, subject):
+    def against(candidate, baseline, *arguments, **options):
+        sides = ("--candidate", subject(f"costs:{candidate}"), "--baseline", subject(f"costs:{baseline}"))
+        return gate(*sides, *arguments, **options)
+
+    return against
+
+
+def test_bench_records_every_workload_with_its_samples_and_the_machine(tokstress, monkeypatch):
+    monkeypatch.setattr(timing, "ALONE", 2)
+    done = tokstress("bench", "--strategy", "queue")
+    assert done.status == 0, done.output
+    entries = done.report["measurements"]
+    rates = {
+        Work(e["workload"], e["driver"], e["workers"])
+        for e in entries
+        if e["name"] in ("throughput", "pickle time")
+    }
+    assert rates == set(FOR_TOKENIZERS)
+    assert {"latency p50", "memory", "pickle size"} <= {each["name"] for each in entries}
+    for each in entries:
+        assert set(each) == {"name", "workload", "driver", "workers", "device", "unit", "better", *SPREAD}
+        assert 0 < min(each["samples"]) <= each["low"] <= each["median"] <= each["high"]
+    assert len(done.figures["throughput", LONG, 8]["samples"]) == 6
+    assert {"transformers", "tokenizers", "processor", "host", "commit"} <= set(done.report["environment"])
+    assert "short prompt, 8 asyncio tasks" in done.output
+
+
+def test_a_narrow_wrapper_is_timed_on_what_it_offers_even_if_that_is_a_coroutine(
+    tokstress, subject, only, monkeypatch
+):
+    monkeypatch.setattr(timing, "ALONE", 1)
+    only(Work(SHORT), Work(SHORT, "asyncio", 8), Work(DECODE))
+    done = tokstress("bench", subject("costs:Awaited"))
+    assert done.status == 0, done.output
+    assert [key[1:] for key in done.figures if key[0] == "throughput"] == [(SHORT, 1), (SHORT, 8)]
+    assert "'decode' was not timed: AttributeError" in done.output
+
+
+def test_the_same_code_passes_and_each_figure_stands_beside_the_baselines(against):
+    done = against("Pooled", "Pooled", "--strict", "--max-memory-growth", 1000)
+    assert done.status == 0, done.output
+    assert [each["verdict"] for each in done.results.values()] == ["pass"] * 3
+    entry = done.figures["throughput", SHORT, 1]
+    assert (set(entry["baseline"]), set(entry["ratio"]), entry["verdict"]) == (SPREAD, SPREAD, "pass")
+    assert len(entry["samples"]) == len(entry["baseline"]["samples"]) == len(entry["ratio"]["samples"])
+
+
+def test_a_slowdown_of_short_prompts_alone_fails_and_replay_says_to_run_the_gate(against, only, capsys):
+    only(Work(SHORT), Work(DECODE))
+    done = against("SlowOnShortPrompts", "Pooled", slowdown=300)
+    assert done.status == 1
+    [finding] = done.results["gate.speed"]["findings"]
+    assert (finding["kind"], finding["plan"]) == ("slowdown", None)
+    assert finding["summary"].startswith("'short prompt' takes")
+    assert done.figures["throughput", DECODE, 1]["verdict"] != "fail"
+    assert "Replay:" not in done.output
+    assert main(["replay", "out.json"]) == 3
+    assert "run the gate again" in capsys.readouterr().out
+
+
+def test_a_lock_that_costs_only_threads_fails(against, only):
+    only(Work(SHORT), Work(SHORT, workers=8))
+    done = against("WaitsUnderALock", "Waits", slowdown=50)
+    assert done.status == 1, done.output
+    assert "'short prompt, 8 threads' takes" in done.results["gate.speed"]["reason"]
+
+
+@pytest.mark.parametrize("candidate", ["Heavy", "Leaks"])
+def test_memory_growth_fails_whether_it_comes_at_once_or_call_by_call(against, candidate):
+    done = against(candidate, "Pooled", "--transport", "none")
+    assert done.status == 1, done.output
+    assert done.results["gate.memory"]["findings"][0]["kind"] == "memory-growth"
+    assert done.figures["memory", *list(done.figures)[-1][1:]]["verdict"] == "fail"
+
+
+def test_an_inconclusive_speed_exits_0_and_says_so_unless_strict(against, monkeypatch):
+    monkeypatch.setattr(timing, "ALONE", 1)
+    monkeypatch.setattr(timing, "_MOST_ROUNDS", 1)  # too few to decide anything
+    lenient, strict = against("Pooled", "Pooled"), against("Pooled", "Pooled", "--strict")
+    assert (lenient.status, strict.status) == (0, 3)
+    assert "inconclusive on speed and memory; that fails the gate only with --strict" in lenient.output
+    assert lenient.figures["throughput", SHORT, 1]["verdict"] == "inconclusive"
+
+
+def test_a_call_that_worked_and_now_raises_is_no_pass(against, only):
+    only(Work(SHORT), Work(DECODE))
+    done = against("CannotDecode", "Pooled")
+    assert done.status == 3
+    assert "cannot do 'decode': RuntimeError: the decoder is gone" in done.results["gate.speed"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "work", "kind"),
+    [
+        ("HangsOnLongPrompts", Work(LONG), "hang"),
+        ("CrashesOnLongPrompts", Work(LONG, "processes", 2), "crash"),
+        ("CrashesOnLongPrompts", Work(DECODE), "crash"),
+    ],
+)
+def test_a_subject_that_breaks_down_while_timed_is_a_finding(against, only, candidate, work, kind):
+    only(Work(SHORT), work)
+    done = against(candidate, "Pooled", "--timeout", 2)
+    assert done.status == 1, done.output
+    assert done.results["gate.speed"]["findings"][0]["kind"] == kind
+
+
+def test_a_breakdown_that_the_baseline_has_too_is_told_and_does_not_fail(against):
+    done = against("CrashesOnLongPrompts", "CrashesOnLongPrompts")
+    assert done.status == 0, done.output
+    assert "exit with status 7" in done.results["gate.speed"]["reason"]
+
+
+def test_the_configuration_gives_subjects_limits_and_waivers(tokstress, subject, only, tmp_path):
+    only(Work(SHORT))
+    table = f'[tool.tokstress]\nsubjects = ["{subject("costs:Heavy")}"]\nscenarios = ["race.truncation"]\n'
+    table += 'transports = ["none"]\nmax-slowdown = 100000\n'
+
+    def gate(more):
+        (tmp_path / "pyproject.toml").write_text(table + more)
+        return tokstress("gate", "--baseline", subject("costs:Pooled"))
+
+    [finding] = gate("").results["gate.memory"]["findings"]
+    assert gate("max-memory-growth = 100000\n").status == 0
+    waiver = (
+        f'[[tool.tokstress.waivers]]\nfinding = "{finding["id"]}"\nreason = "meant"\nexpires = 2999-01-01\n'
+    )
+    waived = gate(waiver)
+    assert (waived.status, "unused" in waived.output) == (0, False)
+    assert waived.results["gate.memory"]["waived"][0]["reason"] == "meant"

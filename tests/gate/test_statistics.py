@@ -1,0 +1,111 @@
+"""The decisions on simulated machines. A pair's noise, a process's luck and stolen time slices are all drawn."""
+
+import math
+import random
+
+import pytest
+
+from tokstress._data.workloads import Work
+from tokstress._gate import sequential
+from tokstress._gate.figures import MEMORY, P99, THROUGHPUT, Figure
+from tokstress._gate.judge import Limits, apart, paired
+from tokstress._gate.rounds import TURNS
+
+FIGURES = 20
+ROUNDS = 40
+
+
+def costs(rng, slowdown, noise, luck=0.03, stolen=0.05):
+    def stall():
+        return rng.uniform(1.3, 4) if rng.random() < stolen else 1
+
+    drawn = []
+    for _ in range(ROUNDS):
+        process = rng.gauss(0, luck)
+        drawn += [
+            slowdown * math.exp(process + rng.gauss(0, noise)) * stall() / stall() for _ in range(TURNS)
+        ]
+    return drawn
+
+
+def verdicts(runs, slowdowns, noise, **machine):
+    """Of whole gates, each of which judges one figure for each slowdown."""
+    rng, found = random.Random(0), []
+    for _ in range(runs):
+        each = {
+            sequential.decide(costs(rng, slow, noise, **machine), 1.1, 1.1, FIGURES) for slow in slowdowns
+        }
+        found.append(next(verdict for verdict in ("fail", "inconclusive", "pass") if verdict in each))
+    return found
+
+
+@pytest.mark.parametrize("noise", [0.03, 0.1, 0.4])
+def test_identical_code_does_not_fail_however_noisy_the_machine(noise):
+    assert verdicts(200, [1] * FIGURES, noise, luck=0.05, stolen=0.2).count("fail") == 0
+
+
+def test_identical_code_passes_outright_on_a_fair_machine():
+    assert verdicts(100, [1] * FIGURES, 0.05).count("pass") >= 98
+
+
+@pytest.mark.parametrize("noise", [0.03, 0.1, 0.15])
+def test_a_quarter_more_time_in_one_workload_of_twenty_is_caught(noise):
+    found = verdicts(100, [1.25] + [1] * (FIGURES - 1), noise)
+    assert found.count("fail") >= 95
+    assert "pass" not in found
+
+
+def test_twenty_figures_at_the_limit_share_one_risk_of_a_false_alarm():
+    assert verdicts(500, [1.1] * FIGURES, 0.1, luck=0).count("fail") <= 500 * sequential.FALSE_ALARM
+
+
+def test_a_figure_at_the_limit_seldom_passes_though_it_is_looked_at_after_every_pair():
+    assert verdicts(3000, [1.1], 0.1, luck=0).count("pass") <= 3000 * sequential.FALSE_PASS
+
+
+def test_no_verdict_rests_on_fewer_than_three_processes_and_a_clear_one_needs_at_most_five():
+    for cost, verdict in ((1.0, "pass"), (9.0, "fail")):
+        assert sequential.decide([cost] * 2 * TURNS, 1.1, 1.1, 1) == "inconclusive"
+        assert sequential.decide([cost] * 5 * TURNS, 1.1, 1.1, FIGURES) == verdict
+
+
+@pytest.mark.parametrize(("growth", "unwanted", "wanted"), [(0, "fail", "pass"), (40, "pass", "fail")])
+def test_memory_is_judged_rightly_from_noisy_readings(growth, unwanted, wanted):
+    rng, figure, found = random.Random(0), Figure(MEMORY, Work("load")), []
+    for _ in range(500):
+        ours, theirs = ({figure: [rng.gauss(100 + more, 3) for _ in range(ROUNDS)]} for more in (growth, 0))
+        found += [each.verdict for each in paired(ours, theirs, Limits())]
+    assert (found.count(unwanted), found.count(wanted)) == (0, 500)
+
+
+def test_a_small_subject_may_grow_by_a_few_pages():
+    figure = Figure(MEMORY, Work("load"))
+    assert [paired({figure: [mib] * 3}, {figure: [2] * 3}, Limits())[0].verdict for mib in (5, 7)] == [
+        "pass",
+        "fail",
+    ]
+
+
+def test_a_tail_is_shown_and_not_judged():
+    figure = Figure(P99, Work("short prompt"))
+    assert paired({figure: [9.0] * 30}, {figure: [1.0] * 30}, Limits())[0].verdict == "advisory"
+
+
+@pytest.mark.parametrize(
+    ("slower", "drift", "workers", "verdict"),
+    [
+        (1.0, [1.0, 1.0], 1, "pass"),
+        (2.0, [1.0, 1.0], 1, "fail"),
+        (1.25, [1.0, 1.0], 1, "inconclusive"),  # two runs of the same code can be this far apart
+        (1.7, [1.7, 1.7], 1, "inconclusive"),  # the machine is slower, and maybe that is all
+        (4.0, [1.7, 1.7], 1, "fail"),
+        (1.0, [0.7, 0.7], 1, "inconclusive"),  # the machine is faster, and the subject is not
+        (2.0, [1.0, 2.0], 8, "inconclusive"),  # something else has taken a core
+        (2.0, [1.0, 2.0], 1, "fail"),
+        (9.0, None, 1, "advisory"),
+    ],
+)
+def test_a_stored_figure_decides_only_what_drift_cannot_explain(slower, drift, workers, verdict):
+    figure = Figure(THROUGHPUT, Work("short prompt", workers=workers))
+    [judged] = apart({figure: [100 / slower] * 21}, {figure: [99, 100, 101]}, Limits(), drift)
+    assert judged.verdict == verdict
