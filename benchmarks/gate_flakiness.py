@@ -169,7 +169,8 @@ def main() -> None:
             for seed, (_, slower, busy) in enumerate(plan):
                 runs.append(done := run(folder, seed, options.budget, slower=slower, busy=busy))
                 print(
-                    f"{seed + 1:3}/{len(plan)} {'slower' if slower else 'same':<7}{'busy' if busy else 'quiet':<6}"
+                    f"{seed + 1:3}/{len(plan)} {'slower' if slower else 'same':<7}"
+                    f"{'busy' if busy else 'quiet':<6}"
                     f"gate: {done.gate:<13}{done.cost:.2f}x {done.seconds:5.1f} s   "
                     f"pytest-benchmark's worst: {done.worst:.2f}x",
                     flush=True,

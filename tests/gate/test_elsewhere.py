@@ -149,7 +149,7 @@ def test_a_revision_that_cannot_be_had_is_refused_with_the_cause(gate, repositor
     assert list((repository.parent / "scratch").glob("tokstress*")) == []
 
 
-def test_another_environment_needs_no_tokstress_and_uses_its_own_packages(command, tmp_path, monkeypatch):
+def test_another_environment_needs_no_tokstress_and_uses_its_own_packages(tmp_path):
     venv.create(tmp_path / "old", symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path / "old"}))
     lacking = ("tokstress", "psutil", "cloudpickle", "hypothesis", "_hypothesis", "torch", "__pycache__")
@@ -166,7 +166,7 @@ def test_another_environment_needs_no_tokstress_and_uses_its_own_packages(comman
     ).returncode
     project(site / "myapp", safe=True)
     project(tmp_path / "today/myapp", safe=False)
-    start = f"import sys; sys.path.append({str(tmp_path / 'today')!r}); from tokstress._cli import main; sys.exit(main())"
+    start = "import sys; sys.path.append('today'); from tokstress._cli import main; sys.exit(main())"
     line = [sys.executable, "-c", start, *map(str, GATE), "--baseline-python", "old"]
     done = subprocess.run(line, capture_output=True, text=True, timeout=300)
     assert done.returncode == 1, done.stdout + done.stderr

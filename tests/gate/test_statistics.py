@@ -1,4 +1,4 @@
-"""The decisions on simulated machines. A pair's noise, a process's luck and stolen time slices are all drawn."""
+"""The decisions on simulated machines. A pair's noise, a process's luck and stolen time are all drawn."""
 
 import math
 import random
