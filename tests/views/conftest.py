@@ -78,7 +78,11 @@ class Make:
             Result(scenario=text, verdict="skipped", reason=text),
         )
         labels = dict.fromkeys(("workload", "driver", "device", "unit", "verdict"), text)
-        measurements = (cls.figure(baseline=90.0, **labels), {"name": text, "value": text, f"k{text}": text})
+        measurements = (
+            cls.figure(baseline=90.0, **labels),
+            {"name": text, "value": text, f"k{text}": text},
+            {"name": "round trip", "transport": f"t{text}", "state": "fresh", "verdict": "fail"},
+        )
         report = cls.report(
             *results, target=text, notes=(text,), environment={f"k{text}": text, "commit": text}, path=text
         )

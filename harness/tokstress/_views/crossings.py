@@ -10,11 +10,15 @@ from tokstress._data.report import Report
 _STATES = ("fresh", "used", "changed", "twice", "busy")
 
 
+def is_trip(entry: Mapping[str, Any]) -> bool:
+    return entry.get("name") == "round trip" and "transport" in entry
+
+
 def rows(report: Report) -> list[list[str]]:
     """The header first; empty if nothing was sent. Variants of a transport that fared alike share a row."""
     trips: dict[str, list[Mapping[str, Any]]] = {}
     for entry in report.measurements:
-        if entry.get("name") == "round trip" and "transport" in entry:
+        if is_trip(entry):
             trips.setdefault(str(entry["transport"]), []).append(entry)
     order = [each for each in transports.ALL if each in trips] + [e for e in trips if e not in transports.ALL]
     table = [["transport", *_STATES, "size", "dump", "load"]]

@@ -1,7 +1,7 @@
 """Reports as one HTML page, which runs no script and fetches nothing."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tokstress._data.history import Write
-from tokstress._data.plans import Interleaving
+from tokstress._data.plans import Copied, Interleaving
 from tokstress._data.report import Finding, Report
 from tokstress._data.wording import Names, count
 from tokstress._views import charts, digest, figures, standing, tabulation
@@ -32,8 +32,8 @@ class _Telling:
     """A finding's words. A race has timelines, and any other plan has steps."""
 
     heading: str
-    timelines: list[list[list[_Lane]]]
     steps: list[str]
+    timelines: list[list[list[_Lane]]]
     evidence: list[str]
     legend: list[str]
 
@@ -65,20 +65,22 @@ def _plot(chart: charts.Lines | charts.Ratios) -> Markup:
 
 
 def _tell(finding: Finding) -> _Telling:
-    names = Names()
-    timelines, steps = [], []
-    if isinstance(finding.plan, Interleaving):
-        for schedule in finding.plan.schedules:
-            changes = finding.changes if schedule is finding.plan.schedules[-1] else ()
-            timelines.append(list(_lanes(list(moves(schedule, finding.blocked, names)), changes)))
-    elif finding.plan:
-        steps = list(story(finding, names))
-    _summary, *rest = evidence(finding)
-    heading, *more = finding.summary.split("\n")
+    names, plan, race = Names(), finding.plan, None
+    if isinstance(plan, Interleaving):
+        plan, race = None, plan
+    elif isinstance(plan, Copied):  # a race on a copy
+        plan, race = replace(plan, shown=None), plan.shown
+    steps = list(story(replace(finding, plan=plan), names))
+    schedules = race.schedules if race else ()
+    timelines = [
+        list(_lanes(list(moves(each, finding.blocked, names)), finding.changes * (each is schedules[-1])))
+        for each in schedules
+    ]
+    heading, *rest = evidence(finding)
     # The summary is the card's heading, so what hung under it moves to the margin.
     hanging = list(takewhile(lambda line: line.startswith("  "), rest))
     rest[: len(hanging)] = [line[2:] for line in hanging]
-    return _Telling(heading, timelines, steps, [*more, *rest], names.legend())
+    return _Telling(heading.removesuffix("."), steps, timelines, rest, names.legend())
 
 
 def _lanes(rows: Sequence[Move], changes: Sequence[Write]) -> Iterator[list[_Lane]]:

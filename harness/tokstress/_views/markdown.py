@@ -57,6 +57,7 @@ def _details(run: Run) -> Iterator[str]:
     report, measured = run.report, figures.read(run.report)
     yield from _table(tabulation.strategies(measured), run.name)
     yield from _table(tabulation.speed(measured), run.name)
+    yield from _table(tabulation.transports(report), run.name)
     yield "\n<details><summary>Scenarios, measurements and environment</summary>"
     for table in (tabulation.scenarios(report), *tabulation.small_print(report, measured)):
         yield from _table(table, run.name)

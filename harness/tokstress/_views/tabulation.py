@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokstress._data.report import Report, Result
-from tokstress._views import standing
+from tokstress._views import crossings, standing
 from tokstress._views.digest import Run
 from tokstress._views.figures import Figure, Measured, amount, number, scale
 
@@ -64,6 +64,17 @@ def _results(title: str, results: Iterable[Result]) -> Table:
 
     rows = sorted(map(row, results), key=lambda row: standing.WORST_FIRST.index(row[0]))
     return _table(title, ["verdict", "scenario", "why", "time"], rows)
+
+
+def transports(report: Report) -> Table:
+    header, *rows = crossings.rows(report) or [[]]
+    marks = {"ok": Mark("pass"), "FAIL": Mark("fail"), "-": ""}
+    cells = ([row[0], *(marks.get(cell, cell) for cell in row[1:])] for row in rows)
+    note = (
+        "Fresh is as built, used is after calls, and changed is after changes. Twice is sent on again from "
+        "the far side, and busy is while other threads call it. An empty cell was not tried."
+    )
+    return _table("Transports against states", header, cells, note)
 
 
 def small_print(report: Report, measured: Measured) -> list[Table]:
@@ -126,7 +137,8 @@ def _others(measured: Measured) -> Table:
             value = f"{value} {unit}"
         return [scenario, name, value, "; ".join(f"{key}: {_cell(each)}" for key, each in rest.items())]
 
-    return _table("Measurements", ["scenario", "name", "value", "details"], map(row, measured.others))
+    unshown = (entry for entry in measured.others if not crossings.is_trip(entry))
+    return _table("Measurements", ["scenario", "name", "value", "details"], map(row, unshown))
 
 
 def _cell(value: Any) -> str:
