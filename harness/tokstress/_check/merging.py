@@ -36,6 +36,9 @@ def _of_shards(shards: list[Report], strangers: list[Report]) -> Report:
         problems.append(f"missing shard: {', '.join(missing)}{more}")
         if any(each is not first and str(each.subject) == str(first.subject) for each in strangers):
             problems.append("other shards were given, but from a run with another seed or other options")
+    ran = {result.scenario for each in shards for result in each.results}
+    if not problems and (lost := [name for name in first.shard.scenarios if name not in ran]):
+        problems.append(f"no shard ran {', '.join(lost)}")
     for name in _CODE:
         values = sorted({str(each.environment[name]) for each in shards if each.environment.get(name)})
         if values[1:]:

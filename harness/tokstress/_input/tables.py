@@ -38,7 +38,8 @@ class Table:
                 break
         if head and _HINT.fullmatch(head[0].strip("\n ")):  # Excel's; the header tells as much
             head[0] = "\n"
-        self._layout = _with_header(head, wanted) or _without_header(head, wanted)
+        named = None if wanted and wanted.isdecimal() else _with_header(head, wanted)
+        self._layout = named or _without_header(head, wanted)
         self._lines = chain(head[self._layout.start :], lines)
 
     def __str__(self) -> str:

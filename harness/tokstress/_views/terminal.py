@@ -63,7 +63,7 @@ def _rate(result: Result) -> str:
 
 def ending(report: Report, notes: Sequence[str] = ()) -> str:
     lines = [""]
-    if names := report.unexercised:
+    if not report.shard and (names := report.unexercised):
         more = f" and {len(names) - _LISTED} more, which the report lists" * (len(names) > _LISTED)
         lines += [*textwrap.wrap(f"Public methods never called: {', '.join(names[:_LISTED])}{more}", 110), ""]
     ran = [result for result in report.results if result.verdict != "skipped"]
@@ -82,7 +82,11 @@ def ending(report: Report, notes: Sequence[str] = ()) -> str:
     totals = {noun: sum(getattr(r, f"{noun}s") for r in report.results) for noun in _WORK}
     work = ", ".join(count(total, noun) for noun, total in totals.items())
     word = {"pass": "PASSED", "fail": f"FAILED, {count(len(report.findings), 'cause')}"}.get(report.verdict)
-    word = (word or "NO PASS EARNED") + ("" if report.complete else " (incomplete)")
+    word = (
+        (word or "NO PASS EARNED")
+        + " in this shard" * bool(report.shard)
+        + ("" if report.complete else " (incomplete)")
+    )
     lines += [""] * bool(report.findings)
     lines += [*(f"Note: {note}" for note in notes), ""] * bool(notes)
     if waived := {each.waiver or each.finding.id for result in report.results for each in result.waived}:
@@ -101,7 +105,7 @@ def overview(reports: Sequence[Report]) -> str:
         details += ["incomplete"] * (not report.complete)
         idle = report.shard and report.complete and all(r.verdict == "skipped" for r in report.results)
         label = _LABELS["skipped" if idle else report.verdict]
-        details += ["nothing ran in this shard"] * bool(idle)
+        details += ["nothing to check in this shard"] * bool(idle)
         line = f"{label:<6} {report.subject!s:<{width}}  {'  '.join(filter(None, details))}"
         lines.append(line.rstrip())
     word = {"pass": "PASSED", "fail": "FAILED"}.get(combined(reports), "NO PASS EARNED")

@@ -1,0 +1,182 @@
+import codecs
+import json
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tokstress import UsageError, check
+from tokstress._check import agenda
+from tokstress._cli import _parser, main
+from tokstress._cli.options import configure
+from tokstress._input import configuration, keys
+
+TABLE = """
+    [tool.tokstress]
+    subjects = [
+        "builtin:bpe",
+        { target = "builtin:wordpiece", strategies = ["none"], frozen = true, transports = ["none"] },
+    ]
+    strategies = ["lock", "queue"]
+    scenarios = ["race.tokenize"]
+    seed = 5
+    max-slowdown = 15
+"""
+WAIVER = '[[tool.tokstress.waivers]]\nfinding = "70240d8a"\nreason = "déjà vu"\nexpires = {}\n'
+
+
+def write(text, name="pyproject.toml"):
+    Path(name).write_text(textwrap.dedent(text), encoding="utf-8")
+
+
+def planned(*targets, **given):
+    return agenda.checks(configuration.find(), targets, given)
+
+
+def parsed(line):
+    configure(options := _parser().parse_args(line.split()))
+    return options
+
+
+def test_a_subjects_own_keys_win_over_the_tables():
+    write(TABLE)
+    assert [
+        (str(c.recipe), c.settings.frozen, c.settings.transports, c.settings.seed) for c in planned()
+    ] == [
+        ("builtin:bpe [lock]", False, (), 5),
+        ("builtin:bpe [queue]", False, (), 5),
+        ("builtin:wordpiece", True, ("none",), 5),
+    ]
+    assert {each.ids for each in planned()} == {("race.tokenize",)}
+
+
+def test_the_command_line_wins_even_with_a_default_value():
+    write(TABLE)
+    options = parsed("check builtin:wordpiece --seed 0 --no-frozen --scenario race.padding")
+    [only] = planned(options.target, **options.given)
+    assert (only.settings.seed, only.settings.frozen, only.ids) == (0, False, ("race.padding",))
+    assert only.settings.transports == ("none",)
+    assert (parsed("compare builtin:bpe").seed, parsed("compare --no-config").seed) == (5, 0)
+
+
+def test_bare_check_runs_every_subject_into_one_file_that_replay_and_report_take(command):
+    write(TABLE.replace('"lock", ', ""))
+    done = command("check", "--json", "r.json")
+    assert (done.returncode, done.stdout.count("PASS race.tokenize")) == (1, 1), done.stdout
+    assert "FAILED: 1 of 2 passed" in done.stdout
+    stored = json.loads(Path("r.json").read_text())
+    assert (stored["format"], stored["verdict"], stored["seed"]) == (1, "fail", 5)
+    assert [(each["part"], each["verdict"]) for each in stored["results"]] == [(0, "pass"), (1, "fail")]
+    replayed = command("replay", "r.json", stored["results"][1]["findings"][0]["id"])
+    assert (replayed.returncode, "builtin:wordpiece" in replayed.stdout) == (1, True)
+    assert main(["report", "r.json"]) == 1
+
+
+def test_paths_start_at_the_configuration_wherever_the_command_runs(command, subject, tmp_path):
+    Path("own.py").write_text(Path(subject("own:").removesuffix(":")).read_text())
+    Path("texts.txt").write_text("one text\n")
+    write('[tool.tokstress]\nsubjects = ["own.py:Sound"]\ncorpus = "texts.txt"')
+    (tmp_path / "src").mkdir()
+    done = command("check", "--scenario", "race.discovered", cwd=tmp_path / "src")
+    assert (done.returncode, "1 of 1 text in texts.txt" in done.stdout) == (0, True), done.stderr
+
+
+def test_the_search_stops_at_the_repositorys_root(tmp_path):
+    write(TABLE)
+    (tmp_path / "clone/.git").mkdir(parents=True)
+    assert configuration.find(tmp_path / "clone").path is None
+
+
+def test_the_library_reads_no_configuration_unless_told():
+    write('[tool.tokstress]\nstrategies = ["lock"]\nscenarios = ["race.tokenize"]\nseed = 5')
+    told, untold = check(config="pyproject.toml"), check(scenarios="race.tokenize", budget=0.01)
+    assert (str(told.subject), told.seed, told.verdict) == ("builtin:bpe [lock]", 5, "pass")
+    assert (str(untold.subject), untold.seed) == ("builtin:bpe", 0)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: codecs.BOM_UTF8 + text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.encode("utf-16-le"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: text.encode("cp1252"),
+    ],
+)
+def test_the_file_is_read_however_an_editor_saved_it(saved):
+    Path("pyproject.toml").write_bytes(saved("[tool.tokstress]\nseed = 5\n" + WAIVER.format("2999-01-01")))
+    [only] = planned()
+    assert (only.settings.seed, only.settings.waivers[0].reason) == (5, "déjà vu")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("stratgies = ['lock']", "unknown key 'stratgies' in tool.tokstress; did you mean 'strategies'?"),
+        ("max_slowdown = 5", "did you mean 'max-slowdown'?"),
+        ("target = 'gpt2'", "did you mean 'subjects'?"),
+        ("subjects = [{ target = 'gpt2', frosen = true }]", "in subject 1; did you mean 'frozen'?"),
+        ("subjects = [{ target = 'gpt2', seed = 1 }]", "belongs directly under [tool.tokstress]"),
+        ("subjects = [{ frozen = true }]", "subject 1 needs target"),
+        ("subjects = [7]", "subject 1 must be a table; got 7"),
+        ("subjects = ['gone.py:make']", "no such file: gone.py"),
+        ("strategies = 'lock'", 'must be a list of one or more strings, such as ["queue"]; got "lock"'),
+        ("strategies = ['lokc']", "did you mean 'lock'?"),
+        ("scenarios = ['race.tokenise']", "did you mean 'race.tokenize'?"),
+        ("transports = []", "one or more"),
+        ("seed = true", "seed in tool.tokstress must be a whole number; got true"),
+        ("budget = nan", "a number of seconds above 0"),
+        ("frozen = 'false'", "must be true or false"),
+        ("max-slowdown = '10%'", "a number of percent"),
+        ("calls = ['count(txet)']", "did you mean 'text'?"),
+        ("waivers = [{ finding = '70240d8a', reason = 'r' }]", "waiver 1 needs expires"),
+        ("waivers = [{ finding = '7024', reason = 'r', expires = 2999-01-01 }]", "the whole id"),
+        ("waivers = [{ finding = '70240d8a', reason = ' ', expires = 2999-01-01 }]", "reason in waiver 1"),
+        ("waivers = [{ finding = '70240d8a', reason = 'r', expires = '01/02/2999' }]", "must be a date"),
+        ("seed = ", "is not valid TOML"),
+        ("[tool.tokstres]", "did you mean [tool.tokstress]?"),
+        ("[tokstress]", "did you mean [tool.tokstress]?"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_line_that_names_it(capsys, text, words):
+    write(f"[tool.tokstress]\n{text}\n")
+    assert main(["check"]) == 2
+    [message] = capsys.readouterr().err.splitlines()
+    assert words in message
+
+
+def test_a_broken_file_that_is_not_about_us_is_left_alone():
+    write("[project\n")
+    assert configuration.find().path is None
+
+
+def test_an_expired_waiver_is_reported_and_waives_nothing():
+    write(WAIVER.format("2001-01-01"))
+    [only] = planned()
+    assert only.settings.waivers == ()
+    assert only.settings.notes == ("the waiver of 70240d8a expired on 2001-01-01, so it waives nothing",)
+
+
+def test_a_waiver_holds_for_one_subject_alone():
+    write(textwrap.dedent(TABLE) + WAIVER.format("2999-01-01"))
+    with pytest.raises(UsageError, match="must name its target"):
+        planned()
+    write(textwrap.dedent(TABLE) + WAIVER.format("2999-01-01") + 'target = "builtin:wordpiece"')
+    assert [len(each.settings.waivers) for each in planned()] == [0, 0, 1]
+    assert planned("builtin:wordpiece", strategies=["lock"])[0].settings.waivers == ()
+    write(textwrap.dedent(TABLE) + WAIVER.format("2999-01-01") + 'target = "gone:make"\nstrategy = "none"')
+    assert "is unused: no subject is gone:make" in planned()[0].settings.notes[0]
+
+
+def test_the_manual_names_every_key_and_its_examples_load():
+    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    assert [key for key in (*keys.RUN, *keys.SUBJECT, *keys.WAIVER) if f"`{key}`" not in page] == []
+    examples = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    assert examples
+    for example in examples:
+        write(example)
+        assert configuration.find().path

@@ -1,0 +1,102 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tokstress import render
+from tokstress._check import findings, waivers
+from tokstress._data.calls import Place
+from tokstress._data.history import Write
+from tokstress._data.settings import Waiver
+
+
+def waiver(id, *scenarios):
+    return Waiver(finding=id, reason="known", expires="2999-01-01", scenarios=scenarios)
+
+
+def waiving(*found):
+    return tuple(waiver(each.id) for each in found)
+
+
+def finding(kind, *states):
+    changes = tuple(Write(state, "", "", Place("a.py", 1, f"set_{state}")) for state in states)
+    functions = [f"set_{state}" for state in states]
+    return findings.make(kind, states, functions, changes=changes, summary="", where=(), cure="", plan=None)
+
+
+def test_a_waived_fault_passes_in_every_scenario_and_after_its_line_moves(run, subject, tmp_path):
+    source = Path(subject("own:").removesuffix(":")).read_text()
+    (tmp_path / "own.py").write_text(source)
+    [found] = run(f"{tmp_path}/own.py:OneFault", "race.discovered").findings
+    (tmp_path / "own.py").write_text("\n" * 9 + source)
+    report = run(f"{tmp_path}/own.py:OneFault", "race.discovered", "stress.threads", waivers=waiving(found))
+    assert report.passed, render(report)
+    [waived] = report.results[0].waived
+    assert (waived.finding.id, waived.reason, report.notes) == (found.id, "known", ())
+    assert waived.finding.where != found.where
+    assert "1 fault waived" in render(report)
+
+
+def test_a_second_fault_does_not_hide_behind_a_waived_one(run, subject):
+    both = run(subject("own:TwoFaults"), "race.discovered").findings
+    assert len(both) == 2
+    for waived, other in (both, both[::-1]):
+        report = run(subject("own:TwoFaults"), "race.discovered", waivers=waiving(waived))
+        assert [each.id for each in report.findings] == [other.id]
+
+
+def test_a_scenario_goes_on_past_the_waived_fault_at_which_it_would_stop(run, subject):
+    target = subject("own:TwoFaults")
+    counted, headed = sorted(run(target, "race.discovered").findings, key=lambda each: each.cause)
+    report = run(target, "race.first-use", "race.discovered", waivers=waiving(counted, headed))
+    assert report.passed, render(report)
+    assert {each.finding.id for each in report.results[0].waived} == {counted.id, headed.id}
+
+
+def test_a_waiver_does_not_cover_a_finding_that_blames_more(run, subject):
+    [found] = run(subject("own:TwoFaultsInOneCall"), "race.discovered").findings
+    state, _ = found.cause.split(" + ")
+    part = findings.make(found.kind, [state], ["count"], summary="", where=(), cure="", plan=None)
+    report = run(subject("own:TwoFaultsInOneCall"), "race.discovered", waivers=waiving(part))
+    assert [each.id for each in report.findings] == [found.id]
+
+
+def test_a_scenario_with_nothing_left_to_try_is_no_pass(run):
+    [found] = run("builtin:bpe", "race.tokenize").findings
+    report = run("builtin:bpe", "race.tokenize", waivers=waiving(found))
+    assert (report.verdict, report.results[0].verdict) == ("inconclusive", "skipped")
+
+
+def test_a_waived_hang_that_keeps_a_scenario_from_its_work_is_inconclusive(run, subject):
+    [hang] = run(subject("own:HangsAlone"), "race.discovered", timeout=1).findings
+    report = run(subject("own:HangsAlone"), "race.discovered", timeout=1, waivers=waiving(hang))
+    assert report.results[0].verdict == "inconclusive"
+    assert "keeps it from finishing" in report.results[0].reason
+
+
+def test_a_waiver_that_waives_nothing_is_reported(run, subject):
+    report = run(subject("own:Sound"), "race.discovered", waivers=(waiver("0123abcd"),))
+    assert report.passed
+    assert "the waiver of 0123abcd is unused" in render(report)
+
+
+@pytest.mark.parametrize(
+    ("met", "waived", "covered"),
+    [
+        (("exception", "a"), [("wrong-result", "a")], True),
+        (("wrong-result", "a", "b"), [("wrong-result", "a"), ("exception", "b")], True),
+        (("wrong-result", "a", "b"), [("wrong-result", "a")], False),
+        (("wrong-result", "b"), [("wrong-result", "a")], False),
+        (("hang", "a"), [("wrong-result", "a")], False),
+    ],
+)
+def test_one_cause_is_waived_under_each_of_its_ids_and_no_other_cause_is(met, waived, covered):
+    given = waiving(*(finding(*each) for each in waived))
+    assert bool(waivers.covering(given, "race.x", finding(*met))) == covered
+
+
+def test_an_unexplained_finding_is_waived_only_in_scenarios_that_the_waiver_names():
+    vague = replace(finding("wrong-result"), deterministic=False)
+    assert not waivers.covering(waiving(vague), "stress.processes", vague)
+    assert waivers.covering([waiver(vague.id, "stress.proc*")], "stress.processes", vague)
+    assert not waivers.covering([waiver(vague.id, "stress.proc*")], "stress.threads", vague)
