@@ -1,7 +1,7 @@
 """Decides what the stress tests are, and makes one report of their results, on whatever workers they run."""
 
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -90,8 +90,13 @@ class _Controller:
     def _select(self, ids: Iterable[str]) -> None:
         self._selected = {self._cases[each] for each in ids if each in self._cases}
 
-    def pytest_sessionstart(self) -> None:
-        self._store()  # a stale green report must not outlive a run that fails to start
+    # After xdist, which takes any argument that names an existing file for a test to send to remote workers.
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionstart(self) -> Iterator[None]:
+        try:
+            return (yield)
+        finally:
+            self._store()  # a stale green report must not outlive a run that fails to start
 
     # First, so that the terminal and JUnit get a replay command with a path on this machine.
     @pytest.hookimpl(tryfirst=True)

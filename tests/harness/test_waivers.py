@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tokstress import render
+from tokstress import Result, render
 from tokstress._check import findings, waivers
+from tokstress._check.registry import Scenario
 from tokstress._data.calls import Place
 from tokstress._data.history import Write
 from tokstress._data.settings import Waiver
@@ -72,6 +73,21 @@ def test_a_waived_hang_that_keeps_a_scenario_from_its_work_is_inconclusive(run, 
     report = run(subject("own:HangsAlone"), "race.discovered", timeout=1, waivers=waiving(hang))
     assert report.results[0].verdict == "inconclusive"
     assert "keeps it from finishing" in report.results[0].reason
+
+
+def test_a_subject_that_cannot_be_pickled_can_be_waived_but_earns_no_pass_there(run, subject):
+    found = run(subject("own:Sound"), "pickle.deepcopy").findings
+    report = run(subject("own:Sound"), "pickle.deepcopy", "race.discovered", waivers=waiving(*found))
+    assert [each.verdict for each in report.results] == ["pass", "skipped"], render(report)
+    assert [each.finding.kind for each in report.results[1].waived] == ["unpicklable"]
+
+
+def test_a_waiver_does_not_excuse_a_scenario_that_the_budget_cut_short():
+    fault = finding("wrong-result", "a")
+    failed = Result(scenario="race.x", verdict="fail", findings=(fault,))
+    scenario = Scenario("race.x", "", lambda _: ())
+    result = waivers.run(scenario, waiving(fault), lambda _: failed, end=0)
+    assert (result.verdict, result.reason) == ("inconclusive", "the budget ran out first; raise --budget")
 
 
 def test_a_waiver_that_waives_nothing_is_reported(run, subject):

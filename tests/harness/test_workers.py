@@ -78,7 +78,7 @@ def test_a_remote_worker_needs_neither_the_configuration_nor_the_corpus(stress, 
         )
         try:
             where = f"socket=127.0.0.1:{listener.getsockname()[1]}//chdir={far}"
-            outputs = ("--tokstress-json", "r.json", "--tokstress-corpus", "texts.txt")
+            outputs = ("--tokstress-json", "r.json", "--tokstress-corpus=texts.txt")
             result = stress("--dist", "load", "--tx", where, *outputs)
         finally:
             gateway.kill()

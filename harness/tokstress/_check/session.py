@@ -4,6 +4,7 @@ import time
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tokstress._check import audits, catalogue, crossings, findings, loads, races, waivers
@@ -42,7 +43,8 @@ class Session:
 
     def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
         watched = self._exercised.watching(scenario)
-        result = waivers.run(watched, self._settings.waivers, lambda each: self._attempt(each, share_end))
+        attempt = partial(self._attempt, share_end=share_end)
+        result = waivers.run(watched, self._settings.waivers, attempt, self._references.lab.end)
         self._exercised.settle(result)
         return replace(result, findings=self._named(result.findings))
 

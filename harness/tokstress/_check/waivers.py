@@ -4,6 +4,7 @@ A scenario stops at its first finding, so a second fault could hide behind a wai
 therefore runs again without the calls that bring the waived fault on, and only that run can pass.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -13,7 +14,8 @@ from tokstress._check import findings
 from tokstress._check.registry import Planner, Scenario
 from tokstress._check.subject import Subject
 from tokstress._data.calls import Call
-from tokstress._data.plans import Interleaving, Plan, Race, Serial, Stress
+from tokstress._data.errors import OutOfBudget
+from tokstress._data.plans import Crossing, Interleaving, Plan, Race, Serial, Stress
 from tokstress._data.report import Finding, Report, Result, Waived
 from tokstress._data.settings import Waiver
 
@@ -60,7 +62,10 @@ def _ids(finding: Finding, states: list[str]) -> Iterator[str]:
         yield findings.make(kind, states, functions, summary="", where=(), cure="", plan=finding.plan).id
 
 
-def run(scenario: Scenario, waivers: Sequence[Waiver], attempt: Callable[[Scenario], Result]) -> Result:
+def run(
+    scenario: Scenario, waivers: Sequence[Waiver], attempt: Callable[[Scenario], Result], end: float
+) -> Result:
+    """`end` is when the budget runs out. A finding does not say whether that cut its scenario short."""
     if not waivers:
         return attempt(scenario)
     detour = Detour(scenario.plans)
@@ -75,14 +80,15 @@ def run(scenario: Scenario, waivers: Sequence[Waiver], attempt: Callable[[Scenar
                 waived.setdefault((each, finding.id), entry)
         if left := tuple(finding for finding, by in covers if not by):
             result = replace(result, findings=left, reason=left[0].summary)
-        if left or not covers or not detour.avoid(result.findings):
+        if left or not covers or time.monotonic() > end or not detour.avoid(result.findings):
             break
     if not waived:
         return result
     if result.findings and not left:
         why = "a waived fault keeps it from finishing; cure the fault, or leave this scenario out"
+        why = str(OutOfBudget()) if time.monotonic() > end else why
         result = replace(result, verdict="inconclusive", reason=why, findings=())
-    elif result.verdict == "skipped" or (detour.is_spent and not result.calls and not result.findings):
+    elif result.verdict == "skipped" or (detour.is_spent and not result.findings):
         result = replace(result, verdict="skipped", reason="nothing is left to try beside the waived fault")
     elif result.verdict == "pass":
         result = replace(result, reason=f"{result.reason}, without the calls of the waived fault")
@@ -93,31 +99,31 @@ def run(scenario: Scenario, waivers: Sequence[Waiver], attempt: Callable[[Scenar
 
 @dataclass
 class Detour:
-    """A scenario's plans, less those already run and the calls that bring a waived fault on."""
+    """A scenario's plans, less the plans and calls that bring a waived fault on."""
 
     planner: Planner
     states: set[str] = field(default_factory=set)
     methods: set[frozenset[str]] = field(default_factory=set)
     """For faults with no state, such as hangs: a method that breaks alone, or two that break together."""
     done: set[int] = field(default_factory=set)
+    """Plans, by their numbers, that have shown all that they can."""
+    crossings: set[int] = field(default_factory=set)
     running: tuple[int, Plan] | None = None
+    """The plan at which the scenario stopped. None if it was one of those that run together at the end."""
     is_spent: bool = False
-    """The last attempt went through every plan, and found no race left to run after them."""
+    """The last attempt had no plan left."""
 
     def plans(self, subject: Subject) -> Iterator[Plan]:
-        self.running, self.is_spent, has_races = None, False, False
+        self.running, self.is_spent, is_empty = None, False, True
         for number, whole in enumerate(self.planner(subject)):
             if number in self.done or (plan := self._rest(subject, whole)) is None:
                 continue
-            if isinstance(plan, Race):  # they are gathered, and run when all are known
-                has_races = True
-                yield plan
-            else:
-                self.running = number, plan
-                yield plan
-                self.running = None
-                self.done.add(number)
-        self.is_spent = not has_races
+            if isinstance(plan, Crossing):
+                self.crossings.add(number)
+            self.running, is_empty = (number, plan), False
+            yield plan
+            self.running = None
+        self.is_spent = is_empty
 
     def _rest(self, subject: Subject, plan: Plan) -> Plan | None:
         def is_safe(call: Call) -> bool:
@@ -140,6 +146,8 @@ class Detour:
             plan = finding.plan
             if self.running and not isinstance(self.running[1], Serial | Stress):
                 self.done.add(self.running[0])
+            elif isinstance(plan, Crossing):  # they all run to their end, whatever is found
+                self.done |= self.crossings
             elif states := {change.state for change in finding.changes}:
                 self.states |= states
             elif isinstance(plan, Interleaving):

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tokstress._data.report import Finding, Report, Result, combined
 from tokstress._data.wording import Names, count
+from tokstress._views import crossings
 from tokstress._views.story import evidence, story
 
 _LABELS = {"pass": "PASS", "fail": "FAIL", "skipped": "SKIP", "inconclusive": "UNSURE", "error": "ERROR"}
@@ -63,6 +64,9 @@ def _rate(result: Result) -> str:
 
 def ending(report: Report, notes: Sequence[str] = ()) -> str:
     lines = [""]
+    if rows := crossings.rows(report):
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]
     if not report.shard and (names := report.unexercised):
         more = f" and {len(names) - _LISTED} more, which the report lists" * (len(names) > _LISTED)
         lines += [*textwrap.wrap(f"Public methods never called: {', '.join(names[:_LISTED])}{more}", 110), ""]
