@@ -83,6 +83,7 @@ def test_fields_that_a_later_version_adds_are_ignored():
         (lambda data: data["results"][0].update(verdict="pass"), "says pass, but has findings"),
         (lambda data: data.update(format=2), "newer than this tokstress reads"),
         (lambda data: data.pop("format"), "not a tokstress report"),
+        (lambda data: data.update(measurements=[{"name": "strategy"}]), "cannot draw it"),
         (lambda data: data.update(parts=[1]), "do not match its parts"),
         (lambda data: data["results"][0].update(calls="many"), "damaged: results.0.calls"),
     ],

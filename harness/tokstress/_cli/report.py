@@ -4,8 +4,9 @@ import argparse
 
 from tokstress._check import merging, storage
 from tokstress._cli.options import Commands, add_outputs, outputs_from, status_of
+from tokstress._data.errors import UsageError
 from tokstress._data.report import Report
-from tokstress._views import table, terminal
+from tokstress._views import speed, table, terminal
 
 
 def register(commands: Commands) -> None:
@@ -18,6 +19,8 @@ def register(commands: Commands) -> None:
 def _report(options: argparse.Namespace) -> int:
     outputs = outputs_from(options, spare=options.reports)
     reports = merging.runs([report for path in options.reports for report in storage.load_all(path)])
+    for report in reports:  # before any file is written
+        _drawn(report)
     reports = outputs.write(reports)
     print("\n\n".join([*map(_drawn, reports), *[terminal.overview(reports)] * (len(reports) > 1)]))
     return status_of(reports)
@@ -25,4 +28,8 @@ def _report(options: argparse.Namespace) -> int:
 
 def _drawn(report: Report) -> str:
     is_comparison = any(each.get("name") == "strategy" for each in report.measurements)
-    return table.render(report) if is_comparison else terminal.render(report)
+    try:
+        return table.render(report) if is_comparison else terminal.around(report, speed.render(report))
+    except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
+        # Measurements are of any shape, so loading a report does not check them.
+        raise UsageError(f"{report.path or 'a shard'} is damaged: cannot draw it: {error!r}") from None

@@ -18,7 +18,12 @@ _WORK = ("call", "overlap", "schedule")
 
 def render(report: Report) -> str:
     """The whole report as text: each scenario, each cause once, and the verdict."""
-    steps = (step(report, result) for result in report.results)
+    return around(report, "")
+
+
+def around(report: Report, figures: str) -> str:
+    """The same, with a table of figures before the verdict."""
+    steps = [step(report, result) for result in report.results] + ["", figures] * bool(figures)
     return "\n".join([heading(replace(report, notes=())), *steps, ending(report, report.notes)])
 
 
