@@ -39,8 +39,9 @@ def plain_page(make, draw, parse):
 @tried(20)
 def test_text_adds_no_element_or_attribute_to_the_page_or_its_plots(text, plain_page, make, draw, parse):
     def skeleton(page):
+        # Each line of a listing is a bare span, and a long text has more lines and a class.
         names = (sorted(set(each) - {"class"}) for each in page.attributes)
-        return list(zip(page.tags, names, strict=True)), page.comments
+        return [each for each in zip(page.tags, names, strict=True) if each != ("span", [])], page.comments
 
     page = parse(draw("html", *make.saturated(text)))
     assert "svg" in page.tags
