@@ -170,7 +170,7 @@ def test_another_environment_needs_no_tokstress_and_uses_its_own_packages(tmp_pa
     line = [sys.executable, "-c", start, *map(str, GATE), "--baseline-python", "old"]
     done = subprocess.run(line, capture_output=True, text=True, timeout=300)
     assert done.returncode == 1, done.stdout + done.stderr
-    assert "the baseline is myapp.serving:make under old" in done.stdout
+    assert "Baseline: myapp.serving:make under old" in done.stdout
     assert "no verdict" not in done.stdout
 
 

@@ -23,6 +23,8 @@ _SPARES = (
     "_hypothesis_globals",
     "_hypothesis_ftz_detector",
     "sortedcontainers",
+    "jinja2",
+    "markupsafe",
 )
 """What our children import and a serving environment may lack. Its own versions come first."""
 _OLDEST = (3, 11)

@@ -8,11 +8,13 @@ from typing import Literal
 
 from tokstress._data.errors import UsageError
 from tokstress._gate import sequential
-from tokstress._gate.figures import MEMORY, PICKLE_SIZE, Figure, Figures
+from tokstress._gate.figures import MEMORY, PICKLE_SIZE, PICKLE_TIME, Figure, Figures
 
 DEFAULT_PERCENT = 10.0
-FLOORS = {MEMORY: 4.0, PICKLE_SIZE: 4.0}
-"""MiB and KiB. Less growth than this is no regression, however small the baseline."""
+_FLOORS = {MEMORY: 4.0, PICKLE_SIZE: 4.0, PICKLE_TIME: 1.0}
+"""MiB, KiB and ms. Less growth than this is no regression, however small the baseline."""
+_FEWEST_TO_SUSPECT = 6
+_SUSPECT_SHARE = 0.8
 _UNSEEN_DRIFT = (1.25, 1.5)
 """How far two runs of the same code may part beyond what the yardstick shows: one worker, and many."""
 
@@ -39,11 +41,22 @@ class Judged:
     ours: Sequence[float]
     theirs: Sequence[float]
     ratios: Sequence[float]
+    limit: float
+    """On the cost, once the floor is allowed for."""
     verdict: Literal["pass", "fail", "inconclusive", "advisory"]
 
     @property
     def cost(self) -> float:
         return self.figure.cost(statistics.median(self.ratios))
+
+    @property
+    def beyond(self) -> int:
+        """How many of the ratios are past the limit."""
+        return sum(self.figure.cost(each) > self.limit for each in self.ratios)
+
+    @property
+    def is_suspect(self) -> bool:
+        return len(self.ratios) >= _FEWEST_TO_SUSPECT and self.beyond >= _SUSPECT_SHARE * len(self.ratios)
 
 
 def paired(ours: Figures, theirs: Figures, limits: Limits) -> list[Judged]:
@@ -86,13 +99,16 @@ def _judged(
     tests: int,
     doubt: tuple[float, float] = (1.0, 1.0),
 ) -> Judged:
-    pairs, limit = list(zip(ours, partners, strict=True)), limits.of(figure)
-    ratios = [one / other for one, other in pairs]
+    ratios = [one / other for one, other in zip(ours, partners, strict=True)]
+    limit = max(limits.of(figure), 1 + _FLOORS.get(figure.name, 0) / statistics.median(theirs))
     if not tests or not figure.is_judged:
-        return Judged(figure, ours, theirs, ratios, "advisory")
+        return Judged(figure, ours, theirs, ratios, limit, "advisory")
     if figure.is_size:
-        excesses = [one - max(other * limit, other + FLOORS[figure.name]) for one, other in pairs]
-        return Judged(figure, ours, theirs, ratios, sequential.decide_size(excesses, tests))
+        excesses = [
+            one - other - (limit - 1) * statistics.median(theirs)
+            for one, other in zip(ours, partners, strict=True)
+        ]
+        return Judged(figure, ours, theirs, ratios, limit, sequential.decide_size(excesses, tests))
     costs = [figure.cost(each) for each in ratios]
     verdict = sequential.decide(costs, limit * doubt[0], limit * doubt[1], tests)
-    return Judged(figure, ours, theirs, ratios, verdict)
+    return Judged(figure, ours, theirs, ratios, limit, verdict)

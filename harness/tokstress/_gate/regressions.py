@@ -39,10 +39,10 @@ def result_of(scenario: str, judged: Sequence[Judged], limits: Limits, doubts: S
     reasons = list(doubts)
     if open_ := [each for each in own if each.verdict == "inconclusive"]:
         share = f"{len(open_)} of {count(len(own), 'figure')}"
-        reasons.append(f"{share} could not be told from the limit of {percent:g}%; {_worst(open_)}")
+        reasons.append(f"{share} could not be told from the limit of {percent:g}%; {_worst(open_, limits)}")
     if reasons or not own:
         return undecided(scenario, "; ".join(reasons) or "the budget ran out first; raise --budget", limits)
-    reason = f"{count(len(own), 'figure')} within the limit of {percent:g}%; {_worst(own)}"
+    reason = f"{count(len(own), 'figure')} within the limit of {percent:g}%; {_worst(own, limits)}"
     return Result(scenario=scenario, verdict="pass", reason=reason)
 
 
@@ -56,12 +56,17 @@ def caveats(results: Sequence[Result]) -> list[str]:
     """So that a green run cannot be read as saying more than it does."""
     skipped = [each for each in results if each.verdict == "skipped" and each.reason.startswith(_UNDECIDED)]
     names = " and ".join(each.scenario.removeprefix("gate.") for each in skipped)
-    return [f"inconclusive on {names}; that fails the gate only with --strict"] * bool(skipped)
+    return [f"inconclusive on {names}; that fails the gate only with --strict"] * (
+        bool(skipped) and not any(each.findings for each in results)
+    )
 
 
-def _worst(judged: Sequence[Judged]) -> str:
+def _worst(judged: Sequence[Judged], limits: Limits) -> str:
     worst = max(judged, key=lambda each: each.cost)
-    return f"the worst is {_label(worst)} at {worst.cost:.2f}x"
+    excuse = ", but too little in itself to count" * (
+        worst.verdict == "pass" and limits.of(worst.figure) < worst.cost <= worst.limit
+    )
+    return f"the worst is {_label(worst)} at {worst.cost:.2f}x{excuse}"
 
 
 def _label(judged: Judged) -> str:
@@ -70,10 +75,9 @@ def _label(judged: Judged) -> str:
 
 def _slowdown(failed: Sequence[Judged], limits: Limits) -> Finding:
     worst = failed[0]
-    beyond = sum(worst.figure.cost(each) > limits.of(worst.figure) for each in worst.ratios)
     summary = (
-        f"{_label(worst)} takes {worst.cost:.2f}x the baseline's time; {beyond} of {len(worst.ratios)} turns "
-        f"were past the limit of {limits.slowdown:g}%"
+        f"{_label(worst)} takes {worst.cost:.2f}x the baseline's time; "
+        f"{worst.beyond} of {len(worst.ratios)} turns were past the limit of {limits.slowdown:g}%"
     )
     others: dict[str, float] = {}
     for each in failed:

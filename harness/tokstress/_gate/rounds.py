@@ -18,8 +18,8 @@ from tokstress._runner.lab import Lab
 
 TURNS = 3
 """For each workload in one process. A process has a luck of its own, so no verdict may rest on a few."""
-_TURN_SECONDS = 0.012
-_CROWDED_TURN_SECONDS = 0.02
+_TURN_SECONDS = 0.008
+_CROWDED_TURN_SECONDS = 0.016
 _FEWEST_CALLS = 2
 _QUICK_BUILD = 0.1
 _LOADS = (1024, 128, 16)
@@ -87,13 +87,14 @@ class Rounds:
                 for log, each in zip(self.logs, sizes, strict=True):
                     log.sizes.append(each)
             calls = {work: self._warm(watches, work) for work in works}
-            for _ in range(TURNS if works else 0):
+            for turn_number in range(TURNS if works else 0):
                 for work in works:
                     if time.monotonic() > end:  # turns are too short for the supervisor to notice
                         raise OutOfBudget
                     for log, turn in zip(self.logs, self._pair(watches, work, calls[work]), strict=True):
                         log.turns.setdefault(work, []).append(turn)
-                for work in YARDSTICKS:
+                # Only a stored baseline needs them, so beside a live one a few are enough.
+                for work in YARDSTICKS if turn_number == 0 or len(watches) == 1 else ():
                     [turn] = self._pair(watches[:1], work, calls_for(work, self._pace[work]))
                     self.logs[0].turns.setdefault(work, []).append(turn)
         self.played += 1

@@ -103,7 +103,7 @@ def _introduced(report: Report, baseline: Live | Report | None, theirs: _Baselin
         if (version := environment.get(library)) and version != report.environment.get(library):
             name += f", {library} {version}"
     environment = {**report.environment, "baseline": name}
-    return replace(report, environment=environment, notes=(*report.notes, f"the baseline is {name}", *notes))
+    return replace(report, environment=environment, notes=(*report.notes, *notes))
 
 
 def _reconciled(

@@ -20,6 +20,7 @@ from tokstress._gate.survey import Survey
 
 ALONE = 7
 """Rounds with no live baseline. More would not help: what differs between two runs is drift, not noise."""
+_SUSPECTS = 4
 _MOST_ROUNDS = 40
 _PATIENCE = 60.0
 """With no budget, figures that are still undecided after this many seconds and `ALONE` rounds stay so."""
@@ -45,7 +46,7 @@ class Timer:
     def record(self, otherwise: Verdict = "inconclusive") -> Iterator[Timed]:
         """The figures so far, after each round. The last has a result: `otherwise`, if no round fitted."""
         try:
-            for _ in self._play(lambda: self._everything() if self.rounds.played < ALONE else set()):
+            for _ in self._play(self._everything):
                 yield self._timed()
         except Halted as halted:
             yield replace(self._timed(), results=[regressions.broken(BENCH, halted)])
@@ -60,52 +61,56 @@ class Timer:
     def against(self, stored: Stored | None, limits: Limits) -> Iterator[Timed]:
         """Like `record`, but against a stored baseline, or else the live one."""
         started, judged, doubts = time.monotonic(), list[Judged](), list[str]()
-
-        def wanted() -> set[Work]:
-            played = self.rounds.played
-            if stored or not played:  # a report that may become the next baseline gets every figure
-                return self._everything() if played < ALONE else set()
-            if any(each.verdict == "fail" for each in judged):
-                return set()
-            if (
-                self.end == math.inf
-                and played >= ALONE
-                and (played >= _MOST_ROUNDS or time.monotonic() > started + _PATIENCE)
-            ):
-                return set()
-            return {each.figure.work for each in judged if each.verdict == "inconclusive"}
-
+        # Against a stored report every figure is taken, since this report may be the next baseline.
+        wanted = self._everything if stored else lambda: self._undecided(judged, started)
         try:
             for _ in self._play(wanted):
-                judged = self._judged(stored, limits)
+                judged[:] = self._judged(stored, limits)
                 yield self._timed(judged)
         except Halted as halted:
             if halted.side == 0 and not self._known(halted, stored):
                 yield replace(self._timed(judged), results=[regressions.broken(SPEED, halted)])
                 return
             doubts.append(f"{'both sides' if halted.side == 0 else 'the baseline'} {halted}")
+        yield replace(self._timed(judged), results=self._results(judged, doubts, stored, limits))
+
+    def _results(
+        self, judged: Sequence[Judged], doubts: list[str], stored: Stored | None, limits: Limits
+    ) -> list[Result]:
         theirs = stored.works if stored else self.surveys[1].pace
-        lost = {work: refusal for work, refusal in self.surveys[0].refused.items() if work in theirs}
-        told = [
-            f"the candidate cannot do '{work}': {each.error}"
-            for work, each in lost.items()
-            if work.workers == 1
-        ]
-        results = [
-            regressions.result_of(SPEED, judged, limits, doubts + told),
-            regressions.result_of(SIZE, judged, limits, doubts),
-        ]
+        lost = {
+            work: each
+            for work, each in self.surveys[0].refused.items()
+            if work in theirs and work.workers == 1
+        }
+        told = [f"the candidate cannot do '{work}': {each.error}" for work, each in lost.items()]
+        speed = regressions.result_of(SPEED, judged, limits, doubts + told)
+        size = regressions.result_of(SIZE, judged, limits, doubts)
         if stored:
-            results = [stored.explain(each, judged, limits) for each in results]
-        if results[0].verdict == "skipped" and any(
-            each.offered and work != PICKLE for work, each in lost.items()
-        ):
+            speed, size = (stored.explain(each, judged, limits) for each in (speed, size))
+        if not speed.findings and any(each.offered and work != PICKLE for work, each in lost.items()):
             # A call that worked and now raises is no matter of noise.
-            results[0] = replace(results[0], verdict="inconclusive", reason="; ".join(told))
-        yield replace(self._timed(judged), results=results)
+            speed = replace(speed, verdict="inconclusive", reason="; ".join(told))
+        return [speed, size]
+
+    def _undecided(self, judged: Sequence[Judged], started: float) -> set[Work]:
+        played = self.rounds.played
+        if not played:
+            return self._everything()
+        weary = played >= _MOST_ROUNDS or (played >= ALONE and time.monotonic() > started + _PATIENCE)
+        if any(each.verdict == "fail" for each in judged) or (weary and self.end == math.inf):
+            return set()
+        open_ = [each for each in judged if each.verdict == "inconclusive"]
+        # One failure settles the run, so figures that are well on their way to one go first.
+        suspects = [each for each in open_ if not each.figure.is_size and each.is_suspect]
+        suspects.sort(key=lambda each: (len(each.ratios) - each.beyond, -each.cost))
+        chosen = (
+            [*suspects[:_SUSPECTS], *(each for each in open_ if each.figure.is_size)] if suspects else open_
+        )
+        return {each.figure.work for each in chosen}
 
     def _everything(self) -> set[Work]:
-        return {*self.rounds.works, self.rounds.load}
+        return {*self.rounds.works, self.rounds.load} if self.rounds.played < ALONE else set()
 
     def _play(self, wanted: Callable[[], set[Work]]) -> Iterator[None]:
         while works := wanted():
@@ -141,8 +146,9 @@ class Timer:
             }
             entries[each.figure] |= compared
         notes = [
-            f"'{work}' was not timed: {refusal.error}"
-            for work, refusal in self.surveys[0].refused.items()
-            if work.workers == 1
+            f"'{work}' was not timed: {'on the baseline, ' * side}{refusal.error}"
+            for side, each in enumerate(self.surveys)
+            for work, refusal in each.refused.items()
+            if work.workers == 1 and not (side and work in self.surveys[0].refused)
         ]
         return Timed((), list(entries.values()), {"yardsticks": yardsticks_of(log)}, notes)
