@@ -75,8 +75,8 @@ def test_a_candidate_is_plotted_against_its_baseline_with_each_verdict(make, dra
     report = make.report(make.result("fail"), measurements=entries)
     ratios = plots(draw("html", report))[0]
     labels = {each.text: each.get("style") for each in ratios.iter("text")}
-    assert "var(--fail)" in labels["0.70 fail"]
-    assert "var(--pass)" in labels["1.00 pass"]
+    assert "var(--fail)" in labels["1.43x fail"]
+    assert "var(--pass)" in labels["1.00x pass"]
     assert "| 100 ±10 calls/s | 70.0 ±7.0 calls/s | 0.70 ±0.07 |" in draw("markdown", report).replace("`", "")
 
 
@@ -91,6 +91,16 @@ def test_a_trend_follows_one_subject_in_the_order_in_which_its_runs_started(make
     assert "run" in [each.text for each in plots(draw("html", *reports))[0].iter("text")]
 
 
+def test_a_trend_says_when_a_library_or_the_machine_changed(make, draw):
+    conditions = [("5.1", 2), ("5.1", 2), ("5.2", 8)]
+    reports = [
+        make.report(make.result("pass"), environment={"transformers": v, "cpus": n}) for v, n in conditions
+    ]
+    summary = draw("markdown", *reports)
+    assert "| PASS | 3 | transformers 5.2, cpus 8 |" in summary
+    assert "| PASS | 2 |  |" in summary
+
+
 def test_a_run_with_no_verdict_is_not_plotted_as_one_with_no_faults(make):
     reports = [make.report(make.result(verdict)) for verdict in ("fail", "error", "pass")]
     (chart,) = charts.trend(digest.of(reports).runs)
@@ -103,6 +113,7 @@ def test_a_run_with_no_verdict_is_not_plotted_as_one_with_no_faults(make):
         *({"median": value} for value in (float("nan"), float("inf"), None, "fast", 10**400, 0, -1)),
         {"median": 0, "low": 0, "high": 0, "samples": []},
         {"median": 1e29, "high": 1e-29},
+        {"ratio": {"median": 0, "low": 0, "high": 0}},
         {"workers": None},
         {"ratio": {"median": 1}},
         {"name": "strategy"},

@@ -2,6 +2,9 @@
 
 from xml.etree import ElementTree
 
+from tokstress._check import storage
+from tokstress._views import figures
+
 TRAVELLERS = "tokstress_scenarios.controls.travellers"
 
 
@@ -35,3 +38,15 @@ def test_a_race_on_a_copy_is_a_timeline_too(run, draw, parse):
     assert [each.get("class") for each in page.attributes].count("timeline") == 1
     assert "tok = a copy of it" in page.text
     assert page.text.count("paused at") == 1
+
+
+def test_every_figure_of_a_real_gate_is_understood_and_plotted(command, tmp_path, draw, parse):
+    sides = ("--candidate", "builtin:bpe", "--baseline", "builtin:bpe", "--strategy", "lock")
+    wide = ("--max-slowdown", 1000, "--max-memory-growth", 1000)  # so that the fewest rounds decide
+    assert command("gate", *sides, *wide, "--scenario", "api.save", "--json", "gate.json").returncode == 0
+    report = storage.load(str(tmp_path / "gate.json"))
+    measured = figures.read(report)
+    assert (len(measured.figures), measured.others) == (len(report.measurements), [])
+    page = parse(draw("html", report, report))
+    for words in ("candidate / baseline", "threads, baseline", "throughput, short prompt"):
+        assert words in page.text

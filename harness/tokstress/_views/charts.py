@@ -10,6 +10,7 @@ from tokstress._views.digest import Run
 from tokstress._views.figures import Figure, Spread
 
 COLOURS = 8
+_LEAST_RATIO = 1e-30
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -35,11 +36,10 @@ class Lines:
 
 
 @dataclass(frozen=True)
-class Ratios:
-    """Candidate over baseline, a row for each load."""
+class Costs:
+    """The candidate's time or size over the baseline's, a row for each load."""
 
     title: str
-    better: str
     rows: list[tuple[str, Spread, str]]
     minor: bool
 
@@ -70,14 +70,25 @@ def throughput(measured: Sequence[Figure]) -> Iterator[Lines]:
         yield Lines(load, "threads" if only_threads else "workers", unit, lines)
 
 
-def ratios(measured: Sequence[Figure]) -> Iterator[Ratios]:
-    gated = [each for each in measured if each.baseline and each.ratio]
-    names = Counter(each.name for each in gated)
+def costs(measured: Sequence[Figure]) -> Iterator[Costs]:
+    gated = [(each, cost) for each in measured if each.baseline and (cost := _cost(each))]
+    names = Counter(each.name for each, _ in gated)
     # Figures that are read under one load only, such as memory, share a chart.
-    for (name, better), alike in _grouped(gated, lambda e: (e.name * (names[e.name] > 1), e.better)).items():
-        rows = [(_joined(e.load, e.crew) if name else e.name, e.ratio, e.verdict) for e in alike if e.ratio]
-        minor = _is_minor(name) and all(each.verdict != "fail" for each in alike)
-        yield Ratios(name or _joined(*(each.name for each in alike)), better, rows, minor)
+    for name, alike in _grouped(gated, lambda at: at[0].name * (names[at[0].name] > 1)).items():
+        rows = [(_joined(e.load, e.crew) if name else e.name, cost, e.verdict) for e, cost in alike]
+        title = "time for the same work" if name == "throughput" else name
+        minor = _is_minor(name) and all(each.verdict != "fail" for each, _ in alike)
+        yield Costs(title or _joined(*(each.name for each, _ in alike)), rows, minor)
+
+
+def _cost(figure: Figure) -> Spread | None:
+    """The ratio turned so that more is worse, as the gate's findings give it."""
+    ratio = figure.ratio
+    if ratio is None or figure.better == "lower":
+        return ratio
+    if min(ratio.median, ratio.low, ratio.high, *ratio.samples) < _LEAST_RATIO:
+        return None
+    return Spread(1 / ratio.median, 1 / ratio.high, 1 / ratio.low, tuple(1 / each for each in ratio.samples))
 
 
 def trend(runs: Sequence[Run]) -> Iterator[Lines]:

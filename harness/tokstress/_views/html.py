@@ -58,7 +58,7 @@ def _text(value: Any) -> str:
     return value if isinstance(value, Markup) else printable(str(value))
 
 
-def _plot(chart: charts.Lines | charts.Ratios) -> Markup:
+def _plot(chart: charts.Lines | charts.Costs) -> Markup:
     from tokstress._views import plots
 
     return Markup(plots.draw(chart))

@@ -39,8 +39,6 @@ def _pieces(given: Digest) -> Iterator[str]:
         yield f"- **{Mark(run.mark).word}** {_text(run.name)}: {_text(standing.tally(run.report))}"
         if reason := run.shortfall:
             yield f"  - **No pass:** {reason}"
-        if baseline := run.report.environment.get("baseline"):
-            yield f"  - Baseline: {_text(baseline)}"
         yield from (f"  - Note: {_text(note)}" for note in run.report.notes)
     yield from (_cause(cause, "FAIL") for cause in given.faults)
     for run in given.current:

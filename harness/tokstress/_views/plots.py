@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from tokstress._views.charts import COLOURS, Lines, Ratios
+from tokstress._views.charts import COLOURS, Costs, Lines
 from tokstress._views.figures import number, scale
 from tokstress._views.terminal import printable
 
@@ -39,14 +39,14 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def draw(chart: Lines | Ratios) -> str:
+def draw(chart: Lines | Costs) -> str:
     with _our_style():
         height = 2.6 if isinstance(chart, Lines) else 0.65 + 0.42 * len(chart.rows)
         figure = Figure((_WIDTH, height), layout="constrained")
         if isinstance(chart, Lines):
             _lines(figure.subplots(), chart)
         else:
-            _ratios(figure.subplots(), chart)
+            _costs(figure.subplots(), chart)
         drawn = io.StringIO()
         figure.savefig(drawn, format="svg", transparent=True)
     return _inline(drawn.getvalue())
@@ -99,8 +99,9 @@ def _lines(axes: Axes, chart: Lines) -> None:
     axes.set(xlabel=chart.across, ylabel=_label(unit))
 
 
-def _ratios(axes: Axes, chart: Ratios) -> None:
-    reach = max(0.15, *(abs(end - 1) for _, ratio, _ in chart.rows for end in (ratio.low, ratio.high))) * 1.25
+def _costs(axes: Axes, chart: Costs) -> None:
+    ends = [0.85, 1.15, *(end for _, ratio, _ in chart.rows for end in (ratio.low, ratio.median, ratio.high))]
+    margin = 0.15 * (max(ends) - min(ends))  # a stray sample beyond it would squeeze all the rest
     for row, (label, ratio, verdict) in enumerate(chart.rows):
         paint = _PAINT[verdict if verdict in _VERDICTS else "faint"]
         axes.plot(ratio.samples, [row] * len(ratio.samples), "|", color=paint, alpha=0.3, markersize=7)
@@ -108,12 +109,14 @@ def _ratios(axes: Axes, chart: Ratios) -> None:
         axes.plot(ratio.median, row, "o", color=paint, markersize=7)
         edge: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "in_layout": False, "size": 9.5}
         axes.text(0, row - 0.27, _label(label), **edge)
-        axes.text(1, row - 0.27, _label(f"{ratio.median:.2f} {verdict}"), ha="right", color=paint, **edge)
+        axes.text(1, row - 0.27, _label(f"{ratio.median:.2f}x {verdict}"), ha="right", color=paint, **edge)
     axes.axvline(1, color=_PAINT["faint"], linewidth=0.8, zorder=1)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
-    axes.set(xlim=(max(0, 1 - reach), 1 + reach), ylim=(len(chart.rows) - 0.6, -0.7), yticks=[])
-    axes.set_xlabel(f"candidate / baseline; {chart.better} is better")
+    axes.set(
+        xlim=(max(0, min(ends) - margin), max(ends) + margin), ylim=(len(chart.rows) - 0.6, -0.7), yticks=[]
+    )
+    axes.set_xlabel("candidate / baseline; lower is better")
 
 
 def _inline(document: str) -> str:

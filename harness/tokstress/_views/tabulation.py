@@ -14,7 +14,7 @@ from tokstress._views.figures import Figure, Measured, amount, number, scale
 _WORDS = {"skipped": "SKIP", "inconclusive": "UNSURE"}
 _SPREAD = "Medians; ± is half the distance between the quartiles."
 _LONGEST_CELL = 200
-_GATE_ORDER = ("fail", "inconclusive", "advisory")
+_CONDITIONS = ("transformers", "tokenizers", "torch", "python", "processor", "cpus", "texts")
 
 
 class Mark(str):
@@ -105,9 +105,10 @@ def strategies(measured: Measured) -> Table:
 
 
 def speed(measured: Measured) -> Table:
-    def rank(figure: Figure) -> int:
-        judged = not figure.strategy and figure.verdict in _GATE_ORDER
-        return _GATE_ORDER.index(figure.verdict) if judged else len(_GATE_ORDER)
+    names = [figure.name for figure in measured.figures]
+
+    def rank(figure: Figure) -> tuple[bool, int]:
+        return bool(figure.strategy) or figure.verdict != "fail", names.index(figure.name)
 
     gated = any(figure.baseline for figure in measured.figures)
     against = next((row.relative_to for row in measured.strategies if row.relative_to), "baseline")
@@ -162,13 +163,20 @@ def _environment(report: Report) -> Table:
 def history(runs: Sequence[Run]) -> Table:
     """One subject's runs, newest first."""
 
+    def changes(place: int) -> str:
+        """A step in a plot may be the doing of an upgrade or of another machine."""
+        now, before = runs[place - 1].report.environment, runs[max(0, place - 2)].report.environment
+        changed = (name for name in _CONDITIONS if name in now and before.get(name, now[name]) != now[name])
+        return ", ".join(f"{name} {_cell(now[name])}" for name in changed)
+
     def row(place: int, run: Run) -> list[str]:
         moment, commit = standing.started(run.report), run.report.environment.get("commit")
         found = ", ".join(finding.cause for finding in run.report.findings)
         return [
             *(Mark(run.mark), str(place), f"{moment:%Y-%m-%d %H:%M}" if moment else ""),
-            *(str(commit or "")[:10], found or run.shortfall or standing.tally(run.report)),
+            *(str(commit or "")[:10], changes(place), found or run.shortfall or standing.tally(run.report)),
         ]
 
     rows = [row(place, run) for place, run in enumerate(runs, 1)]
-    return _table("Runs", ["verdict", "run", "started (UTC)", "commit", "what it found"], reversed(rows))
+    header = ["verdict", "run", "started (UTC)", "commit", "changed to", "what it found"]
+    return _table("Runs", header, reversed(rows))
