@@ -70,7 +70,7 @@ def test_text_adds_no_markup_to_the_summary_and_reads_back(text, make, draw, as_
     plain, shown = (as_on_github(draw("markdown", *make.saturated(each))) for each in ("plain", text))
     assert [tag for tag in shown.tags if tag != "code"] == [tag for tag in plain.tags if tag != "code"]
     assert shown.comments == []
-    assert "ERROR " + words(text.replace("\n", r"\n")) in shown.text
+    assert f"ERROR {words(text)}" in shown.text
 
 
 @pytest.mark.parametrize("text", ["@someone", "#12", "GH-12", ":smile:", "$x$"])

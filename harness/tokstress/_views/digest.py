@@ -1,6 +1,5 @@
 """What one or several reports come to. The views share it, so that they cannot disagree."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -43,15 +42,6 @@ class Cause:
     finding: Finding
     results: tuple[Result, ...]
     waiver: Waived | None
-
-    @property
-    def replay(self) -> str:
-        report = self.run.report
-        trust = ["--trust-remote-code"] * report.subject.trust_remote_code
-        stored = report.path and self.finding.plan
-        return (
-            shlex.join(["tokstress", "replay", str(report.path), self.finding.id, *trust]) if stored else ""
-        )
 
 
 @dataclass(frozen=True)

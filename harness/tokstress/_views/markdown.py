@@ -9,7 +9,7 @@ from tokstress._views.digest import Cause, Digest, Run
 from tokstress._views.tabulation import Mark, Table
 from tokstress._views.terminal import block, printable
 
-LIMIT = 1_000_000
+_LIMIT = 1_000_000
 """Bytes. GitHub drops a step's whole summary past 1 MiB."""
 _LINE, _LINES = 400, 200
 _SIGNS, _WARNING = {"pass": "✅", "fail": "❌", "measured": "📊"}, "⚠️"
@@ -24,7 +24,7 @@ _CUT = (
 def render(reports: Sequence[Report]) -> str:
     # Pieces come worst news first, and each is whole Markdown, so the text can end after any of them.
     kept: list[str] = []
-    room = LIMIT - len(_CUT)
+    room = _LIMIT - len(_CUT)
     for piece in _pieces(digest.of(reports)):
         room -= len(piece.encode()) + 1
         if room < 0:
@@ -67,7 +67,7 @@ def _cause(cause: Cause, label: str) -> str:
     told = block(cause.run.report, first.scenario, cause.finding, label)
     lines = [f"\n### {label} {_text(cause.finding.cause)}\n", _fenced(told)]
     if others:
-        lines.append(f"\nAlso shows in: {', '.join(_text(standing.with_rate(each)) for each in others)}")
+        lines.append(f"\nAlso shows in: {', '.join(_text(e.scenario + standing.rate(e)) for e in others)}")
     if cause.waiver:
         lines.append(f"\nWaived until {_text(cause.waiver.expires)}: {_text(cause.waiver.reason)}")
     return "\n".join(lines)
@@ -83,7 +83,7 @@ def _ticks(text: str, least: int) -> str:
 
 def _text(value: object) -> str:
     """Anything but plain words goes in a code span, where no markup, link, mention or emoji is read."""
-    text = _clipped(printable(str(value)).replace("\n", "\\n"))
+    text = _clipped(printable(str(value)).replace("\n", " "))
     if not text.strip() or (_PLAIN.fullmatch(text) and not _MEANINGFUL.search(text)):
         return text.strip()
     edge = " " * (text[0] in "` " or text[-1] in "` ")

@@ -1,10 +1,11 @@
-"""Where one report stands, in a verdict and a few words."""
+"""Where one report or result stands, in a verdict and a few words."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from tokstress._data.report import Report, Result, Verdict, overall
+from tokstress._data.report import Finding, Report, Result, Verdict, overall
 from tokstress._data.wording import count
 
 WORST_FIRST: tuple[str, ...] = ("fail", "error", "inconclusive", "pass", "skipped")
@@ -88,6 +89,15 @@ def remark(result: Result) -> str:
     return "; ".join(filter(None, [result.reason, *(f"{n} {word}" for n, word in counts if n)]))
 
 
-def with_rate(result: Result) -> str:
+def rate(result: Result) -> str:
+    """How often stress went wrong, to follow the scenario's name."""
     measured = result.wrong and result.scenario.startswith("stress.")
-    return result.scenario + (f" ({result.wrong:,} of {count(result.calls, 'call')})" if measured else "")
+    return f" ({result.wrong:,} of {count(result.calls, 'call')})" if measured else ""
+
+
+def replay_command(report: Report, finding: Finding) -> str:
+    """Empty where the report is not stored, or the finding has no plan."""
+    if not report.path or not finding.plan:
+        return ""
+    trust = ["--trust-remote-code"] * report.subject.trust_remote_code
+    return shlex.join(["tokstress", "replay", report.path, finding.id, *trust])

@@ -1,7 +1,6 @@
 """A report as text for a terminal or a log."""
 
 import re
-import shlex
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from dataclasses import replace
 from tokstress._data.report import Finding, Report, Result, combined
 from tokstress._data.wording import Names, count
 from tokstress._views import crossings
+from tokstress._views.standing import rate, replay_command
 from tokstress._views.story import evidence, story
 
 _LABELS = {"pass": "PASS", "fail": "FAIL", "skipped": "SKIP", "inconclusive": "UNSURE", "error": "ERROR"}
@@ -54,18 +54,13 @@ def step(report: Report, result: Result) -> str:
         told = {each.cause: each.id for each in report.findings}
         sure = all(each.deterministic for each in result.findings)
         reason = "same cause as " if sure else "probably the same cause as "
-        reason += ", ".join(told[each.cause] for each in result.findings) + _rate(result)
+        reason += ", ".join(told[each.cause] for each in result.findings) + rate(result)
     elif result.verdict == "pass" and result.skipped:
         reason += f"; {len(result.skipped)} skipped"
     line = printable(f"{_LABELS[result.verdict]} {result.scenario:<22} {reason}")
     return "\n".join(
         [line, *waived, *(block(report, result.scenario, e, "ADVISORY") + "\n" for e in result.advisories)]
     )
-
-
-def _rate(result: Result) -> str:
-    measured = result.wrong and result.scenario.startswith("stress.")
-    return f" ({result.wrong:,} of {count(result.calls, 'call')})" if measured else ""
 
 
 def ending(report: Report, notes: Sequence[str] = ()) -> str:
@@ -81,8 +76,8 @@ def ending(report: Report, notes: Sequence[str] = ()) -> str:
         lines += ["Calls skipped:", *(f"  {each}" for each in skipped), ""]
     for finding in report.findings:
         met = [r for r in report.results if any(each.cause == finding.cause for each in r.findings)]
-        lines.append(f"{finding.id}  {finding.kind}: {finding.cause}, in {met[0].scenario}{_rate(met[0])}")
-        if others := ", ".join(result.scenario + _rate(result) for result in met[1:]):
+        lines.append(f"{finding.id}  {finding.kind}: {finding.cause}, in {met[0].scenario}{rate(met[0])}")
+        if others := ", ".join(result.scenario + rate(result) for result in met[1:]):
             lines += textwrap.wrap(
                 f"Also shows in: {others}", 110, initial_indent=" " * 10, subsequent_indent=" " * 12,
                 break_on_hyphens=False,
@@ -139,8 +134,7 @@ def block(report: Report, scenario: str, finding: Finding, label: str = "FAIL") 
         lines += ["", *legend]
     cure = textwrap.indent(finding.cure, " " * 8).lstrip()
     lines += ["", *f"Cure:   {cure}".splitlines()]
-    if report.path and finding.plan:
-        trust = ["--trust-remote-code"] * report.subject.trust_remote_code
-        lines.append("Replay: " + shlex.join(["tokstress", "replay", report.path, finding.id, *trust]))
+    if command := replay_command(report, finding):
+        lines.append(f"Replay: {command}")
     body = textwrap.indent("\n".join(lines).lstrip("\n"), "  ")
     return printable(f"{label} {scenario}   {finding.kind}   {report.subject}\n\n{body}")
