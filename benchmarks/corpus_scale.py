@@ -26,7 +26,7 @@ def write(path: Path, texts: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--texts", type=int, default=50_000)
-    parser.add_argument("--budget", type=float, default=15)
+    parser.add_argument("--budget", type=float, default=20)
     options = parser.parse_args()
     runs = []
     with tempfile.TemporaryDirectory() as folder:

@@ -107,7 +107,11 @@ class _Controller:
         if refusal := getattr(report, "tokstress_refusal", ""):
             self._problems[number][refusal] = None
         if text := vars(report).pop("tokstress", None):
-            [part] = storage.loads(text, report.nodeid)
+            try:
+                [part] = storage.loads(text, f"the report on {report.nodeid}")
+            except UsageError as error:  # as from a worker with another version
+                self._problems[number][str(error)] = None
+                return
             self._parts[number].append(part)
             self._store()
             if report.failed and part.findings:

@@ -60,6 +60,11 @@ def test_the_command_line_wins_even_with_a_default_value():
     assert (parsed("compare builtin:bpe").seed, parsed("compare --no-config").seed) == (5, 0)
 
 
+def test_the_gate_takes_its_thresholds_from_the_table():
+    write(TABLE)
+    assert (parsed("gate").max_slowdown, parsed("gate --max-slowdown 5").max_slowdown) == (15, 5)
+
+
 def test_bare_check_runs_every_subject_into_one_file_that_replay_and_report_take(command):
     write(TABLE.replace('"lock", ', ""))
     done = command("check", "--json", "r.json")

@@ -47,11 +47,18 @@ def test_a_second_fault_does_not_hide_behind_a_waived_one(run, subject):
 
 
 def test_a_scenario_goes_on_past_the_waived_fault_at_which_it_would_stop(run, subject):
-    target = subject("own:TwoFaults")
-    counted, headed = sorted(run(target, "race.discovered").findings, key=lambda each: each.cause)
-    report = run(target, "race.first-use", "race.discovered", waivers=waiving(counted, headed))
-    assert report.passed, render(report)
-    assert {each.finding.id for each in report.results[0].waived} == {counted.id, headed.id}
+    target = subject("own:TwoLeftovers")
+    [first] = run(target, "stress.sequence").findings
+    [second] = run(target, "stress.sequence", waivers=waiving(first)).findings
+    assert {first.cause, second.cause} == {"TwoLeftovers._count left over", "TwoLeftovers._head left over"}
+    assert run(target, "stress.sequence", waivers=waiving(first, second)).passed
+
+
+def test_a_wrappers_own_race_does_not_hide_in_the_calls_of_a_waived_race_on_the_backend(run, subject):
+    [known] = run(subject("own:Truncates"), "race.discovered").findings
+    assert run(subject("own:Truncates"), "race.discovered", waivers=waiving(known)).passed
+    report = run(subject("own:TruncatesAndKeepsTheText"), "race.discovered", waivers=waiving(known))
+    assert report.results[0].verdict in ("fail", "inconclusive"), render(report)
 
 
 def test_a_waiver_does_not_cover_a_finding_that_blames_more(run, subject):
@@ -72,7 +79,7 @@ def test_a_waived_hang_that_keeps_a_scenario_from_its_work_is_inconclusive(run, 
     [hang] = run(subject("own:HangsAlone"), "race.discovered", timeout=1).findings
     report = run(subject("own:HangsAlone"), "race.discovered", timeout=1, waivers=waiving(hang))
     assert report.results[0].verdict == "inconclusive"
-    assert "keeps it from finishing" in report.results[0].reason
+    assert "cannot get past the waived fault" in report.results[0].reason
 
 
 def test_a_subject_that_cannot_be_pickled_can_be_waived_but_earns_no_pass_there(run, subject):

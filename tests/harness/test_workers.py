@@ -97,6 +97,13 @@ def test_a_run_that_stops_at_the_first_failure_leaves_an_incomplete_report(stres
     ]
 
 
+def test_a_worker_that_dies_leaves_an_incomplete_report(stress, pytester):
+    pytester.makeconftest("import os\ndef pytest_runtest_call(item): 'chat' in item.name and os._exit(1)")
+    stress("-n", "1", "-k", "queue and race", "--tokstress-json=r.json").assert_outcomes(failed=1, passed=1)
+    report = storage.load("r.json")
+    assert (report.verdict, report.complete, len(report.results)) == ("inconclusive", False, 1)
+
+
 def test_a_budget_that_allows_nothing_fails_the_tests(stress):
     stress("--tokstress-budget", "0.01", "-k", "queue", "--tokstress-json", "r.json").assert_outcomes(
         failed=3

@@ -52,6 +52,7 @@ FORMS = {
     "hinted.csv": "sep=;\n" + table(delimiter=";"),
     "titled.csv": "Prompts\nExported in May, by us\n\n" + table(delimiter=";").replace("\n", "\n;\n"),
     "padded-title.csv": "Prompts,\n,\n" + table(),
+    "aligned.csv": "prompt , id\n" + "".join('"{}"  , 1\n'.format(e.replace('"', '""')) for e in TEXTS),
     "joined.csv": table() + table(),
     "one-column.csv": table(("text",)),
     "titled-column.csv": "Support prompts\n\n" + table(("text",)),
@@ -110,7 +111,7 @@ def test_a_field_can_be_named(name, content, field):
     [
         ("c.txt", "\n \n", "holds no text"),
         ("c.csv", table(("id", "frage")), "the first row has 'id', 'frage'. Give --corpus-field"),
-        ("c.csv", "Prompts\n" + table(("id", "frage")), "the first row has 'id', 'frage'"),
+        ("c.csv", "Prompts\n" + table(("id", "die Frage")), "the first row has 'id', 'die Frage'"),
         ("c.csv", "id,text\n1,one\n2,two, three\n", "line 3 has more cells than the header"),
         ("c.csv", 'id,text\n1,"one\n2,two\n', "line 2 has a quote that does not close"),
         ("c.jsonl", '"one"\n{"text": "tw', "line 2 is not whole JSON"),

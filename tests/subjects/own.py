@@ -40,6 +40,30 @@ class TwoFaultsInOneCall(Sound):
         return len(self._ids(self._counted)) + 1000 * len(self._ids(self._measured))
 
 
+class TwoLeftovers(Sound):
+    def count(self, text):
+        self._count = getattr(self, "_count", None) or len(self._ids(text))
+        return self._count
+
+    def head(self, text):
+        self._head = getattr(self, "_head", None) or self._ids(text)[:3]
+        return self._head
+
+
+class Truncates:
+    def __init__(self):
+        self._tok = builtin_tokenizer()
+
+    def encode(self, text, limit=8):
+        return self._tok.encode(text, truncation=True, max_length=limit)
+
+
+class TruncatesAndKeepsTheText(Truncates):
+    def encode(self, text, limit=8):
+        self._text = text
+        return super().encode(self._text, limit)
+
+
 class HangsAlone(Sound):
     def count(self, text):
         time.sleep(3600)

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +46,13 @@ def default_path(*identity: object) -> str:
         folder.mkdir(exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
     except OSError:
-        folder = Path(tempfile.mkdtemp(prefix="tokstress-"))
+        folder = _scratch()
     return str(folder / name)
+
+
+@cache
+def _scratch() -> Path:
+    return Path(tempfile.mkdtemp(prefix="tokstress-"))
 
 
 def write(path: str, text: str) -> None:

@@ -85,7 +85,10 @@ def run(
     if not waived:
         return result
     if result.findings and not left:
-        why = "a waived fault keeps it from finishing; cure the fault, or leave this scenario out"
+        why = (
+            "it cannot get past the waived fault, so another may hide behind it; "
+            "cure the fault, or leave this scenario out"
+        )
         why = str(OutOfBudget()) if time.monotonic() > end else why
         result = replace(result, verdict="inconclusive", reason=why, findings=())
     elif result.verdict == "skipped" or (detour.is_spent and not result.findings):
@@ -126,14 +129,19 @@ class Detour:
         self.is_spent = is_empty
 
     def _rest(self, subject: Subject, plan: Plan) -> Plan | None:
-        def is_safe(call: Call) -> bool:
-            if frozenset([call.method]) in self.methods or self.states & set(call.settings):
+        def is_safe(call: Call, states: set[str] = self.states) -> bool:
+            if frozenset([call.method]) in self.methods or states & set(call.settings):
                 return False
-            return not (self.states and self.states & subject.writes(call))
+            return not (states and states & subject.writes(call))
 
         if isinstance(plan, Race):
-            together = frozenset([plan.a.method, plan.b.method]) in self.methods
-            return plan if not together and is_safe(plan.a) and is_safe(plan.b) else None
+            a, b = plan.a, plan.b
+            # Calls with the same options give the backend the same settings, so those cannot collide.
+            # They must still race: a finding that blames the backend names no state of the wrapper's.
+            agree = replace(a, args=b.args) == b
+            states = {each for each in self.states if not (agree and each.startswith("backend."))}
+            together = frozenset([a.method, b.method]) in self.methods
+            return plan if not together and is_safe(a, states) and is_safe(b, states) else None
         if isinstance(plan, Serial | Stress) and plan.calls:
             safe = {call for call in dict.fromkeys(plan.calls) if is_safe(call)}
             return replace(plan, calls=tuple(call for call in plan.calls if call in safe)) if safe else None

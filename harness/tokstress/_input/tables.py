@@ -17,6 +17,7 @@ _DELIMITERS = (",", ";", "\t", "|")
 _LOOKED_AT = 200
 _TITLE_ROWS = 20
 _LONGEST_NAME = 60
+_WORDS_IN_A_NAME = 3
 _HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 
 
@@ -73,8 +74,8 @@ def _rows(lines: Iterable[str], delimiter: str, above: int = 0) -> Iterator[tupl
     """Each row that is not blank, with the number of its last line."""
     # Blanks after a closing quote are harmless. Strictness is for a quote that never closes, which would
     # otherwise swallow the rows below it.
-    padding = re.compile(rf'(?<=") +(?={re.escape(delimiter)}(?! )|$)')
-    tidy = (padding.sub("", line) if '" ' in line else line for line in lines)
+    padding = re.compile(rf'(?<!")("(?:"")*) +(?={re.escape(delimiter)}|$)')
+    tidy = (padding.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
     limit, first = csv.field_size_limit(LONGEST_LINE), 1
     try:
@@ -121,17 +122,18 @@ def _with_header(head: Sequence[str], wanted: str | None) -> _Layout | None:
                 return layout
         elif lone is None or (number == next(n for n, _ in top if n > lone.start) and " " not in row[column]):
             lone = layout
-    if lone and lone.delimiter == _ONE_COLUMN and _columns(head[lone.start :], named=True):
+    below = _columns(head[lone.start :]) if lone and lone.delimiter == _ONE_COLUMN and not wanted else None
+    if below and all(len(cell.split()) <= _WORDS_IN_A_NAME for cell in below[1]):
         return None  # it was only a title, above a header that does not say which column holds the texts
     return lone
 
 
-def _columns(lines: Sequence[str], *, named: bool = False) -> tuple[str, list[str]] | None:
+def _columns(lines: Sequence[str]) -> tuple[str, list[str]] | None:
     """The delimiter and the first full row, if the lines make a table of several columns."""
     for delimiter in _DELIMITERS:
         rows = [row for _, row in _some_rows(lines, delimiter)]
         full = [row for row in rows if len(row) == len(rows[-1]) > 1]
-        if len(full) > 0.6 * len(rows) and not (named and any(" " in cell for cell in full[0])):
+        if len(full) > 0.6 * len(rows):
             return delimiter, next((row for row in full if all(row)), full[0])
     return None
 

@@ -115,7 +115,8 @@ def overview(reports: Sequence[Report]) -> str:
         lines.append(line.rstrip())
     word = {"pass": "PASSED", "fail": "FAILED"}.get(combined(reports), "NO PASS EARNED")
     passed = sum(report.passed for report in reports)
-    return printable("\n".join([*lines, "", f"{word}: {passed} of {len(reports)} passed"]))
+    tally = " in this shard" if reports[0].shard else f": {passed} of {len(reports)} passed"
+    return printable("\n".join([*lines, "", word + tally]))
 
 
 def _grouped(reasons: dict[str, None]) -> list[str]:
