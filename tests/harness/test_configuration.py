@@ -10,7 +10,9 @@ from tokstress import UsageError, check
 from tokstress._check import agenda
 from tokstress._cli import _parser, main
 from tokstress._cli.options import configure
+from tokstress._data.errors import OutOfBudget
 from tokstress._input import configuration, keys
+from tokstress._runner.server import Server
 
 TABLE = """
     [tool.tokstress]
@@ -85,6 +87,33 @@ def test_paths_start_at_the_configuration_wherever_the_command_runs(command, sub
     (tmp_path / "src").mkdir()
     done = command("check", "--scenario", "race.discovered", cwd=tmp_path / "src")
     assert (done.returncode, "1 of 1 text in texts.txt" in done.stdout) == (0, True), done.stderr
+
+
+@pytest.mark.parametrize("target", ["own.py:Sound", "own:Sound"])
+def test_a_namesake_in_the_current_folder_is_not_checked_in_the_subjects_place(target, monkeypatch):
+    write(f'[tool.tokstress]\nsubjects = ["{target}"]')
+    Path("tests").mkdir()
+    for name in ("own.py", "tests/own.py"):
+        write("", name)
+    monkeypatch.chdir("tests")
+    with pytest.raises(UsageError, match=r"the current folder has another own\.py"):
+        planned()
+
+
+def test_a_server_that_one_subject_gave_up_on_has_no_stale_answer_for_the_next():
+    with Server() as server:
+        with pytest.raises(OutOfBudget):
+            server.bare.ready(0)
+        server.bare.ready(200)
+        assert not server.bare._requests.poll(0.5)
+
+
+def test_several_subjects_share_one_budget():
+    write(TABLE + "budget = 0.01")
+    assert main(["check", "--json", "r.json"]) == 3
+    assert [each["verdict"] for each in json.loads(Path("r.json").read_text())["results"]] == [
+        "inconclusive"
+    ] * 3
 
 
 def test_the_search_stops_at_the_repositorys_root(tmp_path):

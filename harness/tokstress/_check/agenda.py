@@ -3,8 +3,9 @@
 import contextlib
 import hashlib
 import json
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -63,7 +64,7 @@ def inputs(configuration: Configuration, given: Mapping[str, Any]) -> list[str]:
     return list(filter(None, [configuration.path, *(each.get("corpus") for each in tables)]))
 
 
-def settings_of(options: Mapping[str, Any], sample: Any = corpus.sample) -> Settings:
+def settings_of(options: Mapping[str, Any], sample: Callable[..., corpus.Sample] = corpus.sample) -> Settings:
     names = {each.name for each in fields(Settings)}
     chosen = {name: value for name, value in options.items() if name in names and value is not None}
     chosen |= {name: tuple(value) for name, value in chosen.items() if isinstance(value, list)}
@@ -88,9 +89,21 @@ def recipe_of(
         return replace(recipe, roots=(*recipe.roots, configuration.folder)) if is_theirs else recipe
     try:
         with contextlib.chdir(configuration.folder):
-            return recipe_for(target, strategy, **keywords)
+            recipe = recipe_for(target, strategy, **keywords)
+        _require_unshadowed(recipe, configuration.folder)
     except UsageError as error:
         raise UsageError(f"the subject {target} of {configuration.path}: {error}") from None
+    return recipe
+
+
+def _require_unshadowed(recipe: Recipe, folder: str) -> None:
+    """Children look in the current folder first, so a namesake there would be checked in its place."""
+    home = recipe.target.rpartition(":")[0] if recipe.source in ("file", "module") else recipe.target
+    top = home.partition(".")[0]
+    for name in (top, f"{top}.py") if recipe.source == "module" else (os.path.expanduser(home),):
+        theirs = os.path.join(folder, name)
+        if os.path.exists(name) and os.path.exists(theirs) and not os.path.samefile(name, theirs):
+            raise UsageError(f"the current folder has another {name}; run this in {folder}")
 
 
 def checks(
@@ -119,9 +132,8 @@ def _subjects(configuration: Configuration, targets: Sequence[object]) -> Iterat
     if not targets:
         yield from configuration.subjects or [{"target": DEFAULT_TARGET}]
     for target in targets:
-        yield from [each for each in configuration.subjects if each["target"] == target] or [
-            {"target": target}
-        ]
+        configured = [each for each in configuration.subjects if each["target"] == target]
+        yield from configured or [{"target": target}]
 
 
 def _with_waivers(found: list[Check], configuration: Configuration, *, is_whole: bool) -> list[Check]:
@@ -142,12 +154,8 @@ def _with_waivers(found: list[Check], configuration: Configuration, *, is_whole:
             note = f"the waiver of {waiver.finding} is unused: no subject is {owner[0]} [{owner[1]}]"
         for place in places or [0] * is_whole:
             old = found[place].settings
-            new = (
-                replace(old, notes=(*old.notes, note))
-                if note
-                else replace(old, waivers=(*old.waivers, waiver))
-            )
-            found[place] = replace(found[place], settings=new)
+            more: Any = {"notes": (*old.notes, note)} if note else {"waivers": (*old.waivers, waiver)}
+            found[place] = replace(found[place], settings=replace(old, **more))
     return found
 
 

@@ -82,7 +82,7 @@ def _commit() -> str | None:
 
 
 class Draft:
-    """A report in the making."""
+    """A report in the making. One that `is_part` of a larger one cannot tell which waivers are unused."""
 
     def __init__(
         self,

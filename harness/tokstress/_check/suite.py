@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from tokstress._check import storage
 from tokstress._check.agenda import Check
 from tokstress._check.run import Draft, unfold
+from tokstress._data.errors import OutOfBudget
 from tokstress._data.report import Report
 from tokstress._runner.server import Server
 
@@ -29,6 +30,8 @@ def reports_of(
             continue
         settings = check.settings
         if settings.budget is not None:
+            with suppress(OutOfBudget):  # the server's imports are no one subject's cost
+                server.bare.ready(started + settings.budget - time.monotonic())
             left = started + settings.budget - time.monotonic()
             share = len(check.ids) / sum(len(each.ids) for each in checks[number:])
             settings = replace(settings, budget=max(left * share, _NO_TIME))

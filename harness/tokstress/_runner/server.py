@@ -33,13 +33,18 @@ class Forker:
     def __init__(self, requests: Connection, last_words: Callable[[], str]) -> None:
         self._requests = requests
         self._last_words = last_words
+        self._pinged = False
 
     def ready(self, seconds: float) -> None:
         """Wait until the server has done its imports."""
-        self.tell("ping", None)
+        # An earlier subject may have given up waiting. A second answer would be taken for a process id.
+        if not self._pinged:
+            self.tell("ping", None)
+        self._pinged = True
         if not self._requests.poll(min(max(seconds, 0), _LONGEST_SILENCE)) and seconds < _LONGEST_SILENCE:
             raise OutOfBudget
         self._answer()
+        self._pinged = False
 
     def fork(self, descriptors: Sequence[int]) -> int:
         self.tell("fork", None)
