@@ -6,18 +6,23 @@ from tokstress._data.calls import DECODE_STREAM, READ, RELOAD, VIA_PROCESSOR, WR
 from tokstress._data.errors import Skip
 from tokstress._data.plans import (
     Cancel,
+    Churn,
+    Collision,
     Copied,
     Crossing,
     Crowd,
     Drift,
     Fork,
     Mirror,
+    OnDevice,
+    Pace,
     Plan,
     Race,
     Serial,
     Stall,
     Step,
     Stress,
+    Variation,
 )
 from tokstress._engine.builtin import builtin_tokenizer
 
@@ -29,12 +34,16 @@ __all__ = [
     "WRITE",
     "Call",
     "Cancel",
+    "Churn",
+    "Collision",
     "Copied",
     "Crossing",
     "Crowd",
     "Drift",
     "Fork",
     "Mirror",
+    "OnDevice",
+    "Pace",
     "Plan",
     "Race",
     "Serial",
@@ -43,6 +52,7 @@ __all__ = [
     "Step",
     "Stress",
     "Subject",
+    "Variation",
     "builtin_tokenizer",
     "scenario",
 ]

@@ -44,4 +44,5 @@ def busy(tok: Subject) -> Iterator[Plan]:
     bags = luggage(tok)
     probes = (bags.marking, bags.plain)
     yield Fork(probes, probes, beside=bags.plain)
-    yield Fork(probes, probes, beside=tok.encoding(" ".join([tok.text] * _LONG)), running=True)
+    if not tok.is_logits_processor:
+        yield Fork(probes, probes, beside=tok.encoding(" ".join([tok.text] * _LONG)), running=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tokstress.scenarios import Copied, Crossing, Drift, Plan, Race, Subject, scenario
+from tokstress.scenarios import Copied, Crossing, Drift, Plan, Race, Skip, Subject, scenario
 from tokstress_scenarios.travelling import luggage
 
 
@@ -15,8 +15,11 @@ def _in_every_state(tok: Subject, transports: tuple[str, ...]) -> Iterator[Cross
     if bags.changes:
         yield replace(used, changes=bags.changes)
     yield replace(used, changes=bags.changes, twice=True)
-    yield replace(used, beside=bags.marking, held=True)
-    yield replace(used, beside=bags.marking, transports=transports[-1:])
+    if tok.is_logits_processor:  # it has no one place at which to hold a call
+        yield replace(used, beside=bags.marking)
+    else:
+        yield replace(used, beside=bags.marking, held=True)
+        yield replace(used, beside=bags.marking, transports=transports[-1:])
 
 
 def _used_and_changed(tok: Subject, transports: tuple[str, ...]) -> Crossing:
@@ -89,11 +92,13 @@ def thread_safety(tok: Subject) -> Iterator[Plan]:
     Cure: make_thread_safe(tok), whose copies are pools too.
     """
     bags = luggage(tok)
-    # Each way through the wrapper may have lost its guard.
-    plainest = {call.method: call for call in reversed(tok.calls()) if tok.writes(call)}
-    ways = {tok.wrapper_lines(call): call for call in plainest.values()}
     races = [Race(bags.marking, bags.plain, "wrapper-lines")]
-    races += [Race(bags.marking, call, "writes") for call in ways.values()]
+    if not tok.is_logits_processor:  # each way through a wrapper may have lost its guard
+        plainest = {call.method: call for call in reversed(tok.calls()) if tok.writes(call)}
+        ways = {tok.wrapper_lines(call): call for call in plainest.values()}
+        races += [Race(bags.marking, call, "writes") for call in ways.values()]
+    elif not tok.logits.is_shared:
+        raise Skip("it serves one request, so no threads share its copy")
     chosen = tok.transports("pickle", "cloudpickle", "deepcopy")
     # Of those that make bytes, the last copes with the most.
     for transport in [*[each for each in chosen if each != "deepcopy"][-1:], *{"deepcopy"} & set(chosen)]:
@@ -107,4 +112,7 @@ def drift(tok: Subject) -> Iterator[Plan]:
     Caches keyed on the bytes miss, and the last call's truncation travels with the copy.
     Cure: make_thread_safe(tok).
     """
-    yield Drift(tok.transports("pickle", "cloudpickle")[-1], luggage(tok).use)
+    bags = luggage(tok)
+    # What one request's own processor has seen is its state, and must travel.
+    use = (bags.plain, bags.marking) if tok.is_logits_processor else bags.use
+    yield Drift(tok.transports("pickle", "cloudpickle")[-1], use)

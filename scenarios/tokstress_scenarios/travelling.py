@@ -21,6 +21,16 @@ class Luggage:
 
 
 def luggage(tok: Subject) -> Luggage:
+    if not tok.is_logits_processor:
+        return _of_a_tokenizer(tok)
+    # It is sent in the middle of a generation, and the copy must take that up where it stands.
+    logits = tok.logits
+    first_half, second_half = logits.halves(logits.request())
+    others = logits.request(1, steps=3), logits.request(2, steps=3)
+    return Luggage((logits.request(own=True),), (first_half,), (), (second_half,), *others)
+
+
+def _of_a_tokenizer(tok: Subject) -> Luggage:
     plain, cut = tok.encoding(tok.text), tok.encoding(tok.other_text, truncation=True, max_length=8)
     offered = tok.calls()
     cut = cut if any(call.options == cut.options for call in offered) else tok.twin(offered[0])

@@ -13,7 +13,7 @@ ALLOWED = {
     "wrappers": set(),
     "offload": {"wrappers"},
     "_data": set(),
-    "_engine": {"_data", "wrappers"},
+    "_engine": {"_data", "offload", "wrappers"},
     "_runner": {"_data", "_engine"},
     "_input": {"_data"},
     "_check": {"_data", "_engine", "_input", "_runner"},

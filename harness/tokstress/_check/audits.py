@@ -1,12 +1,30 @@
 """Hands each audit to its judge. Those of a wrapper's memory and its manners on an event loop are here."""
 
+from collections.abc import Callable
+from typing import Any
+
 import psutil
 
-from tokstress._check import copies, crossings, findings, forks, mirrors
+from tokstress._check import copies, crossings, findings, forks, mirrors, placements, pressure, variations
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
 from tokstress._data.history import Awaited, Census
-from tokstress._data.plans import Audit, Cancel, Copied, Crossing, Crowd, Drift, Mirror, Stall
+from tokstress._data.plans import (
+    Audit,
+    Cancel,
+    Churn,
+    Collision,
+    Copied,
+    Crossing,
+    Crowd,
+    Drift,
+    Fork,
+    Mirror,
+    OnDevice,
+    Pace,
+    Stall,
+    Variation,
+)
 from tokstress._data.wording import contrast, count, spell
 from tokstress._engine import census, loops
 from tokstress._runner.child import BrokeDown
@@ -18,22 +36,7 @@ _MIB = 1 << 20
 
 def run(references: References, tally: Tally, plan: Audit) -> None:
     try:
-        if isinstance(plan, Mirror):
-            mirrors.run(references, tally, plan)
-        elif isinstance(plan, Crowd):
-            _crowd(references, tally, plan)
-        elif isinstance(plan, Stall):
-            _stall(references, tally, plan)
-        elif isinstance(plan, Cancel):
-            _cancel(references, tally, plan)
-        elif isinstance(plan, Crossing):
-            crossings.run(references, tally, [plan])
-        elif isinstance(plan, Drift):
-            copies.drift(references, tally, plan)
-        elif isinstance(plan, Copied):
-            copies.race(references, tally, plan)
-        else:
-            forks.run(references, tally, plan)
+        _JUDGES[type(plan)](references, tally, plan)
     except BrokeDown as error:
         raise Fault(findings.of_breakdown(error.breakdown, plan)) from None
 
@@ -120,3 +123,20 @@ def _cancel(references: References, tally: Tally, plan: Cancel) -> None:
     elif seen.stuck:
         summary = f"After {count(seen.held, 'cancellation')}, B was never answered"
         tally.add(findings.make("hang", ["what a cancelled task held"], [], summary=summary, **fields))
+
+
+_JUDGES: dict[type, Callable[[References, Tally, Any], None]] = {
+    Mirror: mirrors.run,
+    Crowd: _crowd,
+    Stall: _stall,
+    Cancel: _cancel,
+    Crossing: lambda references, tally, plan: crossings.run(references, tally, [plan]),
+    Drift: copies.drift,
+    Copied: copies.race,
+    Fork: forks.run,
+    Variation: variations.run,
+    Collision: pressure.collide,
+    Churn: pressure.churn,
+    Pace: pressure.pace,
+    OnDevice: placements.run,
+}

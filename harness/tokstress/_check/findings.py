@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from tokstress._data.calls import Call, Outcome, Place
+from tokstress._data.calls import DECODE, Call, Outcome, Place
 from tokstress._data.history import Breakdown, Trial, Write
 from tokstress._data.plans import Interleaving, Replayable, Schedule, Serial, Stress
 from tokstress._data.report import Finding
@@ -22,6 +22,8 @@ AFTER_FORK = (
     f"with os.register_at_fork(after_in_child=...); or start workers with spawn; or:\n{POOL}"
 )
 _CURES = {
+    "logits": "two requests use {state} at once; make it anew for each request or call, or key it\n"
+    "by the sequence and hold a lock from each write to its last use",
     "lease": "no per-call lock can cure this; set and call inside a lease:\n"
     f"{POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",
     "wrapped": f"the wrapper lets these two calls reach one tokenizer; give it a safe one:\n{POOL}",
@@ -149,6 +151,8 @@ def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: 
 def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
     if schedule.a.settings or schedule.b.settings:
         return _CURES["lease"]
+    if schedule.a.method == DECODE and not any(each.state.startswith("backend.") for each in changes):
+        return _CURES["logits"].format(state=" and ".join(each.state for each in changes) or "its state")
     if changes and all(each.place and in_wrapper(each.place) for each in changes):
         return _CURES["own-state"].format(state=" and ".join(each.state for each in changes))
     if schedule.pause is None:
@@ -174,13 +178,14 @@ def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> F
 def of_chance(plan: Replayable, violation: Violation) -> Finding:
     """A wrong outcome that was seen, but that no schedule brings back at will."""
     place = violation.actual.place
+    usual = _CURES["logits"].format(state="its state") if violation.call.method == DECODE else POOL
     in_processes = isinstance(plan, Stress) and plan.driver == "processes"
     return make(
         violation.kind,
         [],
         [place.function] if place else [],
         **_evidence(spell(violation.call), violation, []),
-        cure=_CURES["processes"] if in_processes else POOL,
+        cure=_CURES["processes"] if in_processes else usual,
         deterministic=False,
         plan=plan,
     )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tokstress._check import diagnose, findings, races
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
-from tokstress._data.calls import Call
+from tokstress._data.calls import DECODE, Call
 from tokstress._data.errors import OutOfBudget
 from tokstress._data.history import Event
 from tokstress._data.plans import Race, Serial, Stress
@@ -24,6 +24,7 @@ _SAMPLED = 50
 _VICTIMS = 4
 _PARTNERS = 5
 _RETRIES = 3
+_MOST_FOR_A_LOOP = 60
 
 
 def _seconds(tally: Tally) -> float:
@@ -96,7 +97,8 @@ def _cause(
     """Hand the calls that collided to the explorer, which can shrink them and name the line."""
     references.require_repeatable(wrong[0].call)
     guesses = _guesses(plan, events, wrong)
-    for start in range(0, len(guesses), _PARTNERS):
+    # Calls that collided from two processes shared no subject, so there is nothing to explore.
+    for start in range(0, len(guesses) * (plan.driver != "processes"), _PARTNERS):
         aside = Tally()
         races.run(references, aside, guesses[start : start + _PARTNERS], generated=True)
         if aside.findings:
@@ -126,8 +128,8 @@ def _guesses(plan: Stress, events: list[Event], wrong: list[Violation]) -> list[
 
     victims = {victim.call: calls for victim, calls in reversed(list(zip(sample, nearby, strict=True)))}
     raises = {victim.call: victim.expected.raised for victim in sample}
-    guesses = []
+    guesses, most = [], _MOST_FOR_A_LOOP if plan.calls[0].method == DECODE else None
     for victim in sorted(raises, key=lambda call: (raises[call], awkward(call)))[:_VICTIMS]:
         partners = sorted(victims[victim], key=lambda call: (awkward(call), -sightings[call]))
-        guesses += [Race(victim, partner, "wrapper-lines") for partner in partners[:_PARTNERS]]
+        guesses += [Race(victim, partner, "wrapper-lines", most) for partner in partners[:_PARTNERS]]
     return guesses

@@ -132,6 +132,7 @@ class _Exploration:
             a, b = race.a, race.b
             trace = self.references.trace(a)
             warm: frozenset[Place] = self.surveys[index].reached if index in self.surveys else frozenset()
+            schedules = []
             for pause in trace.pauses:
                 own, near_write = in_wrapper(pause.place), pause in trace.near_writes
                 if race.depth == "first-use":
@@ -143,7 +144,9 @@ class _Exploration:
                 if wanted and not novelty <= seen:
                     seen |= novelty
                     patience = 1.5 * self.references.solo(b).asleep
-                    yield index, Schedule(a, b, pause, (), (a, b), patience)
+                    schedules.append(Schedule(a, b, pause, (), (a, b), patience))
+            chosen = explorer.thinned(schedules, trace.near_writes, race.most) if race.most else schedules
+            yield from ((index, each) for each in chosen)
 
     def explain(self, *, generated: bool) -> None:
         """Diagnose the races that went wrong, passing over those that write no state not yet blamed."""
@@ -177,7 +180,7 @@ class _Exploration:
 
 
 def _both_ways(races: Sequence[Race]) -> list[Race]:
-    return list(dict.fromkeys(each for r in races for each in (r, Race(r.b, r.a, r.depth))))
+    return list(dict.fromkeys(each for r in races for each in (r, replace(r, a=r.b, b=r.a))))
 
 
 def run(references: References, tally: Tally, races: Sequence[Race], *, generated: bool = False) -> None:

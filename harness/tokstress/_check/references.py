@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from tokstress._check import findings
 from tokstress._check.tally import Tally
-from tokstress._data.calls import CALL, DECODE_STREAM, Call, Outcome, Place
+from tokstress._data.calls import CALL, DECODE, DECODE_STREAM, Call, Outcome, Place
 from tokstress._data.errors import Inconclusive
 from tokstress._data.history import Solo, Trace
 from tokstress._data.plans import Serial
@@ -69,6 +69,8 @@ class References:
             [pause.place for pause in self.trace(call).pauses] if call.method in self.profile.methods else []
         )
         own = [place for place in takewhile(in_wrapper, places) if not place.file.startswith("tokstress/")]
+        if call.method == DECODE:  # there is no tokenizer to enter, so it is the processor's first line
+            own = [place for place in places if place.function in ("__call__", "forward")][:1] or own[-1:]
         place = own[-1] if own else otherwise
         return (str(place),) if place else ()
 

@@ -28,6 +28,8 @@ class Scenario:
     opt_in: bool = False
     named: bool = False
     """It was chosen by its exact id, which makes faults of its advisories."""
+    asked_for: bool = False
+    """Its family, at least, was chosen by name."""
 
 
 def scenario(id: str, *, opt_in: bool = False) -> Callable[[Planner], Scenario]:
@@ -89,4 +91,9 @@ def select(patterns: Sequence[str]) -> list[Scenario]:
         if not allowed:
             raise unknown("scenario", pattern, (each.id for each in everything))
         chosen |= allowed
-    return [replace(each, named=each.id in patterns) for each in everything if each.id in chosen]
+    families = {pattern.partition(".")[0].rstrip("*") for pattern in patterns}
+    return [
+        replace(each, named=each.id in patterns, asked_for=each.id.partition(".")[0] in families)
+        for each in everything
+        if each.id in chosen
+    ]

@@ -7,16 +7,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tokstress._check import audits, catalogue, crossings, findings, loads, races, waivers
+from tokstress._check import audits, catalogue, crossings, findings, loads, manners, races, waivers
 from tokstress._check.exercised import Exercised
 from tokstress._check.references import Fault, References
 from tokstress._check.registry import Scenario
 from tokstress._check.repertoire import Repertoire
 from tokstress._check.subject import Subject
 from tokstress._check.tally import Tally
+from tokstress._data.calls import DECODE
 from tokstress._data.errors import HarnessError, Inconclusive, OutOfBudget, Skip, UsageError
 from tokstress._data.plans import Audit, Crossing, Race, Serial, Stress
 from tokstress._data.report import Finding, Result, Verdict
+from tokstress._data.requests import Manners
 from tokstress._data.settings import Settings
 from tokstress._engine.profile import describe
 from tokstress._input import declared
@@ -31,14 +33,38 @@ def references_for(lab: Lab, methods: Sequence[str] = ()) -> References:
         raise UsageError(f"{lab.recipe} {error} before any call was made") from None
 
 
+def _offer(references: References, settings: Settings) -> Repertoire | Manners | Fault:
+    """The kind is told from behaviour; the signature only says which to try first."""
+    is_likely = references.profile.kind == "logits-processor"
+    problem: UsageError | None = None
+    for as_logits in (is_likely, not is_likely):
+        try:
+            if not as_logits:
+                offer: Repertoire | Manners = Repertoire(references, settings)
+            elif DECODE in references.profile.methods:
+                offer = manners.discover(references)
+            else:
+                continue
+        except Fault as fault:  # it hangs or crashes as soon as it is called
+            return fault
+        except UsageError as error:
+            problem = problem or error
+            continue
+        if as_logits != is_likely:
+            references.profile = replace(
+                references.profile, kind="logits-processor" if as_logits else "tokenizer"
+            )
+        return offer
+    raise problem or UsageError(f"{references.lab.recipe} is no factory, and a logits processor needs one")
+
+
 class Session:
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self.measurements: list[dict[str, Any]] = []
         self._settings = settings
         self._references = references_for(lab, [declared.method_of(each) for each in settings.calls])
         self._exercised = Exercised(self._references)
-        is_tokenizer = self._references.profile.kind != "logits-processor"
-        self._repertoire = Repertoire(self._references, settings) if is_tokenizer else None
+        self._offer = _offer(self._references, settings)
         self._known: list[Finding] = []
 
     def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
@@ -54,7 +80,8 @@ class Session:
     def _attempt(self, scenario: Scenario, share_end: float) -> Result:
         started = time.monotonic()
         # Once the run has failed, more random rounds would only keep the user from the news.
-        tally = Tally(share_end, soak=share_end != float("inf") and not self._known, strict=scenario.named)
+        tally = Tally(share_end, soak=share_end != float("inf") and not self._known)
+        tally.strict, tally.asked_for = scenario.named, scenario.asked_for
         stopped: tuple[Verdict, str] | None = None
         try:
             self._play(scenario, tally)
@@ -83,10 +110,10 @@ class Session:
         return tuple(named.values())
 
     def _play(self, scenario: Scenario, tally: Tally) -> None:
-        if self._repertoire is None:
-            raise Skip("it is a logits processor, and this scenario is for tokenizers")
+        if isinstance(self._offer, Fault):
+            raise self._offer
         gathered, crossing = [], []
-        for plan in scenario.plans(Subject(self._references, self._repertoire, tally, self._settings)):
+        for plan in scenario.plans(Subject(self._references, self._offer, tally, self._settings)):
             if isinstance(plan, Race):
                 gathered.append(plan)
             elif isinstance(plan, Crossing):

@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tokstress._data.calls import Call
+from tokstress._data.calls import DECODE, Call
 from tokstress._data.errors import OutOfBudget
+from tokstress._data.requests import request_of
 
 T = TypeVar("T")
 
@@ -46,6 +47,10 @@ def fewer(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
 
 
 def fewer_options(call: Call) -> Iterator[Call]:
+    if call.method == DECODE:  # its options describe the processor, and only its length is ours to cut
+        request = request_of(call)
+        yield from (request.call(steps=steps) for steps in (1, 2, 4) if request.start < steps < request.steps)
+        return
     if len(call.options) > 1:
         yield replace(call, options={})
     for name in call.options:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from tokstress._check import catalogue
+from tokstress._check.logits import Logits
 from tokstress._check.references import References
 from tokstress._check.repertoire import Repertoire
 from tokstress._check.tally import Tally
@@ -14,6 +15,8 @@ from tokstress._data import transports
 from tokstress._data.calls import Call
 from tokstress._data.errors import Inconclusive, Skip
 from tokstress._data.plans import Step
+from tokstress._data.report import FOR_LOGITS, FOR_TOKENIZERS
+from tokstress._data.requests import Manners
 from tokstress._data.settings import Settings
 from tokstress._engine.frames import in_wrapper
 from tokstress._engine.scripts import scripts
@@ -23,15 +26,36 @@ class Subject:
     """What a scenario may ask while it makes its plans. The subject itself lives in other processes."""
 
     def __init__(
-        self, references: References, repertoire: Repertoire, tally: Tally, settings: Settings
+        self, references: References, offer: Repertoire | Manners, tally: Tally, settings: Settings
     ) -> None:
         self.frozen = settings.frozen
         """The user says that the tokenizer is never changed after it is built."""
         self._transports = settings.transports
         self._references = references
-        self._repertoire = repertoire
+        self._offer = offer
         self._tally = tally
         self._seed = settings.seed
+
+    @property
+    def _repertoire(self) -> Repertoire:
+        if isinstance(self._offer, Manners):
+            raise Skip(FOR_TOKENIZERS)
+        return self._offer
+
+    @property
+    def _manners(self) -> Manners:
+        if not isinstance(self._offer, Manners):
+            raise Skip(FOR_LOGITS)
+        return self._offer
+
+    @property
+    def is_logits_processor(self) -> bool:
+        """Asking for what only the other kind of subject has skips the scenario."""
+        return isinstance(self._offer, Manners)
+
+    @property
+    def logits(self) -> Logits:
+        return Logits(self._references, self._manners, self._seed)
 
     @property
     def text(self) -> str:
@@ -61,7 +85,7 @@ class Subject:
     @property
     def public_names(self) -> tuple[str, ...]:
         """The public methods and attributes of the tokenizer that it wraps."""
-        return self._references.profile.public_names
+        return self._repertoire.profile.public_names
 
     @property
     def own_settings(self) -> tuple[str, ...]:
@@ -73,6 +97,12 @@ class Subject:
         chosen = [each for each in transports.select(names) if each in transports.select(self._transports)]
         if not chosen:
             raise Skip("--transport leaves this out")
+        if (device := self._references.lab.recipe.device) != "cpu" and self.is_logits_processor:
+            # A started device does not survive a fork, and a Gaudi card serves one process at a time.
+            alone = [e for e in chosen if transports.is_bytes(e) or e == "deepcopy"]
+            chosen = alone if device == "hpu" else [e for e in chosen if transports.variant(e) != "fork"]
+            if not chosen:
+                raise Skip(f"this cannot be done once {device} has been started")
         usable = tuple(e for e in chosen if transports.channel(e) != "dataloader" or find_spec("torch"))
         if not usable:
             asked = any(name.startswith("dataloader") for name in self._transports)
@@ -81,7 +111,7 @@ class Subject:
 
     def setting(self, name: str) -> str | None:
         """Its `truncation_side`, `padding_side`, `src_lang` or `tgt_lang`, if it shows one."""
-        return self._references.profile.attributes.get(name)
+        return self._repertoire.profile.attributes.get(name)
 
     def encoding(self, *args: Any, **options: Any) -> Call:
         """`tok(...)`, or `tok.encode(...)` where only that takes these arguments."""

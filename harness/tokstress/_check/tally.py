@@ -18,6 +18,8 @@ class Tally:
     """Go on with random rounds until then."""
     strict: bool = False
     """The user asked for this very scenario, so what is otherwise only advice is a fault."""
+    asked_for: bool = False
+    """The user named its family, at least."""
     earned: bool = False
     """The work that a pass needs is done, so running out of budget is no longer inconclusive."""
     concurrent: bool = False
@@ -89,7 +91,7 @@ class Tally:
         if self.planned > self.schedules:
             schedules = f"{self.schedules:,} of {count(self.planned, 'schedule')}"
         work = [count(self.calls, "call"), count(self.overlaps, "overlap"), schedules]
-        if self.other_work:
+        if self.other_work or not (self.overlaps or self.schedules):
             work[1:] = [
                 count(n, noun) for noun, n in {**self.other_work, "overlap": self.overlaps}.items() if n
             ]

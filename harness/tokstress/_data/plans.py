@@ -30,6 +30,8 @@ class Race:
     a: Call
     b: Call
     depth: Depth = "every-line"
+    most: int | None = None
+    """For costly calls: about this many schedules each way round, those next to a write first."""
 
     def __post_init__(self) -> None:
         _require("depth", self.depth, get_args(Depth))
@@ -211,8 +213,58 @@ class Fork:
     type: Literal["fork"] = "fork"
 
 
+@dataclass(frozen=True)
+class Variation:
+    """Decode a request that is unusual in one way, and compare it with a plain one, step by step.
+
+    With another dtype, layout or padding, the plain one is the same rows in contiguous float32. With several
+    rows and nothing else unusual, it is each sequence alone.
+    """
+
+    request: Call
+    type: Literal["variation"] = "variation"
+
+
+@dataclass(frozen=True)
+class Collision:
+    """Decode the requests in both orders, and then with every call of `hash` in the subject colliding."""
+
+    requests: tuple[Call, ...]
+    type: Literal["collision"] = "collision"
+
+
+@dataclass(frozen=True)
+class Churn:
+    """Decode ever more requests like this one, each with other tokens, until memory stops growing."""
+
+    request: Call
+    type: Literal["churn"] = "churn"
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Compare the work of a step early in the `short` request with one late in the `long` one."""
+
+    short: Call
+    long: Call
+    type: Literal["pace"] = "pace"
+
+
+@dataclass(frozen=True)
+class OnDevice:
+    """Decode on the CPU, on a device, and there through `CpuOffload`. All must choose the same tokens.
+
+    With a `larger` batch as well, it is the work on the device that is judged: it must not grow with that.
+    """
+
+    request: Call
+    larger: Call | None = None
+    type: Literal["on-device"] = "on-device"
+
+
+Decoding = Variation | Collision | Churn | Pace | OnDevice
 Boundary = Crossing | Drift | Copied | Fork
-Audit = Mirror | Crowd | Stall | Cancel | Boundary
+Audit = Mirror | Crowd | Stall | Cancel | Boundary | Decoding
 Plan = Race | Serial | Stress | Audit
 """What a scenario asks for."""
 Replayable = Interleaving | Serial | Stress | Audit

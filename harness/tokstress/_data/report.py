@@ -10,6 +10,8 @@ from tokstress._data.settings import Waiver
 from tokstress._data.subject import Recipe
 
 FORMAT = 1
+FOR_TOKENIZERS = "it is a logits processor, and this scenario is for tokenizers"
+FOR_LOGITS = "it is a tokenizer, and this scenario is for logits processors"
 
 Verdict = Literal["pass", "fail", "inconclusive", "skipped", "error"]
 

@@ -72,5 +72,9 @@ class Profile:
     special_tokens: tuple[str, ...]
     own_settings: tuple[str, ...]
     """Its own public attributes that hold a number, a truth value or a text."""
+    parameters: tuple[Parameter, ...]
+    """The positional ones of its call, if it may be a logits processor."""
+    widths: tuple[int, ...]
+    """Numbers in it that look like the size of a vocabulary, the likeliest first."""
     leasable: bool
     torch_loaded: bool

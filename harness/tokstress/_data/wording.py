@@ -5,7 +5,18 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tokstress._data.calls import CALL, DECODE_STREAM, READ, RELOAD, VIA_PROCESSOR, WRITE, Call, Outcome
+from tokstress._data.calls import (
+    CALL,
+    DECODE,
+    DECODE_STREAM,
+    READ,
+    RELOAD,
+    VIA_PROCESSOR,
+    WRITE,
+    Call,
+    Outcome,
+)
+from tokstress._data.requests import Request, request_of
 
 _INLINE = 24
 _brief = reprlib.Repr()
@@ -29,6 +40,8 @@ class Names:
         self._names: dict[str, tuple[str, Any]] = {}
 
     def spell(self, call: Call) -> str:
+        if call.method == DECODE:
+            return self._request(request_of(call))
         parts = [self._value(each) for each in call.args]
         parts += [f"{name}={self._value(each)}" for name, each in call.options.items()]
         tok = "own" if call.leased else "tok"
@@ -48,6 +61,14 @@ class Names:
             made = f"{tok}{'' if call.method == CALL else '.' + call.method}({', '.join(parts)})"
         steps = [f"{tok}.{name} = {value!r}" for name, value in call.settings.items()]
         return ("with lease(tok) as own: " if call.leased else "") + "; ".join([*steps, made])
+
+    def _request(self, request: Request) -> str:
+        prompts = request.prompts if request.prompts[1:] else request.prompts[0]
+        parts = ["processor" if request.own else "factory()", self._value(prompts), f"steps={request.steps}"]
+        plain = Request(convention=request.convention, width=request.width, prompts=())
+        names = ("seed", "start", "apart", "beams", "dtype", "layout", "padding", "device")
+        parts += [f"{n}={getattr(request, n)!r}" for n in names if getattr(request, n) != getattr(plain, n)]
+        return f"decode({', '.join(parts)})"
 
     def legend(self) -> list[str]:
         lines = []
@@ -88,6 +109,8 @@ def contrast(expected: Outcome, actual: Outcome, norm: str = "alone it") -> tupl
         now = f"raised {first_sentence(got)}" if actual.raised else f"returned {_size('', got)}"
         then = f"raises {first_sentence(want)}" if expected.raised else f"returns {_size('', want)}"
         return f"{now}; {norm} {then}", want, got
+    if _is_decoded(want) and _is_decoded(got):
+        return _contrast_steps(want, got, norm)
     name, want, got = next(_differing("", want, got), ("", want, got))
     now, then = _size(name, got), _size(name, want)
     if now != then:
@@ -100,6 +123,30 @@ def contrast(expected: Outcome, actual: Outcome, norm: str = "alone it") -> tupl
             got,
         )
     return f"returned {brief(got)}; {norm} returns {brief(want)}", want, got
+
+
+def _is_decoded(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"decoded", "raised", "start"}
+
+
+def _contrast_steps(want: dict[str, Any], got: dict[str, Any], norm: str) -> tuple[str, Any, Any]:
+    step = first_difference(want["decoded"], got["decoded"])
+    at = f"at step {want['start'] + step + 1}"
+    if step in (len(want["decoded"]), len(got["decoded"])):
+        now, then = (
+            "went on" if each["decoded"][step:] else f"raised {each['raised']}" if each["raised"] else "ended"
+            for each in (got, want)
+        )
+        return f"{first_sentence(now)} {at}; {norm} {first_sentence(then)}", then, now
+    row = first_difference(want["decoded"][step], got["decoded"][step])
+    right, wrong = want["decoded"][step][row], got["decoded"][step][row]
+    at += f", row {row}" * (len(got["decoded"][step]) > 1)
+    if (right["allowed"], right["first"]) != (wrong["allowed"], wrong["first"]):
+        how = f"allowed {count(wrong['allowed'], 'token')} {at}; {norm} allows {right['allowed']:,}"
+        return how + " others" * (right["allowed"] == wrong["allowed"]), right["first"], wrong["first"]
+    differing = [key for key in right if right[key] != wrong[key]]
+    right, wrong = ({key: each[key] for key in differing} for each in (right, wrong))
+    return f"returned other scores {at} than {norm} does", right, wrong
 
 
 def first_difference(want: Sequence[Any], got: Sequence[Any]) -> int:
@@ -124,6 +171,8 @@ def _rows(value: Any) -> bool:
 
 
 def _size(name: str, value: Any) -> str:
+    if _is_decoded(value):
+        return count(len(value["decoded"]), "step")
     if isinstance(value, dict):
         if "<tensor>" in value:
             return f"a tensor ({value['<tensor>']})"

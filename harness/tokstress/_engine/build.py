@@ -10,13 +10,14 @@ import traceback
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from tokstress._data.errors import UsageError
 from tokstress._data.subject import STRATEGIES, Recipe
-from tokstress._engine import definitions, parcels, wrapped
+from tokstress._engine import definitions, parcels, supply, wrapped
 from tokstress._engine.builtin import builtin_tokenizer
 from tokstress._engine.frames import subject_file
 
@@ -46,6 +47,7 @@ def load_target(recipe: Recipe, *, again: bool = False) -> Any:
     factory = load_factory(recipe)
     if hasattr(factory, "encode") and not inspect.isclass(factory):
         raise UsageError(f"{recipe.target} is a tokenizer, not a factory; name a function that returns it")
+    supply.factory = factory
     with _blaming(f"the factory {recipe.target} raised"):
         return factory()
 
@@ -74,10 +76,11 @@ def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
         if name in STRATEGIES:
             from tokstress import wrappers
 
-            with _blaming(f"the strategy {name} cannot wrap the target"):
-                return wrappers.make_thread_safe(target, strategy=name)
-        wrap = _import_callable(name, roots)
-        with _blaming(f"the strategy {name} raised"):
+            wrap, blame = partial(wrappers.make_thread_safe, strategy=name), "cannot wrap the target"
+        else:
+            wrap, blame = _import_callable(name, roots), "raised"
+        supply.strategy = wrap
+        with _blaming(f"the strategy {name} {blame}"):
             return wrap(target)
 
     return apply

@@ -64,6 +64,9 @@ def explore(build: Build, emit: Emit, races: Sequence[Race], share_end: float, h
             reached = frozenset(pause.place for trace in traces for pause in trace.pauses)
             states = frozenset(write.state for trace in traces for write in trace.writes)
             emit(Surveyed(index, reached, states, len(essential) + len(rest)))
+            if race.most is not None:
+                near = frozenset().union(*(trace.near_writes for trace in traces))
+                essential, rest = thinned((*essential, *rest), near, race.most), ()
             run(Batch(index, essential, True), hard_end)
             later.append(Batch(index, rest, False))
         for batch in later:
@@ -98,6 +101,14 @@ def _schedules(
             elif race.depth == "every-line":
                 rest.append(plain)
     return tuple(essential), tuple(rest)
+
+
+def thinned(schedules: Sequence[Schedule], near_writes: frozenset[Pause], most: int) -> tuple[Schedule, ...]:
+    """About `most` of them, evenly spread; those next to a write get their share first."""
+    near = [each for each in schedules if each.pause in near_writes]
+    others = [each for each in schedules if each.pause not in near_writes]
+    chosen = near[:: -(-len(near) // most) or 1]
+    return (*chosen, *others[:: -(-len(others) // max(most - len(chosen), _SAMPLES)) or 1])
 
 
 def _spread(pauses: tuple[Pause, ...]) -> frozenset[Pause]:

@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Iterable
 from enum import Enum
 from functools import cache
-from types import CodeType
+from types import CodeType, FrameType
 
 from tokstress._data.calls import Place
 
@@ -21,11 +21,12 @@ class Owner(Enum):
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+|\?+) in (.*)')
+_SHIPPED = ("tokstress/wrappers/", "tokstress/offload/")
 _LIBRARIES = {"transformers", "tokenizers", "sentencepiece"}
 _BYSTANDERS = {
     *("<stdlib>", "<template>", "jinja2", "markupsafe", "numpy", "torch", "regex", "packaging", "tqdm"),
     *("huggingface_hub", "httpx", "httpcore", "requests", "urllib3", "filelock", "typing_extensions.py"),
-    *("cloudpickle", "psutil", "coverage", "_distutils_hack"),
+    *("cloudpickle", "psutil", "sympy", "coverage", "_distutils_hack"),
 }
 
 
@@ -48,7 +49,7 @@ def owner(short_path: str) -> Owner:
     top = short_path.partition("/")[0]
     if top in _LIBRARIES:
         return Owner.LIBRARY
-    if top in _BYSTANDERS or (top == "tokstress" and not short_path.startswith("tokstress/wrappers/")):
+    if top in _BYSTANDERS or (top == "tokstress" and not short_path.startswith(_SHIPPED)):
         return Owner.OTHER
     return Owner.WRAPPER
 
@@ -58,6 +59,16 @@ def subject_file(path: str) -> str | None:
     """The short path of a file that is part of the subject, else None."""
     short = shorten(path)
     return None if owner(short) is Owner.OTHER else short
+
+
+def file_of(frame: FrameType) -> str | None:
+    """As `subject_file`. Code with no file may be a user's script, or what started us or our dataclasses."""
+    code = frame.f_code
+    if code.co_filename == "<string>" and (
+        code.co_name == "<module>" or frame.f_globals.get("__name__", "").startswith("tokstress._")
+    ):
+        return None
+    return subject_file(code.co_filename)
 
 
 def is_wrapper_code(code: CodeType) -> bool:

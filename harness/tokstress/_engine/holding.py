@@ -8,7 +8,7 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any, Literal
 
-from tokstress._data.calls import Call, Place
+from tokstress._data.calls import DECODE, Call, Place
 from tokstress._engine.frames import Owner, in_wrapper, owner, subject_file
 from tokstress._engine.idleness import comes_true
 from tokstress._engine.invoke import perform
@@ -84,6 +84,8 @@ def _replica_at(point: Point, frame: FrameType, event: str, arg: Any) -> Any:
 
 def unseen(call: Call) -> Call:
     """The call on a text that is new each time, so that no cache keeps it from reaching the tokenizer."""
+    if call.method == DECODE:
+        return replace(call, options={**call.options, "seed": next(_serial_numbers)})
     if not call.args or not isinstance(call.args[0], str):
         return call
     return replace(call, args=(f"{call.args[0]} {next(_serial_numbers)}", *call.args[1:]))

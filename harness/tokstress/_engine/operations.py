@@ -10,7 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tokstress._data.calls import READ, RELOAD, VIA_PROCESSOR, WRITE
+from tokstress._data.calls import DECODE, READ, RELOAD, VIA_PROCESSOR, WRITE
+from tokstress._engine import decoding
 
 
 def decode_stream(backend: Any, ids: list[int]) -> list[str | None]:
@@ -72,6 +73,7 @@ def _via_processor(subject: Any, text: Any, **options: Any) -> Any:
 
 
 BY_NAME: dict[str, Callable[..., Any]] = {
+    DECODE: decoding.decode,
     READ: _read,
     WRITE: _write,
     RELOAD: _reload,

@@ -15,6 +15,7 @@ from itertools import chain
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from tokstress._engine import supply
 from tokstress._engine.frames import is_wrapper_code, subject_file
 from tokstress.wrappers._backends import component_state, next_id, small_components
 
@@ -36,6 +37,7 @@ class Watch:
     def __init__(self, subject: Any) -> None:
         self._subject = subject
         self._backend_type = getattr(sys.modules.get("tokenizers"), "Tokenizer", ())
+        self._tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
         self._handles: dict[int, tuple[int, list[str]]] = {}
         self._walk()
 
@@ -47,6 +49,7 @@ class Watch:
                 len(items) == len(self._items)
                 and all(map(operator.is_, items, self._items))
                 and measures == self._measures
+                and all(tensor._version == version for _, tensor, version in self._tensors)
             ):
                 return []
             found = list(self._differences())
@@ -89,6 +92,9 @@ class Watch:
         for name, container, length in self._large:
             if len(container) != length:
                 yield name.rstrip("."), f"{length} items", f"{len(container)} items"
+        for name, tensor, version in self._tensors:
+            if tensor._version != version:
+                yield name, f"<Tensor, version {version}>", f"<Tensor, version {tensor._version}>"
         for backend, old in zip(self.backends, self._measures[len(self._large) :], strict=True):
             for key, value in self._settings(backend).items():
                 if value != old[key]:
@@ -100,8 +106,11 @@ class Watch:
         self._small: list[tuple[str, Any, Any]] = []
         self._large: list[tuple[str, Any, int]] = []
         self._slots: list[tuple[str, Any, str, Any]] = []
+        self._tensors: list[tuple[str, Any, int]] = []
         seen: dict[int, Any] = {}
         pending = deque([("subject", self._subject)])
+        if supply.positional(self._subject) is not None:  # what a factory hands to every request
+            pending.append(("factory", supply.factory))
         while pending and len(seen) < _MOST_OBJECTS:
             name, value = pending.popleft()
             if type(value) not in _ATOMS and id(value) not in seen:
@@ -119,6 +128,10 @@ class Watch:
                 self._handles[id(value)] = next_id(value), small_components(value)
         elif issubclass(cls, dict | list | set | deque | tuple):
             yield from self._visit_container(name, value)
+            if hasattr(value, "__dict__") and _is_subject_class(cls):
+                yield from self._visit_instance(value)
+        elif issubclass(cls, self._tensor_type) and not value.is_inference():
+            self._tensors.append((name, value, value._version))  # which every write in place moves on
         elif cls is FunctionType:
             yield from self._visit_function(value)
         elif cls is MethodType:

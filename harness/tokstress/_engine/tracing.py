@@ -17,7 +17,7 @@ from typing import Any, Protocol
 from tokstress._data.calls import Place
 from tokstress._data.history import Trace, Write
 from tokstress._data.plans import Pause
-from tokstress._engine.frames import subject_file
+from tokstress._engine.frames import file_of
 from tokstress._engine.state import Watch
 
 _EARLY_VISITS = 2
@@ -112,7 +112,7 @@ def line_of(frame: FrameType | None) -> _Line | None:
     """The innermost line of the subject's code on this stack."""
     while frame is not None:
         code = frame.f_code
-        if file := subject_file(code.co_filename):
+        if file := file_of(frame):
             return file, frame.f_lineno or 0, code.co_name
         frame = frame.f_back
     return None
@@ -149,7 +149,7 @@ class Scribe:
         return left_at
 
     def wants(self, frame: FrameType) -> bool:
-        return subject_file(frame.f_code.co_filename) is not None
+        return file_of(frame) is not None
 
     def hear(self, frame: FrameType, event: str) -> None:
         self.look(line_of(frame if event == "line" else frame.f_back))
@@ -172,7 +172,7 @@ class Surveyor:
         self._scribe = Scribe(self._subject)
 
     def wants(self, frame: FrameType) -> bool:
-        return subject_file(frame.f_code.co_filename) is not None
+        return file_of(frame) is not None
 
     def hear(self, frame: FrameType, event: str) -> None:
         line = line_of(frame)

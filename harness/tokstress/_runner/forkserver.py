@@ -31,6 +31,8 @@ _PRELOAD = (
         "tokstress._engine.mirror",
         "tokstress._engine.forking",
         "cloudpickle",
+        "tokstress._engine.loads",
+        "tokstress._engine.placement",
         "tokstress._engine.census",
         "tokstress._engine.loops",
         "tokstress._engine.speed",

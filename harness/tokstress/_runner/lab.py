@@ -15,6 +15,7 @@ from tokstress._data.errors import HarnessError, OutOfBudget, UsageError
 from tokstress._data.history import Breakdown
 from tokstress._data.settings import DEFAULT_TIMEOUT
 from tokstress._data.subject import Recipe
+from tokstress._engine import devices
 from tokstress._engine.frames import Owner, owner
 from tokstress._runner.child import BrokeDown, Child, Limits
 from tokstress._runner.server import Forker, Server
@@ -57,6 +58,8 @@ class Lab:
         spare = int(0.6 * psutil.virtual_memory().available)
         try:
             self.built = self._build(Limits(6 * timeout, 30 * timeout, spare, end))
+            if recipe.device != "cpu":  # in a process of its own, since even looking for one spoils a fork
+                self.built.environment.update(self.aside(devices.identify, recipe.device))
         except BaseException:
             self.close()
             raise
@@ -157,7 +160,7 @@ class Lab:
         waiting, running = deque(jobs), deque[tuple[Child, Limits]]()
         with ExitStack() as children:
             while waiting or running:
-                while waiting and len(running) < _SIDE_BY_SIDE:
+                while waiting and len(running) < (1 if self.recipe.device == "hpu" else _SIDE_BY_SIDE):
                     job, *arguments = waiting.popleft()
                     running.append(self._start(job, arguments, rebuild, 0))
                     children.enter_context(running[-1][0])

@@ -23,6 +23,7 @@ _DEFAULTS = {
     # Progress bars and BLAS start threads, which would be taken for the subject's.
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",  # torch hangs in a fork once it has used its own
 }
 _LONGEST_SILENCE = 300.0
 

@@ -13,10 +13,14 @@ from typing import Any
 import psutil
 
 from tokstress._data.subject import Recipe
+from tokstress._engine import decoding, devices, supply
 from tokstress._engine.build import copied, load_target, strategy_of
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.far_side import PARALLELISM
 from tokstress._runner import forkserver
+
+_HEAVY = ("torch", "xgrammar", "llguidance", "outlines_core")
+"""Worth importing once for all jobs, and known to start no thread as they are imported."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,12 @@ def become_template(_: Build, emit: Emit, recipe: Recipe) -> None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         subject = copied(strategy_of(recipe.strategy, recipe.roots)(target), recipe)
+    if supply.factory and supply.looks_like_a_processor(subject):
+        with suppress(Exception):  # the first request will meet the error again
+            devices.load_torch()
+            decoding.warm_up()
+            if recipe.sharing == "per-request":
+                supply.stock()
     if os.environ.get(PARALLELISM) == quiet:
         del os.environ[PARALLELISM]
         os.environ.update({} if chosen is None else {PARALLELISM: chosen})
@@ -57,9 +67,11 @@ def become_template(_: Build, emit: Emit, recipe: Recipe) -> None:
             resident=(resident := psutil.Process().memory_info().rss),
             growth=max(0, resident - memory),
             unforkable=next((name for name in now if now[name] > held[name]), ""),
-            imported=tuple(n for n in sys.modules if n not in modules and n.startswith("transformers.")),
+            imported=tuple(
+                n for n in sys.modules if n not in modules and (n.startswith("transformers.") or n in _HEAVY)
+            ),
             warnings=tuple(str(each.message) for each in caught if each.category is RuntimeWarning),
-            environment={**_versions(), PARALLELISM: os.environ.get(PARALLELISM)},
+            environment={**_versions(), "device": recipe.device, PARALLELISM: os.environ.get(PARALLELISM)},
         )
     )
     forkserver.serve(forkserver.channel, lambda: subject)

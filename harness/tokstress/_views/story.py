@@ -9,13 +9,18 @@ from tokstress._data.plans import (
     Audit,
     Boundary,
     Cancel,
+    Churn,
+    Collision,
     Copied,
     Crossing,
     Crowd,
+    Decoding,
     Drift,
     Fork,
     Interleaving,
     Mirror,
+    OnDevice,
+    Pace,
     Schedule,
     Serial,
     Stall,
@@ -40,6 +45,9 @@ def story(finding: Finding, names: Names) -> Iterator[str]:
     if isinstance(plan, Boundary):
         yield from _boundary(plan, finding, names)
         return
+    if isinstance(plan, Decoding):
+        yield from _decoding(plan, names)
+        return
     if isinstance(plan, Audit):
         yield from _audit(plan, names)
         return
@@ -56,6 +64,17 @@ def _some(calls: Sequence[Call], names: Names) -> Iterator[str]:
     if len(calls) > _LISTED_CALLS:
         yield f"... {count(len(calls) - 2, 'earlier call')}"
     yield from map(names.spell, calls[-2:] if len(calls) > _LISTED_CALLS else calls)
+
+
+def _decoding(plan: Decoding, names: Names) -> Iterator[str]:
+    if isinstance(plan, Collision):
+        yield from _some(plan.requests, names)
+    elif isinstance(plan, Pace):
+        yield from _some((plan.short, plan.long), names)
+    elif isinstance(plan, OnDevice):
+        yield from _some((plan.request, *filter(None, [plan.larger])), names)
+    else:
+        yield names.spell(plan.request) + "   # again and again, with other tokens" * isinstance(plan, Churn)
 
 
 def _boundary(plan: Boundary, finding: Finding, names: Names) -> Iterator[str]:

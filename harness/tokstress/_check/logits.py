@@ -1,0 +1,56 @@
+"""A logits processor, as a scenario sees it."""
+
+import zlib
+from typing import Any
+
+from tokstress._check.manners import request_for
+from tokstress._check.references import References
+from tokstress._data.calls import Call
+from tokstress._data.errors import Skip
+from tokstress._data.requests import Manners, request_of
+
+
+class Logits:
+    def __init__(self, references: References, manners: Manners, seed: int) -> None:
+        recipe = references.lab.recipe
+        self.takes_batches = manners.convention == "batch"
+        """Otherwise it is called on one row at a time."""
+        self.is_shared = recipe.sharing == "shared"
+        self.vocab_size = recipe.vocab_size
+        """If the user says that it is a constraint."""
+        self.device = recipe.device
+        self._references = references
+        self._manners = manners
+        self._seed = seed
+
+    def request(self, number: int = 0, *, rows: int | None = None, **options: Any) -> Call:
+        """A decoding loop, with other prompts and scores for each `number`.
+
+        The options are `steps`, `prompt_length`, `apart`, `beams`, `dtype`, `layout` and `padding`; and
+        `same_prompt`, for several samples of one. With `own=True`, the subject itself serves it.
+        """
+        if self._manners.rows > 1 and rows not in (None, self._manners.rows):
+            raise Skip(f"it takes only batches of {self._manners.rows} rows")
+        same_prompt = options.pop("same_prompt", False)
+        seed = zlib.crc32(f"{self._seed} {number}".encode()) % 100_000 if self._seed else number
+        request = request_for(self._manners, self._references.lab.recipe, seed, rows, **options)
+        prompts = [request.prompts[0]] * len(request.prompts) if same_prompt else request.prompts
+        if request.apart and not same_prompt and self._manners.prompt_length is None:
+            prompts = [[*prompt, *prompt[:row]] for row, prompt in enumerate(prompts)]  # as requests differ
+        return request.call(prompts=prompts)
+
+    def halves(self, call: Call) -> tuple[Call, Call]:
+        """The request up to its middle, and the rest of it; both served by the subject itself."""
+        request = request_of(call)
+        outcome = self._references.outcome(call)
+        steps = [] if outcome.raised else outcome.value["decoded"]
+        middle = max(1, len(steps) // 2)
+        given = [
+            [t for rows in steps[: middle + 1] for t in rows[row]["after"]]
+            for row in range(len(request.prompts))
+        ]
+        return request.call(own=True, steps=middle), request.call(own=True, given=given, start=middle)
+
+    def affordable(self, seconds: float, most: int, least: int = 1) -> int:
+        """How many short requests fit into this much CPU time. A factory that loads a tokenizer is slow."""
+        return max(least, min(most, int(seconds / max(self._manners.seconds, 1e-6))))

@@ -1,0 +1,148 @@
+"""Finds out by trying how a logits processor is called: its convention, its width, its prompts."""
+
+import random
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tokstress._check import findings
+from tokstress._check.references import Fault, References
+from tokstress._data.errors import UsageError
+from tokstress._data.plans import Serial
+from tokstress._data.requests import Convention, Decoded, Manners, Request
+from tokstress._data.subject import Recipe
+from tokstress._data.wording import first_sentence
+from tokstress._engine import decoding, loads
+from tokstress._runner.child import BrokeDown
+
+_USUAL_WIDTHS = (1024, 32_000, 50_257, 128_256, 262_144)
+_STEPS = 6
+_FEWEST_STEPS = 2
+_MOST_WIDTHS = 10
+_PROMPT_LENGTH = 5
+_PROMPT_IDS = 200
+_SPELT = {"batch": "(input_ids, scores)", "row": "(token_ids, logits)"}
+
+
+def request_for(
+    manners: Manners, recipe: Recipe, seed: int, rows: int | None = None, **options: Any
+) -> Request:
+    """`prompt_length` may be among the options, and is only a wish."""
+    length = options.pop("prompt_length", _PROMPT_LENGTH)
+    length = length if manners.prompt_length is None else manners.prompt_length
+    end = min(manners.width, recipe.vocab_size or manners.width, _PROMPT_IDS)
+    ids, rng = range(min(5, end // 4), end), random.Random(seed)  # the first few are often special
+    prompts = [rng.choices(ids, k=length) for _ in range(rows or manners.rows)]
+    options = {"prompts": prompts, "own": recipe.sharing == "shared", "device": recipe.device, **options}
+    return Request(convention=manners.convention, width=manners.width, seed=seed, **options)
+
+
+def discover(references: References) -> Manners:
+    search = _Search(references)
+    try:
+        manners = search.run()
+        request = request_for(manners, references.lab.recipe, 0)
+        return replace(manners, seconds=references.lab.run(loads.time_request, request))
+    except BrokeDown as error:
+        raise Fault(findings.of_breakdown(error.breakdown, Serial((search.last.call(),)))) from None
+
+
+class _Search:
+    last: Request
+
+    def __init__(self, references: References) -> None:
+        self._lab, self._profile = references.lab, references.profile
+        self._problems: dict[Convention, str] = {}
+
+    def run(self) -> Manners:
+        parameters = self._profile.parameters
+        conventions: tuple[Convention, ...] = ("row", "batch")
+        if sum(each.required for each in parameters) == 3:
+            conventions = ("row-with-prompt",)
+        elif (
+            not parameters
+            or (parameters[-1].name != "logits" and not _is_list(parameters[0].annotation))
+            or "tensor" in parameters[0].annotation.lower()
+        ):
+            conventions = ("batch", "row")
+        for shape in ({}, {"prompt_length": 1}, {"prompt_length": 0}, *({"rows": n} for n in (2, 3, 4, 8))):
+            found = (
+                self._best(Manners(each, 0, **shape)) for each in conventions if each == "batch" or not shape
+            )
+            if manners := next(filter(None, found), None):
+                return self._confirmed(manners)
+        tried = (
+            f"as {_SPELT.get(name, '(prompt_ids, token_ids, logits)')} {why}"
+            for name, why in self._problems.items()
+        )
+        raise UsageError(
+            f"{self._lab.recipe} gave a {self._profile.type_name}, which fails as a logits processor: "
+            f"{'; '.join(tried)}. If it needs logits of one width, give --vocab-size"
+        )
+
+    def _confirmed(self, manners: Manners) -> Manners:
+        """Code for one row can take a batch of one by accident. Two equal rows then give it away."""
+        if manners.convention != "batch" or manners.rows > 1:
+            return manners
+        if not (as_row := self._best(Manners("row", 0), only=manners.width)):
+            return manners
+        one = self._try(manners)
+        given, prompts = [one.steps[-1][0].generated], self.last.prompts
+        two = self._try(manners, prompts=[*prompts, *prompts], given=given * 2)
+        rows = self._try(as_row, given=given)
+
+        def alike(other: Decoded) -> bool:
+            pairs = zip(one.steps, other.steps, strict=False)
+            same = all(a[0].scores.tobytes() == row.scores.tobytes() for a, b in pairs for row in b)
+            return same and len(other.steps) >= len(one.steps)
+
+        return manners if alike(two) and (alike(rows) or self._acts(one)) else as_row
+
+    def _best(self, shape: Manners, only: int | None = None) -> Manners | None:
+        """The first width at which it decodes to the end and has some effect; or the nearest to that."""
+        best: tuple[tuple[int, bool], Manners] | None = None
+        mentioned: list[int] = []
+        is_first_choice = shape == Manners(shape.convention, 0)
+        for width in (only,) if only else self._widths(mentioned, _MOST_WIDTHS if is_first_choice else 3):
+            seen = self._try(manners := replace(shape, width=width))
+            if seen.error:
+                mentioned += [int(number) for number in re.findall(r"\b\d{1,6}\b", seen.error.text)]
+            if len(seen.steps) < _FEWEST_STEPS:
+                why = f"it raises {first_sentence(seen.error.text)}" if seen.error else "it bans every token"
+                self._problems.setdefault(shape.convention, why)
+                continue
+            # A grammar that is soon over is no reason to look further, unless a width is at fault.
+            acts = self._acts(seen)
+            score = (len(seen.steps), acts)
+            best = max(best or (score, manners), (score, manners), key=lambda each: each[0])
+            if acts and (not seen.error or width == self._lab.recipe.vocab_size):
+                break
+        return best and best[1]
+
+    def _widths(self, mentioned: list[int], most: int) -> Iterator[int]:
+        """What an error mentions is tried next."""
+        least = self._lab.recipe.vocab_size or 0
+        waiting = [least, *self._profile.widths, *(-(-least // n) * n for n in (64, 128)), *_USUAL_WIDTHS]
+        tried: set[int] = set()
+        while len(tried) < most and (waiting := [n for n in (*mentioned, *waiting) if n not in tried]):
+            tried.add(width := waiting[0])
+            if width >= max(least, 2 if width in (least, *self._profile.widths) else 8):
+                yield width
+            else:
+                most += 1
+
+    def _try(self, manners: Manners, **options: Any) -> Decoded:
+        self.last = request_for(manners, self._lab.recipe, 0, steps=_STEPS, **options)
+        seen: Decoded = self._lab.run(decoding.in_full, self.last)
+        if seen.error and seen.error.text.startswith("UsageError: "):  # such as that torch is missing
+            raise UsageError(seen.error.text.partition(": ")[2])
+        return seen
+
+    @staticmethod
+    def _acts(seen: Decoded) -> bool:
+        return any(row.changed for rows in seen.steps for row in rows)
+
+
+def _is_list(annotation: str) -> bool:
+    return bool(re.search(r"list|sequence|tuple", annotation, re.IGNORECASE))

@@ -1,0 +1,248 @@
+"""Logits processors that are broken in one way each. `Sound` is the twin of most.
+
+They share a small grammar, in which the tokens allowed next depend on all that was generated.
+"""
+
+import copy
+import os
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+
+from tokstress.offload import CpuOffload, Guided
+from tokstress.scenarios import builtin_tokenizer
+from tokstress.wrappers import make_thread_safe
+
+VOCAB_SIZE = 96
+_STATES = 10_007
+
+
+def advance(state: int, token: int) -> int:
+    return (state * 31 + token + 1) % _STATES
+
+
+def state_of(generated: Sequence[int]) -> int:
+    state = 0
+    for token in generated:
+        state = advance(state, token)
+    return state
+
+
+def allowed(state: int) -> list[int]:
+    return [(state + 13 * step) % VOCAB_SIZE for step in range(4 + state % 3)]
+
+
+def banning(states: Sequence[int], width: int) -> Any:
+    mask = torch.ones(len(states), width, dtype=torch.bool)
+    for row, state in enumerate(states):
+        mask[row, allowed(state)] = False
+    return mask
+
+
+class Sound:
+    """One for each request. It keeps the state of the last step's sequences, by their ids."""
+
+    vocab_size = VOCAB_SIZE
+
+    def __init__(self) -> None:
+        self.prompt_length: int | None = None
+        self._known: dict[tuple[int, ...], int] = {}
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        if self.prompt_length is None:
+            self.prompt_length = input_ids.shape[1]
+        rows = [tuple(row[self.prompt_length :]) for row in input_ids.tolist()]
+        return self.masked(scores, self.states(rows))
+
+    def states(self, rows: list[tuple[int, ...]]) -> list[int]:
+        known = self._known
+        states = [advance(known[r[:-1]], r[-1]) if r and r[:-1] in known else state_of(r) for r in rows]
+        self._known = dict(zip(rows, states, strict=True))
+        return states
+
+    def masked(self, scores: Any, states: list[int]) -> Any:
+        return scores.masked_fill(banning(states, scores.shape[-1]).to(scores.device), -torch.inf)
+
+
+class OneMatcherForAllRows(Sound):
+    state = 0
+
+    def states(self, rows: list[tuple[int, ...]]) -> list[int]:
+        states = []
+        for row in rows:
+            self.state = advance(self.state, row[-1]) if row else 0
+            states.append(self.state)
+        return states
+
+
+class StateFollowsTheRow(Sound):
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_row: dict[int, int] = {}
+
+    def states(self, rows: list[tuple[int, ...]]) -> list[int]:
+        for index, row in enumerate(rows):
+            self._by_row[index] = advance(self._by_row[index], row[-1]) if row else 0
+        return [self._by_row[index] for index in range(len(rows))]
+
+
+_PROTOTYPE = StateFollowsTheRow()
+
+
+def shallow_copy() -> Sound:
+    """Each request's copy shares the prototype's dictionary."""
+    return copy.copy(_PROTOTYPE)
+
+
+class StopsAtTheVocabulary(Sound):
+    def masked(self, scores: Any, states: list[int]) -> Any:
+        scores[:, :VOCAB_SIZE] = super().masked(scores[:, :VOCAB_SIZE], states)
+        return scores
+
+
+class TakesItForFlatMemory(Sound):
+    """As a native kernel does, which is given a pointer and a shape."""
+
+    def masked(self, scores: Any, states: list[int]) -> Any:
+        flat = scores.as_strided(scores.shape, (scores.shape[-1], 1))
+        flat.masked_fill_(banning(states, scores.shape[-1]), -torch.inf)
+        return scores
+
+
+class AddsAFloat32Mask(Sound):
+    def masked(self, scores: Any, states: list[int]) -> Any:
+        return scores + super().masked(torch.zeros(scores.shape), states)
+
+
+class KeepsEveryMask(Sound):
+    _masks: ClassVar[OrderedDict[tuple[int, ...], Any]] = OrderedDict()
+    _lock = threading.Lock()
+    most = float("inf")
+
+    def states(self, rows: list[tuple[int, ...]]) -> list[int]:
+        states = super().states(rows)
+        with self._lock:
+            for row, state in zip(rows, states, strict=True):
+                self._masks[row] = torch.full((16_384,), state)
+            while len(self._masks) > self.most:
+                self._masks.popitem(last=False)
+        return states
+
+
+class KeepsSomeMasks(KeepsEveryMask):
+    most = 1024
+
+
+class KeyedByAHash(Sound):
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_hash: dict[int, int] = {}
+
+    def states(self, rows: list[tuple[int, ...]]) -> list[int]:
+        return [self._by_hash.setdefault(hash(row), state_of(row)) for row in rows]
+
+
+class StartsOverAtEachStep(Sound):
+    def states(self, rows: list[tuple[int, ...]]) -> list[int]:
+        return list(map(state_of, rows))
+
+
+class SharesItsMaskBuffer(Sound):
+    _buffer = torch.ones(8, VOCAB_SIZE, dtype=torch.bool)
+
+    def masked(self, scores: Any, states: list[int]) -> Any:
+        mask = self._buffer[: len(states)].copy_(banning(states, VOCAB_SIZE))
+        return scores.masked_fill(mask, -torch.inf)
+
+
+class SharesAFileBetweenProcesses(Sound):
+    _lock = threading.Lock()
+
+    def states(self, rows: list[tuple[int, ...]]) -> list[int]:
+        scratch = Path(tempfile.gettempdir(), f"tokstress-control-{os.getsid(0)}.states")
+        with self._lock:
+            scratch.write_text(" ".join(map(str, super().states(rows))))
+            states = list(map(int, scratch.read_text().split()))
+            scratch.unlink()
+        return states
+
+
+class MasksRowByRowOnTheDevice(Sound):
+    def masked(self, scores: Any, states: list[int]) -> Any:
+        for row, state in enumerate(states):
+            mask = torch.full_like(scores[row], -torch.inf)
+            mask[torch.tensor(allowed(state), device=scores.device)] = 0
+            scores[row] += mask
+        return scores
+
+
+def row_by_row_offloaded() -> CpuOffload:
+    return CpuOffload(MasksRowByRowOnTheDevice())
+
+
+class MasksACopy(Sound):
+    def masked(self, scores: Any, states: list[int]) -> Any:
+        scores.cpu().masked_fill_(banning(states, scores.shape[-1]), -torch.inf)
+        return scores
+
+
+_SHARED: dict[str, Any] = {}
+
+
+def _tokenizer(*, safe: bool) -> Any:
+    if "plain" not in _SHARED:
+        _SHARED.update(plain=builtin_tokenizer(), safe=make_thread_safe(builtin_tokenizer()))
+    return _SHARED["safe" if safe else "plain"]
+
+
+class BansWords:
+    """It encodes with a tokenizer that the server also truncates prompts with."""
+
+    def __init__(self, tokenizer: Any = None) -> None:
+        self.tokenizer = _tokenizer(safe=False) if tokenizer is None else tokenizer
+
+    def __call__(self, token_ids: list[int], logits: Any) -> Any:
+        logits[self.tokenizer.encode(" cold wind over the river")] = -torch.inf
+        self.tokenizer.encode("the harbour keeper said", truncation=True, max_length=2)
+        return logits
+
+
+def bans_words_through_a_pool() -> BansWords:
+    return BansWords(_tokenizer(safe=True))
+
+
+def guided() -> Guided:
+    schema = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+    return Guided.json_schema(_tokenizer(safe=True), schema)
+
+
+class HoldsAMatcher:
+    """A real engine's matcher, which cannot be pickled."""
+
+    def __init__(self) -> None:
+        import llguidance.hf
+
+        tokenizer = _SHARED.get("engine") or _SHARED.setdefault(
+            "engine", llguidance.hf.from_tokenizer(builtin_tokenizer())
+        )
+        self.vocab_size = tokenizer.vocab_size
+        self.matcher = llguidance.LLMatcher(
+            tokenizer, llguidance.LLMatcher.grammar_from_regex("([a-z]{3} )+")
+        )
+
+    def __call__(self, token_ids: list[int], logits: Any) -> Any:
+        self.matcher.consume_tokens(token_ids[-1:])
+        bias = torch.frombuffer(bytearray(self.matcher.compute_logit_bias()), dtype=torch.uint8)
+        return logits.masked_fill(bias[: len(logits)] == 0, -torch.inf)
+
+
+class StartsOverInItsCopy(StateFollowsTheRow):
+    """It pickles, by leaving out where each row stands."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_by_row": dict.fromkeys(self._by_row, 0)}

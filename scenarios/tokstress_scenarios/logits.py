@@ -1,0 +1,169 @@
+"""Logits processors, in real decoding loops, against each sequence decoded alone."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from tokstress.scenarios import Churn, Collision, Pace, Plan, Race, Skip, Stress, Subject, Variation, scenario
+
+
+@scenario("logits.requests")
+def requests(tok: Subject) -> Iterator[Plan]:
+    """Several requests take turns, step by step, as in a server that batches continuously.
+
+    A matcher that they share, say through a shallow copy, gives each the other's mask.
+    Cure: make all that a request changes anew for it, or key state by the sequence.
+    """
+    for number, same_prompt in enumerate((False, True)):
+        yield Variation(tok.logits.request(number, rows=3, apart=True, same_prompt=same_prompt))
+
+
+@scenario("logits.batch")
+def batch(tok: Subject) -> Iterator[Plan]:
+    """A batch has different prompts, or several samples of one. Each row must get what it gets alone.
+
+    One matcher for all rows crosses their masks. Cure: keep state for each sequence.
+    """
+    if not tok.logits.takes_batches:
+        raise Skip("it is called on one row at a time")
+    for number, (rows, same_prompt) in enumerate(((2, False), (4, True), (5, False))):
+        yield Variation(tok.logits.request(number, rows=rows, same_prompt=same_prompt))
+
+
+@scenario("logits.beams")
+def beams(tok: Subject) -> Iterator[Plan]:
+    """After each step rows swap places, and some continue another's sequence, as in beam search.
+
+    State that follows the row then belongs to the wrong sequence. Cure: work it out from the row's ids.
+    """
+    if not tok.logits.takes_batches and not tok.logits.is_shared:
+        raise Skip("it serves one sequence")
+    for number in range(3):
+        yield Variation(tok.logits.request(number, rows=4, same_prompt=True, beams=True))
+
+
+@scenario("logits.width")
+def width(tok: Subject) -> Iterator[Plan]:
+    """The logits are wider than the vocabulary, as with a padded head. It needs --vocab-size.
+
+    A constraint must ban the extra ids, which no tokenizer can decode. Cure: size the mask by the logits.
+    """
+    if tok.logits.vocab_size is None:
+        raise Skip("only a constraint must ban ids past the vocabulary; say that it is one with --vocab-size")
+    for padding in (32, 47, 1):
+        yield Variation(tok.logits.request(padding=padding))
+
+
+@scenario("logits.layout")
+def layout(tok: Subject) -> Iterator[Plan]:
+    """The logits are a view that is not contiguous, such as the last position of a model's output.
+
+    A kernel that takes them for flat memory masks the wrong cells. Cure: scores.contiguous().
+    """
+    logits = tok.logits
+    yield Variation(logits.request(layout="every-other"))
+    for each in ("last-position", "transposed", "every-other") if logits.takes_batches else ():
+        yield Variation(logits.request(rows=2, layout=each))
+
+
+@scenario("logits.dtype")
+def dtype(tok: Subject) -> Iterator[Plan]:
+    """The logits are float16, bfloat16 or float64.
+
+    It must not raise, must return that dtype, and must agree with float32 within its precision.
+    Cure: build masks in scores.dtype, or use CpuOffload.
+    """
+    for each in ("float16", "bfloat16", "float64"):
+        yield Variation(tok.logits.request(dtype=each))
+
+
+@scenario("logits.cache-keys")
+def cache_keys(tok: Subject) -> Iterator[Plan]:
+    """Hundreds of requests come in both orders, and then every hash() that it takes is made to collide.
+
+    A cache keyed by a hash or a summary gives one request another's mask. Cure: key it by the value.
+    """
+    logits = tok.logits
+    numbers = range(logits.affordable(1.0, most=400, least=4))
+    yield Collision(tuple(logits.request(number, prompt_length=4 + number % 3) for number in numbers))
+
+
+@scenario("logits.race")
+def race(tok: Subject) -> Iterator[Plan]:
+    """One request is paused at each line of its processor in turn, while another runs whole.
+
+    A buffer, a cache or a tokenizer that they share can change under it. Cure: the finding names the state.
+    """
+    logits = tok.logits
+    a, b = logits.request(0, steps=3), logits.request(1, steps=3, prompt_length=7)
+    yield Race(a, b, most=logits.affordable(1.0, most=600, least=3))
+    # A cache is written only on a miss, which takes a new subject.
+    yield Race(a, b, "first-use", most=logits.affordable(0.5, most=30, least=3))
+    yield Race(a, a, "first-use", most=logits.affordable(0.5, most=30, least=3))
+
+
+def _stress(
+    tok: Subject, driver: Literal["threads", "asyncio", "processes", "mixed"], workers: int
+) -> Iterator[Plan]:
+    logits = tok.logits
+    if logits.device == "hpu" and driver in ("processes", "mixed"):
+        raise Skip("a Gaudi card serves one process")
+    for seed in tok.rounds():
+        calls = tuple(logits.request(seed % 1000 + n, prompt_length=3 + n % 5) for n in range(12))
+        yield Stress(driver, calls, workers, logits.affordable(0.6 / workers, most=40, least=2), seed)
+
+
+@scenario("logits.threads")
+def threads(tok: Subject) -> Iterator[Plan]:
+    """Eight threads decode at once.
+
+    This reaches overlap inside a grammar engine: "Already borrowed", or a crossed mask.
+    Cure: a matcher for each sequence.
+    """
+    yield from _stress(tok, "threads", 8)
+
+
+@scenario("logits.asyncio")
+def tasks(tok: Subject) -> Iterator[Plan]:
+    """Eight asyncio tasks decode at once, through to_thread.
+
+    One event loop does not mean one thread. Cure: a matcher for each sequence.
+    """
+    yield from _stress(tok, "asyncio", 8)
+
+
+@scenario("logits.processes")
+def processes(tok: Subject) -> Iterator[Plan]:
+    """Two processes decode at once, each with processors of its own.
+
+    They can still collide through a cache on disk. Cure: write such files atomically, keyed by value.
+    """
+    yield from _stress(tok, "processes", 2)
+
+
+@scenario("logits.mixed")
+def mixed(tok: Subject) -> Iterator[Plan]:
+    """Two processes decode at once, each from threads and asyncio tasks.
+
+    This is the shape of a real server. Cure: a matcher for each sequence.
+    """
+    yield from _stress(tok, "mixed", 8)
+
+
+@scenario("logits.cost")
+def cost(tok: Subject) -> Iterator[Plan]:
+    """The lines of Python that a step runs are counted, early in a short sequence and late in a long one.
+
+    Going over the whole sequence at each step is an advisory, unless this is chosen by id.
+    Cure: keep the state, and move it on by the newest token.
+    """
+    yield Pace(tok.logits.request(), tok.logits.request(prompt_length=1000, steps=300))
+
+
+@scenario("logits.memory")
+def memory(tok: Subject) -> Iterator[Plan]:
+    """New requests keep coming, each with other tokens, until memory stops growing.
+
+    A cache of masks or grammars with no bound grows for as long as the server runs. Cure: bound it in bytes.
+    """
+    is_slow = tok.logits.affordable(1.0, most=100) < 20
+    yield Churn(tok.logits.request(steps=256 if is_slow else 16))
