@@ -10,8 +10,9 @@ import pytest
 from tokstress._check.agenda import Check
 from tokstress._data.errors import Inconclusive, UsageError
 from tokstress._data.workloads import Work
+from tokstress._engine.bench import Material
 from tokstress._gate.rounds import Halted, calls_for
-from tokstress._gate.sitting import Sitting, text_for
+from tokstress._gate.sitting import Sitting
 from tokstress._gate.stopwatch import Stopwatch
 from tokstress._pytest_items import Root
 from tokstress._runner.child import BrokeDown
@@ -70,7 +71,7 @@ class BenchmarkTests:
             label = recipe.target + f"-{recipe.strategy}" * (recipe.strategy != "none")
             for work in works:
                 clock = _Clock()
-                test = _test(lab, text_for(check.settings), work, calls_for(work, survey.pace[work]), clock)
+                test = _test(lab, survey.material, work, calls_for(work, survey.pace[work]), clock)
                 name = "-".join(str(work).replace(",", "").split())
                 item = pytest.Function.from_parent(root, name=f"{name}[{label}]", callobj=test)
                 item.add_marker(pytest.mark.benchmark(group=str(work), timer=clock.per_call))
@@ -80,7 +81,7 @@ class BenchmarkTests:
 class _Clock:
     """The subject runs in a supervised child, which times its own calls; this clock moves by what it reports.
 
-    So a round is the time for one call, and runs compare even if their turns were of different lengths.
+    So a round is the time for one call or token, and runs compare even if their turns were of different lengths.
     """
 
     def __init__(self) -> None:
@@ -90,10 +91,10 @@ class _Clock:
         return self.now
 
 
-def _test(lab: Lab, text: str, work: Work, calls: int, clock: _Clock) -> Any:
+def _test(lab: Lab, material: Material, work: Work, calls: int, clock: _Clock) -> Any:
     def test(benchmark: Any, pytestconfig: pytest.Config) -> None:
         try:
-            with Stopwatch(lab, text) as watch:
+            with Stopwatch(lab, material) as watch:
 
                 def turn() -> None:
                     done = watch.time(work, calls)

@@ -20,8 +20,8 @@ class Work:
 
 
 SHORT, LONG, BATCH, DECODE, CHAT = "short prompt", "long prompt", "batch", "decode", "chat template"
-MIXED = "mixed prompts"
-"""Not timed: it is the load under which memory is read."""
+MIXED, REQUESTS = "mixed prompts", "requests"
+"""Not timed: they are the loads under which memory is read."""
 PICKLE = Work("pickle round trip")
 YARDSTICKS = (Work("yardstick"), Work("yardstick", workers=THREADS))
 """They never call the subject, and so show how fast the machine was."""
@@ -32,6 +32,20 @@ FOR_TOKENIZERS = (
     *map(Work, (BATCH, DECODE, CHAT)),
     PICKLE,
 )
+WAYS: dict[str, Literal["direct", "offloaded", "unguided"]] = {
+    "guided": "direct",
+    "offloaded": "offloaded",
+    "unguided": "unguided",
+}
+LOOPS = {f"{way}, {lengths} lengths": (way, lengths) for lengths in ("fixed", "varying") for way in WAYS}
+_GUIDED = next(iter(LOOPS))
+FOR_LOGITS = (
+    *map(Work, LOOPS),
+    *(Work(_GUIDED, workers=workers) for workers in (2, THREADS)),
+    Work(_GUIDED, "asyncio", THREADS),
+    Work(_GUIDED, "processes", PROCESSES),
+    PICKLE,
+)
 
 
 @dataclass(frozen=True)
@@ -40,9 +54,11 @@ class Turn:
 
     seconds: float
     latencies: Sequence[float]
-    """One for each call."""
+    """One for each call; or in a decoding loop, for the processor's part of each step."""
     units: int
-    """What throughput counts: calls, or the tokens that they made."""
+    """What throughput counts: calls, or tokens."""
+    pace: float
+    """The seconds in which each worker made one call, with what was prepared for it off the clock."""
 
 
 @dataclass(frozen=True)

@@ -6,23 +6,36 @@ import multiprocessing
 import pickle
 import sys
 import time
+import zlib
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from multiprocessing.connection import Connection
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from tokstress._data.requests import Request
 from tokstress._data.workloads import PROCESSES, Refusal, Sizes, Turn, Work
-from tokstress._engine import footprint, invoke, pulse
+from tokstress._engine import devices, footprint, invoke, pulse
 from tokstress._engine.chores import Chore, chore_for
 from tokstress._engine.drivers import WorkerDied
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.outcomes import outcome_of
 from tokstress._engine.timing import Callers, blocking
 
-_Span = tuple[float, float, "array[float]"]
-"""When one worker began and ended, and how long each of its calls took."""
+_STARTS = 100_000
+Material = str | Request
+"""The text that prompts are cut from, or a request for the others to follow."""
+
+
+class _Span(NamedTuple):
+    """One worker's part of a turn."""
+
+    start: float
+    end: float
+    latencies: "array[float]"
+    units: int
 
 
 @dataclass(frozen=True)
@@ -34,89 +47,74 @@ class Order:
     pickling: bool = False
 
 
-def serve(build: Build, emit: Emit, receive: Callable[[], Order], text: str) -> None:
+def serve(build: Build, emit: Emit, receive: Callable[[], Order], material: Material) -> None:
     """Emit once when ready, and then the answer to each order: a `Refusal` if the subject raised."""
     # Forked now, while there is no subject and no thread. They build one only if they get an order.
-    helpers = [_Helper(build, text) for _ in range(PROCESSES)]
-    bench = _Bench(build, text, helpers)
+    helpers = [_Helper(build, material) for _ in range(PROCESSES)]
+    bench = _Bench(build, material, helpers)
     emit(None)
     while True:
         emit(bench.answer(receive()))
 
 
 class _Bench:
-    def __init__(self, build: Build, text: str, helpers: Sequence["_Helper"] = ()) -> None:
-        self._build, self._text, self._helpers = build, text, helpers
+    def __init__(self, build: Build, material: Material, helpers: Sequence["_Helper"] = ()) -> None:
+        self._build, self._material, self._helpers = build, material, helpers
         self._callers = Callers()
-        self._built: list[Any] = []
         self._chores: dict[str, Chore] = {}
         # No input comes twice, so a cache earns nothing, and one that has no bound shows in memory.
-        self._numbers = itertools.count()
+        self._numbers: dict[str, Iterator[int]] = {}
 
+    @cached_property
     def _subject(self) -> Any:
-        if not self._built:
-            self._built.append(self._build())
-        return self._built[0]
+        if isinstance(self._material, Request):  # before the factory, which may put tensors there
+            devices.open_device(self._material.device)
+        return self._build()
 
     def answer(self, order: Order) -> Any:
         if order.verb == "modules":
             return _modules()
-        if order.work.driver == "processes":
-            return self._in_processes(order)
         if order.verb == "weigh":
             return self._weigh(order)
-        spans = self.spans(order)
-        return spans if isinstance(spans, Refusal) else _turn(spans, self._chores[order.work.name].units)
+        started = time.perf_counter()
+        spans = self._in_processes(order) if order.work.driver == "processes" else self.spans(order)
+        if isinstance(spans, Refusal):
+            return spans
+        return Turn(
+            seconds=max(span.end for span in spans) - min(span.start for span in spans),
+            latencies=array("d", itertools.chain.from_iterable(span.latencies for span in spans)),
+            units=sum(span.units for span in spans),
+            pace=(time.perf_counter() - started) / order.calls,
+        )
 
     def spans(self, order: Order) -> list[_Span] | Refusal:
-        subject, work = self._subject(), order.work
+        subject, work = self._subject, order.work
         try:
             if work.name not in self._chores:
-                self._chores[work.name] = chore_for(work.name, subject, self._text)
-            chore = self._chores[work.name]
+                self._chores[work.name] = chore_for(work.name, subject, self._material)
+                self._numbers[work.name] = itertools.count(zlib.crc32(work.name.encode()) % _STARTS)
+            chore, numbers = self._chores[work.name], self._numbers[work.name]
             call = blocking(chore.call, chore.awaited)
-            if work.workers > 1:  # settings that another workload left behind change now, and not in a race
-                call(next(self._numbers))
+            if work.workers > 1 and not chore.is_loop:
+                # Settings that another workload left behind change now, and not in a race.
+                call(chore.prepare(next(numbers)))
+            shares = [
+                [_prepared(chore, next(numbers)) for _ in range(order.calls)] for _ in range(work.workers)
+            ]
             if work.driver == "asyncio":
-                tasks = self._tasks(chore, work.workers, order.calls)
-                return asyncio.run_coroutine_threadsafe(tasks, invoke.event_loop()).result()
-            return self._callers.run(work.workers, lambda: self._calls(call, order.calls))
+                return asyncio.run_coroutine_threadsafe(_tasks(chore, shares), invoke.event_loop()).result()
+            return self._callers.run(work.workers, lambda: _calls(chore, call, shares.pop()))
         except BaseException as error:
             raised = outcome_of(invoke.failure(error))
             where = f" (at {raised.place})" if raised.place else ""
             return Refusal(raised.text + where, offered=not isinstance(error, AttributeError | TypeError))
 
-    def _calls(self, call: Callable[[int], Any], calls: int) -> _Span:
-        clock, beat, latencies = time.perf_counter, pulse.beat, array("d")
-        start = before = clock()
-        for number in itertools.islice(self._numbers, calls):
-            call(number)
-            beat()
-            now = clock()
-            latencies.append(now - before)
-            before = now
-        return start, before, latencies
-
-    async def _tasks(self, chore: Chore, workers: int, calls: int) -> list[_Span]:
-        async def task() -> _Span:
-            latencies = array("d")
-            start = before = time.perf_counter()
-            for number in itertools.islice(self._numbers, calls):
-                await (chore.call(number) if chore.awaited else asyncio.to_thread(chore.call, number))
-                pulse.beat()
-                now = time.perf_counter()
-                latencies.append(now - before)
-                before = now
-            return start, before, latencies
-
-        return await asyncio.gather(*(task() for _ in range(workers)))
-
-    def _in_processes(self, order: Order) -> Turn | Refusal:
+    def _in_processes(self, order: Order) -> list[_Span] | Refusal:
         for helper in self._helpers:
             helper.give(replace(order, work=Work(order.work.name)))
         answers = [helper.answer() for helper in self._helpers]
         refusal = next((each for each in answers if isinstance(each, Refusal)), None)
-        return refusal or _turn([span for spans in answers for span in spans], 1)
+        return refusal or [span for spans in answers for span in spans]
 
     def _weigh(self, order: Order) -> Sizes | Refusal:
         """This must be a new process's first order, so that the subject is built between the readings."""
@@ -128,14 +126,49 @@ class _Bench:
         memory, pickled = max(0, footprint.private_bytes(ours) - before), None
         if order.pickling:
             with suppress(Exception):  # the `pickle.*` scenarios say whether that is a fault
-                pickled = len(pickle.dumps(self._subject()))
+                pickled = len(pickle.dumps(self._subject))
         return Sizes(memory, pickled)
 
 
-def _turn(spans: Sequence[_Span], units_per_call: int) -> Turn:
-    latencies = array("d", itertools.chain.from_iterable(each for *_, each in spans))
-    seconds = max(span[1] for span in spans) - min(span[0] for span in spans)
-    return Turn(seconds, latencies, len(latencies) * units_per_call)
+def _prepared(chore: Chore, number: int) -> Any:
+    pulse.beat()
+    return chore.prepare(number)
+
+
+class _Lap:
+    """Times one worker's calls."""
+
+    def __init__(self, chore: Chore) -> None:
+        self._is_loop, self._latencies, self._units = chore.is_loop, array("d"), 0
+        self._start = self._last = time.perf_counter()
+
+    def ended(self, result: Any) -> None:
+        now = time.perf_counter()
+        units, latencies = result if self._is_loop else (1, (now - self._last,))
+        self._latencies.extend(latencies)
+        self._units += units
+        self._last = now
+        pulse.beat()
+
+    def span(self) -> _Span:
+        return _Span(self._start, self._last, self._latencies, self._units)
+
+
+def _calls(chore: Chore, call: Callable[[Any], Any], inputs: Sequence[Any]) -> _Span:
+    lap = _Lap(chore)
+    for each in inputs:
+        lap.ended(call(each))
+    return lap.span()
+
+
+async def _tasks(chore: Chore, shares: Sequence[Sequence[Any]]) -> list[_Span]:
+    async def task(inputs: Sequence[Any]) -> _Span:
+        lap = _Lap(chore)
+        for each in inputs:
+            lap.ended(await (chore.call(each) if chore.awaited else asyncio.to_thread(chore.call, each)))
+        return lap.span()
+
+    return await asyncio.gather(*map(task, shares))
 
 
 def _modules() -> dict[str, str]:
@@ -147,10 +180,10 @@ def _modules() -> dict[str, str]:
 class _Helper:
     """One process of the `processes` driver, with a subject of its own."""
 
-    def __init__(self, build: Build, text: str) -> None:
+    def __init__(self, build: Build, material: Material) -> None:
         context = multiprocessing.get_context("fork")
         self._orders, theirs = context.Pipe()
-        self._process = context.Process(target=_help, args=(build, text, theirs))
+        self._process = context.Process(target=_help, args=(build, material, theirs))
         self._process.start()
         theirs.close()
         self.pid = self._process.pid
@@ -167,7 +200,7 @@ class _Helper:
             raise WorkerDied(self._process.exitcode) from None
 
 
-def _help(build: Build, text: str, orders: Connection) -> None:
-    bench = _Bench(build, text)
+def _help(build: Build, material: Material, orders: Connection) -> None:
+    bench = _Bench(build, material)
     while True:
         orders.send(bench.spans(orders.recv()))

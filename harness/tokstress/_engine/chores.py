@@ -1,15 +1,21 @@
 """The call behind each workload's name."""
 
 import pickle
+import random
+import time
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from tokstress._data.workloads import BATCH, CHAT, DECODE, LONG, MIXED, PICKLE, SHORT, YARDSTICKS
-from tokstress._engine import invoke
+from tokstress._data.requests import Request
+from tokstress._data.workloads import BATCH, CHAT, DECODE, LONG, LOOPS, MIXED, PICKLE, WAYS, YARDSTICKS
+from tokstress._engine import decoding, devices, invoke, placement
 from tokstress._engine.timing import blocking, encoding, ids_in
 
+_SHORTEST_PROMPT, _FIXED_PROMPT, LONGEST_PROMPT = 5, 32, 128
+_STEPS = 12
 _SHORT_CHARACTERS, _LONG_CHARACTERS = 64, 4000
 _BATCH_ROWS, _BATCH_CHARACTERS, _BATCH_TOKENS = 8, 256, 48
 _DECODED_IDS = 128
@@ -20,19 +26,24 @@ _STRIDE = 1009
 
 @dataclass(frozen=True)
 class Chore:
-    call: Callable[[int], Any]
-    """It takes a number that it has not had before, and makes its input from that."""
+    call: Callable[[Any], Any]
+    prepare: Callable[[int], Any] = lambda number: number
+    """Makes a call's input, off the clock, from a number that it has not had before."""
     awaited: bool = False
-    units: int = 1
+    is_loop: bool = False
+    """The call returns how many tokens it made, and the processor's time in each step."""
 
 
-def chore_for(name: str, subject: Any, text: str) -> Chore:
+def chore_for(name: str, subject: Any, material: str | Request) -> Chore:
     """Raises AttributeError or TypeError, now or in the call, if the subject offers no such thing."""
     if name == PICKLE.name:
         return Chore(lambda _: pickle.loads(pickle.dumps(subject)))
     if name == YARDSTICKS[0].name:
         return Chore(_yardstick)
-    return _for_tokenizer(name, subject, text)
+    if isinstance(material, Request):
+        way, lengths = LOOPS.get(name, ("guided", "varying"))
+        return Chore(_decode, partial(_request, subject, material, way, lengths == "varying"), is_loop=True)
+    return _for_tokenizer(name, subject, material)
 
 
 def _yardstick(_: int) -> None:
@@ -48,30 +59,67 @@ def _for_tokenizer(name: str, subject: Any, text: str) -> Chore:
         start = number * _STRIDE % len(text)
         return f"{endless[start : start + characters]} {number}"
 
-    def batch(number: int) -> Any:
-        rows = [prompt(number * _BATCH_ROWS + row, _BATCH_CHARACTERS) for row in range(_BATCH_ROWS)]
-        return encode(rows, truncation=True, max_length=_BATCH_TOKENS)
+    def batch(number: int) -> list[str]:
+        return [prompt(number * _BATCH_ROWS + row, _BATCH_CHARACTERS) for row in range(_BATCH_ROWS)]
 
     if name == DECODE:
         decode = invoke.resolve(subject, "decode")
         ids = [int(each) for each in ids_in(blocking(encode, awaited)(prompt(0, _LONG_CHARACTERS)))]
         starts = max(1, len(ids) - _DECODED_IDS)
         return Chore(
-            lambda number: decode(ids[number % starts : number % starts + _DECODED_IDS]),
-            invoke.is_coroutine(subject, "decode"),
+            decode, lambda n: ids[n % starts :][:_DECODED_IDS], invoke.is_coroutine(subject, "decode")
         )
     if name == CHAT:
         if not getattr(invoke.tokenizer_of(subject), "chat_template", True):
             raise AttributeError("it has no chat template")
-        chat = invoke.resolve(invoke.tokenizer_of(subject), "apply_chat_template")
         return Chore(
-            lambda number: chat([{"role": "user", "content": prompt(number, _BATCH_CHARACTERS)}]),
+            invoke.resolve(invoke.tokenizer_of(subject), "apply_chat_template"),
+            lambda number: [{"role": "user", "content": prompt(number, _BATCH_CHARACTERS)}],
             invoke.is_coroutine(subject, "apply_chat_template"),
         )
-    calls: dict[str, Callable[[int], Any]] = {
-        SHORT: lambda number: encode(prompt(number, _SHORT_CHARACTERS)),
-        LONG: lambda number: encode(prompt(number, _LONG_CHARACTERS)),
-        MIXED: lambda number: calls[SHORT if number % _LONG_ONE_IN else LONG](number),
-        BATCH: batch,
-    }
-    return Chore(calls[name], awaited)
+    if name == BATCH:
+        return Chore(partial(encode, truncation=True, max_length=_BATCH_TOKENS), batch, awaited)
+
+    def single(number: int) -> str:
+        is_long = name == LONG or (name == MIXED and number % _LONG_ONE_IN == 0)
+        return prompt(number, _LONG_CHARACTERS if is_long else _SHORT_CHARACTERS)
+
+    return Chore(encode, single, awaited)
+
+
+def _request(
+    subject: Any, model: Request, way: str, varying: bool, number: int
+) -> tuple[Request, decoding.Apply]:
+    """`model` has the longest prompts, if their length may vary. Processors are made here, off the clock."""
+    rng, length = random.Random(number), len(model.prompts[0])
+    lengths = [_FIXED_PROMPT if length == LONGEST_PROMPT else length] * len(model.prompts)
+    if varying and length == LONGEST_PROMPT:
+        lengths = [rng.randint(_SHORTEST_PROMPT, length) for _ in lengths]
+        lengths = lengths[:1] * len(lengths) if model.convention == "batch" else lengths
+    prompts = [rng.sample(list(prompt), k) for prompt, k in zip(model.prompts, lengths, strict=True)]
+    steps = rng.randint(_STEPS // 4, _STEPS * 7 // 4) if varying else _STEPS
+    request = replace(model, prompts=prompts, steps=steps, seed=number)
+    return request, placement.applying(subject, request, WAYS[way])
+
+
+def _decode(prepared: tuple[Request, decoding.Apply]) -> tuple[int, list[float]]:
+    request, apply = prepared
+    device, latencies = devices.open_device(request.device), list[float]()
+
+    def timed(rows: Sequence[decoding.Row], scores: Any) -> Any:
+        # The loop reads every step's scores back, so these waits add none of their own.
+        device.synchronise()
+        started = time.perf_counter()
+        result = apply(rows, scores)
+        device.mark_step()
+        device.synchronise()
+        latencies.append(time.perf_counter() - started)
+        return result
+
+    try:
+        for _ in decoding.loop(request, timed):
+            pass
+    except Exception as error:
+        if not latencies or isinstance(error, MemoryError):  # later, it may be that its grammar has ended
+            raise
+    return len(latencies) * len(request.prompts), latencies

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokstress._data.spread import spread
-from tokstress._data.workloads import PICKLE, YARDSTICKS, Turn, Work
+from tokstress._data.workloads import LOOPS, PICKLE, YARDSTICKS, Turn, Work
 from tokstress._gate.rounds import Log
 
 THROUGHPUT, P50, P99, PICKLE_TIME = "throughput", "latency p50", "latency p99", "pickle time"
@@ -26,9 +26,14 @@ class Figure:
         return self.name in (MEMORY, PICKLE_SIZE)
 
     @property
+    def is_unguided(self) -> bool:
+        """It never calls the subject, and is there to set the others beside."""
+        return self.work.name.startswith("unguided")
+
+    @property
     def is_judged(self) -> bool:
         """A tail is mostly the machine's doing, and a crowd's latency the GIL's; those are only shown."""
-        return self.name != P99 and (self.name != P50 or self.work.workers == 1)
+        return not self.is_unguided and self.name != P99 and (self.name != P50 or self.work.workers == 1)
 
     def cost(self, ratio: float) -> float:
         """A ratio to the baseline, turned so that more is worse."""
@@ -49,7 +54,11 @@ def figures_of(log: Log) -> Figures:
             figures[Figure(P99, work)] = [1e3 * each for each in _tails(turns)]
     figures[Figure(MEMORY, log.load)] = [max(each.memory, _PAGE) / 2**20 for each in log.sizes]
     figures[Figure(PICKLE_SIZE, log.load)] = [each.pickled / 2**10 for each in log.sizes if each.pickled]
-    return {figure: samples for figure, samples in figures.items() if samples}
+    return {
+        figure: samples
+        for figure, samples in figures.items()
+        if samples and (figure.name == THROUGHPUT or not figure.is_unguided)
+    }
 
 
 def _tails(turns: Sequence[Turn]) -> Iterator[float]:
@@ -79,7 +88,7 @@ def entry_for(figure: Figure, samples: Sequence[float], device: str) -> dict[str
         "driver": figure.work.driver,
         "workers": figure.work.workers,
         "device": device,
-        "unit": _UNITS.get(figure.name, "calls/s"),
+        "unit": _UNITS.get(figure.name, "tokens/s" if figure.work.name in LOOPS else "calls/s"),
         "better": "higher" if figure.name == THROUGHPUT else "lower",
         **summary(samples),
     }

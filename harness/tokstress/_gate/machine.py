@@ -11,7 +11,17 @@ from typing import Any
 
 import psutil
 
-_IDENTITY = ("system", "machine", "processor", "cpus", "usable_cpus", "memory_gib", "host", "device")
+_IDENTITY = (
+    "system",
+    "machine",
+    "processor",
+    "cpus",
+    "usable_cpus",
+    "memory_gib",
+    "host",
+    "device",
+    "device_name",
+)
 
 
 def describe() -> dict[str, Any]:

@@ -5,12 +5,13 @@ import statistics
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tokstress._data.errors import OutOfBudget
 from tokstress._data.history import Breakdown
-from tokstress._data.workloads import MIXED, PICKLE, THREADS, YARDSTICKS, Sizes, Turn, Work
+from tokstress._data.workloads import MIXED, PICKLE, REQUESTS, THREADS, YARDSTICKS, Sizes, Turn, Work
+from tokstress._engine.bench import Material
 from tokstress._gate.stopwatch import Stopwatch
 from tokstress._gate.survey import Survey
 from tokstress._runner.child import BrokeDown
@@ -21,8 +22,11 @@ TURNS = 3
 _TURN_SECONDS = 0.008
 _CROWDED_TURN_SECONDS = 0.016
 _FEWEST_CALLS = 2
+_LONG_CALL = 0.03
 _QUICK_BUILD = 0.1
-_LOADS = (1024, 128, 16)
+_FOR_TOKENIZERS = Work(MIXED, workers=THREADS), (1024, 128, 16)
+_FOR_LOGITS = Work(REQUESTS), (16, 2)
+"""The load under which memory is read, and its sizes: the largest that is quick enough is used."""
 _LOAD_SECONDS = 3.0
 _SECOND_CHANCES = 5
 
@@ -51,20 +55,28 @@ def calls_for(work: Work, pace: float) -> int:
     """How many calls each worker makes in a turn."""
     if work.workers == 1:
         return max(1, round(_TURN_SECONDS / pace))
-    return max(_FEWEST_CALLS, round(_CROWDED_TURN_SECONDS / pace))
+    return max(_FEWEST_CALLS if pace < _LONG_CALL else 1, round(_CROWDED_TURN_SECONDS / pace))
+
+
+def _alike(surveys: Sequence[Survey]) -> list[Material]:
+    """Each processor is called in its own way, but all get batches of one size."""
+    materials = [each.material for each in surveys]
+    rows = min((len(each.prompts) for each in materials if not isinstance(each, str)), default=0)
+    return [
+        each if isinstance(each, str) else replace(each, prompts=each.prompts[:rows]) for each in materials
+    ]
 
 
 class Rounds:
-    def __init__(self, labs: Sequence[Lab], surveys: Sequence[Survey], text: str, seed: int) -> None:
-        self._labs, self._text, self._random = labs, text, random.Random(seed)
+    def __init__(self, labs: Sequence[Lab], surveys: Sequence[Survey], seed: int) -> None:
+        self._labs, self._materials, self._random = labs, _alike(surveys), random.Random(seed)
         common = [work for work in surveys[0].pace if all(work in each.pace for each in surveys)]
         self._pace = {work: max(each.pace[work] for each in surveys) for work in common}
         self.works = [work for work in common if work not in YARDSTICKS]
-        crowded = [pace / THREADS for work, pace in self._pace.items() if work.workers == THREADS]
-        self._prompts = next(
-            (n for n in _LOADS if n * statistics.median(crowded) < _LOAD_SECONDS), _LOADS[-1]
-        )
-        self.load = Work(f"{self._prompts:,} {MIXED}", workers=THREADS)
+        self._load, sizes = _FOR_TOKENIZERS if isinstance(self._materials[0], str) else _FOR_LOGITS
+        each_call = statistics.median(self._pace[work] / work.workers for work in self.works)
+        self._size = next((size for size in sizes if size * each_call < _LOAD_SECONDS), sizes[-1])
+        self.load = replace(self._load, name=f"{self._size:,} {self._load.name}")
         self.logs = [Log(self.load) for _ in labs]
         self.played = 0
 
@@ -77,12 +89,14 @@ class Rounds:
         with ExitStack() as stack:
             watches = self._each(
                 self.load,
-                lambda side: stack.enter_context(Stopwatch(self._labs[side], self._text, rebuild=rebuild)),
+                lambda side: stack.enter_context(
+                    Stopwatch(self._labs[side], self._materials[side], rebuild=rebuild)
+                ),
             )
             if weighing:
                 pickling = PICKLE in self.works
                 sizes = self._each(
-                    self.load, lambda side: watches[side].weigh(self._prompts, pickling=pickling)
+                    self.load, lambda side: watches[side].weigh(self._load, self._size, pickling=pickling)
                 )
                 for log, each in zip(self.logs, sizes, strict=True):
                     log.sizes.append(each)
@@ -102,8 +116,8 @@ class Rounds:
     def breaks_too(self, side: int, work: Work) -> bool:
         """Whether this subject also breaks down at a workload, given several turns to show it."""
         try:
-            with Stopwatch(self._labs[side], self._text, rebuild=True) as watch:
-                watch.weigh(self._prompts, pickling=False)
+            with Stopwatch(self._labs[side], self._materials[side], rebuild=True) as watch:
+                watch.weigh(self._load, self._size, pickling=False)
                 for _ in range(_SECOND_CHANCES * TURNS if work in self._pace else 0):
                     watch.time(work, calls_for(work, self._pace[work]))
         except BrokeDown:
@@ -113,12 +127,7 @@ class Rounds:
     def _warm(self, watches: Sequence[Stopwatch], work: Work) -> int:
         """Returns the calls for a turn. Both subjects make as many, so the slower one sets the number."""
         if work in self.logs[0].turns:
-            self._pace[work] = max(
-                statistics.median(
-                    turn.seconds * work.workers / len(turn.latencies) for turn in log.turns[work]
-                )
-                for log in self.logs
-            )
+            self._pace[work] = max(statistics.median(t.pace for t in log.turns[work]) for log in self.logs)
         calls = calls_for(work, self._pace[work])
         if work != PICKLE or calls > 1:  # a large vocabulary's round trip is long, and gains nothing by it
             self._pair(watches, work, (calls + 1) // 2)

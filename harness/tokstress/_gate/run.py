@@ -150,12 +150,18 @@ def _timing(
     if any(result.verdict == "fail" for result in report.results):
         yield Timed([Result(scenario=SPEED, verdict="skipped", reason="not timed, because of the fault")])
         return
+    if isinstance(theirs, Reference) and report.subject.device == "hpu":
+        reason = "a Gaudi card serves one process at a time, so only a stored baseline can be timed against"
+        yield Timed([regressions.undecided(SPEED, reason, limits)])
+        return
     try:
         labs, surveys = [candidate()], [sitting.survey(candidate())]
         if isinstance(theirs, Reference):
             yield from sitting.timer([*labs, theirs.lab], [*surveys, theirs.survey]).against(None, limits)
         elif theirs is not None:
-            figures = stored.read(theirs, {**report.environment, **sitting.environment()})
+            figures = stored.read(
+                theirs, {**report.environment, **sitting.environment(), **surveys[0].environment}
+            )
             yield from sitting.timer(labs, surveys).against(figures, limits)
         else:
             yield from sitting.timer(labs, surveys).record(otherwise="skipped")

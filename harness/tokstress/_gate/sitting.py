@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tokstress._check.comparison import WORDS
-from tokstress._data.errors import Inconclusive
+from tokstress._data.errors import Inconclusive, UsageError
 from tokstress._data.report import Report, overall
 from tokstress._data.settings import Settings
 from tokstress._data.subject import Recipe
@@ -61,7 +61,11 @@ class Sitting:
             if refusal := each.refused.get(each.works[0]):
                 who = "the baseline" if side else "it"
                 raise Inconclusive(f"{who} cannot be timed: '{each.works[0]}' raises {refusal.error}")
-        rounds = Rounds(labs, surveys, text_for(self.settings), self.settings.seed)
+        if len({type(each.material) for each in surveys}) > 1:
+            raise UsageError(
+                "one side is a tokenizer and the other a logits processor, so they cannot be compared"
+            )
+        rounds = Rounds(labs, surveys, self.settings.seed)
         return Timer(rounds, surveys, labs[0].recipe.device, self.end, self.show)
 
     def environment(self) -> dict[str, Any]:

@@ -6,26 +6,26 @@ from typing import Any, Self, cast
 import psutil
 
 from tokstress._data.history import Breakdown
-from tokstress._data.workloads import MIXED, THREADS, Refusal, Sizes, Turn, Work
+from tokstress._data.workloads import Refusal, Sizes, Turn, Work
 from tokstress._engine import bench
-from tokstress._engine.bench import Order
+from tokstress._engine.bench import Material, Order
 from tokstress._engine.explorer import Build, Emit
 from tokstress._runner import forkserver
 from tokstress._runner.child import BrokeDown
 from tokstress._runner.lab import Lab
 
 
-def _job(build: Build, emit: Emit, text: str) -> None:
-    bench.serve(build, emit, forkserver.channel.recv, text)
+def _job(build: Build, emit: Emit, material: Material) -> None:
+    bench.serve(build, emit, forkserver.channel.recv, material)
 
 
 class Stopwatch:
     """Its process sleeps between orders. Any order raises `BrokeDown` if the subject hangs or crashes."""
 
-    def __init__(self, lab: Lab, text: str, *, rebuild: bool = False) -> None:
+    def __init__(self, lab: Lab, material: Material, *, rebuild: bool = False) -> None:
         room = psutil.virtual_memory().available // 4
         self._answers = cast(
-            Generator[Any, Order | None, None], lab.stream(_job, text, rebuild=rebuild, room=room)
+            Generator[Any, Order | None, None], lab.stream(_job, material, rebuild=rebuild, room=room)
         )
         next(self._answers)
 
@@ -38,9 +38,9 @@ class Stopwatch:
         """For a workload that the subject has been seen to do, so that to raise is to break down."""
         return cast(Turn, _unless_raised(self.attempt(work, calls)))
 
-    def weigh(self, prompts: int, *, pickling: bool) -> Sizes:
-        """Only as the first order, and with `rebuild`."""
-        order = Order("weigh", Work(MIXED, workers=THREADS), prompts // THREADS, pickling)
+    def weigh(self, load: Work, calls: int, *, pickling: bool) -> Sizes:
+        """Only as the first order, and with `rebuild`. `calls` is for all workers."""
+        order = Order("weigh", load, calls // load.workers, pickling)
         return cast(Sizes, _unless_raised(self._answers.send(order)))
 
     def modules(self) -> dict[str, str]:

@@ -80,8 +80,8 @@ def read(report: Report, environment: Mapping[str, Any]) -> Stored:
     yardsticks, unlike = report.environment.get("yardsticks"), ""
     if differences := machine.differences(environment, report.environment):
         unlike = f"the stored report is from another machine (other {', '.join(differences)})"
-    elif report.environment.get("texts") != environment["texts"]:
-        unlike = "the stored report was timed on other texts"
+    elif any(report.environment.get(name) != environment.get(name) for name in ("texts", "logits")):
+        unlike = "the stored report was timed on other texts, or logits of another shape"
     elif not (
         isinstance(yardsticks, list) and _are_positive(yardsticks) and len(yardsticks) == len(YARDSTICKS)
     ):

@@ -1,44 +1,92 @@
 """A first, unrecorded visit to a subject: which workloads it does, and about how fast."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tokstress._check.session import references_for
+from tokstress._check.manners import request_for
+from tokstress._check.references import Fault
+from tokstress._check.session import offer_of, references_for
+from tokstress._data import calls
 from tokstress._data.history import Breakdown
-from tokstress._data.workloads import FOR_TOKENIZERS, PICKLE, YARDSTICKS, Refusal, Work
+from tokstress._data.requests import Manners, Request
+from tokstress._data.settings import Settings
+from tokstress._data.workloads import FOR_LOGITS, FOR_TOKENIZERS, PICKLE, YARDSTICKS, Refusal, Work
+from tokstress._engine import decoding
+from tokstress._engine.bench import Material
+from tokstress._engine.chores import LONGEST_PROMPT
 from tokstress._gate.stopwatch import Stopwatch
 from tokstress._runner.child import BrokeDown
 from tokstress._runner.lab import Lab
 
 _SLOW = 0.05
-"""Seconds. A call that takes longer is not made again just to learn its pace."""
+"""Seconds. What takes longer is not done more often than it must be."""
+_ROWS = 8
+_WIDTH = 32_000
 
 
 @dataclass
 class Survey:
     works: Sequence[Work]
     """Those for its kind. If it cannot do the first, it cannot be timed."""
+    material: Material
     pace: dict[Work, float] = field(default_factory=dict)
     """The seconds in which each worker makes one call."""
     refused: dict[Work, Refusal] = field(default_factory=dict)
     modules: dict[str, str] = field(default_factory=dict)
     broke: tuple[Work, Breakdown] | None = None
 
+    @property
+    def environment(self) -> dict[str, str]:
+        if isinstance(self.material, str):
+            return {}
+        return {"logits": f"{len(self.material.prompts)} x {self.material.width}"}
+
 
 def survey(lab: Lab, text: str, *, pickling: bool) -> Survey:
-    references_for(lab)
-    works = [work for work in (*FOR_TOKENIZERS, *YARDSTICKS) if pickling or work != PICKLE]
-    found, work = Survey(works), works[0]
+    found, work = Survey(FOR_TOKENIZERS, text), FOR_TOKENIZERS[0]
+    references = references_for(lab)
+    offer = offer_of(references, Settings()) if calls.DECODE in references.profile.methods else None
     try:
-        with Stopwatch(lab, text) as watch:
+        if isinstance(offer, Manners):
+            work = FOR_LOGITS[0]
+            found = _for_logits(lab, offer)
+        elif isinstance(offer, Fault):
+            what = f"broke down at its first call ({offer.finding.summary})"
+            breakdown = Breakdown("hang" if offer.finding.kind == "hang" else "crash", what)
+            return replace(found, broke=(Work("first call"), breakdown))
+        with Stopwatch(lab, found.material) as watch:
             found.modules = watch.modules()
-            for work in works:
-                _try(watch, work, found)
+            for work in (*found.works, *YARDSTICKS):
+                if pickling or work != PICKLE:
+                    _try(watch, work, found)
                 if work.workers == 1:  # a call may import more
                     found.modules = watch.modules()
     except BrokeDown as error:
         found.broke = work, error.breakdown
     return found
+
+
+def _for_logits(lab: Lab, manners: Manners) -> Survey:
+    """With a batch and a width like a server's, if the processor takes them."""
+    recipe = lab.recipe
+    is_costly = manners.seconds > _SLOW and recipe.sharing != "shared"  # as if its factory loads a tokenizer
+    rows = manners.rows if manners.rows > 1 or (is_costly and manners.convention != "batch") else _ROWS
+    width = manners.width if recipe.vocab_size else max(manners.width, _WIDTH)
+    shapes = dict.fromkeys([(rows, width), (rows, manners.width), (manners.rows, manners.width)])
+    requests = [
+        request_for(replace(manners, width=w), recipe, 0, n, prompt_length=LONGEST_PROMPT, steps=2)
+        for n, w in shapes
+    ]
+    least = request_for(manners, recipe, 0)
+    request: Request = next((each for each in requests if not lab.run(decoding.in_full, each).error), least)
+    # A started device does not survive a fork, and a crowd needs many processors.
+    works = [
+        work
+        for work in FOR_LOGITS
+        if not (work.driver == "processes" and recipe.device != "cpu")
+        and not (is_costly and work.workers > 1)
+    ]
+    return Survey(works, request)
 
 
 def _try(watch: Stopwatch, work: Work, found: Survey) -> None:
@@ -49,7 +97,7 @@ def _try(watch: Stopwatch, work: Work, found: Survey) -> None:
     first = watch.attempt(work, 1) if work.workers == 1 else watch.time(work, 1)
     if isinstance(first, Refusal):
         found.refused[work] = first
-    elif work == PICKLE and first.seconds > _SLOW:
-        found.pace[work] = first.seconds
+    elif work == PICKLE and first.pace > _SLOW:
+        found.pace[work] = first.pace
     else:
-        found.pace[work] = min(first.seconds, watch.time(work, 2).seconds / 2)
+        found.pace[work] = min(first.pace, watch.time(work, 2 if first.pace < _SLOW else 1).pace)

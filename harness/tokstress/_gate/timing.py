@@ -151,4 +151,9 @@ class Timer:
             for work, refusal in each.refused.items()
             if work.workers == 1 and not (side and work in self.surveys[0].refused)
         ]
-        return Timed((), list(entries.values()), {"yardsticks": yardsticks_of(log)}, notes)
+        return Timed(
+            (),
+            list(entries.values()),
+            {**self.surveys[0].environment, "yardsticks": yardsticks_of(log)},
+            notes,
+        )
