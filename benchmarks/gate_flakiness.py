@@ -47,6 +47,9 @@ class Served:
     def __call__(self, text, **options):
         return self._call(self._tok, text, **options)
 
+    def encode(self, text, **options):
+        return self._call(self._tok.encode, text, **options)
+
     def decode(self, ids, **options):
         return self._call(self._tok.decode, ids, **options)
 

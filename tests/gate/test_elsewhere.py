@@ -61,6 +61,10 @@ def repository(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     git("init", "-q")
     project("src/myapp", safe=True)
+    write(
+        "src/myapp/__init__.py",
+        "from pathlib import Path\n(Path(__file__).parents[2] / '.gitignore').stat()\n",
+    )
     write(".gitattributes", "src/myapp/settings.py export-ignore\n")
     write(".gitignore", "generated.py\n")
     git("add", ".")

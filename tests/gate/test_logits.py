@@ -42,7 +42,7 @@ def test_the_gate_fails_a_slower_processor_and_does_not_judge_the_unguided_loop(
         "--baseline",
         subject("logit_costs:temperature"),
     )
-    done = gate(*sides, scenarios=["logits.dtypes"], slowdown=100)
+    done = gate(*sides, scenarios=["logits.dtype"], slowdown=100)
     assert done.status == 1, done.output
     assert done.results["gate.speed"]["reason"].startswith(f"'{GUIDED}' takes")
     assert done.figures["throughput", "unguided, fixed lengths", 1]["verdict"] == "advisory"

@@ -78,9 +78,17 @@ def test_memory_is_judged_rightly_from_noisy_readings(growth, unwanted, wanted):
     assert (found.count(unwanted), found.count(wanted)) == (0, 500)
 
 
+def test_a_pool_that_makes_more_or_fewer_copies_by_luck_seldom_fails():
+    rng, figure, failed = random.Random(0), Figure(MEMORY, Work("load")), 0
+    for _ in range(1000):
+        ours, theirs = ({figure: [25 * rng.choice([4, 5]) for _ in range(ROUNDS)]} for _ in range(2))
+        failed += paired(ours, theirs, Limits())[0].verdict == "fail"
+    assert failed <= 1000 * sequential.FALSE_ALARM
+
+
 def test_a_small_subject_may_grow_by_a_few_pages():
     figure = Figure(MEMORY, Work("load"))
-    assert [paired({figure: [mib] * 3}, {figure: [2] * 3}, Limits())[0].verdict for mib in (5, 7)] == [
+    assert [paired({figure: [mib] * 4}, {figure: [2] * 4}, Limits())[0].verdict for mib in (5, 7)] == [
         "pass",
         "fail",
     ]

@@ -19,7 +19,8 @@ class Work:
         return self.name if self.workers == 1 else f"{self.name}, {self.workers} {crew}"
 
 
-SHORT, LONG, BATCH, DECODE, CHAT = "short prompt", "long prompt", "batch", "decode", "chat template"
+SHORT, LONG, BATCH = "short prompt", "long prompt", "batch"
+ENCODE, DECODE, CHAT = "encode", "decode", "chat template"
 MIXED, REQUESTS = "mixed prompts", "requests"
 """Not timed: they are the loads under which memory is read."""
 PICKLE = Work("pickle round trip")
@@ -29,7 +30,7 @@ FOR_TOKENIZERS = (
     *(Work(name, workers=workers) for name in (SHORT, LONG) for workers in (1, 2, THREADS)),
     Work(SHORT, "asyncio", THREADS),
     Work(LONG, "processes", PROCESSES),
-    *map(Work, (BATCH, DECODE, CHAT)),
+    *map(Work, (BATCH, ENCODE, DECODE, CHAT)),
     PICKLE,
 )
 WAYS: dict[str, Literal["direct", "offloaded", "unguided"]] = {

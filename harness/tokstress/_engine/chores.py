@@ -10,7 +10,18 @@ from functools import partial
 from typing import Any
 
 from tokstress._data.requests import Request
-from tokstress._data.workloads import BATCH, CHAT, DECODE, LONG, LOOPS, MIXED, PICKLE, WAYS, YARDSTICKS
+from tokstress._data.workloads import (
+    BATCH,
+    CHAT,
+    DECODE,
+    ENCODE,
+    LONG,
+    LOOPS,
+    MIXED,
+    PICKLE,
+    WAYS,
+    YARDSTICKS,
+)
 from tokstress._engine import decoding, devices, invoke, placement
 from tokstress._engine.timing import blocking, encoding, ids_in
 
@@ -77,6 +88,9 @@ def _for_tokenizer(name: str, subject: Any, text: str) -> Chore:
             lambda number: [{"role": "user", "content": prompt(number, _BATCH_CHARACTERS)}],
             invoke.is_coroutine(subject, "apply_chat_template"),
         )
+    if name == ENCODE:
+        method, is_awaited = invoke.resolve(subject, "encode"), invoke.is_coroutine(subject, "encode")
+        return Chore(method, lambda number: prompt(number, _BATCH_CHARACTERS), is_awaited)
     if name == BATCH:
         return Chore(partial(encode, truncation=True, max_length=_BATCH_TOKENS), batch, awaited)
 

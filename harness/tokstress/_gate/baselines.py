@@ -88,9 +88,8 @@ def live(
             name += f" at {revision}" + f" ({old.checkout.commit[:10]})" * (
                 not old.checkout.commit.startswith(str(revision))
             )
-            path, folder, recipe = tuple(map(old.old, path)), old.old(folder), old.recipe(recipe)
+            path, folder, recipe = old.path(front, recipe), old.old(folder), old.recipe(recipe)
             os.makedirs(folder, exist_ok=True)
-            old.link(front, recipe)
         interpreter.lend(front, back, old.own_subjects() if old else {})
         path = (str(front), *path, str(back))
         if python is not None:

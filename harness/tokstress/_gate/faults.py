@@ -55,19 +55,15 @@ def _is_known(
     before = theirs.get(scenario)
     if among(finding, _faults(before)):
         return True
-    by_chance = scenario.startswith("stress.") or not finding.deterministic
-    if by_chance:
+    if scenario.startswith("stress.") or not finding.deterministic:
         # Stress meets one of several faults as luck has it, and does not always learn which.
         if among(finding, [each for result in theirs.values() for each in _faults(result)]):
             return True
         unexplained = [each for each in _faults(before) if not (each.deterministic and finding.deterministic)]
         if finding.expected is not None and any(each.expected is not None for each in unexplained):
             return True
-    # A scenario stops at its first fault, so the baseline may have this one behind another.
-    unsettled = (
-        by_chance or before is None or before.verdict not in ("pass", "skipped") or bool(before.waived)
-    )
-    return unsettled and finding.expected is not None and shows(finding)
+    # The baseline may have it behind another fault, or have been lucky.
+    return finding.expected is not None and shows(finding)
 
 
 def among(finding: Finding, known: Sequence[Finding]) -> bool:
@@ -80,10 +76,14 @@ def has_verdict(result: Result | None) -> bool:
     return result is not None and result.verdict not in ("inconclusive", "error")
 
 
+def ran_out(result: Result) -> bool:
+    return result.verdict == "inconclusive" and result.reason == str(OutOfBudget())
+
+
 def unconfirmed(result: Result, theirs: Mapping[str, Result]) -> Result:
     """A skip is neutral only once a live baseline has shown that it did not pass there."""
     before = theirs.get(result.scenario)
-    if result.verdict == "skipped" and (before is None or before.reason == str(OutOfBudget())):
+    if result.verdict == "skipped" and (before is None or ran_out(before)):
         reason = f"it was skipped, and before the baseline could try it, {OutOfBudget()}"
         return replace(result, verdict="inconclusive", reason=reason)
     return result

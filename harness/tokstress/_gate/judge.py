@@ -104,11 +104,8 @@ def _judged(
     if not tests or not figure.is_judged:
         return Judged(figure, ours, theirs, ratios, limit, "advisory")
     if figure.is_size:
-        excesses = [
-            one - other - (limit - 1) * statistics.median(theirs)
-            for one, other in zip(ours, partners, strict=True)
-        ]
-        return Judged(figure, ours, theirs, ratios, limit, sequential.decide_size(excesses, tests))
+        verdict = sequential.decide_size(ours, [each * limit for each in partners], tests)
+        return Judged(figure, ours, theirs, ratios, limit, verdict)
     costs = [figure.cost(each) for each in ratios]
     verdict = sequential.decide(costs, limit * doubt[0], limit * doubt[1], tests)
     return Judged(figure, ours, theirs, ratios, limit, verdict)

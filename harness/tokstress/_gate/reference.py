@@ -53,11 +53,14 @@ class Reference:
     def _looked_past(self, first: Result, scenario: Scenario, candidate: Session) -> Result:
         """A scenario stops at its first fault, so a new one could hide behind a known one."""
         self._sitting.show(f"{scenario.id}, past its known faults")
-        ours = _with_every_fault(first, scenario, candidate)
+        ours, last = _with_every_fault(first, scenario, candidate)
         theirs = self.results[scenario.id]
         if not all(faults.among(each, theirs.findings) for each in ours.findings):
-            self.results[scenario.id] = _with_every_fault(theirs, scenario, self._session)
-        return faults.judged(ours, self.results, self._shows)
+            self.results[scenario.id] = _with_every_fault(theirs, scenario, self._session)[0]
+        result = faults.judged(ours, self.results, self._shows)
+        if not result.findings and faults.ran_out(last):
+            return replace(result, verdict="inconclusive", reason=f"past its known faults, {last.reason}")
+        return result
 
     def _shows(self, finding: Finding) -> bool:
         """Whether the calls that went wrong on the candidate go wrong here too."""
@@ -70,7 +73,8 @@ class Reference:
         return bool(again.shown) or (again.moved is not None and faults.among(finding, [again.moved]))
 
 
-def _with_every_fault(first: Result, scenario: Scenario, session: Session) -> Result:
+def _with_every_fault(first: Result, scenario: Scenario, session: Session) -> tuple[Result, Result]:
+    """And the result of the last attempt."""
     detour, found = Detour(scenario.plans), {each.cause: each for each in first.findings}
     for _ in range(_MOST_DETOURS):
         result = session.run(replace(scenario, plans=detour.plans))
@@ -78,4 +82,4 @@ def _with_every_fault(first: Result, scenario: Scenario, session: Session) -> Re
             found.setdefault(each.cause, each)
         if not result.findings or not detour.avoid(result.findings):
             break
-    return replace(first, findings=tuple(found.values()))
+    return replace(first, findings=tuple(found.values())), result

@@ -31,12 +31,14 @@ def importable(checkout: Checkout) -> dict[str, Path]:
     for folder in (project / layout for project in projects for layout in _LAYOUTS):
         for each in sorted(folder.iterdir()) if folder.is_dir() else ():
             name = each.name.removesuffix(".py")
-            if name.isidentifier() and _is_code(each) and each.resolve().is_relative_to(checkout.copy):
+            if name.isidentifier() and _is_old_code(each, checkout):
                 found.setdefault(name, each)
     return found
 
 
-def _is_code(path: Path) -> bool:
+def _is_old_code(path: Path, checkout: Checkout) -> bool:
+    if not path.exists() or not path.resolve().is_relative_to(checkout.copy):
+        return False
     return any(path.rglob("*.py")) if path.is_dir() else path.suffix == ".py"
 
 
@@ -78,23 +80,21 @@ class Revision:
         roots = tuple(map(self.old, recipe.roots))
         return replace(recipe, target=moved(recipe.target), strategy=moved(recipe.strategy), roots=roots)
 
-    def link(self, front: Path, recipe: Recipe) -> None:
-        """Put the project's modules first on the import path, however today's were installed."""
-        wanted = self._installed() | {home.partition(".")[0] for home in _homes(recipe)}
-        for name, origin in self.interpreter.origins.items():
+    def path(self, front: Path, recipe: Recipe) -> list[str]:
+        """The import path, with the project's old modules first, however today's were installed."""
+        wanted, first = self._installed() | {home.partition(".")[0] for home in _homes(recipe)}, []
+        for name, origin in sorted(self.interpreter.origins.items()):
             todays = origin is not None and self._is_todays(origin)
             if name in OURS or not (todays or name in wanted):
                 continue
+            # Today's may be an installed or built copy, or may have moved since.
             same = Path(self.old(origin)) if origin and todays else None
-            if not (
-                same
-                and same.exists()
-                and same.resolve().is_relative_to(self.checkout.copy)
-                and _is_code(same)
-            ):
-                same = None  # it is an installed or built copy, or it has moved since
-            if place := same or self.modules.get(name):
+            place = same if same and _is_old_code(same, self.checkout) else self.modules.get(name)
+            if place and place.name.removesuffix(".py") == name:
+                first.append(str(place.parent))
+            elif place:  # the build gives its folder another name
                 (front / (name + ".py" * place.is_file())).symlink_to(place)
+        return list(dict.fromkeys([*first, *map(self.old, self.interpreter.path)]))
 
     def own_subjects(self) -> dict[str, Path]:
         olds = {name: Path(self.old(str(PACKAGE / name))) for name in _SUBJECTS}

@@ -71,7 +71,11 @@ def gate(
             timed = replace(timed, notes=[*timed.notes, *regressions.caveats(timed.results)])
             whole = sitting.joined(report, timed, complete=bool(timed.results))
             whole = waivers.with_unused(replace(whole, waivers=tuple(settings.waivers)))
-            yield replace(whole, verdict="inconclusive") if whole.passed and not earned else whole
+            if whole.passed and not earned:
+                whole = replace(
+                    whole, verdict="inconclusive", notes=(*whole.notes, "every scenario was skipped")
+                )
+            yield whole
 
 
 def _opened(baseline: Live, sitting: Sitting, stack: ExitStack) -> Reference:
@@ -174,4 +178,12 @@ def _timing(
     except OutOfBudget as error:
         yield Timed([regressions.undecided(SPEED, str(error), limits)])
     except Inconclusive as error:
-        yield Timed([Result(scenario=SPEED, verdict="inconclusive", reason=str(error))])
+        # Noise is no excuse if the baseline could be timed, and the candidate cannot.
+        could = (
+            not theirs.survey.refusal
+            if isinstance(theirs, Reference)
+            else theirs is not None and stored.figures_in(theirs)
+        )
+        yield Timed(
+            [regressions.undecided(SPEED, str(error), replace(limits, strict=True) if could else limits)]
+        )

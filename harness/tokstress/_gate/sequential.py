@@ -19,7 +19,7 @@ FALSE_PASS = 0.02
 _BETS = (0.65, 0.8, 0.95)
 """The stake is split among these guesses at how many pairs fall on the side: noisy, usual, and clear."""
 _FEWEST_SIZES = 3
-_CLEARANCE = 3.0
+_CLEARANCE = 2.0
 
 
 def convincing(outcomes: Iterable[bool], risk: float) -> int | None:
@@ -41,16 +41,17 @@ def decide(costs: Sequence[float], within: float, beyond: float, figures: int) -
     return "pass" if passed else "inconclusive"
 
 
-def decide_size(excesses: Sequence[float], figures: int) -> Decision:
-    """For bytes past the limit, one from each pair of processes.
+def decide_size(sizes: Sequence[float], limits: Sequence[float], figures: int) -> Decision:
+    """For one size from each process, and the limit that the baseline's process set for it.
 
-    Sizes are costly to read and barely vary, so a few decide if they lie much further from the limit than
+    Sizes are costly to read and barely vary, so a few decide if they lie much further from the limits than
     from each other.
     """
-    for seen in range(_FEWEST_SIZES, len(excesses) + 1):
-        low, high = min(excesses[:seen]), max(excesses[:seen])
-        if low > _CLEARANCE * (high - low):
+    for seen in range(_FEWEST_SIZES, len(sizes) + 1):
+        ours, theirs = sizes[:seen], limits[:seen]
+        scatter = max(max(each) - min(each) for each in (ours, theirs))
+        if seen > _FEWEST_SIZES and min(ours) - max(theirs) > _CLEARANCE * scatter:
             return "fail"
-        if -high >= high - low:
+        if min(theirs) - max(ours) >= scatter:
             return "pass"
-    return decide(excesses, 0, 0, figures)
+    return decide([size / limit for size, limit in zip(sizes, limits, strict=True)], 1, 1, figures)

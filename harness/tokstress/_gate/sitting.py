@@ -58,7 +58,7 @@ class Sitting:
         for side, each in enumerate(surveys):
             if each.broke:
                 raise Halted(side, *each.broke)
-            if refusal := each.refused.get(each.works[0]):
+            if refusal := each.refusal:
                 who = "the baseline" if side else "it"
                 raise Inconclusive(f"{who} cannot be timed: '{each.works[0]}' raises {refusal.error}")
         if len({type(each.material) for each in surveys}) > 1:

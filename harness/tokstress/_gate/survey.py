@@ -27,13 +27,18 @@ _WIDTH = 32_000
 @dataclass
 class Survey:
     works: Sequence[Work]
-    """Those for its kind. If it cannot do the first, it cannot be timed."""
+    """Those for its kind, the plainest first."""
     material: Material
     pace: dict[Work, float] = field(default_factory=dict)
     """The seconds in which each worker makes one call."""
     refused: dict[Work, Refusal] = field(default_factory=dict)
     modules: dict[str, str] = field(default_factory=dict)
     broke: tuple[Work, Breakdown] | None = None
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """Why it cannot be timed at all."""
+        return self.refused.get(self.works[0])
 
     @property
     def environment(self) -> dict[str, str]:
