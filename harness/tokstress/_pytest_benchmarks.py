@@ -81,7 +81,7 @@ class BenchmarkTests:
 class _Clock:
     """The subject runs in a supervised child, which times its own calls; this clock moves by what it reports.
 
-    So a round is the time for one call or token, and runs compare even if their turns were of different lengths.
+    So a round is the time for one call or token, and runs compare even if their turns differed in length.
     """
 
     def __init__(self) -> None:

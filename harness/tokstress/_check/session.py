@@ -33,7 +33,7 @@ def references_for(lab: Lab, methods: Sequence[str] = ()) -> References:
         raise UsageError(f"{lab.recipe} {error} before any call was made") from None
 
 
-def _offer(references: References, settings: Settings) -> Repertoire | Manners | Fault:
+def offer_of(references: References, settings: Settings) -> Repertoire | Manners | Fault:
     """The kind is told from behaviour; the signature only says which to try first."""
     is_likely = references.profile.kind == "logits-processor"
     problem: UsageError | None = None
@@ -64,7 +64,7 @@ class Session:
         self._settings = settings
         self._references = references_for(lab, [declared.method_of(each) for each in settings.calls])
         self._exercised = Exercised(self._references)
-        self._offer = _offer(self._references, settings)
+        self._offer = offer_of(self._references, settings)
         self._known: list[Finding] = []
 
     def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
