@@ -15,8 +15,15 @@ def benchmarks(pytester, monkeypatch):
 
 
 def test_each_workload_is_a_benchmark_with_no_test_file(benchmarks, pytester):
-    done = benchmarks("--tokstress", "builtin:bpe", "--benchmark-only", "--benchmark-json=b.json")
+    done = benchmarks(
+        "--tokstress",
+        "builtin:bpe",
+        "--benchmark-only",
+        "--benchmark-json=b.json",
+        "--benchmark-histogram=plot",
+    )
     done.assert_outcomes(passed=len(FOR_TOKENIZERS))
+    assert (pytester.path / "plot-decode.svg").exists()
     saved = json.loads((pytester.path / "b.json").read_text())["benchmarks"]
     assert [each["group"] for each in saved] == [str(work) for work in FOR_TOKENIZERS]
     assert all(each["stats"]["min"] > 0 and each["stats"]["rounds"] == 15 for each in saved)
