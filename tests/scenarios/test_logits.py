@@ -72,7 +72,7 @@ def test_one_that_serves_one_request_fails_when_the_user_shares_it(run):
 @pytest.mark.parametrize(
     ("name", "scenario", "kind"),
     [
-        ("RejectsATokenLate", "logits.beams", "exception"),
+        ("AssertsAndSaysNothing", "logits.beams", "exception"),
         ("ScalesAFlatView", "logits.layout", "exception"),
         ("WritesToAContiguousCopy", "logits.layout", "wrong-result"),
         ("GoesThroughNumpy", "logits.dtype", "exception"),

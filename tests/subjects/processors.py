@@ -101,10 +101,10 @@ class RefusesBeams(StateFollowsTheRow):
         return super().states(rows)
 
 
-class RejectsATokenLate(StateFollowsTheRow):
+class AssertsAndSaysNothing(RefusesBeams):
     def states(self, rows):
-        for index, row in enumerate(rows):
-            assert not row or row[-1] in allowed(self._by_row[index])
+        if self.last is not None and [row[:-1] for row in rows] != self.last:
+            raise AssertionError
         return super().states(rows)
 
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tokstress._check import findings, waivers
-from tokstress._data.report import Finding, Report, Result, overall
+from tokstress._data.report import WORST_FIRST, Finding, Report, Result, overall
 
 _CODE = ("commit", "tokstress", "transformers", "tokenizers")
 """Shards that differ in one of these checked different code. Their machines may differ freely."""
-_WORST_FIRST = ("fail", "error", "inconclusive", "pass", "skipped")
 _NAMED = 8
 
 
@@ -52,7 +51,7 @@ def joined(parts: Sequence[Report], scenarios: Sequence[str], problems: Sequence
     """One report from parts on one subject. It is complete if there is no problem and each scenario ran."""
     by_scenario: dict[str, Result] = {}
     everything = (result for part in parts for result in part.results)
-    for result in sorted(everything, key=lambda each: _WORST_FIRST.index(each.verdict)):
+    for result in sorted(everything, key=lambda each: WORST_FIRST.index(each.verdict)):
         by_scenario.setdefault(result.scenario, result)
     results = [by_scenario[name] for name in dict.fromkeys([*scenarios, *by_scenario]) if name in by_scenario]
     complete = not problems and set(scenarios) <= set(by_scenario)

@@ -69,7 +69,8 @@ class _Commentary:
             self._notes = report.notes
             print(terminal.heading(report), flush=True)
         for result in report.results[0 if self._open is None else len(self._open.results) :]:
-            print(terminal.step(report, result), flush=True)
+            if terminal.applies(result):
+                print(terminal.step(report, result), flush=True)
         self._open, ids, done = report, self._checks[number].ids, len(report.results)
         if report.complete:
             self.end()

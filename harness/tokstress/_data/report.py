@@ -14,6 +14,7 @@ FOR_TOKENIZERS = "it is a logits processor, and this scenario is for tokenizers"
 FOR_LOGITS = "it is a tokenizer, and this scenario is for logits processors"
 
 Verdict = Literal["pass", "fail", "inconclusive", "skipped", "error"]
+WORST_FIRST: tuple[str, ...] = ("fail", "error", "inconclusive", "pass", "skipped")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,11 +43,13 @@ def _counting(crossings: Counter[str], users: Counter[Place]) -> Any:
     def heard(_: Any, function: Any, __: Any, args: Any = (), options: Any = None) -> Any:
         result = function(*args, **(options or {}))
         name, before, after = getattr(function, "__name__", ""), sides(args), sides([result])
+        if (line := line_of(sys._getframe(1))) is None:  # the loop's own doing
+            return result
         if False in before and (name in _READS or after == {True}):
             crossings["reads"] += 1
         elif after == {False} and (True in before or name in ("tensor", "as_tensor")):
             crossings["writes"] += 1
-        if False in before | after and name != "__get__" and (line := line_of(sys._getframe(1))):
+        if False in before | after and name != "__get__":
             users[Place(*line)] += 1
         return result
 

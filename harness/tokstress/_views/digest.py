@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from tokstress._data.report import Finding, Report, Result, Verdict, Waived, combined
+from tokstress._data.report import WORST_FIRST, Finding, Report, Result, Verdict, Waived, combined
 from tokstress._data.wording import count
 from tokstress._views import standing
 
@@ -94,7 +94,7 @@ def of(reports: Sequence[Report]) -> Digest:
     faults, waived = _causes(current, "findings"), _causes(current, "waived")
     return Digest(
         runs,
-        sorted(current, key=lambda run: standing.WORST_FIRST.index(run.verdict)),
+        sorted(current, key=lambda run: WORST_FIRST.index(run.verdict)),
         list(faults.values()),
         [cause for key, cause in _causes(runs, "findings").items() if key not in faults | waived],
         list(_causes(current, "advisories").values()),

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from tokstress._data.report import Finding, Report, Result, Verdict, overall
+from tokstress._data.report import WORST_FIRST, Finding, Report, Result, Verdict, overall
 from tokstress._data.wording import count
-
-WORST_FIRST: tuple[str, ...] = ("fail", "error", "inconclusive", "pass", "skipped")
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokstress._data.report import Report, Result
+from tokstress._data.report import WORST_FIRST, Report, Result
 from tokstress._views import crossings, standing
 from tokstress._views.digest import Run
 from tokstress._views.figures import Figure, Measured, amount, number, scale
@@ -62,7 +62,7 @@ def _results(title: str, results: Iterable[Result]) -> Table:
         seconds = f"{result.seconds:.1f} s" if result.seconds and result.verdict != "skipped" else ""
         return [_mark(result), result.scenario, standing.remark(result), seconds]
 
-    rows = sorted(map(row, results), key=lambda row: standing.WORST_FIRST.index(row[0]))
+    rows = sorted(map(row, results), key=lambda row: WORST_FIRST.index(row[0]))
     return _table(title, ["verdict", "scenario", "why", "time"], rows)
 
 

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tokstress._data.report import Finding, Report, Result, combined
+from tokstress._data.report import FOR_LOGITS, FOR_TOKENIZERS, Finding, Report, Result, combined
 from tokstress._data.wording import Names, count
 from tokstress._views import crossings
 from tokstress._views.standing import rate, replay_command
@@ -23,8 +23,15 @@ def render(report: Report) -> str:
 
 def around(report: Report, figures: str) -> str:
     """The same, with a table of figures before the verdict."""
-    steps = [step(report, result) for result in report.results] + ["", figures] * bool(figures)
+    steps = [step(report, result) for result in report.results if applies(result)] + ["", figures] * bool(
+        figures
+    )
     return "\n".join([heading(replace(report, notes=())), *steps, ending(report, report.notes)])
+
+
+def applies(result: Result) -> bool:
+    """Scenarios for the other kind of subject are many, and share one line at the end."""
+    return result.verdict != "skipped" or result.reason not in (FOR_LOGITS, FOR_TOKENIZERS)
 
 
 def printable(text: str) -> str:
@@ -65,6 +72,9 @@ def step(report: Report, result: Result) -> str:
 
 def ending(report: Report, notes: Sequence[str] = ()) -> str:
     lines = [""]
+    if unmet := [result for result in report.results if not applies(result)]:
+        why = unmet[0].reason.replace("this scenario is", "they are")
+        lines.insert(0, f"SKIP {count(len(unmet), 'scenario'):<22} {why}")
     if rows := crossings.rows(report):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]
