@@ -1,6 +1,7 @@
 """Another process that gets a copy of the subject: setting it up, and waiting for its answer."""
 
 import faulthandler
+import gc
 import os
 import sys
 import tempfile
@@ -38,6 +39,7 @@ class Errand:
 
     def start(self) -> Callable[[Any], tuple[Outcome, ...]]:
         sys.path[:] = self.path
+        gc.disable()  # it takes a third of the time of importing and loading, and this process is short-lived
         # A fork inherits neither pool of threads, and that hazard has a scenario of its own.
         os.environ[PARALLELISM] = "false"
         if torch := sys.modules.get("torch"):

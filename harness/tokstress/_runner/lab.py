@@ -42,7 +42,9 @@ class Lab:
         max_memory: int | None = None,
         end: float = float("inf"),
         tick: Callable[[], None] = lambda: None,
+        original: Forker | None = None,
     ) -> None:
+        """`original` forks the subject of which this recipe's is a copy, and so saves building that again."""
         self.recipe = recipe
         self.end = end
         """When the budget runs out, by the monotonic clock."""
@@ -54,7 +56,7 @@ class Lab:
         self._bare = server.bare
         self._bare.ready(end - time.monotonic())
         self._next: Child | None = None
-        self._template = Child(self._bare, recipe).start(become_template, recipe)
+        self._template = Child(original or self._bare, recipe).start(become_template, recipe, bool(original))
         spare = int(0.6 * psutil.virtual_memory().available)
         try:
             self.built = self._build(Limits(6 * timeout, 30 * timeout, spare, end))
@@ -178,6 +180,7 @@ class Lab:
         """A lab whose subject has been over this transport."""
         recipe = replace(self.recipe, copied_by=transport)
         options: dict[str, Any] = {"timeout": self._timeout, "max_memory": self._memory >> 20}
+        options["original"] = None if self.built.unforkable else self._forker
         with closing(Lab(self._server, recipe, end=self.end, tick=self._tick, **options)) as lab:
             yield lab
 

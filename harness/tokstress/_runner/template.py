@@ -37,19 +37,19 @@ class Built:
     environment: dict[str, Any]
 
 
-def become_template(_: Build, emit: Emit, recipe: Recipe) -> None:
+def become_template(build: Build, emit: Emit, recipe: Recipe, is_built: bool) -> None:
     modules, memory, started = set(sys.modules), psutil.Process().memory_info().rss, time.monotonic()
     cpu = time.process_time()
     # A factory that tokenizes must not start the backend's thread pool, which no fork would have.
     chosen = os.environ.get(PARALLELISM)
     os.environ[PARALLELISM] = quiet = "FALSE"
     held = _holdings()
-    target = load_target(recipe, again=bool(recipe.copied_by))
+    target = build() if is_built else load_target(recipe, again=bool(recipe.copied_by))
     if recipe.source == "pretrained":  # a download's threads and sockets are not the tokenizer's
         held = _holdings()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
-        subject = copied(strategy_of(recipe.strategy, recipe.roots)(target), recipe)
+        subject = copied(target if is_built else strategy_of(recipe.strategy, recipe.roots)(target), recipe)
     if supply.factory and supply.looks_like_a_processor(subject):
         with suppress(Exception):  # the first request will meet the error again
             devices.load_torch()
