@@ -49,6 +49,9 @@ def width(tok: Subject) -> Iterator[Plan]:
     """
     if tok.logits.vocab_size is None:
         raise Skip("only a constraint must ban ids past the vocabulary; say that it is one with --vocab-size")
+    plain = tok.logits.request()
+    if plain.options["width"] > tok.logits.vocab_size:  # it was built for a padded head
+        yield Variation(plain)
     for padding in (32, 47, 1):
         yield Variation(tok.logits.request(padding=padding))
 

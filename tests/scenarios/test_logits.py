@@ -110,6 +110,7 @@ def test_a_grammar_may_refuse_an_edge_if_it_says_so_at_once(run, name, scenario)
 def test_padding_is_judged_only_for_a_declared_constraint(run):
     assert run("temperature", "logits.width").results[0].verdict == "skipped"
     assert run("temperature", "logits.width", vocab_size=100).verdict == "fail"
+    assert run("BuiltForAPaddedHead", "logits.width", vocab_size=100).verdict == "fail"
 
 
 def test_a_strategy_wraps_the_processor_of_every_request(run):

@@ -233,3 +233,13 @@ def guided_regex():
 
 def guided_and_offloaded():
     return CpuOffload([bad_words(), guided()])
+
+
+class BuiltForAPaddedHead:
+    """It bans odd ids, and forgets those from 100 up."""
+
+    def __init__(self):
+        self.width, self.banned = 128, torch.arange(128) % 2 == 1
+
+    def __call__(self, input_ids, scores):
+        return scores.masked_fill(self.banned, -torch.inf)

@@ -148,7 +148,7 @@ def _judge(references: References, home: Homebody, trip: _Trip) -> Iterator[Find
     sure = plan.beside is None or plan.held
     for finding in arrivals.troubles(arrival, root, stayed.state, plan):
         yield replace(finding, deterministic=sure)
-    for is_original, answers in enumerate((arrival, trip.original)):
+    for is_original, answers in enumerate((arrival, None if plan.beside else trip.original)):
         wrong = answers and home.first_wrong(plan.before, plan.changes, plan.probes, answers.outcomes)
         if answers is None or not isinstance(wrong, int):
             continue

@@ -42,7 +42,7 @@ def _aspect(request: Request) -> str:
     unusual = {
         "dtype": request.dtype != "float32",
         "layout": request.layout != "contiguous",
-        "padding": request.padding,
+        "padding": request.padding or len(request.prompts) == 1,
         "beams": request.beams,
         "apart": request.apart or request.convention != "batch",
     }
