@@ -2,7 +2,6 @@ import threading
 
 import pytest
 from tokenizers import normalizers
-from tokenizers.decoders import DecodeStream
 
 from tokstress.wrappers import lease, make_thread_safe, with_cache
 from tokstress_scenarios.controls.raw import translator
@@ -92,7 +91,7 @@ def test_the_backend_that_is_handed_out_is_calm_and_keeps_up(plain, strategy):
     safe(TEXT, max_length=2)
     assert backend.truncation is None
     safe.add_tokens(["<new>"])
-    assert DecodeStream().step(backend, len(plain)) == "<new>"
+    assert backend.decode([len(plain), plain.eos_token_id], skip_special_tokens=True) == "<new>"
 
 
 def test_nothing_done_in_a_lease_outlives_it(strategy):
@@ -102,6 +101,7 @@ def test_nothing_done_in_a_lease_outlives_it(strategy):
         lambda own: setattr(own, "src_lang", "fra_Latn"),
         lambda own: own.add_tokens(["boats"]),
         lambda own: own.model_input_names.clear(),
+        lambda own: setattr(own.backend_tokenizer, "normalizer", normalizers.Replace("a", "b")),
         lambda own: setattr(own.backend_tokenizer.pre_tokenizer, "prepend_scheme", "never"),
     ):
         with pytest.raises(KeyError), lease(safe) as own:  # noqa: PT012

@@ -14,12 +14,12 @@ from transformers import (
     AutoTokenizer,
     ByT5Tokenizer,
     DataCollatorWithPadding,
-    WhisperFeatureExtractor,
-    WhisperProcessor,
+    Wav2Vec2FeatureExtractor,
+    Wav2Vec2Processor,
 )
 
 from tokstress.scenarios import builtin_tokenizer
-from tokstress.wrappers import AsyncTokenizer, lease, make_thread_safe, with_cache
+from tokstress.wrappers import AsyncTokenizer, _versions, lease, make_thread_safe, with_cache
 from tokstress_scenarios.controls.raw import python_pre_tokenizer, translator
 
 TEXT = "the boats come back before the rain <|endoftext|> and the wind"
@@ -76,6 +76,14 @@ def test_a_collators_note_of_warnings_does_not_remake_the_replicas(plain):
     assert plain.deprecation_warnings == {}
 
 
+def test_a_warning_does_not_change_its_pickled_bytes(plain):
+    safe = make_thread_safe(plain)
+    before = pickle.dumps(safe)
+    safe(TEXT * 100)
+    assert safe.deprecation_warnings
+    assert pickle.dumps(safe) == before
+
+
 @pytest.mark.torch
 def test_a_pipeline_takes_it(strategy):
     torch = pytest.importorskip("torch")
@@ -93,7 +101,7 @@ def test_a_pipeline_takes_it(strategy):
 
 
 def test_a_processor_comes_back_as_a_copy_with_no_way_to_the_original(plain):
-    processor = WhisperProcessor(WhisperFeatureExtractor(), plain)
+    processor = Wav2Vec2Processor(Wav2Vec2FeatureExtractor(), plain)
     processor.helpers = {"encode": plain.encode}
     safe = make_thread_safe(processor)
     assert processor.tokenizer is plain
@@ -102,7 +110,7 @@ def test_a_processor_comes_back_as_a_copy_with_no_way_to_the_original(plain):
     assert plain.backend_tokenizer.truncation is None
     del safe.helpers
     safe.save_pretrained("saved")
-    assert WhisperProcessor.from_pretrained("saved")(text=TEXT)["input_ids"] == plain.encode(TEXT)
+    assert Wav2Vec2Processor.from_pretrained("saved")(text=TEXT)["input_ids"] == plain.encode(TEXT)
 
 
 def test_slow_and_bare_tokenizers_work(strategy, everywhere):
@@ -142,6 +150,32 @@ def test_a_backend_that_cannot_be_rebuilt_alike_is_deep_copied():
     with lease(make_thread_safe(backend)) as own:
         backend.model.unk_token = "b"
         assert own.model.unk_token == "a"
+
+
+def test_a_replica_keeps_each_added_tokens_id_and_flag(plain, strategy):
+    for n in range(3):
+        plain.add_tokens([f"<plain-{n}>"])
+        plain.add_tokens([f"<special-{n}>"], special_tokens=True)
+    text = "<plain-0><special-1> rain<plain-2><|endoftext|>"
+    safe = make_thread_safe(plain, strategy)
+    assert safe._tokstress_pool.blueprint.shares_vocabulary
+    assert safe.decode(safe.encode(text), skip_special_tokens=True) == plain.decode(
+        plain.encode(text), skip_special_tokens=True
+    )
+    assert safe.encode(text, split_special_tokens=True) == plain.encode(text, split_special_tokens=True)
+    with lease(safe) as own:
+        assert own.backend_tokenizer.to_str() == plain.backend_tokenizer.to_str()
+
+
+def test_where_cheap_replicas_would_lose_the_special_flag_the_pool_makes_deep_copies(plain, monkeypatch):
+    def as_plain_tokens(backend, tokens):
+        backend.add_tokens([token.content for token in tokens])
+
+    monkeypatch.setattr(_versions, "add_as_they_are", as_plain_tokens)
+    safe = make_thread_safe(plain)
+    assert not safe._tokstress_pool.blueprint.shares_vocabulary
+    assert not safe._tokstress_pool.obstacle
+    assert safe.decode(safe.encode("rain<|endoftext|>"), skip_special_tokens=True) == "rain"
 
 
 def test_a_python_pre_tokenizer_falls_back_to_a_lock_and_says_so(inside):

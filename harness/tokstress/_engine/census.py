@@ -17,24 +17,12 @@ from tokstress._engine import holding
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.outcomes import outcome_of
 from tokstress._engine.state import Watch
+from tokstress.wrappers import _versions
 
 _TRIAL = 6
 """Copies can be costly, so a few are tried first: a subject that lets those go needs no more."""
 _QUIET = 0.3
 _THREADS_PER_COPY = 2
-
-
-class _Tag:
-    pass
-
-
-def _witness(replica: Any) -> Any:
-    """Something that dies with the replica. Before tokenizers 0.23, a backend takes no weak reference."""
-    try:
-        weakref.ref(replica)
-    except TypeError:
-        return vars(replica).setdefault("_tokstress_tag", _Tag())
-    return replica
 
 
 def take_census(build: Build, emit: Emit, plan: Crowd, longest: float, room: int) -> None:
@@ -55,7 +43,7 @@ def take_census(build: Build, emit: Emit, plan: Crowd, longest: float, room: int
 
     def note(replica: Any) -> None:
         if replica is not None and not any(replica is each for each in originals):
-            witness = _witness(replica)
+            witness = _versions.witness(replica)
             if not any(witness is ref() for ref in copies):
                 copies.append(weakref.ref(witness))
 

@@ -12,12 +12,11 @@ from typing import Any
 
 from tokstress._data.calls import DECODE, READ, RELOAD, VIA_PROCESSOR, WRITE
 from tokstress._engine import decoding
+from tokstress.wrappers import _versions
 
 
 def decode_stream(backend: Any, ids: list[int]) -> list[str | None]:
-    from tokenizers.decoders import DecodeStream
-
-    stream = DecodeStream(skip_special_tokens=False)
+    stream = _versions.decode_stream()
     return [stream.step(backend, token) for token in ids]
 
 
@@ -65,6 +64,7 @@ def processor_class() -> Any:
         ProcessorMixin.__init__(self, tokenizer)
 
     members = {"attributes": ["tokenizer"], "tokenizer_class": "AutoTokenizer", "__init__": initialise}
+    members["__call__"] = _versions.processor_call(ProcessorMixin)
     return type("Processor", (ProcessorMixin,), members)
 
 

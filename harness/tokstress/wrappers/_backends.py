@@ -4,6 +4,8 @@ import copy
 import sys
 from typing import Any
 
+from tokstress.wrappers import _versions
+
 COMPONENTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _LARGE_COMPONENT = 16_384
 
@@ -54,8 +56,10 @@ def lasting_state(backend: Any) -> tuple[Any, ...]:
 
 def set_components(backend: Any, components: dict[str, Any]) -> None:
     for name, component in components.items():
-        if component is not None or getattr(backend, name) is not None:  # old versions refuse None
+        if component is not None:
             setattr(backend, name, component)
+        elif getattr(backend, name) is not None:
+            _versions.remove_component(backend, name)
 
 
 def _copied_components(backend: Any, share_python: bool) -> dict[str, Any]:
@@ -76,7 +80,8 @@ def _copied_components(backend: Any, share_python: bool) -> dict[str, Any]:
 def furnish(backend: Any, like: Any, *, share_components: bool = False) -> Any:
     """Give `backend` the components, added tokens and settings of `like`."""
     set_components(backend, _copied_components(like, share_components))
-    backend.add_tokens([token for _, token in sorted(like.get_added_tokens_decoder().items())])
+    added = sorted(like.get_added_tokens_decoder().items())
+    _versions.add_as_they_are(backend, [token for _, token in added])
     set_per_call_settings(backend, per_call_settings(like))
     return backend
 

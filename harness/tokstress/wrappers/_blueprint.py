@@ -26,6 +26,8 @@ class Blueprint:
         self.source, self._anatomy = tokenizer, Anatomy(tokenizer)
         self._clone: _Clone = _backends.deep_copy
         self._constants = self._anatomy.constants if cheap else []
+        self._records: dict[int, Any] = {}
+        """The record of warnings that replicas share, by the id of the source's own."""
         first = self._first_sound(_backends.sharing_vocabulary) if cheap else None
         self.shares_vocabulary = first is not None and bool(self._anatomy.backends)
         if first is None and (self._anatomy.backends or not cheap):
@@ -37,8 +39,11 @@ class Blueprint:
             self.obstacle, self.in_place = obstacle, first is None
         if first is not None and not owned:
             self.source, self._anatomy = first, Anatomy(first)
-        records = (vars(each).get(WARNINGS_GIVEN) for each in self._anatomy.tokenizers)
-        self._constants = self._constants + [each for each in records if each is not None]
+        for each in [] if self.in_place else self._anatomy.tokenizers:
+            # The source keeps a copy, or its pickled bytes would change whenever a call gave a warning.
+            if (record := vars(each).get(WARNINGS_GIVEN)) is not None:
+                vars(each)[WARNINGS_GIVEN] = kept = copy.copy(record)
+                self._records[id(kept)] = record
 
     def _first_sound(self, clone: _Clone) -> Any:
         self._clone = clone
@@ -61,6 +66,7 @@ class Blueprint:
         anatomy = self._anatomy
         backends = list(map(self._clone, anatomy.backends))
         memo = dict(zip(map(id, anatomy.backends + self._constants), backends + self._constants, strict=True))
+        memo |= self._records
         replica = copy.deepcopy(self.source, memo)
         return replica, Settings(list(map(memo.get, map(id, anatomy.tokenizers))), backends)
 

@@ -139,6 +139,6 @@ class ProcessorKeepsTheOriginal:
 
 
 def safe_processor() -> Any:
-    from transformers import WhisperFeatureExtractor, WhisperProcessor
+    from transformers import Wav2Vec2FeatureExtractor, Wav2Vec2Processor
 
-    return make_thread_safe(WhisperProcessor(WhisperFeatureExtractor(), builtin_tokenizer()))
+    return make_thread_safe(Wav2Vec2Processor(Wav2Vec2FeatureExtractor(), builtin_tokenizer()))

@@ -13,15 +13,20 @@ def shared() -> Any:
 
 def translator() -> Any:
     """NLLB's tokenizer over an alphabet. It swaps its post-processor for the target language."""
-    from transformers import NllbTokenizer
+    import transformers
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
     pieces = ["<s>", "<pad>", "</s>", "<unk>", "\u2581", *string.ascii_letters, *string.punctuation]
-    return NllbTokenizer(
-        vocab={piece: index for index, piece in enumerate(pieces)},
-        merges=[],
-        extra_special_tokens=["eng_Latn", "fra_Latn"],
-        src_lang="eng_Latn",
-        tgt_lang="fra_Latn",
+    vocab = {piece: index for index, piece in enumerate(pieces)}
+    codes = ["eng_Latn", "fra_Latn"]
+    languages = {"src_lang": codes[0], "tgt_lang": codes[1]}
+    if not transformers.__version__.startswith("4."):
+        return transformers.NllbTokenizer(vocab=vocab, merges=[], extra_special_tokens=codes, **languages)
+    # There the fast tokenizer is a class of its own, and builds no backend from a vocabulary.
+    backend = Tokenizer(models.BPE(vocab, [], unk_token="<unk>", fuse_unk=True))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    return transformers.NllbTokenizerFast(
+        tokenizer_object=backend, additional_special_tokens=codes, **languages
     )
 
 
