@@ -15,6 +15,7 @@ from tokstress._engine.frames import Owner, in_wrapper, owner
 from tokstress._engine.oracle import Violation
 
 _AND = " + "
+_BORROWED = "backend already borrowed"
 _LARGEST_VALUE = 20_000
 POOL = "tok = tokstress.wrappers.make_thread_safe(tok)"
 AFTER_FORK = (
@@ -31,6 +32,8 @@ _CURES = {
     "no-pause": f"the calls need not even overlap; tie no state to a thread, and return no buffer:\n{POOL}",
     "history": "no lock can cure this: do not let {state} outlive a call, even one that raises,\n"
     "and key any cache by every argument",
+    "borrowed": "one call changed the backend's settings while another was inside it. A retry or a newer\n"
+    f"tokenizers ends the error, but leaves the race for those settings:\n{POOL}",
     "processes": "give each process its own copy of what they share, such as a file, or lock it across them",
     "hollow": f"wrap only the methods that the tokenizer has, or let the pool cover them all:\n{POOL}",
     "hang": "take locks in one order, and free them in `finally`; the stacks show who waits where.\n"
@@ -54,7 +57,8 @@ def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
     """The finding named after an earlier one with the same state, or the same stuck function."""
     parts = set(finding.cause.split(_AND))
     related = [each for each in known if parts & set(each.cause.split(_AND))]
-    if not related and finding.expected is not None and not finding.deterministic:
+    is_unexplained = finding.expected is not None and not finding.deterministic and finding.cause != _BORROWED
+    if not related and is_unexplained:
         related = [each for each in known if _could_explain(each, finding)]
     if not related:
         return finding
@@ -177,6 +181,10 @@ def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> F
 
 def of_chance(plan: Replayable, violation: Violation) -> Finding:
     """A wrong outcome that was seen, but that no schedule brings back at will."""
+    if violation.is_borrow:  # it is raised at whichever line meets the other call, so no line is in its id
+        evidence = _evidence(spell(violation.call), violation, [])
+        cure = _CURES["borrowed"]
+        return make("exception", [_BORROWED], [], **evidence, cure=cure, deterministic=False, plan=plan)
     place = violation.actual.place
     usual = _CURES["logits"].format(state="its state") if violation.call.method == DECODE else POOL
     in_processes = isinstance(plan, Stress) and plan.driver == "processes"

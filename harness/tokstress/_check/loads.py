@@ -24,6 +24,8 @@ _SAMPLED = 50
 _VICTIMS = 4
 _PARTNERS = 5
 _RETRIES = 3
+_OFTEN = 10
+"""An error that shows this often in a round will show in a replay."""
 _MOST_FOR_A_LOOP = 60
 
 
@@ -89,6 +91,22 @@ def run_stress(references: References, tally: Tally, plan: Stress) -> None:
     with references.lab.overtime(), suppress(OutOfBudget, BrokeDown, Fault):
         found = _cause(references, plan, events, wrong)
     tally.add(found or findings.of_chance(plan, wrong[0]))
+    # The explorer cannot pause inside the backend, so its finding leaves out the error that users know.
+    if borrows := [each for each in wrong if each.is_borrow]:
+        found = None
+        with references.lab.overtime(), suppress(OutOfBudget, BrokeDown, Fault):
+            found = _borrow_by_two(references, plan, _guesses(plan, events, borrows))
+        tally.add(found or findings.of_chance(plan, borrows[0]))
+
+
+def _borrow_by_two(references: References, plan: Stress, guesses: list[Race]) -> Finding | None:
+    """The error again, with only two of the calls."""
+    for guess in guesses[:_PARTNERS]:
+        small = replace(plan, calls=(guess.a, guess.b))
+        again = [each for each in stress_round(references, small)[1] if each.is_borrow]
+        if len(again) >= _OFTEN:
+            return findings.of_chance(small, again[0])
+    return None
 
 
 def _cause(

@@ -100,5 +100,5 @@ def _once(references: References, finding: Finding) -> str:
         events, wrong = loads.stress_round(references, plan)
         if not wrong and not oracle.overlaps(events):
             raise Inconclusive("no two calls overlapped")
-        violation = next(iter(wrong), None)
+        violation = min(wrong, key=lambda each: each.kind != finding.kind, default=None)
     return f"{spell(violation.call)} {contrast(violation.expected, violation.actual)[0]}" if violation else ""

@@ -162,8 +162,8 @@ class Detour:
                 self.methods.add(frozenset([plan.schedules[-1].a.method, plan.schedules[-1].b.method]))
             elif isinstance(plan, Serial):
                 self.methods.add(frozenset([plan.calls[-1].method]))
-            elif self.running:  # nothing is known of it, but that this plan shows it
-                self.done.add(self.running[0])
+            elif self.running and not any(each.changes for each in found):
+                self.done.add(self.running[0])  # nothing is known of it, but that this plan shows it
         return len(self.states) + len(self.methods) + len(self.done) > before
 
 

@@ -6,8 +6,9 @@ It judges histories and runs nothing.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tokstress._data.calls import Call, Outcome
+from tokstress._data.calls import DECODE, Call, Outcome
 from tokstress._data.history import Event
+from tokstress.wrappers._versions import is_borrow_error
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Violation:
     @property
     def kind(self) -> str:
         return "exception" if self.actual.raised else "wrong-result"
+
+    @property
+    def is_borrow(self) -> bool:
+        """The backend refused the call. A grammar engine has the same words, for a fault of another cause."""
+        return self.call.method != DECODE and self.actual.raised and is_borrow_error(self.actual.text)
 
 
 def violations(
