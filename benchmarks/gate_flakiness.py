@@ -156,7 +156,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--same", type=int, default=40, help="runs of identical code")
     parser.add_argument("--slower", type=int, default=20, help="runs with the slowdown")
-    parser.add_argument("--budget", type=float, default=12, help="seconds for each run of the gate")
+    parser.add_argument("--budget", type=float, default=16, help="seconds for each run of the gate")
     options = parser.parse_args()
     # Mixed evenly, so that a run which is cut short has seen some of each kind.
     kinds = ((options.same, False), (options.slower, True))
