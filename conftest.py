@@ -1,5 +1,6 @@
 """This repository's own subjects for `pytest -m stress`: those that must pass, and those that must not."""
 
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
@@ -17,6 +18,9 @@ COROUTINES = "tokstress_scenarios.controls.coroutines"
 STATEFUL = "tokstress_scenarios.controls.stateful"
 LOGITS = "tokstress_scenarios.controls.logits"
 TRAVELLERS = "tokstress_scenarios.controls.travellers"
+
+# Before 0.23, a backend that another thread is inside raises "Already borrowed". Now it makes the call wait.
+BORROWS = tuple(map(int, version("tokenizers").split(".")[:2])) < (0, 23)
 
 # Every default scenario runs on each of these.
 SOUND = [
@@ -77,7 +81,7 @@ CONTROLS = [
     ("fork.after-use", f"{TRAVELLERS}:OnAThreadOfItsOwn", "hang in encode", f"{TRAVELLERS}:StartsAfreshInTheChild"),
     ("fork.parallel", f"{RAW}:shared", "hang in _", "queue"),
     ("fork.busy", f"{TRAVELLERS}:RemakesItsLock", "hang in encode", "queue"),
-    ("fork.busy", f"{RAW}:shared", "hang in set_truncation_and_padding", "lock"),
+    ("fork.busy", f"{RAW}:shared", "a fork shares" if BORROWS else "hang in set_truncation_and_padding", "lock"),
     ("logits.batch", f"{LOGITS}:OneMatcherForAllRows", "between rows", f"{LOGITS}:Sound"),
     ("logits.requests", f"{LOGITS}:shallow_copy", "between requests", f"{LOGITS}:StateFollowsTheRow"),
     ("logits.beams", f"{LOGITS}:StateFollowsTheRow", "follows the row", f"{LOGITS}:Sound"),
@@ -121,6 +125,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("sound", cases)
     if "control" in metafunc.fixturenames:
         metafunc.parametrize("control", [_case(row[0], row, _short(row[1])) for row in CONTROLS])
+
+
+@pytest.fixture
+def where_it_borrows():
+    if not BORROWS:
+        pytest.skip('this version of tokenizers never raises "Already borrowed"')
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """What depends on the version of tokenizers, or on Linux. `.ci/stacks` runs this on other versions."""
 
 import os
-from importlib.metadata import version
 
 import pytest
 
@@ -12,9 +11,6 @@ from tokstress._data.settings import Waiver
 from tokstress._runner.lab import Lab
 
 pytestmark = pytest.mark.stress
-
-BORROWS = tuple(map(int, version("tokenizers").split(".")[:2])) < (0, 23)
-where_it_borrows = pytest.mark.skipif(not BORROWS, reason='this tokenizers never raises "Already borrowed"')
 
 # Every interpreter of a check runs this as it starts.
 NOT_LINUX = """
@@ -31,7 +27,7 @@ vars(time).pop("pthread_getcpuclockid", None)
 """
 
 
-@where_it_borrows
+@pytest.mark.usefixtures("where_it_borrows")
 def test_already_borrowed_is_reported_beside_the_silent_fault_and_replays(run, server):
     report = run("builtin:bpe", "race.truncation", "stress.threads")
     by_cause = {each.cause: each for each in report.findings}
@@ -46,7 +42,7 @@ def test_already_borrowed_is_reported_beside_the_silent_fault_and_replays(run, s
         lab.close()
 
 
-@where_it_borrows
+@pytest.mark.usefixtures("where_it_borrows")
 def test_a_waived_already_borrowed_hides_no_silent_fault(run):
     found = run("builtin:bpe", "stress.threads").findings
     [borrowed] = [each for each in found if each.cause == "backend already borrowed"]
