@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
+from typing import Literal
 
 from tokstress.scenarios import DECODE_STREAM, Call, Plan, Race, Skip, Subject, scenario
 
 _BEYOND_THE_TEXT = 160
+_DEEP_SCHEDULES = (100, 30, 30)
+"""For each of a few ways through the wrapper. A budget buys the rest."""
 
 
 def _truncating(tok: Subject) -> Call:
@@ -156,6 +159,45 @@ def first_use(tok: Subject) -> Iterator[Plan]:
     for call in tok.calls():
         yield Race(call, tok.twin(call), "first-use")
         yield Race(call, call, "first-use")
+
+
+def _deeper(tok: Subject, depth: Literal["within-lines", "two-pauses", "three-threads"]) -> Iterator[Race]:
+    plainest = {call.method: call for call in reversed(tok.calls())}
+    ways = {tok.wrapper_lines(call): call for call in plainest.values() if tok.wrapper_lines(call)}
+    if not ways:
+        raise Skip("it has no wrapper code, and one pause is enough for the tokenizer's own")
+    cut = [call for call in tok.calls() if "max_length" in call.options][:1]
+    calls = (*cut, *(each for each in ways.values() if not cut or each.method != cut[0].method))
+    for call, most in zip(calls, _DEEP_SCHEDULES, strict=False):
+        yield Race(call, tok.twin(plainest[call.method]), depth, most=most)
+
+
+@scenario("race.within-lines")
+def within_lines(tok: Subject) -> Iterator[Plan]:
+    """A call is paused inside each of the wrapper's lines: after a call, and around a store.
+
+    One line is not one step. Cure: a lock, or locals.
+    """
+    yield from _deeper(tok, "within-lines")
+
+
+@scenario("race.two-pauses")
+def two_pauses(tok: Subject) -> Iterator[Plan]:
+    """Both calls are paused, each at one of its lines; then one finishes, and then the other.
+
+    A flag that is tested and then set keeps one intruder out, but not two that arrive together.
+    Cure: a real lock, or make_thread_safe(tok).
+    """
+    yield from _deeper(tok, "two-pauses")
+
+
+@scenario("race.three-threads")
+def three_threads(tok: Subject) -> Iterator[Plan]:
+    """Two calls are paused, and a third runs whole.
+
+    A small pool that shares a copy when it runs out is right for two callers. Cure: make the third wait.
+    """
+    yield from _deeper(tok, "three-threads")
 
 
 def _set_then_call(tok: Subject) -> Iterator[Race]:

@@ -127,7 +127,8 @@ def suspects(schedule: Schedule, trial: Trial, violation: Violation) -> list[Wri
             for name in names
         ]
     writes = _notable(trial.writes)
-    by_a, by_b = ([write for write in writes if write.by == by] for by in "AB")
+    a = "A, resumed" if schedule.b_pause else "A"  # whatever it did while B stood still
+    by_a, by_b = ([write for write in writes if write.by in by] for by in ((a,), ("B", "C")))
     first, second = (by_a, by_b) if violation.step == len(schedule.before) + 1 else (by_b, by_a)
     return _lasting(first) or _lasting(second) or net_changes(writes)
 
@@ -138,7 +139,7 @@ def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: 
     states = {each.state for each in changes}
     pause = schedule.pause.place if schedule.pause else violation.actual.place
     functions = {write.place.function for write in trial.writes if write.place and write.state in states}
-    role = {0: "A", 1: "B"}.get(violation.step - len(schedule.before))
+    role = dict(enumerate("ABC" if schedule.c else "AB")).get(violation.step - len(schedule.before))
     who = role or f"{'Then' if violation.step > len(schedule.before) else 'First'} {spell(violation.call)}"
     return make(
         violation.kind,

@@ -11,7 +11,7 @@ from tokstress._check.tally import Tally
 from tokstress._data.calls import Call, Place
 from tokstress._data.errors import OutOfBudget
 from tokstress._data.history import Batch, Breakdown, Surveyed, Trial
-from tokstress._data.plans import Interleaving, Race, Schedule
+from tokstress._data.plans import DEEP, Interleaving, Race, Schedule
 from tokstress._engine import explorer
 from tokstress._engine.frames import in_wrapper
 from tokstress._engine.oracle import Violation, violations
@@ -129,6 +129,8 @@ class _Exploration:
         seen: set[tuple[object, ...]] = set()
         novelty: set[tuple[object, ...]]
         for index, race in enumerate(self.races):
+            if race.depth in DEEP:
+                continue
             a, b = race.a, race.b
             trace = self.references.trace(a)
             warm: frozenset[Place] = self.surveys[index].reached if index in self.surveys else frozenset()

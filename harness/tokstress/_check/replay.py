@@ -7,7 +7,7 @@ from tokstress._check import audits, diagnose, loads, races
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
 from tokstress._data.errors import Inconclusive, UsageError, unknown
-from tokstress._data.plans import Audit, Interleaving, Race, Serial
+from tokstress._data.plans import Audit, Depth, Interleaving, Race, Serial
 from tokstress._data.report import Finding, Report
 from tokstress._data.wording import contrast, spell
 from tokstress._engine import oracle
@@ -67,7 +67,10 @@ def replay(references: References, finding: Finding, times: int | None) -> Repla
         return Replayed(shown, runs, summary)
     # An edit may only have moved the line, and that must not read as a cure.
     last, tally = finding.plan.schedules[-1], Tally()
-    races.run(references, tally, [Race(last.a, last.b), Race(last.a, last.b, "first-use")])
+    depths: list[Depth] = ["every-line", "first-use"]
+    if last.b_pause or (last.pause and last.pause.offset is not None):
+        depths.append("three-threads" if last.c else "two-pauses" if last.b_pause else "within-lines")
+    races.run(references, tally, [Race(last.a, last.b, depth) for depth in depths])
     return Replayed(0, runs, moved=next(iter(tally.findings.values()), None))
 
 

@@ -26,6 +26,7 @@ class Trace:
     pauses: tuple[Pause, ...]
     near_writes: frozenset[Pause]
     writes: tuple[Write, ...]
+    within_lines: tuple[Pause, ...] = ()
 
 
 @dataclass(frozen=True)

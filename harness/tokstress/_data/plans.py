@@ -6,7 +6,10 @@ from typing import Literal, get_args
 from tokstress._data import transports
 from tokstress._data.calls import Call, Place
 
-Depth = Literal["every-line", "wrapper-lines", "writes", "first-use"]
+Depth = Literal[
+    "every-line", "wrapper-lines", "writes", "first-use", "within-lines", "two-pauses", "three-threads"
+]
+DEEP = ("within-lines", "two-pauses", "three-threads")
 Driver = Literal["threads", "processes", "asyncio", "mixed"]
 
 
@@ -25,6 +28,9 @@ class Race:
     - `wrapper-lines`: a wrapper's own, and those next to a write of shared state
     - `writes`: only those next to a write
     - `first-use`: a wrapper's own, each on a subject that has never been called
+    - `within-lines`: inside a wrapper's lines, after each call and around each store
+    - `two-pauses`: a wrapper's own and those next to a write; and `b` stops at one too, while `a` finishes
+    - `three-threads`: the same, and a third thread runs `b` whole while both stand still
     """
 
     a: Call
@@ -68,6 +74,8 @@ class Pause:
 
     place: Place
     visit: int = 1
+    offset: int | None = None
+    """For a pause inside the line: of the instruction, in its function's bytecode."""
 
 
 @dataclass(frozen=True)
@@ -81,10 +89,14 @@ class Schedule:
     after: tuple[Call, ...] = ()
     patience: float = 0.0
     """Seconds for which an idle `b` counts as asleep, and not as waiting for something that `a` holds."""
+    b_pause: Pause | None = None
+    """Where `b` stands still while `a` finishes."""
+    c: Call | None = None
+    """A third thread makes this call while both stand still."""
 
     @property
     def calls(self) -> tuple[Call, ...]:
-        return (*self.before, self.a, self.b, *self.after)
+        return (*self.before, self.a, self.b, *filter(None, [self.c]), *self.after)
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,15 @@ It never writes into the subject to reset it. Each schedule starts by making one
 leaves a state that the subject can really be in. What only a new subject does is `first-use`'s job.
 """
 
+import random
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tokstress._data.calls import Call
 from tokstress._data.history import Batch, Surveyed, Trace
-from tokstress._data.plans import Interleaving, Pause, Race, Schedule
+from tokstress._data.plans import DEEP, Interleaving, Pause, Race, Schedule
 from tokstress._engine import pulse, tracing
 from tokstress._engine.frames import in_wrapper
 from tokstress._engine.stage import Stage, on_thread_a
@@ -57,14 +59,20 @@ def explore(build: Build, emit: Emit, races: Sequence[Race], share_end: float, h
             run(Batch(index, (Schedule(race.a, race.b, None),), True), float("inf"))
             first_seconds = stage.b_seconds
             after_b, seconds = survey(index, race, race.b)
-            after_a = None if race.depth == "writes" else survey(index, race, race.a)[0]
+            after_a = None if race.depth in ("writes", *DEEP) else survey(index, race, race.a)[0]
             patience = 1.5 * min(first_seconds, seconds, stage.b_seconds)
-            essential, rest = _schedules(race, after_b, after_a, patience)
+            if race.depth in DEEP:
+                of_b = survey(index, replace(race, a=race.b, b=race.a), race.a)[0]
+                essential, rest = _deeper(race, after_b, of_b, patience)
+            else:
+                essential, rest = _schedules(race, after_b, after_a, patience)
             traces = [trace for trace in (after_b, after_a) if trace]
             reached = frozenset(pause.place for trace in traces for pause in trace.pauses)
             states = frozenset(write.state for trace in traces for write in trace.writes)
             emit(Surveyed(index, reached, states, len(essential) + len(rest)))
-            if race.most is not None:
+            if race.depth in DEEP:  # there can be thousands, so only a budget buys the rest
+                rest = rest * (share_end != float("inf"))
+            elif race.most is not None:
                 near = frozenset().union(*(trace.near_writes for trace in traces))
                 essential, rest = thinned((*essential, *rest), near, race.most), ()
             run(Batch(index, essential, True), hard_end)
@@ -101,6 +109,26 @@ def _schedules(
             elif race.depth == "every-line":
                 rest.append(plain)
     return tuple(essential), tuple(rest)
+
+
+def _deeper(
+    race: Race, of_a: Trace, of_b: Trace, patience: float
+) -> tuple[tuple[Schedule, ...], tuple[Schedule, ...]]:
+    plain = Schedule(race.a, race.b, None, (race.b,), (race.a,), patience)
+    if race.depth == "within-lines":
+        schedules = [replace(plain, pause=pause) for pause in of_a.within_lines]
+    else:
+        ours, theirs = (
+            [p for p in trace.pauses if p in trace.near_writes or (in_wrapper(p.place) and p.visit == 1)]
+            for trace in (of_a, of_b)
+        )
+        c = race.b if race.depth == "three-threads" else None
+        schedules = [replace(plain, pause=p, b_pause=q, c=c) for p in ours for q in theirs]
+        # What goes wrong is a write, so pairs next to one come first; mixed, so that a cut is fair.
+        random.Random(0).shuffle(schedules)
+        schedules.sort(key=lambda e: (e.pause not in of_a.near_writes) + (e.b_pause not in of_b.near_writes))
+    most = race.most or len(schedules)
+    return tuple(schedules[:most]), tuple(schedules[most:])
 
 
 def thinned(schedules: Sequence[Schedule], near_writes: frozenset[Pause], most: int) -> tuple[Schedule, ...]:

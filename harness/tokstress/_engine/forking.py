@@ -46,7 +46,7 @@ class _Forking:
         with lookout(self._patience) as watching, ours:
             if (pid := os.fork()) == 0:
                 try:
-                    tracing.stop_listening()
+                    tracing.hand_over(None)  # its threads are not the ones that were followed
                     report_stacks_to(watching.stacks)
                     theirs.send(ask(probes, subject))
                 finally:

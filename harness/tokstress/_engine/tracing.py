@@ -11,18 +11,20 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
+from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
 from tokstress._data.calls import Place
 from tokstress._data.history import Trace, Write
 from tokstress._data.plans import Pause
-from tokstress._engine.frames import file_of
+from tokstress._engine.frames import file_of, is_wrapper_code
 from tokstress._engine.state import Watch
 
 _EARLY_VISITS = 2
 """A loop is paused in its first rounds and its last; the rounds between are much the same."""
 _WATCHED_VISITS = 8
+_STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF")
 _HARMLESS = frozenset(
     number
     for name, number in dis.opmap.items()
@@ -86,10 +88,11 @@ def hook_this_thread(on: bool) -> None:
     sys.settrace(_on_call if on else None)
 
 
-def stop_listening() -> None:
-    """In a fork, whose threads are not the ones that were followed."""
+def hand_over(listener: Listener | None) -> Listener | None:
+    """Let another listener hear every thread from now on. Returns the one that did."""
     global _listener
-    _listener = None
+    previous, _listener = _listener, listener
+    return previous
 
 
 @contextmanager
@@ -164,6 +167,7 @@ class Surveyor:
         self._early: list[tuple[_Line, int]] = []
         self._near_writes: dict[tuple[_Line, int], None] = {}
         self._previous: tuple[_Line, int] | None = None
+        self._wrappers: dict[_Line, CodeType] = {}
         self._wrote = False
         self._may_have_written = True
 
@@ -188,6 +192,8 @@ class Surveyor:
         if visit > _WATCHED_VISITS:
             return
         here = line, visit
+        if visit == 1 and is_wrapper_code(frame.f_code):
+            self._wrappers[line] = frame.f_code
         if not self._may_have_written:
             self._scribe.last = line
         elif self._scribe.look(line):
@@ -207,7 +213,24 @@ class Surveyor:
     def trace(self) -> Trace:
         stops = dict.fromkeys([*self._early, *self._visits.items(), *self._near_writes])
         near_writes = frozenset(map(_pause, self._near_writes))
-        return Trace(tuple(map(_pause, stops)), near_writes, tuple(self._scribe.writes))
+        within = tuple(
+            Pause(Place(*line), 1, offset)
+            for line, code in self._wrappers.items()
+            for offset in _windows(code).get(line[1], ())
+        )
+        return Trace(tuple(map(_pause, stops)), near_writes, tuple(self._scribe.writes), within)
+
+
+@cache
+def _windows(code: CodeType) -> dict[int | None, list[int]]:
+    """For each line, the instructions in it before which another thread may find or leave something."""
+    windows: dict[int | None, list[int]] = {}
+    for before, now in pairwise(each for each in dis.get_instructions(code) if each.positions):
+        assert before.positions and now.positions  # noqa: PT018
+        shares = before.opname.startswith(("CALL", *_STORES)) or now.opname.startswith(_STORES)
+        if shares and before.positions.lineno == now.positions.lineno:
+            windows.setdefault(now.positions.lineno, []).append(now.offset)
+    return windows
 
 
 @cache

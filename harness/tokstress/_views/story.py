@@ -129,12 +129,19 @@ class Move(NamedTuple):
 def moves(schedule: Schedule, blocked: bool, names: Names) -> Iterator[Move]:
     yield from (Move("A", names.spell(call)) for call in (*schedule.before, schedule.a))
     if schedule.pause:
-        yield Move("A", f"paused at {schedule.pause.place}", is_call=False)
+        where = "at" if schedule.pause.offset is None else "inside"
+        yield Move("A", f"paused {where} {schedule.pause.place}", is_call=False)
     yield Move("B", names.spell(schedule.b))
+    if schedule.b_pause:
+        yield Move("B", f"paused at {schedule.b_pause.place}", is_call=False)
+    if schedule.c:
+        yield Move("B", f"thread C: {names.spell(schedule.c)}")
     if blocked:
         yield Move("B", "waits for A", is_call=False)
     if schedule.pause:
         yield Move("A", "resumed", is_call=False)
+    if schedule.b_pause:
+        yield Move("B", "resumed", is_call=False)
     yield from (Move("A", names.spell(call)) for call in schedule.after)
 
 
@@ -157,7 +164,7 @@ def evidence(finding: Finding) -> Iterator[str]:
             shown = brief(value[start:]).replace("[", "[..., ", 1) if start else brief(value)
             yield f"  {label:<10}{shown}"
     for change in finding.changes:
-        who = change.by[:1].upper() + change.by[1:]
+        who = change.by[:1].upper() + change.by[1:] + "," * ("," in change.by)
         yield f"{who} changed {change.state}: {change.before} -> {change.after}"
         if change.place:
             yield f"  at {change.place} in {change.place.function}"

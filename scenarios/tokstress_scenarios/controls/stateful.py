@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -82,3 +83,44 @@ class _SideKeptOnTheClass:
 def leaks_out_of_a_lease() -> Any:
     """Its replicas share a setting, so a lease does not keep it to one caller."""
     return make_thread_safe(_SideKeptOnTheClass())
+
+
+class PassesTextThroughAQueue:
+    def __init__(self) -> None:
+        self._tokenizer = make_thread_safe(builtin_tokenizer())
+        self._pending: list[str] = []
+
+    def encode(self, text: str, **options: Any) -> Any:
+        own = self._pending.append(text) or self._pending.pop(0)  # type: ignore[func-returns-value]
+        return self._tokenizer.encode(own, **options)
+
+
+class TestsAFlagAndThenSetsIt:
+    def __init__(self) -> None:
+        self._tokenizer = builtin_tokenizer()
+        self._busy = False
+
+    def encode(self, text: str, **options: Any) -> Any:
+        while self._busy:
+            time.sleep(0.0005)
+        self._busy = True
+        try:
+            return self._tokenizer.encode(text, **options)
+        finally:
+            self._busy = False
+
+
+class SharesWhenItRunsOut:
+    def __init__(self) -> None:
+        self._copies = [builtin_tokenizer(), builtin_tokenizer()]
+        self._idle = list(self._copies)
+
+    def encode(self, text: str, **options: Any) -> Any:
+        try:
+            own = self._idle.pop()
+        except IndexError:
+            return self._copies[0].encode(text, **options)
+        try:
+            return own.encode(text, **options)
+        finally:
+            self._idle.append(own)
