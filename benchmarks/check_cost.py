@@ -15,7 +15,14 @@ import psutil
 
 LOAD = "import sys; from transformers import AutoTokenizer; AutoTokenizer.from_pretrained(sys.argv[1])"
 SCENARIOS = ("--scenario", "race.*", "--scenario", "stress.*")
-STRATEGIES = ("none", "lock", "thread-local", "queue")
+BOUNDARIES = ("--scenario", "pickle.*", "--scenario", "fork.*")
+# What is timed, under which strategy, and the exit status that it must have.
+RUNS = {
+    "race.* and stress.*, none": (SCENARIOS, "none", 1),
+    **{f"race.* and stress.*, {name}": (SCENARIOS, name, 0) for name in ("lock", "thread-local", "queue")},
+    **{f"pickle.* and fork.*, {name}": (BOUNDARIES, name, 0) for name in ("none", "queue")},
+    "everything, queue": ((), "queue", 0),
+}
 
 
 def start(folder: str, *arguments: str) -> subprocess.Popen[str]:
@@ -54,23 +61,25 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--budgets", type=float, nargs="*", default=[20, 200])
     options = parser.parse_args()
-    check = ("-m", "tokstress", "check", options.target, *SCENARIOS)
+    check = ("-m", "tokstress", "check", options.target)
     ratios: dict[str, list[float]] = {}
     bare = []
     with tempfile.TemporaryDirectory() as folder:
         timed(folder, 0, "-c", LOAD, options.target)  # downloads it, and warms the disk cache
         for _ in range(options.rounds):
-            for strategy in STRATEGIES:
+            for name, (scenarios, strategy, status) in RUNS.items():
                 bare.append(timed(folder, 0, "-c", LOAD, options.target)[1])
-                first, end = timed(folder, int(strategy == "none"), *check, "--strategy", strategy)
-                if strategy == "none":
+                first, end = timed(folder, status, *check, *scenarios, "--strategy", strategy)
+                if status:
                     ratios.setdefault("first finding", []).append(first / bare[-1])
-                ratios.setdefault(f"race.* and stress.*, {strategy}", []).append(end / bare[-1])
+                ratios.setdefault(name, []).append(end / bare[-1])
         print(f"{options.target}: the bare process takes {statistics.median(bare):.2f} s")
         for name, values in ratios.items():
             print(f"{name:<36}{statistics.median(values):4.1f}x  ({min(values):.1f} to {max(values):.1f})")
         for budget in options.budgets:
-            own, total, seconds = peak_memory(folder, *check, "--strategy", "queue", "--budget", str(budget))
+            own, total, seconds = peak_memory(
+                folder, *check, *SCENARIOS, "--strategy", "queue", "--budget", str(budget)
+            )
             print(
                 f"--budget {budget:g}: {seconds:.0f} s, harness {own:.0f} MiB, all processes {total:.0f} MiB"
             )
