@@ -1,4 +1,5 @@
 import threading
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -67,10 +68,18 @@ def test_a_file_that_is_no_tokenizer_and_a_closure_that_cannot_travel_are_bad_in
         run(lambda: lock)
 
 
-def test_a_logits_processor_is_recognised_and_earns_no_pass(run):
+@pytest.mark.torch
+def test_a_logits_processor_earns_no_pass_from_scenarios_for_tokenizers(run):
+    pytest.importorskip("torch")
     report = run(lambda: lambda input_ids, scores: scores, "race.*")
     assert report.verdict == "inconclusive"
-    assert "logits processor" in report.results[0].reason
+    assert "it is a logits processor, and they are for tokenizers" in render(report)
+
+
+@pytest.mark.skipif(find_spec("torch") is not None, reason="torch is installed")
+def test_a_logits_processor_without_torch_names_the_extra(run):
+    with pytest.raises(UsageError, match="torch extra"):
+        run(lambda: lambda input_ids, scores: scores)
 
 
 def test_a_report_comes_back_whole_from_its_file(run):

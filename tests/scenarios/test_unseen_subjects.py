@@ -60,7 +60,11 @@ def test_a_lock_that_an_error_leaves_held_is_a_hang(run, subject):
     ],
 )
 def test_a_sound_subject_passes_whatever_its_shape(run, subject, name):
-    report = run(subject(f"shapes:{name}"))
+    # The others hold locks or threads, and their users would say that they are never sent anywhere.
+    travels = name in ("slow", "bare")
+    report = run(
+        subject(f"shapes:{name}"), transports=["pickle:5", "deepcopy", "fork"] if travels else ["none"]
+    )
     assert report.passed, render(report)
 
 

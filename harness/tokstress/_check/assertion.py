@@ -28,9 +28,9 @@ def round_trip_findings(
 ) -> dict[str, tuple[Finding, list[str]]]:
     """Each cause, with the transports that it showed on."""
     state = graph.describe(obj)
-    homes = definitions.own_modules(caller, getattr(probe, "__module__", None) or caller)
+    program = (caller, getattr(probe, "__module__", None) or caller)
     # A probe may move the object on, as a decoding step does, so the object itself is asked last.
-    seen = list(_arrivals(obj, probe, _usable(names), Patience(timeout, timeout + _IMPORTS), homes))
+    seen = list(_arrivals(obj, probe, _usable(names), Patience(timeout, timeout + _IMPORTS), program))
     expected = outcome_of(probe(obj))
     found: dict[str, tuple[Finding, list[str]]] = {}
     for arrival in seen:
@@ -68,9 +68,11 @@ def _asked(probe: Callable[[Any], object], copy: Any) -> tuple[Outcome, ...]:
 
 
 def _arrivals(
-    obj: Any, probe: Callable[[Any], object], chosen: list[str], patience: Patience, homes: set[str]
+    obj: Any, probe: Callable[[Any], object], chosen: list[str], patience: Patience, program: Sequence[str]
 ) -> Iterator[Arrival]:
-    ask = partial(_asked, probe)
+    """`program` names the caller's own modules, which every worker has, however they were loaded here."""
+    ask, homes = partial(_asked, probe), definitions.own_modules(*program)
+    roots = list(filter(None, map(definitions.import_root, program)))
 
     def errand(related: bool) -> Errand:
         held = (value for _, value in graph.walk(obj, graph.parts))
@@ -88,14 +90,7 @@ def _arrivals(
             preparing = definitions.send(partial(len, own), homes)
         except Exception:  # the transports will say what is wrong with these classes
             preparing = b""
-        roots = [
-            root
-            for name in (getattr(probe, "__module__", ""), type(obj).__module__)
-            if (root := definitions.import_root(name))
-        ]
-        return Errand(
-            list(sys.path) if related else [*roots[:1], *interpreter.default_path()], preparing, asking
-        )
+        return Errand([*(sys.path if related else interpreter.default_path()), *roots], preparing, asking)
 
     for journey in crossing.journeys(chosen):
         if known.is_bytes(journey[0]):

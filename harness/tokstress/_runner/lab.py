@@ -103,9 +103,8 @@ class Lab:
     def patience_abroad(self, *, inherited: bool = False, asleep: float = 0.0) -> Patience:
         """For a process that a job starts. One that `inherited` the subject has nothing to wait for."""
         if inherited:  # unless it builds the subject anew, which may take the network
-            return Patience(
-                min(self._patience, _FORK_PATIENCE + 2 * self.built.idle) + 3 * asleep, self.longest
-            )
+            idle = min(self._patience, _FORK_PATIENCE + 2 * self.built.idle) + 3 * asleep
+            return Patience(idle, self._timeout / 5 + _COPIES * self.built.seconds)
         return Patience(self._patience + 3 * self.built.idle, self.longest + _IMPORTS)
 
     @contextmanager
