@@ -37,7 +37,8 @@ def offer_of(references: References, settings: Settings) -> Repertoire | Manners
     """The kind is told from behaviour; the signature only says which to try first."""
     is_likely = references.profile.kind == "logits-processor"
     problem: UsageError | None = None
-    for as_logits in (is_likely, not is_likely):
+    is_sure = any(each.name in ("scores", "logits") for each in references.profile.parameters[1:3])
+    for as_logits in (True,) if is_sure else (is_likely, not is_likely):
         try:
             if not as_logits:
                 offer: Repertoire | Manners = Repertoire(references, settings)
