@@ -6,7 +6,7 @@ from tokstress._check import findings, races
 from tokstress._check.references import References
 from tokstress._check.tally import Tally
 from tokstress._data.arrivals import Drifted
-from tokstress._data.errors import UsageError
+from tokstress._data.errors import Inconclusive, Skip, UsageError
 from tokstress._data.plans import Copied, Drift, Interleaving
 from tokstress._engine import crossing
 
@@ -48,15 +48,16 @@ def race(references: References, tally: Tally, plan: Copied) -> None:
     on_copy = Tally(tally.share_end)
     try:
         with references.lab.of_copy(plan.transport) as lab:
-            races.run(References(lab, references.profile), on_copy, plan.races)
+            of_copy = References(lab, references.profile)
+            if races.goes_wrong(of_copy, on_copy, plan.races):
+                if races.goes_wrong(references, Tally(), plan.races):
+                    raise Skip("the original is not thread-safe either")
+                races.run(of_copy, on_copy := Tally(), plan.races)
+                if not on_copy.findings:
+                    raise Inconclusive("the copy went wrong once, and not again")
     except UsageError:
         tally.skipped[f"it does not survive {plan.transport}"] = None
         return
-    if on_copy.findings:
-        races.run(references, on_original := Tally(), plan.races)
-        if on_original.findings:
-            tally.skipped["the original is not thread-safe either"] = None
-            return
     tally.absorb(on_copy)
     for found in on_copy.findings.values():
         shown = found.plan if isinstance(found.plan, Interleaving) else None

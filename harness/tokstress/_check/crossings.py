@@ -114,9 +114,9 @@ def _trips(references: References, plans: Sequence[Crossing]) -> Iterator[_Trip]
             if isinstance(each, Arrival) or each.payload is None:
                 yield _Trip(part, each if isinstance(each, Arrival) else each.arrival, original)
                 continue
-            # The same bytes, asked the same, need to be loaded only once.
+            # The same bytes, asked the same, are loaded only once. The first two only name the protocol.
             key: object = (
-                hashlib.sha256(each.payload).digest(),
+                hashlib.sha256(memoryview(each.payload)[2:]).digest(),
                 part.probes,
                 part.twice and each.arrival.transport,
             )

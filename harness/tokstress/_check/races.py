@@ -185,8 +185,7 @@ def _both_ways(races: Sequence[Race]) -> list[Race]:
     return list(dict.fromkeys(each for r in races for each in (r, replace(r, a=r.b, b=r.a))))
 
 
-def run(references: References, tally: Tally, races: Sequence[Race], *, generated: bool = False) -> None:
-    """With `generated`, the races are guesses at why a stress round failed, and only a sure cause counts."""
+def _exploration(references: References, tally: Tally, races: Sequence[Race]) -> _Exploration:
     offered = []
     for race in races:
         reason = references.refusal(race.a, traced=True) or references.refusal(race.b, traced=True)
@@ -197,7 +196,21 @@ def run(references: References, tally: Tally, races: Sequence[Race], *, generate
         else:
             tally.skipped["its calls run no Python line to pause at; stress.* covers them"] = None
     tally.concurrent |= bool(offered)
-    exploration = _Exploration(references, tally, _both_ways(offered))
+    return _Exploration(references, tally, _both_ways(offered))
+
+
+def goes_wrong(references: References, tally: Tally, races: Sequence[Race]) -> bool:
+    """Only whether, and not why, which takes far longer to find out."""
+    try:
+        (exploration := _exploration(references, tally, races)).explore_warm()
+    except Fault:
+        return True
+    return bool(exploration.sightings)
+
+
+def run(references: References, tally: Tally, races: Sequence[Race], *, generated: bool = False) -> None:
+    """With `generated`, the races are guesses at why a stress round failed, and only a sure cause counts."""
+    exploration = _exploration(references, tally, races)
     try:
         exploration.explore_warm()
         exploration.explore_cold()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tokstress._check import audits, diagnose, loads, races
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
-from tokstress._data.errors import Inconclusive, UsageError, unknown
+from tokstress._data.errors import Inconclusive, Skip, UsageError, unknown
 from tokstress._data.plans import Audit, Depth, Interleaving, Race, Serial
 from tokstress._data.report import Finding, Report
 from tokstress._data.wording import contrast, spell
@@ -81,7 +81,10 @@ def _once(references: References, finding: Finding) -> str:
         raise Inconclusive("it showed only while the subject was timed; run the gate again")
     if isinstance(plan, Audit):
         tally = Tally()
-        audits.run(references, tally, plan)
+        try:
+            audits.run(references, tally, plan)
+        except Skip as skip:
+            raise Inconclusive(str(skip)) from None
         if not tally.calls and not tally.findings:
             raise Inconclusive(next(iter(tally.skipped), "nothing ran"))
         return next((each.summary for each in (*tally.findings.values(), *tally.advisories)), "")

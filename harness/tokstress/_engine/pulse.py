@@ -40,6 +40,18 @@ def muted() -> Iterator[None]:
         _muted.discard(threading.get_ident())
 
 
+class ImportsAreProgress:
+    """A finder that finds nothing. A call's lazy imports can take longer than a call may."""
+
+    def __init__(self) -> None:
+        self._sought: set[str] = set()
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name not in self._sought:  # or a loop that retries an import would never count as hung
+            self._sought.add(name)
+            beat()
+
+
 def mark(step: int) -> None:
     """Say which step of the plan starts now."""
     _WORD.pack_into(_memory, _WORD.size, step)

@@ -111,6 +111,7 @@ def _run_job(template: Callable[[], Any] | None, messages: int, beats: int, stac
     os.dup2(output, 1)
     os.dup2(output, 2)
     pulse.attach(beats)
+    sys.meta_path.insert(0, pulse.ImportsAreProgress())
     invoke.stacks_descriptor = stacks
     # Both write from the signal handler itself, so they work while another thread holds the GIL.
     faulthandler.enable(stacks, all_threads=True)

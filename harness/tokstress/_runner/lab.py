@@ -14,7 +14,7 @@ from tokstress._data.arrivals import Patience
 from tokstress._data.errors import HarnessError, OutOfBudget, UsageError
 from tokstress._data.history import Breakdown
 from tokstress._data.settings import DEFAULT_TIMEOUT
-from tokstress._data.subject import Recipe
+from tokstress._data.subject import STRATEGIES, Recipe
 from tokstress._engine import devices
 from tokstress._engine.frames import Owner, owner
 from tokstress._runner.child import BrokeDown, Child, Limits
@@ -102,8 +102,9 @@ class Lab:
 
     def patience_abroad(self, *, inherited: bool = False, asleep: float = 0.0) -> Patience:
         """For a process that a job starts. One that `inherited` the subject has nothing to wait for."""
-        if inherited:  # unless it builds the subject anew, which may take the network
-            idle = min(self._patience, _FORK_PATIENCE + 2 * self.built.idle) + 3 * asleep
+        if inherited:  # unless the user's code builds the subject anew, which may take the network
+            is_ours = self.recipe.source == "pretrained" and self.recipe.strategy in STRATEGIES
+            idle = min(self._patience, _FORK_PATIENCE + 2 * self.built.idle * (not is_ours)) + 3 * asleep
             return Patience(idle, self._timeout / 5 + _COPIES * self.built.seconds)
         return Patience(self._patience + 3 * self.built.idle, self.longest + _IMPORTS)
 

@@ -221,6 +221,10 @@ def guided() -> Guided:
     return Guided.json_schema(_tokenizer(safe=True), schema)
 
 
+def guided_and_offloaded() -> CpuOffload:
+    return CpuOffload(guided())
+
+
 class HoldsAMatcher:
     """A real engine's matcher, which cannot be pickled."""
 
