@@ -90,6 +90,7 @@ def test_a_fault_in_another_shape_is_caught(run, name, scenario, kind):
     ("name", "scenario"),
     [
         ("SeededByAHash", "logits.cache-keys"),
+        ("GoesThroughProbabilities", "logits.dtype"),
         ("ChecksItsBucket", "logits.cache-keys"),
         ("CachesForAWhile", "logits.memory"),
     ],

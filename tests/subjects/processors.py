@@ -243,3 +243,8 @@ class BuiltForAPaddedHead:
 
     def __call__(self, input_ids, scores):
         return scores.masked_fill(self.banned, -torch.inf)
+
+
+class GoesThroughProbabilities:
+    def __call__(self, input_ids, scores):
+        return scores.softmax(-1).log()

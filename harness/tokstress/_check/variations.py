@@ -15,6 +15,8 @@ from tokstress._engine import decoding
 _TOLERANCE = {"float32": 1e-4, "float64": 1e-4, "float16": 8e-3, "bfloat16": 6e-2}
 _NEAR_THE_CUT = {"float32": 0.005, "float64": 0.005, "float16": 0.1, "bfloat16": 0.15}
 """How much of what top-p and its kin keep may differ by rounding alone."""
+_SMALLEST_HALF = -9.7
+"""The logarithm of float16's smallest number with full precision."""
 _ACCIDENTS = ("KeyError", "IndexError", "AttributeError", "NameError", "UnboundLocalError", "StopIteration")
 _PER_SEQUENCE = "work each row's state out from its own ids"
 _CURES = {
@@ -153,10 +155,13 @@ class _Trial:
         if numpy.isnan(got).any() and not numpy.isnan(want).any():
             return f"returned NaN; {self._norm} does not"
         differing = allowed != everywhere[: request.width]
+        if request.dtype == "float16" and allowed.all():  # a probability this small rounds to nothing in it
+            allowed = want - numpy.logaddexp.reduce(want) > _SMALLEST_HALF
+            differing &= allowed
         if differing.any() and not self._is_rounding(want, got, differing, step, row):
             ids = brief([int(each) for each in numpy.flatnonzero(differing)[:12]])
             now = count(int(everywhere.sum()), "token")
-            return f"allowed {now}; {self._norm} allows {allowed.sum():,}. They differ in {ids}"
+            return f"allowed {now}; {self._norm} allows {(want > BANNED).sum():,}. They differ in {ids}"
         both, tolerance = allowed & ~differing, _TOLERANCE[request.dtype]
         # Normalising over a set that differs a little moves every score alike.
         slack = 2 * _NEAR_THE_CUT[request.dtype] * bool(differing.any() or request.padding)
