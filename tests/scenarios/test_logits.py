@@ -78,6 +78,7 @@ def test_one_that_serves_one_request_fails_when_the_user_shares_it(run):
         ("GoesThroughNumpy", "logits.dtype", "exception"),
         ("MasksOnlyTheFirstRow", "logits.batch", "wrong-result"),
         ("KeyedByAShortDigest", "logits.cache-keys", "wrong-result"),
+        ("LeaksNativeMemory", "logits.memory", "unbounded-growth"),
         ("CachesForEver", "logits.memory", "unbounded-growth"),
     ],
 )

@@ -1,5 +1,6 @@
 """Logits processors in shapes that the controls lack: broken ones, and sound ones that resemble them."""
 
+import ctypes
 import functools
 import threading
 import time
@@ -248,3 +249,9 @@ class BuiltForAPaddedHead:
 class GoesThroughProbabilities:
     def __call__(self, input_ids, scores):
         return scores.softmax(-1).log()
+
+
+class LeaksNativeMemory:
+    def __call__(self, input_ids, scores):
+        ctypes.CDLL(None).strdup(b"x" * 100_000)
+        return scores / 2

@@ -94,7 +94,7 @@ class Growth:
     steps: int
     requests: int
     grown: int
-    """Resident bytes."""
+    """Bytes."""
     objects: int
     still_growing: bool
     changes: tuple[Write, ...] = ()

@@ -11,12 +11,10 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-import psutil
-
 from tokstress._data.calls import Call, Place
 from tokstress._data.history import Write
 from tokstress._data.requests import Effort, Growth, Hashed, Request
-from tokstress._engine import decoding, supply
+from tokstress._engine import decoding, heap, supply
 from tokstress._engine.crossing import ask
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.frames import subject_file
@@ -56,7 +54,7 @@ def time_request(build: Build, emit: Emit, request: Request) -> None:
 
 def churn(build: Build, emit: Emit, request: Request, end: float) -> None:
     """Emit the `Growth`: after the first stretch of requests with none, or when no bound is in sight."""
-    subject, process, rng = build(), psutil.Process(), random.Random(request.seed)
+    subject, rng = build(), random.Random(request.seed)
     ids = sorted(
         {token for prompt in request.prompts for token in prompt} | {*range(min(request.width, 200))}
     )
@@ -68,7 +66,7 @@ def churn(build: Build, emit: Emit, request: Request, end: float) -> None:
 
     def reading() -> tuple[int, int]:
         gc.collect()
-        return sys.getallocatedblocks(), process.memory_info().rss
+        return sys.getallocatedblocks(), heap.held()
 
     another()
     watch, first, started = Watch(subject), reading(), time.process_time()
@@ -78,10 +76,10 @@ def churn(build: Build, emit: Emit, request: Request, end: float) -> None:
         opened = time.process_time()
         while made < _FEWEST_REQUESTS or (taken < window and time.process_time() - opened < _WINDOW_SECONDS):
             made, taken = made + 1, taken + another()
-            if made % 8 == 0 and process.memory_info().rss - first[1] > MOST_BYTES:
+            if made % 8 == 0 and heap.held() - first[1] > MOST_BYTES:
                 break
         steps, requests, now = steps + taken, requests + made, reading()
-        # Every entry of a cache is at least one object. Native memory shows only in the resident size.
+        # Every entry of a cache is at least one object. Native memory shows only in the bytes.
         growing = now[0] - last[0] >= max(made / 2, 8) or now[1] - last[1] >= max(_MIB, 64 * taken)
         used, grown = time.process_time() - started, now[1] - first[1]
         is_late = used > _SECONDS or time.monotonic() > end
