@@ -21,7 +21,14 @@ def test_ci_runs_the_readmes_test_command():
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict"), [("gpt2", "fail"), ("gpt2-queue", "pass"), ("gpt2-compare", "pass")]
+    ("name", "verdict"),
+    [
+        ("gpt2", "fail"),
+        ("gpt2-queue", "pass"),
+        ("gpt2-compare", "pass"),
+        ("pool", "pass"),
+        ("offload", "pass"),
+    ],
 )
 def test_the_reference_reports_open(name, verdict):
     report = storage.load(str(ROOT / f"reports/{name}.json"))

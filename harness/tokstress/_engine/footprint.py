@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_usage = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" else None
 
 
 def private_bytes(without: Container[int | None]) -> int:
@@ -24,3 +25,22 @@ def private_bytes(without: Container[int | None]) -> int:
             with suppress(psutil.Error):
                 total += child.memory_full_info().uss
     return total
+
+
+class _Usage(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _names.split())
+
+
+def held() -> int:
+    """Resident bytes, less the holes in the heap where glibc can tell them.
+
+    A full cache that swaps its entries leaves ever more holes for a long time, and that is no leak.
+    """
+    resident = int(psutil.Process().memory_info().rss)
+    if _usage is None:
+        return resident
+    _usage.restype = _Usage
+    return resident - int(_usage().fordblks)

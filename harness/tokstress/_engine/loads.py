@@ -14,7 +14,7 @@ from typing import Any
 from tokstress._data.calls import Call, Place
 from tokstress._data.history import Write
 from tokstress._data.requests import Effort, Growth, Hashed, Request
-from tokstress._engine import decoding, heap, supply
+from tokstress._engine import decoding, footprint, supply
 from tokstress._engine.crossing import ask
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.frames import subject_file
@@ -66,7 +66,7 @@ def churn(build: Build, emit: Emit, request: Request, end: float) -> None:
 
     def reading() -> tuple[int, int]:
         gc.collect()
-        return sys.getallocatedblocks(), heap.held()
+        return sys.getallocatedblocks(), footprint.held()
 
     another()
     watch, first, started = Watch(subject), reading(), time.process_time()
@@ -76,7 +76,7 @@ def churn(build: Build, emit: Emit, request: Request, end: float) -> None:
         opened = time.process_time()
         while made < _FEWEST_REQUESTS or (taken < window and time.process_time() - opened < _WINDOW_SECONDS):
             made, taken = made + 1, taken + another()
-            if made % 8 == 0 and heap.held() - first[1] > MOST_BYTES:
+            if made % 8 == 0 and footprint.held() - first[1] > MOST_BYTES:
                 break
         steps, requests, now = steps + taken, requests + made, reading()
         # Every entry of a cache is at least one object. Native memory shows only in the bytes.
