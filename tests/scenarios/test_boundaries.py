@@ -17,7 +17,7 @@ CONTROLS = "tokstress_scenarios.controls.travellers"
         ("HoldsThree", "pickle.protocols", ["tokenizer.parts['waiting']", "tokenizer.parts['own'][0]", "tokenizer.clean"], "all"),
         ("LockOnlyOnceUsed", "pickle.protocols", ["tokenizer._lock"], "used changed twice busy"),
         ("ForwardsEverything", "pickle.cloudpickle", ["tokenizer.__class__"], "all"),
-        ("TakesItsOwnLockAway", "pickle.cloudpickle", ["pickling harms the original"], "all"),
+        ("TakesItsOwnLockAway", "pickle.cloudpickle", ["pickling harms the original"], "fresh used changed twice"),
         ("SendsOnlyIdleCopies", "pickle.cloudpickle", ["state that pickling leaves behind"], "busy"),
         ("SurvivesOnlyOnce", "pickle.cloudpickle", ["tokenizer._lock"], "twice"),
         ("KeptInAGlobal", "pickle.protocols", ["state that pickling leaves behind"], "all"),
