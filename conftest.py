@@ -2,12 +2,15 @@
 
 from importlib.metadata import version
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import pytest
 
 from tokstress._check import registry
 from tokstress._check.on_demand import OnDemand
+from tokstress._check.targets import recipe_for
 from tokstress._data.settings import Settings
+from tokstress._data.subject import STRATEGIES
 
 pytest_plugins = ["pytester"]
 
@@ -29,82 +32,104 @@ SOUND = [
     for strategy in ("lock", "thread-local", "queue")
 ]
 
+
 # ruff: noqa: E501 - a table reads best with one row to a line
-# Scenario, broken control, what its finding must blame, and the sound twin (a target, or a strategy).
-CONTROLS = [
-    ("race.truncation", f"{RAW}:shared", "backend.truncation", "queue"),
-    ("race.padding", f"{RAW}:shared", "backend.padding", "queue"),
-    ("race.special-tokens", f"{RAW}:shared", "backend.encode_special_tokens", "queue"),
-    ("race.chat-template", f"{RAW}:shared", "backend.truncation", "queue"),
-    ("race.tokenize", f"{RAW}:shared", "backend.truncation", "queue"),
-    ("race.tensors", f"{RAW}:shared", "backend.padding", "queue"),
-    ("race.bad-words", f"{RAW}:shared", "backend.truncation", "queue"),
-    ("stress.threads", f"{RAW}:shared", "backend.", "queue"),
-    ("stress.asyncio", f"{RAW}:shared", "backend.", "queue"),
-    ("stress.mixed", f"{RAW}:shared", "backend.", "queue"),
-    ("race.translation", f"{RAW}:translator", "cur_lang_code", "lock"),
-    ("race.set-then-call", f"{RAW}:translator", "src_lang", f"{WRAPPERS}:SettingsPerThread"),
-    ("race.set-then-call", f"{WRAPPERS}:pooled_by_us", "truncation_side", f"{WRAPPERS}:SettingsPerThread"),
-    ("race.truncation", f"{RAW}:python_pre_tokenizer", "hang in pre_tokenize", "queue"),
-    ("race.truncation", f"{WRAPPERS}:retrying", "backend.truncation", f"{WRAPPERS}:locks_everything"),
-    ("race.truncation", f"{WRAPPERS}:shallow_copy_per_thread", "backend.", f"{WRAPPERS}:deep_copy_per_thread"),
-    ("race.discovered", f"{WRAPPERS}:locks_only_call", "backend.truncation", f"{WRAPPERS}:locks_everything"),
-    ("race.discovered", f"{WRAPPERS}:pools_some_methods", "backend.", f"{WRAPPERS}:pools_every_method"),
-    ("stress.sequence", f"{WRAPPERS}:pools_a_missing_method", "batch_encode", f"{WRAPPERS}:pools_every_method"),
-    ("race.first-use", f"{STATEFUL}:PublishesTooEarly", "PublishesTooEarly._prefix", "lock"),
-    ("race.within-lines", f"{STATEFUL}:PassesTextThroughAQueue", "_pending", "lock"),
-    ("race.two-pauses", f"{STATEFUL}:TestsAFlagAndThenSetsIt", "backend.truncation", f"{WRAPPERS}:locks_everything"),
-    ("race.three-threads", f"{STATEFUL}:SharesWhenItRunsOut", "backend.truncation", f"{WRAPPERS}:pools_every_method"),
-    ("race.lease", f"{STATEFUL}:leaks_out_of_a_lease", "truncation_side", f"{WRAPPERS}:pooled_by_us"),
-    ("stress.sequence", f"{STATEFUL}:CachesByTextAlone", "_cache left over", f"{WRAPPERS}:pooled_by_us"),
-    ("stress.processes", f"{STATEFUL}:SharesAScratchFile", "", f"{RAW}:shared"),
-    ("api.agreement", f"{POOLS}:DropsOptions", "disagreement in __call__", f"{POOLS}:cache_over_pool"),
-    ("api.changes", f"{POOLS}:copies_when_empty", "do not reach calls", f"{POOLS}:refuses_changes"),
-    ("api.changes", f"{POOLS}:CachesForEver", "unseen by vocab", f"{POOLS}:cache_over_pool"),
-    ("api.changes", f"{WRAPPERS}:locks_everything", "do not reach calls", f"{POOLS}:pool_over_cache"),
-    ("api.save", f"{POOLS}:swaps_the_class", "saved class name", f"{WRAPPERS}:pooled_by_us"),
-    ("api.processor", f"{POOLS}:ProcessorKeepsTheOriginal", "backend.truncation", f"{POOLS}:safe_processor"),
-    ("api.processor", f"{POOLS}:DropsOptions", "processor:call", f"{WRAPPERS}:pooled_by_us"),
-    ("memory.burst", f"{POOLS}:copies_when_empty", "copies", f"{WRAPPERS}:deep_copy_per_thread"),
-    ("memory.thread-churn", f"{POOLS}:keeps_dead_threads_copies", "copies", f"{WRAPPERS}:deep_copy_per_thread"),
-    ("asyncio.stall", f"{COROUTINES}:EncodesOnTheLoop", "event loop", f"{COROUTINES}:async_tokenizer"),
-    ("asyncio.cancel", f"{COROUTINES}:LockAroundToThread", "work of a cancelled task", f"{COROUTINES}:async_tokenizer"),
-    ("asyncio.cancel", f"{COROUTINES}:PoolThatRunsDry", "cancelled task held", f"{COROUTINES}:async_tokenizer"),
-    ("pickle.multiprocessing", f"{TRAVELLERS}:holds_a_local_class", "tokenizer.tokenizer.__class__", f"{TRAVELLERS}:Holder"),
-    ("pickle.cloudpickle", f"{TRAVELLERS}:caches_in_a_local_class", "tokenizer.__class__.lowered", f"{TRAVELLERS}:CachesAtTheTopLevel"),
-    ("pickle.protocols", f"{TRAVELLERS}:HoldsALock", "tokenizer._lock", f"{TRAVELLERS}:RemakesItsLock"),
-    ("pickle.dataloader", f"{TRAVELLERS}:HoldsALock", "tokenizer._lock", f"{TRAVELLERS}:RemakesItsLock"),
-    ("pickle.protocols", f"{TRAVELLERS}:ComesBackAsNone", "tokenizer", f"{TRAVELLERS}:Holder"),
-    ("pickle.deepcopy", f"{TRAVELLERS}:drops_what_was_set", "tokenizer.prefix", f"{TRAVELLERS}:keeps_what_was_set"),
-    ("pickle.protocols", f"{TRAVELLERS}:backend_that_splits_special_tokens", "tokenizer.encode_special_tokens", "queue"),
-    ("pickle.drift", f"{RAW}:shared", "settings left behind", "queue"),
-    ("pickle.deepcopy", f"{RAW}:python_pre_tokenizer", "tokenizer._tokenizer.pre_tokenizer", f"{TRAVELLERS}:AttachesItsPreTokenizerAgain"),
-    ("pickle.interpreter", f"{TRAVELLERS}:from_downloaded_code", "tokenizer.__class__", f"{TRAVELLERS}:downloaded_code_by_value"),
-    ("pickle.thread-safety", f"{TRAVELLERS}:TravelsWithoutItsLock", "not thread-safe", f"{TRAVELLERS}:RemakesItsLock"),
-    ("fork.after-use", f"{TRAVELLERS}:OnAThreadOfItsOwn", "hang in encode", f"{TRAVELLERS}:StartsAfreshInTheChild"),
-    ("fork.parallel", f"{RAW}:shared", "hang in _", "queue"),
-    ("fork.busy", f"{TRAVELLERS}:RemakesItsLock", "hang in encode", "queue"),
-    ("fork.busy", f"{RAW}:shared", "a fork shares" if BORROWS else "hang in set_truncation_and_padding", "lock"),
-    ("logits.batch", f"{LOGITS}:OneMatcherForAllRows", "between rows", f"{LOGITS}:Sound"),
-    ("logits.requests", f"{LOGITS}:shallow_copy", "between requests", f"{LOGITS}:StateFollowsTheRow"),
-    ("logits.beams", f"{LOGITS}:StateFollowsTheRow", "follows the row", f"{LOGITS}:Sound"),
-    ("logits.width", f"{LOGITS}:StopsAtTheVocabulary", "past the vocabulary", f"{LOGITS}:Sound"),
-    ("logits.layout", f"{LOGITS}:TakesItForFlatMemory", "not contiguous", f"{LOGITS}:Sound"),
-    ("logits.dtype", f"{LOGITS}:AddsAFloat32Mask", "not float32", f"{LOGITS}:Sound"),
-    ("logits.memory", f"{LOGITS}:KeepsEveryMask", "KeepsEveryMask._masks", f"{LOGITS}:KeepsSomeMasks"),
-    ("logits.cache-keys", f"{LOGITS}:KeyedByAHash", "by a hash alone", f"{LOGITS}:KeepsSomeMasks"),
-    ("logits.cost", f"{LOGITS}:StartsOverAtEachStep", "grows with the sequence", f"{LOGITS}:Sound"),
-    ("logits.race", f"{LOGITS}:SharesItsMaskBuffer", "SharesItsMaskBuffer._buffer", f"{LOGITS}:Sound"),
-    ("logits.race", f"{LOGITS}:BansWords", "backend.truncation", f"{LOGITS}:bans_words_through_a_pool"),
-    ("logits.threads", f"{LOGITS}:shallow_copy", "_by_row", f"{LOGITS}:Sound"),
-    ("logits.asyncio", f"{LOGITS}:shallow_copy", "_by_row", f"{LOGITS}:Sound"),
-    ("logits.mixed", f"{LOGITS}:shallow_copy", "_by_row", f"{LOGITS}:Sound"),
-    ("logits.processes", f"{LOGITS}:SharesAFileBetweenProcesses", "", f"{LOGITS}:Sound"),
-    ("offload.graphs", f"{LOGITS}:MasksRowByRowOnTheDevice", "for each row", f"{LOGITS}:row_by_row_offloaded"),
-    ("offload.tokens", f"{LOGITS}:MasksACopy", "other tokens on the device", f"{LOGITS}:Sound"),
-    ("pickle.cloudpickle", f"{LOGITS}:HoldsAMatcher", "processor.matcher", f"{LOGITS}:guided"),
-    ("pickle.protocols", f"{LOGITS}:StartsOverInItsCopy", "processor._by_row", f"{LOGITS}:StateFollowsTheRow"),
+class Control(NamedTuple):
+    fault: str
+    """Its kind in docs/detection.md, if it is of one."""
+    scenario: str
+    broken: str
+    blamed: str
+    """What the finding's cause must hold."""
+    twin: str
+    """A sound target, or a strategy that cures the broken one."""
+
+    def recipe(self, *, sound=False):
+        target, strategy = (self.twin, "none") if sound else (self.broken, "none")
+        if target in STRATEGIES:
+            target, strategy = self.broken, target
+        # Only a declared constraint is held to a width; the controls' grammar has 96 tokens.
+        return recipe_for(target, strategy, vocab_size=96 if self.scenario == "logits.width" else None)
+
+
+_TABLE = [
+    ("T1", "race.truncation", f"{RAW}:shared", "backend.truncation", "queue"),
+    ("T2", "race.padding", f"{RAW}:shared", "backend.padding", "queue"),
+    ("T3", "race.special-tokens", f"{RAW}:shared", "backend.encode_special_tokens", "queue"),
+    ("T4", "race.chat-template", f"{RAW}:shared", "backend.truncation", "queue"),
+    ("T5", "race.tokenize", f"{RAW}:shared", "backend.truncation", "queue"),
+    ("T6", "race.tensors", f"{RAW}:shared", "backend.padding", "queue"),
+    ("T10", "race.bad-words", f"{RAW}:shared", "backend.truncation", "queue"),
+    ("T1", "stress.threads", f"{RAW}:shared", "backend.", "queue"),
+    ("T1", "stress.asyncio", f"{RAW}:shared", "backend.", "queue"),
+    ("T1", "stress.mixed", f"{RAW}:shared", "backend.", "queue"),
+    ("T7", "race.translation", f"{RAW}:translator", "cur_lang_code", "lock"),
+    ("T9", "race.set-then-call", f"{RAW}:translator", "src_lang", f"{WRAPPERS}:SettingsPerThread"),
+    ("T9", "race.set-then-call", f"{WRAPPERS}:pooled_by_us", "truncation_side", f"{WRAPPERS}:SettingsPerThread"),
+    ("T8", "race.truncation", f"{RAW}:python_pre_tokenizer", "hang in pre_tokenize", "queue"),
+    ("W1", "race.truncation", f"{WRAPPERS}:retrying", "backend.truncation", f"{WRAPPERS}:locks_everything"),
+    ("W2", "race.truncation", f"{WRAPPERS}:shallow_copy_per_thread", "backend.", f"{WRAPPERS}:deep_copy_per_thread"),
+    ("W3", "race.discovered", f"{WRAPPERS}:locks_only_call", "backend.truncation", f"{WRAPPERS}:locks_everything"),
+    ("W4", "race.discovered", f"{WRAPPERS}:pools_some_methods", "backend.", f"{WRAPPERS}:pools_every_method"),
+    ("W4", "stress.sequence", f"{WRAPPERS}:pools_a_missing_method", "batch_encode", f"{WRAPPERS}:pools_every_method"),
+    ("", "race.first-use", f"{STATEFUL}:PublishesTooEarly", "PublishesTooEarly._prefix", "lock"),
+    ("", "race.within-lines", f"{STATEFUL}:PassesTextThroughAQueue", "_pending", "lock"),
+    ("", "race.two-pauses", f"{STATEFUL}:TestsAFlagAndThenSetsIt", "backend.truncation", f"{WRAPPERS}:locks_everything"),
+    ("", "race.three-threads", f"{STATEFUL}:SharesWhenItRunsOut", "backend.truncation", f"{WRAPPERS}:pools_every_method"),
+    ("T9", "race.lease", f"{STATEFUL}:leaks_out_of_a_lease", "truncation_side", f"{WRAPPERS}:pooled_by_us"),
+    ("", "stress.sequence", f"{STATEFUL}:CachesByTextAlone", "_cache left over", f"{WRAPPERS}:pooled_by_us"),
+    ("", "stress.processes", f"{STATEFUL}:SharesAScratchFile", "", f"{RAW}:shared"),
+    ("", "api.agreement", f"{POOLS}:DropsOptions", "disagreement in __call__", f"{POOLS}:cache_over_pool"),
+    ("W5", "api.changes", f"{POOLS}:copies_when_empty", "do not reach calls", f"{POOLS}:refuses_changes"),
+    ("W9", "api.changes", f"{POOLS}:CachesForEver", "unseen by vocab", f"{POOLS}:cache_over_pool"),
+    ("W5", "api.changes", f"{WRAPPERS}:locks_everything", "do not reach calls", f"{POOLS}:pool_over_cache"),
+    ("W5", "api.racing-changes", f"{POOLS}:ChangesACopyAndSwapsIt", "two changes", f"{WRAPPERS}:locks_everything"),
+    ("W9", "api.racing-changes", f"{POOLS}:CachesWhatItReadBeforeAChange", "beside a call", f"{POOLS}:cache_over_pool"),
+    ("", "api.results", f"{POOLS}:HandsOutItsCachedList", "callers share", f"{POOLS}:cache_over_pool"),
+    ("W7", "api.save", f"{POOLS}:swaps_the_class", "saved class name", f"{WRAPPERS}:pooled_by_us"),
+    ("W8", "api.processor", f"{POOLS}:ProcessorKeepsTheOriginal", "backend.truncation", f"{POOLS}:safe_processor"),
+    ("W8", "api.processor", f"{POOLS}:DropsOptions", "processor:call", f"{WRAPPERS}:pooled_by_us"),
+    ("W6", "memory.burst", f"{POOLS}:copies_when_empty", "copies", f"{WRAPPERS}:deep_copy_per_thread"),
+    ("W6", "memory.thread-churn", f"{POOLS}:keeps_dead_threads_copies", "copies", f"{WRAPPERS}:deep_copy_per_thread"),
+    ("A1", "asyncio.stall", f"{COROUTINES}:EncodesOnTheLoop", "event loop", f"{COROUTINES}:async_tokenizer"),
+    ("A2", "asyncio.cancel", f"{COROUTINES}:LockAroundToThread", "work of a cancelled task", f"{COROUTINES}:async_tokenizer"),
+    ("A3", "asyncio.cancel", f"{COROUTINES}:PoolThatRunsDry", "cancelled task held", f"{COROUTINES}:async_tokenizer"),
+    ("P1", "pickle.multiprocessing", f"{TRAVELLERS}:holds_a_local_class", "tokenizer.tokenizer.__class__", f"{TRAVELLERS}:Holder"),
+    ("P2", "pickle.cloudpickle", f"{TRAVELLERS}:caches_in_a_local_class", "tokenizer.__class__.lowered", f"{TRAVELLERS}:CachesAtTheTopLevel"),
+    ("P3", "pickle.protocols", f"{TRAVELLERS}:HoldsALock", "tokenizer._lock", f"{TRAVELLERS}:RemakesItsLock"),
+    ("P3", "pickle.dataloader", f"{TRAVELLERS}:HoldsALock", "tokenizer._lock", f"{TRAVELLERS}:RemakesItsLock"),
+    ("P4", "pickle.protocols", f"{TRAVELLERS}:ComesBackAsNone", "tokenizer", f"{TRAVELLERS}:Holder"),
+    ("P4", "pickle.deepcopy", f"{TRAVELLERS}:drops_what_was_set", "tokenizer.prefix", f"{TRAVELLERS}:keeps_what_was_set"),
+    ("P5", "pickle.protocols", f"{TRAVELLERS}:backend_that_splits_special_tokens", "tokenizer.encode_special_tokens", "queue"),
+    ("P6", "pickle.drift", f"{RAW}:shared", "settings left behind", "queue"),
+    ("P7", "pickle.deepcopy", f"{RAW}:python_pre_tokenizer", "tokenizer._tokenizer.pre_tokenizer", f"{TRAVELLERS}:AttachesItsPreTokenizerAgain"),
+    ("P8", "pickle.interpreter", f"{TRAVELLERS}:from_downloaded_code", "tokenizer.__class__", f"{TRAVELLERS}:downloaded_code_by_value"),
+    ("", "pickle.thread-safety", f"{TRAVELLERS}:TravelsWithoutItsLock", "not thread-safe", f"{TRAVELLERS}:RemakesItsLock"),
+    ("P10", "fork.after-use", f"{TRAVELLERS}:OnAThreadOfItsOwn", "hang in encode", f"{TRAVELLERS}:StartsAfreshInTheChild"),
+    ("P10", "fork.parallel", f"{RAW}:shared", "hang in _", "queue"),
+    ("P10", "fork.busy", f"{TRAVELLERS}:RemakesItsLock", "hang in encode", "queue"),
+    ("P10", "fork.busy", f"{RAW}:shared", "a fork shares" if BORROWS else "hang in set_truncation_and_padding", "lock"),
+    ("L1", "logits.batch", f"{LOGITS}:OneMatcherForAllRows", "between rows", f"{LOGITS}:Sound"),
+    ("L1", "logits.requests", f"{LOGITS}:shallow_copy", "between requests", f"{LOGITS}:StateFollowsTheRow"),
+    ("L2", "logits.beams", f"{LOGITS}:StateFollowsTheRow", "follows the row", f"{LOGITS}:Sound"),
+    ("L3", "logits.width", f"{LOGITS}:StopsAtTheVocabulary", "past the vocabulary", f"{LOGITS}:Sound"),
+    ("L4", "logits.layout", f"{LOGITS}:TakesItForFlatMemory", "not contiguous", f"{LOGITS}:Sound"),
+    ("L5", "logits.dtype", f"{LOGITS}:AddsAFloat32Mask", "not float32", f"{LOGITS}:Sound"),
+    ("L6", "logits.memory", f"{LOGITS}:KeepsEveryMask", "KeepsEveryMask._masks", f"{LOGITS}:KeepsSomeMasks"),
+    ("L7", "logits.cache-keys", f"{LOGITS}:KeyedByAHash", "by a hash alone", f"{LOGITS}:KeepsSomeMasks"),
+    ("L7", "logits.cost", f"{LOGITS}:StartsOverAtEachStep", "grows with the sequence", f"{LOGITS}:Sound"),
+    ("", "logits.race", f"{LOGITS}:SharesItsMaskBuffer", "SharesItsMaskBuffer._buffer", f"{LOGITS}:Sound"),
+    ("T10", "logits.race", f"{LOGITS}:BansWords", "backend.truncation", f"{LOGITS}:bans_words_through_a_pool"),
+    ("L1", "logits.threads", f"{LOGITS}:shallow_copy", "_by_row", f"{LOGITS}:Sound"),
+    ("L1", "logits.asyncio", f"{LOGITS}:shallow_copy", "_by_row", f"{LOGITS}:Sound"),
+    ("L1", "logits.mixed", f"{LOGITS}:shallow_copy", "_by_row", f"{LOGITS}:Sound"),
+    ("", "logits.processes", f"{LOGITS}:SharesAFileBetweenProcesses", "", f"{LOGITS}:Sound"),
+    ("L8", "offload.graphs", f"{LOGITS}:MasksRowByRowOnTheDevice", "for each row", f"{LOGITS}:row_by_row_offloaded"),
+    ("", "offload.tokens", f"{LOGITS}:MasksACopy", "other tokens on the device", f"{LOGITS}:Sound"),
+    ("P9", "pickle.cloudpickle", f"{LOGITS}:HoldsAMatcher", "processor.matcher", f"{LOGITS}:guided"),
+    ("P9", "pickle.protocols", f"{LOGITS}:StartsOverInItsCopy", "processor._by_row", f"{LOGITS}:StateFollowsTheRow"),
 ]  # fmt: skip
+CONTROLS = [Control(*row) for row in _TABLE]
 
 
 def pytest_configure(config):
@@ -115,8 +140,8 @@ def _short(target):
     return target.rpartition(":")[2]
 
 
-def _case(scenario, values, name):
-    needs_torch = scenario.startswith(("logits.", "offload.", "pickle.dataloader")) or LOGITS in values[1]
+def _case(scenario, target, values, name):
+    needs_torch = scenario.startswith(("logits.", "offload.", "pickle.dataloader")) or LOGITS in target
     marks = [pytest.mark.torch, pytest.mark.skipif(not find_spec("torch"), reason="needs torch")]
     return pytest.param(values, id=f"{scenario}-{name}", marks=marks * needs_torch)
 
@@ -124,10 +149,11 @@ def _case(scenario, values, name):
 def pytest_generate_tests(metafunc):
     if "sound" in metafunc.fixturenames:
         ids = [each.id for each in registry.select([]) if not each.id.startswith(("logits.", "offload."))]
-        cases = [_case(id, (id, t, s), f"{_short(t)}-{s}") for t, s in SOUND for id in ids]
+        cases = [_case(id, t, (id, t, s), f"{_short(t)}-{s}") for t, s in SOUND for id in ids]
         metafunc.parametrize("sound", cases)
     if "control" in metafunc.fixturenames:
-        metafunc.parametrize("control", [_case(row[0], row, _short(row[1])) for row in CONTROLS])
+        cases = [_case(each.scenario, each.broken, each, _short(each.broken)) for each in CONTROLS]
+        metafunc.parametrize("control", cases)
 
 
 @pytest.fixture
@@ -138,7 +164,7 @@ def where_it_borrows():
 
 @pytest.fixture(scope="session")
 def controlled_scenarios():
-    return {scenario for scenario, *_ in CONTROLS}
+    return {each.scenario for each in CONTROLS}
 
 
 @pytest.fixture(scope="session")

@@ -68,12 +68,11 @@ class BenchmarkTests:
                 works = sitting.timer([lab], [survey]).rounds.works
             except (UsageError, Inconclusive, Halted) as error:
                 raise root.CollectError(printable(f"tokstress: {recipe}: {error}")) from None
-            label = recipe.target + f"-{recipe.strategy}" * (recipe.strategy != "none")
             for work in works:
                 clock = _Clock()
                 test = _test(lab, survey.material, work, calls_for(work, survey.pace[work]), clock)
                 name = "-".join(str(work).replace(",", "").split())
-                item = pytest.Function.from_parent(root, name=f"{name}[{label}]", callobj=test)
+                item = pytest.Function.from_parent(root, name=f"{name}[{recipe.label}]", callobj=test)
                 item.add_marker(pytest.mark.benchmark(group=str(work), timer=clock.per_call))
                 yield item
 

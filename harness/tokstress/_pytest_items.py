@@ -25,8 +25,7 @@ def cases(checks: Sequence[Check]) -> dict[str, tuple[int, str]]:
     found: dict[str, tuple[int, str]] = {}
     labels = []
     for number, check in enumerate(checks):
-        recipe = check.recipe
-        labels.append(label := recipe.target + f"-{recipe.strategy}" * (recipe.strategy != "none"))
+        labels.append(label := check.recipe.label)
         label += f"-{labels.count(label)}" * (labels.count(label) > 1)
         found |= {f"{scenario}[{label}]": (number, scenario) for scenario in check.ids}
     return found

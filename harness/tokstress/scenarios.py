@@ -2,12 +2,11 @@
 
 from tokstress._check.registry import scenario
 from tokstress._check.subject import Subject
-from tokstress._data.calls import DECODE_STREAM, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
-from tokstress._data.errors import Skip
-from tokstress._data.plans import (
+from tokstress._data.audits import (
     Cancel,
     Churn,
     Collision,
+    Contest,
     Copied,
     Crossing,
     Crowd,
@@ -17,13 +16,14 @@ from tokstress._data.plans import (
     OnDevice,
     Pace,
     Plan,
-    Race,
-    Serial,
+    Reuse,
     Stall,
     Step,
-    Stress,
     Variation,
 )
+from tokstress._data.calls import DECODE_STREAM, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
+from tokstress._data.errors import Skip
+from tokstress._data.plans import Race, Serial, Stress
 from tokstress._engine.builtin import builtin_tokenizer
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "Cancel",
     "Churn",
     "Collision",
+    "Contest",
     "Copied",
     "Crossing",
     "Crowd",
@@ -46,6 +47,7 @@ __all__ = [
     "Pace",
     "Plan",
     "Race",
+    "Reuse",
     "Serial",
     "Skip",
     "Stall",

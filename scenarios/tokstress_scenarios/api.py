@@ -8,9 +8,11 @@ from tokstress.scenarios import (
     VIA_PROCESSOR,
     WRITE,
     Call,
+    Contest,
     Mirror,
     Plan,
     Race,
+    Reuse,
     Skip,
     Step,
     Subject,
@@ -32,6 +34,11 @@ def agreement(tok: Subject) -> Iterator[Plan]:
     yield Mirror(tuple(Step(call) for call in (*reads, *getters, *tok.candidates())))
 
 
+def _require_changes(tok: Subject) -> None:
+    if tok.frozen:
+        raise Skip("--frozen says that the tokenizer is never changed")
+
+
 @scenario("api.changes")
 def changes(tok: Subject) -> Iterator[Plan]:
     """Tokens are added and settings changed, between calls from several threads.
@@ -39,8 +46,7 @@ def changes(tok: Subject) -> Iterator[Plan]:
     A pool's copies, or a cache, may never hear of it. Every later call must see a change, unless it was
     refused by raising. Cure: make_thread_safe(tok) and with_cache(tok); or --frozen, if you make no changes.
     """
-    if tok.frozen:
-        raise Skip("--frozen says that the tokenizer is never changed")
+    _require_changes(tok)
     spelt = Call("encode", ("a <new-token> and a <new-pad>",))
     padded = Call("__call__", ([tok.text, tok.other_text],), {"padding": True})
     cut = Call("encode", (tok.text,), {"truncation": True, "max_length": 8})
@@ -69,6 +75,37 @@ def changes(tok: Subject) -> Iterator[Plan]:
     for seed in tok.rounds():
         for script in tok.scripts([*shown_by, *undo, failing], list(dict.fromkeys(quick)), seed):
             yield Mirror(script)
+
+
+@scenario("api.racing-changes")
+def racing_changes(tok: Subject) -> Iterator[Plan]:
+    """A change and a call, or two changes, are interleaved at the wrapper's lines.
+
+    One change can undo another, and a slow reader can put the old answer back into a cache. All must end as
+    if one had come first. Cure: make_thread_safe(tok) and with_cache(tok); or --frozen.
+    """
+    _require_changes(tok)
+    add, add_other = (Call("add_tokens", ([token],)) for token in ("<new-token>", "<new-word>"))
+    spelt, size = tok.encoding("a <new-token> and a <new-word>"), Call("__len__")
+    side = Call(READ, ("padding_side",))
+    turn = Call(WRITE, ("padding_side", "right" if tok.setting("padding_side") == "left" else "left"))
+    yield Contest(add, add_other, "both", (spelt,))
+    yield Contest(add, spelt, "a", (spelt,))
+    yield Contest(spelt, add, "b", (spelt,), most=48)
+    yield Contest(size, add, "b", (size,))
+    yield Contest(Call("get_vocab"), add, "b", (Call("get_vocab"),), most=9)
+    yield Contest(turn, side, "a", (side,))
+    yield Contest(side, turn, "b", (side,))
+
+
+@scenario("api.results")
+def results(tok: Subject) -> Iterator[Plan]:
+    """A caller edits its result in place, as with ids.append(eos), and the same call is made again.
+
+    A cache that hands out its own list then gives the next caller the edit. That is an advisory, unless this
+    is chosen by id. Cure: hand out copies, as with_cache(tok) does.
+    """
+    yield Reuse((*tok.calls(), Call("get_vocab"), Call(READ, ("all_special_ids",))))
 
 
 @scenario("api.save")

@@ -7,13 +7,7 @@ from tokstress._check import registry, replay, storage
 from tokstress._check.session import references_for
 from tokstress._check.targets import recipe_for
 from tokstress._data.plans import Interleaving
-from tokstress._data.subject import STRATEGIES
 from tokstress._runner.lab import Lab
-
-
-def _recipe(scenario_id, target):
-    """Only a declared constraint is held to a width; the controls' grammar has 96 tokens."""
-    return recipe_for(target, vocab_size=96 if scenario_id == "logits.width" else None)
 
 
 @pytest.mark.stress
@@ -30,12 +24,11 @@ def test_the_strategy_passes(sound, on_demand):
 
 @pytest.mark.stress
 def test_the_broken_control_is_caught_and_replays(control, on_demand, server):
-    scenario_id, target, blamed, _ = control
-    [scenario] = registry.select([scenario_id])
-    report = on_demand.run(_recipe(scenario_id, target), scenario)
+    [scenario] = registry.select([control.scenario])
+    report = on_demand.run(control.recipe(), scenario)
     assert report.verdict == "fail", render(report)
     stored = storage.load(report.path)
-    finding = next((each for each in stored.findings if blamed in each.cause), None)
+    finding = next((each for each in stored.findings if control.blamed in each.cause), None)
     assert finding, render(report)
     lab = Lab(server, stored.subject, timeout=2 if finding.kind == "hang" else 10)
     try:
@@ -44,17 +37,15 @@ def test_the_broken_control_is_caught_and_replays(control, on_demand, server):
     finally:
         lab.close()
     assert again.shown == again.runs if finding.deterministic else again.shown > 0
-    assert finding.deterministic or scenario_id.startswith(
+    assert finding.deterministic or scenario.id.startswith(
         ("stress.", "fork.busy", "logits.processes", "logits.threads", "logits.asyncio", "logits.mixed")
     )
 
 
 @pytest.mark.stress
 def test_the_sound_twin_passes(control, on_demand):
-    scenario_id, target, _, twin = control
-    [scenario] = registry.select([scenario_id])
-    recipe = recipe_for(target, twin) if twin in STRATEGIES else _recipe(scenario_id, twin)
-    report = on_demand.run(recipe, scenario)
+    [scenario] = registry.select([control.scenario])
+    report = on_demand.run(control.recipe(sound=True), scenario)
     assert report.passed, render(report)
 
 

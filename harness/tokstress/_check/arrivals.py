@@ -7,9 +7,9 @@ from typing import Any
 from tokstress._check import findings
 from tokstress._data import transports
 from tokstress._data.arrivals import Arrival, Culprit
+from tokstress._data.audits import Replayable
 from tokstress._data.calls import Outcome
 from tokstress._data.history import Write
-from tokstress._data.plans import Replayable
 from tokstress._data.report import Finding
 from tokstress._data.wording import contrast, first_sentence
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tokstress._check import arrivals
 from tokstress._data import transports as known
-from tokstress._data.arrivals import Arrival, Patience
+from tokstress._data.arrivals import IMPORTS, Arrival, Patience
 from tokstress._data.calls import Outcome
 from tokstress._data.errors import UsageError
 from tokstress._data.history import Breakdown
@@ -19,7 +19,6 @@ from tokstress._engine.outcomes import Raised, outcome_of
 
 T = TypeVar("T")
 
-_IMPORTS = 60.0
 _ROOT = "obj"
 
 
@@ -30,7 +29,7 @@ def round_trip_findings(
     state = graph.describe(obj)
     program = (caller, getattr(probe, "__module__", None) or caller)
     # A probe may move the object on, as a decoding step does, so the object itself is asked last.
-    seen = list(_arrivals(obj, probe, _usable(names), Patience(timeout, timeout + _IMPORTS), program))
+    seen = list(_arrivals(obj, probe, _usable(names), Patience(timeout, timeout + IMPORTS), program))
     expected = outcome_of(probe(obj))
     found: dict[str, tuple[Finding, list[str]]] = {}
     for arrival in seen:

@@ -5,15 +5,26 @@ from typing import Any
 
 import psutil
 
-from tokstress._check import copies, crossings, findings, forks, mirrors, placements, pressure, variations
+from tokstress._check import (
+    contests,
+    copies,
+    crossings,
+    findings,
+    forks,
+    mirrors,
+    placements,
+    pressure,
+    reuse,
+    variations,
+)
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
-from tokstress._data.history import Awaited, Census
-from tokstress._data.plans import (
+from tokstress._data.audits import (
     Audit,
     Cancel,
     Churn,
     Collision,
+    Contest,
     Copied,
     Crossing,
     Crowd,
@@ -22,9 +33,11 @@ from tokstress._data.plans import (
     Mirror,
     OnDevice,
     Pace,
+    Reuse,
     Stall,
     Variation,
 )
+from tokstress._data.history import Awaited, Census
 from tokstress._data.wording import contrast, count, spell
 from tokstress._engine import census, loops
 from tokstress._runner.child import BrokeDown
@@ -127,6 +140,8 @@ def _cancel(references: References, tally: Tally, plan: Cancel) -> None:
 
 _JUDGES: dict[type, Callable[[References, Tally, Any], None]] = {
     Mirror: mirrors.run,
+    Contest: contests.run,
+    Reuse: reuse.run,
     Crowd: _crowd,
     Stall: _stall,
     Cancel: _cancel,

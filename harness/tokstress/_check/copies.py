@@ -6,8 +6,9 @@ from tokstress._check import findings, races
 from tokstress._check.references import References
 from tokstress._check.tally import Tally
 from tokstress._data.arrivals import Drifted
+from tokstress._data.audits import Copied, Drift
 from tokstress._data.errors import Inconclusive, Skip, UsageError
-from tokstress._data.plans import Copied, Drift, Interleaving
+from tokstress._data.plans import Interleaving
 from tokstress._engine import crossing
 
 _SETTINGS = (".truncation", ".padding")
@@ -22,7 +23,7 @@ def drift(references: References, tally: Tally, plan: Drift) -> None:
     tally.other_work["dump"] += 2
     if seen.same:
         return
-    root = "tokenizer" if references.profile.kind == "tokenizer" else "processor"
+    root = references.profile.root
     changes = [replace(each, state=root + each.state, by="use") for each in seen.changes]
     left = [each for each in changes if each.state.endswith(_SETTINGS)]
     summary = "Its pickled bytes change with use ({:,} before, {:,} after), so a cache keyed on them misses"

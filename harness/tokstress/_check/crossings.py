@@ -11,10 +11,11 @@ from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
 from tokstress._data import transports
 from tokstress._data.arrivals import Arrival, Original, Parcel
+from tokstress._data.audits import Crossing
 from tokstress._data.calls import READ, Call, Outcome
 from tokstress._data.errors import Inconclusive, OutOfBudget
 from tokstress._data.history import Breakdown
-from tokstress._data.plans import Crossing, Serial
+from tokstress._data.plans import Serial
 from tokstress._data.report import Finding
 from tokstress._data.wording import spell
 from tokstress._engine import crossing, graph
@@ -64,7 +65,7 @@ class Homebody:
 
 def run(references: References, tally: Tally, plans: Sequence[Crossing]) -> None:
     home = Homebody(references)
-    for trip in _trips(references, plans):
+    for trip in _trips(references, home, plans):
         found = list(_judge(references, home, trip))
         arrival = trip.arrival
         tally.count(arrival.outcomes)
@@ -87,7 +88,7 @@ def run(references: References, tally: Tally, plans: Sequence[Crossing]) -> None
                     tally.add(_smallest(references, home, finding))
 
 
-def _trips(references: References, plans: Sequence[Crossing]) -> Iterator[_Trip]:
+def _trips(references: References, home: Homebody, plans: Sequence[Crossing]) -> Iterator[_Trip]:
     lab = references.lab
     parts = [replace(plan, transports=each) for plan in plans for each in crossing.journeys(plan.transports)]
     jobs = [
@@ -97,7 +98,7 @@ def _trips(references: References, plans: Sequence[Crossing]) -> Iterator[_Trip]
             crossing.travel,
             part,
             lab.recipe,
-            lab.patience_abroad(inherited=_is_forked(part), asleep=_asleep(references, part)),
+            lab.patience_abroad(inherited=_is_forked(part), asleep=_asleep(home, part)),
         )
         for part in parts
     ]
@@ -137,13 +138,13 @@ def _is_forked(part: Crossing) -> bool:
     return transports.variant(part.transports[0]) == "fork"
 
 
-def _asleep(references: References, part: Crossing) -> float:
-    return Homebody(references).after(part.before, part.probes).asleep if _is_forked(part) else 0.0
+def _asleep(home: Homebody, part: Crossing) -> float:
+    return home.after((*part.before, *part.changes), part.probes).asleep if _is_forked(part) else 0.0
 
 
 def _judge(references: References, home: Homebody, trip: _Trip) -> Iterator[Finding]:
     plan, arrival = replace(trip.plan, transports=(trip.arrival.transport,)), trip.arrival
-    root = "tokenizer" if references.profile.kind == "tokenizer" else "processor"
+    root = references.profile.root
     stayed = home.after((*plan.before, *plan.changes), plan.probes)
     sure = plan.beside is None or plan.held
     for finding in arrivals.troubles(arrival, root, stayed.state, plan):
@@ -182,7 +183,7 @@ def _smallest(references: References, home: Homebody, finding: Finding) -> Findi
 
     def shows(candidate: Crossing) -> bool:
         with suppress(Fault, BrokeDown):
-            for trip in _trips(references, [candidate]):
+            for trip in _trips(references, home, [candidate]):
                 found = _judge(references, home, trip)
                 evidence.update((candidate, each) for each in found if each.id == finding.id)
         return candidate in evidence

@@ -7,9 +7,9 @@ from dataclasses import fields, is_dataclass, replace
 from tokstress._check.references import Fault, References
 from tokstress._check.registry import Scenario
 from tokstress._check.subject import Subject
+from tokstress._data.audits import Plan, Step
 from tokstress._data.calls import RELOAD, Call
 from tokstress._data.errors import HarnessError, Inconclusive
-from tokstress._data.plans import Plan, Step
 from tokstress._data.report import Result
 
 

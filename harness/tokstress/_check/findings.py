@@ -6,15 +6,15 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+from tokstress._data.audits import Replayable
 from tokstress._data.calls import DECODE, Call, Outcome, Place
 from tokstress._data.history import Breakdown, Trial, Write
-from tokstress._data.plans import Interleaving, Replayable, Schedule, Serial, Stress
-from tokstress._data.report import Finding
+from tokstress._data.plans import Interleaving, Schedule, Serial, Stress
+from tokstress._data.report import AND, Finding
 from tokstress._data.wording import contrast, spell
 from tokstress._engine.frames import Owner, in_wrapper, owner
 from tokstress._engine.oracle import Violation
 
-_AND = " + "
 _BORROWED = "backend already borrowed"
 _LARGEST_VALUE = 20_000
 POOL = "tok = tokstress.wrappers.make_thread_safe(tok)"
@@ -50,13 +50,12 @@ def make(kind: str, states: Iterable[str], functions: Iterable[str], **fields: A
     states, functions = sorted(set(states)), sorted(set(functions))
     digest = hashlib.sha256(repr((kind, states, functions)).encode(errors="replace")).hexdigest()
     causes = states or [f"{kind} in {function}" for function in functions] or [kind]
-    return Finding(id=digest[:8], kind=kind, cause=_AND.join(causes), **fields)
+    return Finding(id=digest[:8], kind=kind, cause=AND.join(causes), **fields)
 
 
 def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
     """The finding named after an earlier one with the same state, or the same stuck function."""
-    parts = set(finding.cause.split(_AND))
-    related = [each for each in known if parts & set(each.cause.split(_AND))]
+    related = [each for each in known if finding.causes & each.causes]
     is_unexplained = finding.expected is not None and not finding.deterministic and finding.cause != _BORROWED
     if not related and is_unexplained:
         related = [each for each in known if _could_explain(each, finding)]
@@ -112,7 +111,7 @@ def _telling(changes: list[Write]) -> list[Write]:
 def _notable(writes: Iterable[Write]) -> list[Write]:
     """Without the bookkeeping of our own pools, which every call does, unless there is nothing else."""
     writes = list(writes)
-    ours = [each for each in writes if each.place and each.place.file.startswith("tokstress/")]
+    ours = [each for each in writes if each.place and each.place.is_ours]
     return [each for each in writes if each not in ours] or writes
 
 

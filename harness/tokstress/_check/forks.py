@@ -8,9 +8,10 @@ from tokstress._check.crossings import Homebody
 from tokstress._check.references import References
 from tokstress._check.tally import Tally
 from tokstress._data.arrivals import Forked
+from tokstress._data.audits import Fork
 from tokstress._data.calls import Call
 from tokstress._data.history import Breakdown
-from tokstress._data.plans import Fork, Pause
+from tokstress._data.plans import Pause
 from tokstress._data.report import Finding
 from tokstress._data.wording import contrast, spell
 from tokstress._engine import forking

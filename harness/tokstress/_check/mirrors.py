@@ -7,9 +7,9 @@ from tokstress._check import findings, shrink
 from tokstress._check.catalogue import TEXT
 from tokstress._check.references import References
 from tokstress._check.tally import Tally
+from tokstress._data.audits import Mirror, Step
 from tokstress._data.calls import CALL, READ, RELOAD, VIA_PROCESSOR, WRITE, Call, Outcome
 from tokstress._data.history import Mirrored
-from tokstress._data.plans import Mirror, Step
 from tokstress._data.report import Finding
 from tokstress._data.wording import contrast, first_sentence, spell
 from tokstress._engine import mirror

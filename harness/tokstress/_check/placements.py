@@ -3,9 +3,9 @@
 from tokstress._check import findings
 from tokstress._check.references import References
 from tokstress._check.tally import Tally
+from tokstress._data.audits import OnDevice
 from tokstress._data.calls import Call
 from tokstress._data.errors import Skip
-from tokstress._data.plans import OnDevice
 from tokstress._data.report import Finding
 from tokstress._data.requests import Placed, request_of
 from tokstress._data.wording import brief, first_difference, first_sentence

@@ -7,9 +7,10 @@ from dataclasses import replace
 from tokstress._check import diagnose, findings
 from tokstress._check.references import References
 from tokstress._check.tally import Tally
+from tokstress._data.audits import Churn, Collision, Pace
 from tokstress._data.calls import Call, Outcome
 from tokstress._data.errors import Inconclusive
-from tokstress._data.plans import Churn, Collision, Pace, Serial
+from tokstress._data.plans import Serial
 from tokstress._data.requests import Effort, Growth, Hashed, request_of
 from tokstress._data.wording import contrast, count, spell
 from tokstress._engine import loads, serial

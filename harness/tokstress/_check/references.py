@@ -68,7 +68,7 @@ class References:
         places = (
             [pause.place for pause in self.trace(call).pauses] if call.method in self.profile.methods else []
         )
-        own = [place for place in takewhile(in_wrapper, places) if not place.file.startswith("tokstress/")]
+        own = [place for place in takewhile(in_wrapper, places) if not place.is_ours]
         if call.method == DECODE:  # there is no tokenizer to enter, so it is the processor's first line
             own = [place for place in places if place.function in ("__call__", "forward")][:1] or own[-1:]
         place = own[-1] if own else otherwise

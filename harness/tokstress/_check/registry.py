@@ -9,8 +9,8 @@ from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 
 from tokstress._check.subject import Subject
+from tokstress._data.audits import Plan
 from tokstress._data.errors import HarnessError, UsageError, unknown
-from tokstress._data.plans import Plan
 
 GROUP = "tokstress.scenarios"
 _FAMILIES = ("race", "api", "pickle", "fork", "asyncio", "memory", "logits", "offload", "stress")

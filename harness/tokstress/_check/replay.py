@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from tokstress._check import audits, diagnose, loads, races
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
+from tokstress._data.audits import Audit
 from tokstress._data.errors import Inconclusive, Skip, UsageError, unknown
-from tokstress._data.plans import Audit, Depth, Interleaving, Race, Serial
+from tokstress._data.plans import Depth, Interleaving, Race, Serial
 from tokstress._data.report import Finding, Report
 from tokstress._data.wording import contrast, spell
 from tokstress._engine import oracle

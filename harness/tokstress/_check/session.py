@@ -14,9 +14,10 @@ from tokstress._check.registry import Scenario
 from tokstress._check.repertoire import Repertoire
 from tokstress._check.subject import Subject
 from tokstress._check.tally import Tally
+from tokstress._data.audits import Audit, Crossing
 from tokstress._data.calls import DECODE
 from tokstress._data.errors import HarnessError, Inconclusive, OutOfBudget, Skip, UsageError
-from tokstress._data.plans import Audit, Crossing, Race, Serial, Stress
+from tokstress._data.plans import Race, Serial, Stress
 from tokstress._data.report import Finding, Result, Verdict
 from tokstress._data.requests import Manners
 from tokstress._data.settings import Settings

@@ -12,9 +12,9 @@ from tokstress._check.references import References
 from tokstress._check.repertoire import Repertoire
 from tokstress._check.tally import Tally
 from tokstress._data import transports
+from tokstress._data.audits import Step
 from tokstress._data.calls import Call
 from tokstress._data.errors import Inconclusive, Skip
-from tokstress._data.plans import Step
 from tokstress._data.report import FOR_LOGITS, FOR_TOKENIZERS
 from tokstress._data.requests import Manners
 from tokstress._data.settings import Settings

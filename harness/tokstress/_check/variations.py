@@ -6,8 +6,8 @@ from typing import Any
 from tokstress._check import findings
 from tokstress._check.references import References
 from tokstress._check.tally import Tally
+from tokstress._data.audits import Variation
 from tokstress._data.calls import Outcome
-from tokstress._data.plans import Variation
 from tokstress._data.requests import BANNED, Decoded, Request, Scored, request_of
 from tokstress._data.wording import brief, count, first_sentence, spell
 from tokstress._engine import decoding

@@ -13,9 +13,10 @@ from typing import Any
 from tokstress._check import findings
 from tokstress._check.registry import Planner, Scenario
 from tokstress._check.subject import Subject
+from tokstress._data.audits import Crossing, Plan
 from tokstress._data.calls import Call
 from tokstress._data.errors import OutOfBudget
-from tokstress._data.plans import Crossing, Interleaving, Plan, Race, Serial, Stress
+from tokstress._data.plans import Interleaving, Race, Serial, Stress
 from tokstress._data.report import Finding, Report, Result, Waived
 from tokstress._data.settings import Waiver
 
@@ -41,7 +42,7 @@ def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list
         return [by_id[finding.id]]
     if not finding.changes or finding.kind not in _OF_ONE_RACE:
         return []
-    states = finding.cause.split(" + ")
+    states = sorted(finding.causes)
     for groups in ([states], [[state] for state in states]):
         found = [next((by_id[id] for id in _ids(finding, group) if id in by_id), None) for group in groups]
         if all(found):

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 
 from tokstress._cli import options as common
-from tokstress._cli.measuring import checks_from, follow
+from tokstress._cli.measuring import follow
 from tokstress._gate.bench import bench
 
 
@@ -36,7 +36,7 @@ def register(commands: common.Commands) -> None:
 def _bench(options: argparse.Namespace) -> int:
     # It looks for no fault, so it could only report every waiver as unused.
     options.configuration = replace(options.configuration, waivers=())
-    checks = checks_from(options, options.target)
+    checks = common.checks_from(options, options.target)
     outputs = common.outputs_from(options)
     return follow(
         checks, lambda server, number, sitting: bench(server, checks[number].recipe, sitting), outputs

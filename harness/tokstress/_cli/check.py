@@ -5,9 +5,16 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 
-from tokstress._check import agenda, suite
+from tokstress._check import suite
 from tokstress._check.agenda import Check
-from tokstress._cli.options import STRATEGY_HELP, Commands, add_run_options, outputs_from, status_of
+from tokstress._cli.options import (
+    STRATEGY_HELP,
+    Commands,
+    add_run_options,
+    checks_from,
+    outputs_from,
+    status_of,
+)
 from tokstress._data.report import Report
 from tokstress._runner.server import Server
 from tokstress._views import terminal
@@ -22,9 +29,7 @@ def register(commands: Commands) -> None:
 
 
 def _check(options: argparse.Namespace) -> int:
-    given = options.given | ({"strategies": options.strategy} if options.strategy else {})
-    targets = [] if options.target is None else [options.target]
-    checks = agenda.checks(options.configuration, targets, given, options.shard)
+    checks = checks_from(options, options.target, options.shard)
     outputs = outputs_from(options)
     reports = [suite.draft(each).report() for each in checks]
 

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Generator
 from contextlib import ExitStack
 
-from tokstress._cli.measuring import checks_from, follow
-from tokstress._cli.options import STRATEGY_HELP, Commands, add_run_options, outputs_from
+from tokstress._cli.measuring import follow
+from tokstress._cli.options import STRATEGY_HELP, Commands, add_run_options, checks_from, outputs_from
 from tokstress._data.errors import UsageError
 from tokstress._data.report import Report
 from tokstress._gate import baselines

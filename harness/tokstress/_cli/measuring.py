@@ -1,13 +1,12 @@
 """What `bench` and `gate` share: going through the subjects, storing each step, and printing."""
 
-import argparse
 import sys
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from tokstress._check import agenda, suite
+from tokstress._check import suite
 from tokstress._check.agenda import Check
 from tokstress._cli.options import status_of
 from tokstress._data.report import Report
@@ -20,11 +19,6 @@ from tokstress._views.progress import Progress
 
 Steps = Callable[[Server, int, Sitting], Generator[Report, None, None]]
 """Given the number of a check, its report as it grows."""
-
-
-def checks_from(options: argparse.Namespace, target: str | None) -> list[Check]:
-    given = options.given | ({"strategies": options.strategy} if options.strategy else {})
-    return agenda.checks(options.configuration, [] if target is None else [target], given)
 
 
 def follow(checks: Sequence[Check], steps: Steps, outputs: Destinations) -> int:
@@ -82,7 +76,7 @@ class _Told:
                 print(terminal.step(report, result), flush=True)
 
     def rest(self, report: Report) -> None:
-        left = [result for result in report.results if result.scenario not in self._scenarios]
+        left = [e for e in report.results if e.scenario not in self._scenarios and terminal.applies(e)]
         lines = [terminal.step(report, result) for result in left if result.scenario not in OURS]
         if table := speed.render(report):
             lines += [*[""] * bool(lines or self._scenarios), table, ""]

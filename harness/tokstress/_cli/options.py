@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from tokstress._check import agenda
+from tokstress._check.agenda import Check
 from tokstress._data.errors import UsageError
 from tokstress._data.report import Report, combined
 from tokstress._data.settings import DEFAULT_TIMEOUT, Settings
@@ -131,6 +132,11 @@ def configure(options: argparse.Namespace) -> None:
     for key, value in (_DEFAULTS | agenda.options_for(table, target, options.given)).items():
         if _KEYS.get(key) in values:
             values[_KEYS[key]] = value
+
+
+def checks_from(options: argparse.Namespace, target: str | None, shard: str | None = None) -> list[Check]:
+    given = options.given | ({"strategies": options.strategy} if options.strategy else {})
+    return agenda.checks(options.configuration, [] if target is None else [target], given, shard)
 
 
 def settings_from(options: argparse.Namespace) -> Settings:

@@ -12,6 +12,10 @@ Obstacle = Literal[
 ]
 
 
+IMPORTS = 60.0
+"""Seconds of CPU that a new interpreter may need before it can load anything."""
+
+
 @dataclass(frozen=True)
 class Patience:
     """When to give up on a far side."""

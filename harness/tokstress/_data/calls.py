@@ -61,6 +61,10 @@ class Place:
     line: int
     function: str
 
+    @property
+    def is_ours(self) -> bool:
+        return self.file.startswith("tokstress/")
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 

@@ -1,9 +1,8 @@
-"""Plans: what to run, as plain data. A plan is enough to run the same thing again."""
+"""The plans that the oracle judges: what to run, as plain data. A plan is enough to run it again."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from tokstress._data import transports
 from tokstress._data.calls import Call, Place
 
 Depth = Literal[
@@ -13,7 +12,7 @@ DEEP = ("within-lines", "two-pauses", "three-threads")
 Driver = Literal["threads", "processes", "asyncio", "mixed"]
 
 
-def _require(name: str, value: str, choices: tuple[str, ...]) -> None:
+def require_one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
 
@@ -40,7 +39,7 @@ class Race:
     """For costly calls: about this many schedules each way round, those next to a write first."""
 
     def __post_init__(self) -> None:
-        _require("depth", self.depth, get_args(Depth))
+        require_one_of("depth", self.depth, get_args(Depth))
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Stress:
     type: Literal["stress"] = "stress"
 
     def __post_init__(self) -> None:
-        _require("driver", self.driver, get_args(Driver))
+        require_one_of("driver", self.driver, get_args(Driver))
         if self.workers < 1 or self.calls_each < 1:
             raise ValueError("workers and calls_each must be at least 1")
 
@@ -109,175 +108,3 @@ class Interleaving:
     @property
     def calls(self) -> tuple[Call, ...]:
         return tuple(call for schedule in self.schedules for call in schedule.calls)
-
-
-@dataclass(frozen=True)
-class Step:
-    call: Call
-    is_change: bool = False
-    thread: int = 0
-    """Which of several long-lived threads makes the call."""
-    crowded: bool = False
-    """Other calls are held inside the subject meanwhile, so that a pool must hand out another replica."""
-
-
-@dataclass(frozen=True)
-class Mirror:
-    """Take the steps on the subject and on the tokenizer that it wraps. Their answers must agree.
-
-    A change may be refused by raising. With changes among the steps, only calls that agree to begin with
-    are judged; with none, only a subject that claims to be a drop-in is.
-    """
-
-    steps: tuple[Step, ...]
-    type: Literal["mirror"] = "mirror"
-
-
-@dataclass(frozen=True)
-class Crowd:
-    """Let ever more short-lived threads make the call, and count the copies of the tokenizer left behind."""
-
-    call: Call
-    together: bool = True
-    """All are inside the subject at once; otherwise each ends before the next starts."""
-    type: Literal["crowd"] = "crowd"
-
-
-@dataclass(frozen=True)
-class Stall:
-    """Hold a coroutine's call inside the tokenizer; the event loop must go on. Other calls are only timed."""
-
-    call: Call
-    type: Literal["stall"] = "stall"
-
-
-@dataclass(frozen=True)
-class Cancel:
-    """Cancel the task of coroutine `a` while its work is under way, again and again; `b` must stay right."""
-
-    a: Call
-    b: Call
-    type: Literal["cancel"] = "cancel"
-
-
-@dataclass(frozen=True)
-class Crossing:
-    """Make the calls `before` and the `changes`, and send the subject over each transport.
-
-    Each copy, and the original afterwards, must answer the `probes` as a subject does that was never sent.
-    """
-
-    transports: tuple[str, ...]
-    probes: tuple[Call, ...]
-    before: tuple[Call, ...] = ()
-    changes: tuple[Call, ...] = ()
-    twice: bool = False
-    """The far side sends its copy round once more. For pickle and cloudpickle only, as is `beside`."""
-    beside: Call | None = None
-    """Other threads make this call while the subject is dumped."""
-    held: bool = False
-    """They stand still inside the tokenizer, and do not run on."""
-    type: Literal["crossing"] = "crossing"
-
-    def __post_init__(self) -> None:
-        for name in self.transports:
-            _require("a transport", name, transports.ALL)
-            if (self.twice or self.beside) and not transports.is_bytes(name):
-                raise ValueError(f"twice and beside are for pickle and cloudpickle, not for {name}")
-
-    @property
-    def state(self) -> str:
-        marks = {"busy": self.beside, "twice": self.twice, "changed": self.changes, "used": self.before}
-        return next((name for name, mark in marks.items() if mark), "fresh")
-
-
-@dataclass(frozen=True)
-class Drift:
-    """Pickle the subject before and after the calls. The bytes, and the settings in them, should agree."""
-
-    transport: str
-    calls: tuple[Call, ...]
-    type: Literal["drift"] = "drift"
-
-
-@dataclass(frozen=True)
-class Copied:
-    """Run the races on a copy of the subject. Whatever the original survives, the copy must."""
-
-    transport: str
-    races: tuple[Race, ...]
-    shown: Interleaving | None = None
-    """In a finding: how the copy failed."""
-    type: Literal["copied"] = "copied"
-
-
-@dataclass(frozen=True)
-class Fork:
-    """Make the calls `before`, and fork. Child and parent must answer the `probes` as if nobody had."""
-
-    probes: tuple[Call, ...]
-    before: tuple[Call, ...] = ()
-    beside: Call | None = None
-    """Another thread is making this call: paused at each of its lines in turn, or `running`."""
-    running: bool = False
-    parallel: bool = False
-    """`TOKENIZERS_PARALLELISM` is on."""
-    type: Literal["fork"] = "fork"
-
-
-@dataclass(frozen=True)
-class Variation:
-    """Decode a request that is unusual in one way, and compare it with a plain one, step by step.
-
-    With another dtype, layout or padding, the plain one is the same rows in contiguous float32. With several
-    rows and nothing else unusual, it is each sequence alone.
-    """
-
-    request: Call
-    type: Literal["variation"] = "variation"
-
-
-@dataclass(frozen=True)
-class Collision:
-    """Decode the requests in both orders, and then with every call of `hash` in the subject colliding."""
-
-    requests: tuple[Call, ...]
-    type: Literal["collision"] = "collision"
-
-
-@dataclass(frozen=True)
-class Churn:
-    """Decode ever more requests like this one, each with other tokens, until memory stops growing."""
-
-    request: Call
-    type: Literal["churn"] = "churn"
-
-
-@dataclass(frozen=True)
-class Pace:
-    """Compare the work of a step early in the `short` request with one late in the `long` one."""
-
-    short: Call
-    long: Call
-    type: Literal["pace"] = "pace"
-
-
-@dataclass(frozen=True)
-class OnDevice:
-    """Decode on the CPU, on a device, and there through `CpuOffload`. All must choose the same tokens.
-
-    With a `larger` batch as well, it is the work on the device that is judged: it must not grow with that.
-    """
-
-    request: Call
-    larger: Call | None = None
-    type: Literal["on-device"] = "on-device"
-
-
-Decoding = Variation | Collision | Churn | Pace | OnDevice
-Boundary = Crossing | Drift | Copied | Fork
-Audit = Mirror | Crowd | Stall | Cancel | Boundary | Decoding
-Plan = Race | Serial | Stress | Audit
-"""What a scenario asks for."""
-Replayable = Interleaving | Serial | Stress | Audit
-"""What a finding stores."""

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tokstress._data.audits import Replayable
 from tokstress._data.history import Write
-from tokstress._data.plans import Replayable
 from tokstress._data.settings import Waiver
 from tokstress._data.subject import Recipe
 
 FORMAT = 1
+AND = " + "
+"""Between the parts of a cause."""
 FOR_TOKENIZERS = "it is a logits processor, and this scenario is for tokenizers"
 FOR_LOGITS = "it is a tokenizer, and this scenario is for logits processors"
 
@@ -37,6 +39,10 @@ class Finding:
     blocked: bool = False
     plan: Replayable | None
     """None for what only `bench` or `gate` can show again."""
+
+    @property
+    def causes(self) -> frozenset[str]:
+        return frozenset(self.cause.split(AND))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,6 +39,11 @@ class Recipe:
     copied_by: str = ""
     """The subject is a copy, made over this transport."""
 
+    @property
+    def label(self) -> str:
+        """In a test's name."""
+        return self.target if self.strategy == "none" else f"{self.target}-{self.strategy}"
+
     def __str__(self) -> str:
         return self.target if self.strategy == "none" else f"{self.target} [{self.strategy}]"
 
@@ -78,3 +83,8 @@ class Profile:
     """Numbers in it that look like the size of a vocabulary, the likeliest first."""
     leasable: bool
     torch_loaded: bool
+
+    @property
+    def root(self) -> str:
+        """What an attribute path into it starts with."""
+        return "tokenizer" if self.kind == "tokenizer" else "processor"

@@ -10,9 +10,9 @@ from typing import Any
 
 import psutil
 
+from tokstress._data.audits import Crowd
 from tokstress._data.calls import Outcome
 from tokstress._data.history import Census
-from tokstress._data.plans import Crowd
 from tokstress._engine import holding
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.outcomes import outcome_of

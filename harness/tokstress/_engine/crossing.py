@@ -12,9 +12,9 @@ from typing import Any
 
 from tokstress._data import transports
 from tokstress._data.arrivals import Arrival, Drifted, Original, Parcel, Patience
+from tokstress._data.audits import Crossing, Drift
 from tokstress._data.calls import Call, Outcome
 from tokstress._data.history import Write
-from tokstress._data.plans import Crossing, Drift
 from tokstress._data.subject import Recipe
 from tokstress._engine import channels, graph, holding, interpreter, parcels, pulse
 from tokstress._engine.build import deployed_path, load_factory

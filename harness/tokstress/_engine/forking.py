@@ -12,9 +12,10 @@ from multiprocessing import Pipe
 from typing import Any
 
 from tokstress._data.arrivals import Forked, Patience
+from tokstress._data.audits import Fork
 from tokstress._data.calls import Call, Outcome
 from tokstress._data.history import Breakdown
-from tokstress._data.plans import Fork, Pause
+from tokstress._data.plans import Pause
 from tokstress._engine import holding, tracing
 from tokstress._engine.crossing import ask
 from tokstress._engine.explorer import Build, Emit

@@ -22,6 +22,8 @@ _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+|\?+) in (.*)')
 _SHIPPED = ("tokstress/wrappers/", "tokstress/offload/")
+_VERSIONS = "tokstress/wrappers/_versions.py"
+"""It holds no state, and the harness calls it for any subject."""
 _LIBRARIES = {"transformers", "tokenizers", "sentencepiece"}
 _BYSTANDERS = {
     *("<stdlib>", "<template>", "jinja2", "markupsafe", "numpy", "torch", "regex", "packaging", "tqdm"),
@@ -49,7 +51,8 @@ def owner(short_path: str) -> Owner:
     top = short_path.partition("/")[0]
     if top in _LIBRARIES:
         return Owner.LIBRARY
-    if top in _BYSTANDERS or (top == "tokstress" and not short_path.startswith(_SHIPPED)):
+    is_shipped = short_path.startswith(_SHIPPED) and short_path != _VERSIONS
+    if top in _BYSTANDERS or (top == "tokstress" and not is_shipped):
         return Owner.OTHER
     return Owner.WRAPPER
 
@@ -62,10 +65,11 @@ def subject_file(path: str) -> str | None:
 
 
 def file_of(frame: FrameType) -> str | None:
-    """As `subject_file`. Code with no file may be a user's script, or what started us or our dataclasses."""
+    """As `subject_file`. Code with no file may be a user's script, or what started us, or generated."""
     code = frame.f_code
     if code.co_filename == "<string>" and (
-        code.co_name == "<module>" or frame.f_globals.get("__name__", "").startswith("tokstress._")
+        code.co_name == "<module>"
+        or frame.f_globals.get("__name__", "").startswith(("tokstress._", "namedtuple_"))
     ):
         return None
     return subject_file(code.co_filename)

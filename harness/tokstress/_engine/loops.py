@@ -7,9 +7,9 @@ import time
 from concurrent.futures import Future
 from typing import Any
 
+from tokstress._data.audits import Cancel
 from tokstress._data.calls import Call, Place
 from tokstress._data.history import Awaited
-from tokstress._data.plans import Cancel
 from tokstress._engine import holding, invoke
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.holding import Hold, unseen

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from tokstress._data.audits import Step
 from tokstress._data.calls import Call
 from tokstress._data.history import Mirrored
-from tokstress._data.plans import Step
 from tokstress._engine import holding, pulse
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.idleness import comes_true

@@ -6,8 +6,8 @@ The machine only writes the steps down. They are taken later, as a plan, so that
 from collections.abc import Sequence
 from typing import Any
 
+from tokstress._data.audits import Step
 from tokstress._data.calls import Call
-from tokstress._data.plans import Step
 from tokstress._engine import pulse
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.generate import hypothesis_settings

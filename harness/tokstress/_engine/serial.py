@@ -1,8 +1,9 @@
 """Drivers with no threads: a call alone, and calls one after another."""
 
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import MutableMapping, Sequence
+from contextlib import nullcontext, suppress
+from typing import Any
 
 from tokstress._data.calls import Call, Outcome
 from tokstress._data.history import Solo
@@ -10,6 +11,8 @@ from tokstress._engine import pulse, tracing
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.invoke import perform
 from tokstress._engine.outcomes import outcome_of
+
+_EDITED = 8
 
 
 def alone(build: Build, emit: Emit, call: Call, traced: bool) -> None:
@@ -42,6 +45,31 @@ def in_order(build: Build, emit: Emit, calls: Sequence[Call], seconds: float) ->
         outcome = outcome_of(perform(subject, call))
         outcomes.append(known.setdefault(outcome, outcome))
     emit(outcomes)
+
+
+def reused(build: Build, emit: Emit, calls: Sequence[Call], edits: bool) -> None:
+    """Emit three outcomes for each call. A cache may hand out its own value on a miss, or only on a hit."""
+    subject, outcomes = build(), []
+    for step, call in enumerate(calls):
+        pulse.mark(step)
+        for _ in range(3):
+            outcomes.append(outcome_of(result := perform(subject, call)))
+            if edits:
+                _edit(result)
+    emit(outcomes)
+
+
+def _edit(value: Any) -> None:
+    if isinstance(value, MutableMapping | list | tuple):
+        for each in list(value.values() if isinstance(value, MutableMapping) else value)[:_EDITED]:
+            _edit(each)
+    with suppress(Exception):  # a result that refuses an edit is safe from it
+        if isinstance(value, MutableMapping):
+            value.popitem()
+        elif isinstance(value, list):
+            value.append(value[-1] if value else 0)
+        elif hasattr(value, "dtype") and value.shape:
+            value += 1
 
 
 def leftovers(build: Build, emit: Emit, calls: Sequence[Call]) -> None:

@@ -221,6 +221,13 @@ class Surveyor:
         return Trace(tuple(map(_pause, stops)), near_writes, tuple(self._scribe.writes), within)
 
 
+class WrapperSurveyor(Surveyor):
+    """Skips the tokenizer's own lines. What they write counts for the wrapper's line that led there."""
+
+    def wants(self, frame: FrameType) -> bool:
+        return file_of(frame) is not None and is_wrapper_code(frame.f_code)
+
+
 @cache
 def _windows(code: CodeType) -> dict[int | None, list[int]]:
     """For each line, the instructions in it before which another thread may find or leave something."""

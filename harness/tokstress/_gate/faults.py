@@ -8,7 +8,6 @@ from tokstress._data.report import Finding, Result, Waived
 
 _KNOWN = "the baseline has it too"
 _UNTIL = "the baseline is cured"
-_AND = " + "
 
 
 def in_doubt(results: Iterable[Result]) -> list[str]:
@@ -68,8 +67,8 @@ def _is_known(
 
 def among(finding: Finding, known: Sequence[Finding]) -> bool:
     """By cause too: an id changes when a function is renamed, or a wrong result becomes an error."""
-    causes = {part for each in known for part in each.cause.split(_AND)}
-    return any(each.id == finding.id for each in known) or set(finding.cause.split(_AND)) <= causes
+    causes = {part for each in known for part in each.causes}
+    return any(each.id == finding.id for each in known) or finding.causes <= causes
 
 
 def has_verdict(result: Result | None) -> bool:

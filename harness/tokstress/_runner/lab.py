@@ -3,14 +3,14 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import psutil
 
-from tokstress._data.arrivals import Patience
+from tokstress._data.arrivals import IMPORTS, Patience
 from tokstress._data.errors import HarnessError, OutOfBudget, UsageError
 from tokstress._data.history import Breakdown
 from tokstress._data.settings import DEFAULT_TIMEOUT
@@ -26,7 +26,6 @@ _OVERTIME = 2.0
 _OUR_PATIENCE = 120.0
 _SIDE_BY_SIDE = min(os.cpu_count() or 1, 3) + 1
 _FORK_PATIENCE = 0.7
-_IMPORTS = 60.0
 _GIB = 1 << 30
 _COPIES = 20
 """A sound wrapper may copy its tokenizer once for each worker, at about the cost of building it."""
@@ -106,7 +105,7 @@ class Lab:
             is_ours = self.recipe.source == "pretrained" and self.recipe.strategy in STRATEGIES
             idle = min(self._patience, _FORK_PATIENCE + 2 * self.built.idle * (not is_ours)) + 3 * asleep
             return Patience(idle, self._timeout / 5 + _COPIES * self.built.seconds)
-        return Patience(self._patience + 3 * self.built.idle, self.longest + _IMPORTS)
+        return Patience(self._patience + 3 * self.built.idle, self.longest + IMPORTS)
 
     @contextmanager
     def overtime(self) -> Iterator[None]:
@@ -157,7 +156,9 @@ class Lab:
             what = f"could be built once, but not again in another process: {error}"
             raise BrokeDown(Breakdown("exception", what)) from None
 
-    def several(self, jobs: Iterable[Sequence[Any]], *, rebuild: bool = False) -> Iterator[list[Any]]:
+    def several(
+        self, jobs: Iterable[Sequence[Any]], *, rebuild: bool = False
+    ) -> Generator[list[Any], None, None]:
         """Side by side: what each `(job, *arguments)` emits, and last its `Breakdown` if it has one."""
         waiting, running = deque(jobs), deque[tuple[Child, Limits]]()
         with ExitStack() as children:

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from tokstress._data.audits import Contest, Copied
 from tokstress._data.history import Write
-from tokstress._data.plans import Copied, Interleaving
+from tokstress._data.plans import Interleaving
 from tokstress._data.report import Finding, Report
 from tokstress._data.wording import Names, count
 from tokstress._views import charts, digest, figures, standing, tabulation
@@ -68,7 +69,7 @@ def _tell(finding: Finding) -> _Telling:
     names, plan, race = Names(), finding.plan, None
     if isinstance(plan, Interleaving):
         plan, race = None, plan
-    elif isinstance(plan, Copied):  # a race on a copy
+    elif isinstance(plan, Copied | Contest):
         plan, race = replace(plan, shown=None), plan.shown
     steps = list(story(replace(finding, plan=plan), names))
     schedules = race.schedules if race else ()

@@ -4,28 +4,27 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tokstress._data.calls import Call, Outcome
-from tokstress._data.plans import (
+from tokstress._data.audits import (
     Audit,
     Boundary,
     Cancel,
     Churn,
     Collision,
+    Contest,
     Copied,
     Crossing,
     Crowd,
     Decoding,
     Drift,
     Fork,
-    Interleaving,
     Mirror,
     OnDevice,
     Pace,
-    Schedule,
-    Serial,
+    Reuse,
     Stall,
-    Stress,
 )
+from tokstress._data.calls import Call, Outcome
+from tokstress._data.plans import Interleaving, Schedule, Serial, Stress
 from tokstress._data.report import Finding
 from tokstress._data.wording import Names, brief, contrast, count, first_difference
 
@@ -40,6 +39,10 @@ def story(finding: Finding, names: Names) -> Iterator[str]:
         return
     if isinstance(plan, Interleaving):
         for schedule in plan.schedules:
+            yield from _timeline(schedule, finding.blocked, names)
+        return
+    if isinstance(plan, Contest):
+        for schedule in plan.shown.schedules if plan.shown else ():
             yield from _timeline(schedule, finding.blocked, names)
         return
     if isinstance(plan, Boundary):
@@ -100,13 +103,20 @@ def _boundary(plan: Boundary, finding: Finding, names: Names) -> Iterator[str]:
             yield from _some(plan.probes, names)
 
 
-def _audit(plan: Mirror | Crowd | Stall | Cancel, names: Names) -> Iterator[str]:
+def _audit(plan: Mirror | Reuse | Crowd | Stall | Cancel, names: Names) -> Iterator[str]:
     if isinstance(plan, Mirror):
         if len(plan.steps) > _LISTED_CALLS:
             yield f"... {count(len(plan.steps) - _LISTED_CALLS, 'earlier step')}"
         for each in plan.steps[-_LISTED_CALLS:]:
             crowd = "   (while other calls are under way)" * each.crowded
             yield f"thread {each.thread + 1}: {names.spell(each.call)}{crowd}"
+    elif isinstance(plan, Reuse):
+        for call in plan.calls[-_LISTED_CALLS:]:
+            yield from (
+                f"result = {names.spell(call)}",
+                "  the caller edits result in place",
+                names.spell(call),
+            )
     elif isinstance(plan, Crowd):
         yield f"new threads, {'all at once' if plan.together else 'one by one'}: {names.spell(plan.call)}"
     elif isinstance(plan, Stall):

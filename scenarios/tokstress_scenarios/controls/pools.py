@@ -1,6 +1,7 @@
 """Pools and caches that are safe from threads, and wrong in some other way."""
 
 import copy
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -116,6 +117,47 @@ class CachesForEver(_PassesForIt):
     def __init__(self) -> None:
         super().__init__()
         vars(self).update(vocab=self._tokenizer.get_vocab(), all_special_ids=self._tokenizer.all_special_ids)
+
+
+class CachesWhatItReadBeforeAChange(_PassesForIt):
+    """A change empties the cache, but a reader who is already under way fills it again."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        vars(self)["_known"] = {}
+
+    def __len__(self) -> int:
+        size: int | None = self._known.get("size")
+        if size is None:
+            size = len(self._tokenizer)
+            self._known["size"] = size
+        return size
+
+    def add_tokens(self, tokens: list[str]) -> Any:
+        added = self._tokenizer.add_tokens(tokens)
+        self._known.clear()
+        return added
+
+
+class ChangesACopyAndSwapsIt:
+    """Calls never see half a change, but of two changes at once the later one wins."""
+
+    def __init__(self) -> None:
+        self._tokenizer = make_thread_safe(builtin_tokenizer())
+
+    def encode(self, text: str, **options: Any) -> Any:
+        return self._tokenizer.encode(text, **options)
+
+    def add_tokens(self, tokens: list[str]) -> Any:
+        changed = copy.deepcopy(self._tokenizer)
+        added = changed.add_tokens(tokens)
+        self._tokenizer = changed
+        return added
+
+
+class HandsOutItsCachedList:
+    def __init__(self) -> None:
+        self.encode = functools.lru_cache(make_thread_safe(builtin_tokenizer()).encode)
 
 
 def cache_over_pool() -> Any:
