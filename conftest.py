@@ -73,6 +73,7 @@ _TABLE = [
     ("W4", "race.discovered", f"{WRAPPERS}:pools_some_methods", "backend.", f"{WRAPPERS}:pools_every_method"),
     ("W4", "stress.sequence", f"{WRAPPERS}:pools_a_missing_method", "batch_encode", f"{WRAPPERS}:pools_every_method"),
     ("", "race.first-use", f"{STATEFUL}:PublishesTooEarly", "PublishesTooEarly._prefix", "lock"),
+    ("", "race.eviction", f"{STATEFUL}:EvictsWithoutALock", "keeps for the next", f"{STATEFUL}:EvictsUnderALock"),
     ("", "race.within-lines", f"{STATEFUL}:PassesTextThroughAQueue", "_pending", "lock"),
     ("", "race.two-pauses", f"{STATEFUL}:TestsAFlagAndThenSetsIt", "backend.truncation", f"{WRAPPERS}:locks_everything"),
     ("", "race.three-threads", f"{STATEFUL}:SharesWhenItRunsOut", "backend.truncation", f"{WRAPPERS}:pools_every_method"),

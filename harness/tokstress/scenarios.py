@@ -21,13 +21,14 @@ from tokstress._data.audits import (
     Step,
     Variation,
 )
-from tokstress._data.calls import DECODE_STREAM, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
+from tokstress._data.calls import DECODE_STREAM, FLOOD, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
 from tokstress._data.errors import Skip
 from tokstress._data.plans import Race, Serial, Stress
 from tokstress._engine.builtin import builtin_tokenizer
 
 __all__ = [
     "DECODE_STREAM",
+    "FLOOD",
     "READ",
     "RELOAD",
     "VIA_PROCESSOR",

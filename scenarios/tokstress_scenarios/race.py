@@ -5,9 +5,10 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Literal
 
-from tokstress.scenarios import DECODE_STREAM, Call, Plan, Race, Skip, Subject, scenario
+from tokstress.scenarios import DECODE_STREAM, FLOOD, Call, Contest, Plan, Race, Skip, Subject, scenario
 
 _BEYOND_THE_TEXT = 160
+_PAST_USUAL_CACHES = 4200
 _DEEP_SCHEDULES = (100, 30, 30)
 """For each of a few ways through the wrapper. A budget buys the rest."""
 
@@ -159,6 +160,20 @@ def first_use(tok: Subject) -> Iterator[Plan]:
     for call in tok.calls():
         yield Race(call, tok.twin(call), "first-use")
         yield Race(call, call, "first-use")
+
+
+@scenario("race.eviction")
+def eviction(tok: Subject) -> Iterator[Plan]:
+    """A call that hits the wrapper's cache is paused at each line, while thousands of new texts go through.
+
+    The entry that it has just found can be gone when it reads or moves it. Cure: a lock, or lru_cache.
+    """
+    plainest = {call.method: call for call in reversed(tok.calls())}
+    caching = [call for call in plainest.values() if call.args == (tok.text,) and tok.keeps(call)]
+    if not caching:
+        raise Skip("it was not seen to keep a cache of texts")
+    for call in {tok.wrapper_lines(each): each for each in caching}.values():
+        yield Contest(call, Call(FLOOD, (call.method, _PAST_USUAL_CACHES)), "neither", (call,), (call,))
 
 
 def _deeper(tok: Subject, depth: Literal["within-lines", "two-pauses", "three-threads"]) -> Iterator[Race]:

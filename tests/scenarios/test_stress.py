@@ -17,7 +17,7 @@ def test_the_strategy_passes(sound, on_demand):
     report = on_demand.run(recipe_for(target, strategy), scenario)
     [result] = report.results
     no_template = scenario.id == "race.chat-template" and target != "builtin:bpe"
-    if result.verdict == "skipped" and (no_template or scenario.id.startswith("asyncio.")):
+    if result.verdict == "skipped" and (no_template or scenario.id.startswith(("asyncio.", "race.eviction"))):
         pytest.skip(result.reason)
     assert report.passed, render(report)
 

@@ -1,4 +1,4 @@
-"""Runs a `Contest`: a change must have the effect of some serial order, for every caller."""
+"""Runs a `Contest`: two calls must have the effect of some serial order, for every caller."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,13 +9,14 @@ from tokstress._check import findings
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
 from tokstress._data.audits import Contest
-from tokstress._data.calls import Outcome
+from tokstress._data.calls import FLOOD, Outcome
 from tokstress._data.errors import Inconclusive
 from tokstress._data.history import Breakdown, Trace, Trial
 from tokstress._data.plans import Interleaving, Schedule
 from tokstress._data.report import Finding
 from tokstress._data.wording import contrast, spell
 from tokstress._engine import contest, explorer
+from tokstress._engine.invoke import FLOOD_SECONDS
 
 _PATIENCE = 0.01
 """Taking a sleeping B for a blocked one only lets A go on sooner, which is a fair schedule too."""
@@ -23,21 +24,28 @@ _CURE = (
     "hold one lock from the start of a change to its end, and let nothing that was read before a change\n"
     f"be stored after it; with --frozen, changes are not tried. Or:\n{findings.POOL}"
 )
+_CACHE_CURE = (
+    "another call dropped or replaced what this one was about to use; read a cache's entry in one step,\n"
+    "as with .get(), and hold one lock while you reorder or evict; or use functools.lru_cache"
+)
+_CAUSES = {"both": "two changes at once", "neither": "what a call keeps for the next"}
 _Answers = dict[int, Outcome]
-"""By the call's place in the schedule: A, B, and then the probes. Changes are left out."""
+"""By the call's place in the schedule."""
 
 
 def run(references: References, tally: Tally, plan: Contest) -> None:
-    lab, whole = references.lab, Schedule(plan.a, plan.b, None, (), plan.probes, _PATIENCE)
-    changes = frozenset({"a": [0], "b": [1], "both": [0, 1]}[plan.changes])
+    patience = FLOOD_SECONDS / 3 if plan.b.method == FLOOD else _PATIENCE  # or it is taken for a spin lock
+    lab, whole = references.lab, Schedule(plan.a, plan.b, None, plan.before, plan.probes, patience)
+    a, b = len(plan.before), len(plan.before) + 1
+    changes = frozenset({"a": [a], "b": [b], "both": [a, b], "neither": []}[plan.changes])
 
     def in_order(order: Sequence[int]) -> _Answers:
-        steps = [*order, *range(2, len(whole.calls))]
-        outcomes = lab.run(contest.in_turns, [(step == 1, whole.calls[step]) for step in steps])
+        steps = [*range(a), *order, *range(b + 1, len(whole.calls))]
+        outcomes = lab.run(contest.in_turns, [(step == b, whole.calls[step]) for step in steps])
         return dict(zip(steps, outcomes, strict=True))
 
     known = cache(in_order)
-    if refused := [whole.calls[step] for step in (0, 1) if known((0, 1))[step].raised]:
+    if refused := [whole.calls[step] for step in (a, b) if known((a, b))[step].raised]:
         tally.skipped[f"it does not take {spell(refused[0])}"] = None
         return
     schedules = [*(plan.shown.schedules if plan.shown else ()), *_schedules(references, whole, plan.most)]
@@ -55,7 +63,7 @@ def run(references: References, tally: Tally, plan: Contest) -> None:
             tally.count(trial.outcomes)
             tally.schedules += 1
             tally.overlaps += trial.paused
-            made = tuple(step for step in (0, 1) if step not in changes or not trial.outcomes[step].raised)
+            made = tuple(step for step in (a, b) if step not in changes or not trial.outcomes[step].raised)
             orders = [made, made[::-1]]
             wrong = [_differences(known(order), trial, changes) for order in orders]
             if all(wrong):
@@ -83,17 +91,17 @@ def _finding(plan: Contest, schedule: Schedule, trial: Trial, expected: _Answers
     assert schedule.pause
     step = min(expected)
     actual, call = trial.outcomes[step], schedule.calls[step]
-    who = "AB"[step] if step < 2 else f"Then {spell(call)}"
+    who = dict(enumerate("AB", len(plan.before))).get(step, f"Then {spell(call)}")
     how = contrast(expected[step], actual, "in the nearest order it")[0]
     return findings.make(
         "exception" if actual.raised else "wrong-result",
-        ["two changes at once" if plan.changes == "both" else "a change beside a call"],
+        [_CAUSES.get(plan.changes, "a change beside a call")],
         [],
         summary=f"Neither order of A and B explains this.\n{who} {how}",
-        where=tuple(str(place) for place in (schedule.pause.place, actual.place) if place),
+        where=tuple(dict.fromkeys(str(place) for place in (schedule.pause.place, actual.place) if place)),
         expected=findings.stored(expected[step]),
         actual=findings.stored(actual),
-        cure=_CURE,
+        cure=_CACHE_CURE if plan.changes == "neither" else _CURE,
         blocked=trial.blocked,
         deterministic=not trial.blocked,
         plan=plan,

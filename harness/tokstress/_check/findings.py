@@ -99,7 +99,7 @@ def net_changes(writes: Iterable[Write]) -> list[Write]:
     return list(net.values())
 
 
-def _lasting(writes: Iterable[Write]) -> list[Write]:
+def lasting(writes: Iterable[Write]) -> list[Write]:
     return [write for write in net_changes(writes) if write.before != write.after]
 
 
@@ -129,7 +129,7 @@ def suspects(schedule: Schedule, trial: Trial, violation: Violation) -> list[Wri
     a = "A, resumed" if schedule.b_pause else "A"  # whatever it did while B stood still
     by_a, by_b = ([write for write in writes if write.by in by] for by in ((a,), ("B", "C")))
     first, second = (by_a, by_b) if violation.step == len(schedule.before) + 1 else (by_b, by_a)
-    return _lasting(first) or _lasting(second) or net_changes(writes)
+    return lasting(first) or lasting(second) or net_changes(writes)
 
 
 def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: bool) -> Finding:
@@ -166,7 +166,7 @@ def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
 
 def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> Finding:
     earlier = [write for write in _notable(writes) if write.by != f"call {len(plan.calls)}"]
-    changes = _telling(_lasting(earlier) or net_changes(earlier))
+    changes = _telling(lasting(earlier) or net_changes(earlier))
     names = sorted(each.state for each in changes)
     return make(
         violation.kind,

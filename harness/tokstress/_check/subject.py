@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from tokstress._check import catalogue
+from tokstress._check import catalogue, findings
 from tokstress._check.logits import Logits
 from tokstress._check.references import References
 from tokstress._check.repertoire import Repertoire
@@ -15,9 +15,11 @@ from tokstress._data import transports
 from tokstress._data.audits import Step
 from tokstress._data.calls import Call
 from tokstress._data.errors import Inconclusive, Skip
+from tokstress._data.history import Write
 from tokstress._data.report import FOR_LOGITS, FOR_TOKENIZERS
 from tokstress._data.requests import Manners
 from tokstress._data.settings import Settings
+from tokstress._engine import serial
 from tokstress._engine.frames import in_wrapper
 from tokstress._engine.scripts import scripts
 
@@ -141,6 +143,18 @@ class Subject:
     def writes(self, call: Call) -> frozenset[str]:
         """The names of the state that the call was seen to write, if only for a moment."""
         return frozenset(write.state for write in self._references.trace(call).writes)
+
+    def keeps(self, call: Call) -> bool:
+        """Whether one of `calls()` leaves more than a count in a wrapper for each input, as in a cache."""
+
+        def is_theirs(write: Write) -> bool:
+            return write.place is not None and in_wrapper(write.place) and not write.place.is_ours
+
+        if not any(map(is_theirs, self._references.trace(call).writes)):
+            return False
+        writes = self._references.lab.run(serial.leftovers, (call, self.twin(call)))
+        left = findings.lasting(each for each in writes if each.by == "call 2" and is_theirs(each))
+        return any(not each.after.replace(".", "", 1).isdigit() for each in left)
 
     def wrapper_lines(self, call: Call) -> frozenset[str]:
         """The lines outside transformers that the call runs, each as `file:line`."""

@@ -34,14 +34,15 @@ class Mirror:
 class Contest:
     """Pause `a` at the wrapper's lines in turn while `b` runs, on a new subject each time.
 
-    One of them at least is a change, which may be refused by raising. They and the `probes` that follow must
-    answer as they do when `a` and `b` are made one after the other, in either order.
+    They and the `probes` that follow must answer as they do when `a` and `b` are made one after the other, in
+    either order. `changes` says which of the two are changes, which may be refused by raising.
     """
 
     a: Call
     b: Call
-    changes: Literal["a", "b", "both"]
+    changes: Literal["a", "b", "both", "neither"]
     probes: tuple[Call, ...]
+    before: tuple[Call, ...] = ()
     most: int = 18
     """About this many pauses, those next to a write first."""
     shown: Interleaving | None = None
@@ -49,7 +50,7 @@ class Contest:
     type: Literal["contest"] = "contest"
 
     def __post_init__(self) -> None:
-        require_one_of("changes", self.changes, ("a", "b", "both"))
+        require_one_of("changes", self.changes, ("a", "b", "both", "neither"))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ RELOAD = "saved:reload"
 """Not a method: saves the subject, loads it with `AutoTokenizer`, and encodes the one argument."""
 VIA_PROCESSOR = "processor:call"
 """Not a method: puts the subject in one of transformers' processors, and calls that with a text."""
+FLOOD = "texts:flood"
+"""Not a method: given a method's name and a number, calls it on that many new texts. It returns nothing."""
 DECODE = "logits:decode"
 """Not a method: a whole decoding loop through a logits processor. Its options are those of a `Request`."""
 

@@ -9,6 +9,7 @@ from tokstress._data.calls import (
     CALL,
     DECODE,
     DECODE_STREAM,
+    FLOOD,
     READ,
     RELOAD,
     VIA_PROCESSOR,
@@ -47,6 +48,8 @@ class Names:
         tok = "own" if call.leased else "tok"
         if call.method == DECODE_STREAM:
             made = f"DecodeStream().step({tok}.backend_tokenizer, each of {parts[0]})"
+        elif call.method == FLOOD:
+            made = f"{self.spell(Call(call.args[0]))[:-2]}(each of {call.args[1]:,} new texts)"
         elif call.method == READ:
             made = f"{tok}.{call.args[0]}"
         elif call.method == WRITE:

@@ -7,17 +7,21 @@ import os
 import pickle
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Awaitable, Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from tokstress._data.calls import CALL, DECODE_STREAM, Call
+from tokstress._data.calls import CALL, DECODE_STREAM, FLOOD, Call
 from tokstress._engine import operations, pulse
 from tokstress._engine.outcomes import Raised
 
 OUT_OF_MEMORY = 251
 """The exit status of a child whose subject raised MemoryError."""
+
+FLOOD_SECONDS = 0.6
+"""Of CPU. A slow subject gets fewer texts."""
 
 LOOP_THREAD = "tokstress event loop"
 
@@ -121,6 +125,8 @@ def _set_and_call(subject: Any, call: Call) -> Any:
     args, options = pickle.loads(_frozen_arguments(call))
     for name, value in call.settings.items():
         setattr(tokenizer_of(subject), name, value)
+    if call.method == FLOOD:
+        return _flood(subject, *args)
     if call.method == DECODE_STREAM:
         return operations.decode_stream(backend_of(subject), *args)
     if operation := operations.BY_NAME.get(call.method):
@@ -129,6 +135,16 @@ def _set_and_call(subject: Any, call: Call) -> Any:
         # A processor's first argument is an image or a sound.
         return subject(**dict(zip(("text", "text_pair"), args, strict=False)), **options)
     return resolve(subject, call.method)(*args, **options)
+
+
+def _flood(subject: Any, method: str, texts: int) -> Raised | None:
+    cpu_end, end = time.process_time() + FLOOD_SECONDS, time.monotonic() + 3 * FLOOD_SECONDS
+    for number in range(texts):
+        if isinstance(result := perform(subject, Call(method, (f"new {number}",))), Raised):
+            return result
+        if time.process_time() > cpu_end or time.monotonic() > end:
+            break
+    return None
 
 
 def failure(error: BaseException) -> Raised:

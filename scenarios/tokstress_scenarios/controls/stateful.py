@@ -4,6 +4,7 @@ import os
 import tempfile
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,31 @@ class CachesByTextAlone:
         if text not in self._cache:
             self._cache[text] = self._tokenizer.encode(text, **options)
         return self._cache[text]
+
+
+class EvictsWithoutALock:
+    """Each step on the cache is atomic, but the entry can go between two of them."""
+
+    def __init__(self) -> None:
+        self._tokenizer = make_thread_safe(builtin_tokenizer())
+        self._cache: OrderedDict[str, tuple[int, ...]] = OrderedDict()
+
+    def encode(self, text: str) -> Any:
+        if (ids := self._cache.get(text)) is not None:
+            self._cache.move_to_end(text)
+            return ids
+        self._cache[text] = ids = tuple(self._tokenizer.encode(text))
+        if len(self._cache) > 1024:
+            self._cache.popitem(last=False)
+        return ids
+
+
+class EvictsUnderALock(EvictsWithoutALock):
+    _lock = threading.Lock()
+
+    def encode(self, text: str) -> Any:
+        with self._lock:
+            return super().encode(text)
 
 
 class PublishesTooEarly:
