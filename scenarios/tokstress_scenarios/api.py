@@ -95,7 +95,7 @@ def racing_changes(tok: Subject) -> Iterator[Plan]:
     yield Contest(size, add, "b", (size,))
     yield Contest(Call("get_vocab"), add, "b", (Call("get_vocab"),), most=9)
     yield Contest(turn, side, "a", (side,))
-    yield Contest(side, turn, "b", (side,))
+    yield Contest(side, turn, "b", (side,), before=(Call(READ, ("truncation_side",)),), most=48)
 
 
 @scenario("api.results")

@@ -37,7 +37,8 @@ def parallel(tok: Subject) -> Iterator[Plan]:
 def busy(tok: Subject) -> Iterator[Plan]:
     """The process forks while another thread is in a call: at the wrapper's lines, and in the backend.
 
-    A lock that was held stays held in the child. That is an advisory, unless this is chosen by id.
+    A lock that was held stays held in the child, and a pool's copies that were out stay out. That is an
+    advisory, unless this is chosen by id.
     Cure: make_thread_safe(tok), which starts afresh in the child.
     """
     tok.transports("fork")
@@ -46,3 +47,4 @@ def busy(tok: Subject) -> Iterator[Plan]:
     yield Fork(probes, probes, beside=bags.plain)
     if not tok.is_logits_processor:
         yield Fork(probes, probes, beside=tok.encoding(" ".join([tok.text] * _LONG)), running=True)
+        yield Fork(probes, probes, beside=bags.plain, crowded=True)

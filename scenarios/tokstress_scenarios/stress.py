@@ -2,12 +2,19 @@
 
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokstress.scenarios import Call, Plan, Serial, Stress, Subject, scenario
 
 
 def _mix(tok: Subject, seed: int) -> tuple[Call, ...]:
     return (*tok.generated(seed), *tok.calls())
+
+
+def _failing(call: Call) -> Call:
+    """With a number for its text, so that it raises half way, after its options have been acted on."""
+    options = {name: 7 if name.startswith("text") else value for name, value in call.options.items()}
+    return replace(call, args=(7, *call.args[1:]) if call.args else (), options=options, may_raise=True)
 
 
 @scenario("stress.sequence")
@@ -25,6 +32,8 @@ def sequence(tok: Subject) -> Iterator[Plan]:
         plain = list({call.method: call for call in reversed(tok.calls())}.values())
         pairs = [(first, then) for first in short for then in plain]
         rng.shuffle(pairs)
+        failing = [_failing(call) for call in tok.calls() if call.method == plain[-1].method]
+        pairs[:0] = [(first, then) for first in failing for then in plain]
         yield Serial((*generated, *tok.calls(), *(call for pair in pairs for call in pair)))
         # A cache shows only on a miss, so the calls also meet a new subject in the other order.
         yield Serial((*reversed(tok.calls()), *rng.choices(short, k=1000)))

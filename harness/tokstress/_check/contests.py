@@ -20,6 +20,8 @@ from tokstress._engine.invoke import FLOOD_SECONDS
 
 _PATIENCE = 0.01
 """Taking a sleeping B for a blocked one only lets A go on sooner, which is a fair schedule too."""
+_SECONDS, _FEWEST = 6.0, 6
+"""Of CPU, for one plan: a wrapper that makes deep copies for each change gets fewer pauses, but this many."""
 _CURE = (
     "hold one lock from the start of a change to its end, and let nothing that was read before a change\n"
     f"be stored after it; with --frozen, changes are not tried. Or:\n{findings.POOL}"
@@ -38,17 +40,20 @@ def run(references: References, tally: Tally, plan: Contest) -> None:
     lab, whole = references.lab, Schedule(plan.a, plan.b, None, plan.before, plan.probes, patience)
     a, b = len(plan.before), len(plan.before) + 1
     changes = frozenset({"a": [a], "b": [b], "both": [a, b], "neither": []}[plan.changes])
+    costs: list[float] = []
 
     def in_order(order: Sequence[int]) -> _Answers:
         steps = [*range(a), *order, *range(b + 1, len(whole.calls))]
-        outcomes = lab.run(contest.in_turns, [(step == b, whole.calls[step]) for step in steps])
+        outcomes, seconds = lab.run(contest.in_turns, [(step == b, whole.calls[step]) for step in steps])
+        costs.append(seconds)
         return dict(zip(steps, outcomes, strict=True))
 
     known = cache(in_order)
     if refused := [whole.calls[step] for step in (a, b) if known((a, b))[step].raised]:
         tally.skipped[f"it does not take {spell(refused[0])}"] = None
         return
-    schedules = [*(plan.shown.schedules if plan.shown else ()), *_schedules(references, whole, plan.most)]
+    most = min(plan.most, max(_FEWEST, int(_SECONDS / max(costs[0], 1e-3))))
+    schedules = [*(plan.shown.schedules if plan.shown else ()), *_schedules(references, whole, most)]
     if not schedules:
         tally.skipped["it has no wrapper code, and a bare tokenizer is not to be changed while in use"] = None
         return

@@ -29,7 +29,7 @@ def run(references: References, tally: Tally, plan: Fork) -> None:
         return
     home = Homebody(references)
     stayed = home.after(plan.before, plan.probes)
-    pauses = _pauses(references, plan.beside) if plan.beside and not plan.running else []
+    pauses = _pauses(references, plan.beside) if plan.beside and not (plan.running or plan.crowded) else []
     patience = references.lab.patience_abroad(inherited=True, asleep=stayed.asleep)
     seen: list[Forked] = list(references.lab.stream(forking.fork, plan, pauses, patience))
     if plan.beside and not any(each.beside for each in seen):

@@ -148,6 +148,8 @@ class Fork:
     beside: Call | None = None
     """Another thread is making this call: paused at each of its lines in turn, or `running`."""
     running: bool = False
+    crowded: bool = False
+    """Several threads stand still in that call instead, as many as the subject lets in."""
     parallel: bool = False
     """`TOKENIZERS_PARALLELISM` is on."""
     type: Literal["fork"] = "fork"

@@ -1,5 +1,6 @@
 """The jobs of a `Contest`: finding where a call can be paused, and making calls in one order."""
 
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -31,9 +32,10 @@ def survey(build: Build, emit: Emit, schedule: Schedule) -> None:
 
 
 def in_turns(build: Build, emit: Emit, turns: Sequence[tuple[bool, Call]]) -> None:
-    """Emit the outcomes. Each turn says whether it is B's, since a subject may keep settings by thread."""
+    """Emit the outcomes, and their CPU seconds. A turn says whether it is B's: settings may go by thread."""
     subject, threads, outcomes = build(), (ThreadPoolExecutor(1), ThreadPoolExecutor(1)), []
+    started = time.process_time()
     for step, (is_b, call) in enumerate(turns):
         pulse.mark(step)
         outcomes.append(outcome_of(threads[is_b].submit(perform, subject, call).result()))
-    emit(outcomes)
+    emit((outcomes, time.process_time() - started))

@@ -81,20 +81,10 @@ def pack(build: Build, emit: Emit, plan: Crossing, recipe: Recipe, longest: floa
 
 
 def _while_held(subject: Any, call: Call, dump: Callable[[], Parcel], longest: float) -> tuple[Parcel, int]:
-    """Callers come until one has to wait, so that a small pool has nothing left in it."""
-    crowd: list[holding.Held] = []
-    started = time.monotonic()
-    while len(crowd) < _CROWD and all(each.inside for each in crowd):
-        crowd.append(holding.Held(subject, call, _QUIET, longest))
-        if len(crowd) > 1 and time.monotonic() - started > 1:  # it makes a costly copy for each
-            break
-    dumping = in_background(partial(_unhooked, dump))
-    comes_true(dumping.done, _QUIET, longest)  # waiting for the callers is sound too
-    for each in crowd:
-        each.hold.release()
-    for each in crowd:
-        each.finish()
-    return dumping.result(), sum(each.inside for each in crowd)
+    with holding.crowd(subject, call, _CROWD, _QUIET, longest) as inside:
+        dumping = in_background(partial(_unhooked, dump))
+        comes_true(dumping.done, _QUIET, longest)  # waiting for the callers is sound too
+    return dumping.result(), inside
 
 
 def _unhooked(dump: Callable[[], Parcel]) -> Parcel:

@@ -24,6 +24,7 @@ from tokstress._engine.idleness import comes_true
 from tokstress._engine.invoke import perform
 from tokstress._engine.stage import Trap
 
+_CROWD = 8
 _QUIET = 0.02
 _HEAD_START = 0.003
 """The CPU seconds after which a call that was let go at the backend's door is well inside."""
@@ -64,11 +65,13 @@ def fork(build: Build, emit: Emit, plan: Fork, pauses: Sequence[Pause], patience
     """Emit a `Forked` for each child, until one breaks down, and last one for the parent."""
     warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads, which is the point
     os.environ[PARALLELISM] = str(plan.parallel).lower()
-    holding.catch_new_threads() if plan.running else tracing.follow_new_threads()
+    holding.catch_new_threads() if plan.running or plan.crowded else tracing.follow_new_threads()
     ask(plan.before, subject := build())
     for pause in [*pauses] or (None,):
         if plan.beside is None:
             forked = _Forking(subject, plan.probes, patience).answer.result()
+        elif plan.crowded:
+            forked = _beside_a_crowd(subject, plan, plan.beside, patience)
         elif pause is None:
             forked = _beside_running(subject, plan, plan.beside, patience)
         else:
@@ -92,6 +95,14 @@ def _beside_paused(subject: Any, plan: Fork, call: Call, pause: Pause, patience:
 
     in_background(traced).result()
     return replace(forks[0].answer.result(), beside=True, place=pause.place) if forks else Forked(())
+
+
+def _beside_a_crowd(subject: Any, plan: Fork, call: Call, patience: Patience) -> Forked:
+    with holding.crowd(subject, call, _CROWD, _QUIET, patience.busy) as inside:
+        if not inside:
+            return Forked(())
+        (forking := _Forking(subject, plan.probes, patience)).wait_for_the_fork()
+    return replace(forking.answer.result(), beside=True)
 
 
 def _beside_running(subject: Any, plan: Fork, call: Call, patience: Patience) -> Forked:

@@ -2,8 +2,10 @@
 
 import itertools
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
 from types import FrameType
 from typing import Any, Literal
@@ -114,3 +116,19 @@ class Held:
         self.hold.release()
         self._thread.join()
         return self._result.result()
+
+
+@contextmanager
+def crowd(subject: Any, call: Call, most: int, quiet: float, longest: float) -> Iterator[int]:
+    """Callers come until one has to wait, so that a small pool runs out. Gives how many got inside."""
+    callers: list[Held] = []
+    started = time.monotonic()
+    while len(callers) < most and all(each.inside for each in callers):
+        callers.append(Held(subject, call, quiet, longest))
+        if len(callers) > 1 and time.monotonic() - started > 1:  # it makes a costly copy for each
+            break
+    yield sum(each.inside for each in callers)
+    for each in callers:
+        each.hold.release()
+    for each in callers:
+        each.finish()

@@ -29,17 +29,11 @@ def on_subject(build: Build, emit: Emit, steps: Sequence[Step], filler: Call) ->
     outcomes, overlaps = [], 0
     for number, step in enumerate(steps):
         pulse.mark(number)
-        crowd: list[holding.Held] = []
-        while step.crowded and len(crowd) < _CROWD and all(each.inside for each in crowd):
-            crowd.append(holding.Held(subject, filler, _QUIET, _LONGEST))
-        running = threads[step.thread].submit(perform, subject, step.call)
-        if crowd:
-            comes_true(running.done, _QUIET, _LONGEST)
-            overlaps += crowd[0].inside
-        for each in crowd:
-            each.hold.release()
-        for each in crowd:
-            each.finish()
+        with holding.crowd(subject, filler, _CROWD * step.crowded, _QUIET, _LONGEST) as inside:
+            running = threads[step.thread].submit(perform, subject, step.call)
+            if step.crowded:
+                comes_true(running.done, _QUIET, _LONGEST)
+        overlaps += bool(inside)
         outcomes.append(outcome_of(running.result()))
     emit(Mirrored(tuple(outcomes), overlaps, wraps, is_tokenizer_class(subject.__class__)))
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import queue
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -57,6 +58,14 @@ class _Refusing(_Copies):
 
 def refuses_changes() -> Any:
     return _growing(_Refusing)
+
+
+def waits_for_one_of_two_copies() -> Any:
+    """The copies that are out when the process forks never come back in the child."""
+    idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for _ in range(2):
+        idle.put(builtin_tokenizer())
+    return _Copies(lambda _: idle.get(), idle.put)
 
 
 def keeps_dead_threads_copies() -> Any:
