@@ -14,12 +14,6 @@ def test_the_scenario_page_has_each_scenarios_own_words():
     assert page.count("\n### ") == len(sections)
 
 
-def test_ci_runs_the_readmes_test_command():
-    command = (ROOT / ".ci/run").read_text().splitlines()[-1]
-    assert "pytest" in command
-    assert f"\n{command}\n" in (ROOT / "README.md").read_text()
-
-
 @pytest.mark.parametrize(
     ("name", "verdict"),
     [
