@@ -1,5 +1,7 @@
+import itertools
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -65,3 +67,38 @@ def pretrained():
             pytest.skip(f"cannot download {name}: {str(error).splitlines()[0]}")
 
     return pretrained
+
+
+@pytest.fixture
+def at_each_line():
+    """Runs `work(state)` once for each of its lines in these files, with `intruder(state)` let in there.
+
+    Each time has a new `setup()`, which is yielded afterwards. An intruder that meets a lock goes late.
+    """
+
+    def at_each_line(setup, work, intruder, files):
+        for line in itertools.count():
+            state, lines, intruding = setup(), itertools.count(), []
+
+            def hook(frame, event, _, line=line, state=state, lines=lines, intruding=intruding):
+                if not frame.f_code.co_filename.endswith(files):
+                    return None
+                if event == "line" and next(lines) == line:
+                    intruding.append(thread.submit(intruder, state))
+                    wait(intruding, 0.05)
+                return hook
+
+            with ThreadPoolExecutor(1) as thread:
+                previous = sys.gettrace()
+                sys.settrace(hook)
+                try:
+                    work(state)
+                finally:
+                    sys.settrace(previous)
+            if not intruding:
+                assert line > 1
+                return
+            intruding[0].result()
+            yield state
+
+    return at_each_line
