@@ -11,7 +11,6 @@ from typing import Any
 
 import psutil
 
-from tokstress._check import storage
 from tokstress._check.catalogue import OTHER_TEXT, TEXT
 from tokstress._check.registry import Scenario
 from tokstress._check.run import Draft, unfold
@@ -56,10 +55,8 @@ def compare(
 ) -> Report:
     """A report with one measurement for each strategy, the recommended one first."""
     started, budget = time.monotonic(), settings.budget or math.inf
-    if settings.json:
-        storage.require_writable(settings.json)
     target = replace(recipes[0], strategy="none", roots=tuple({r: None for e in recipes for r in e.roots}))
-    draft = Draft(target, replace(settings, json=None), [])
+    draft = Draft(target, settings, [], store=False)
     rows: dict[str, dict[str, Any]] = {}
     # If time runs short, it is the likeliest recommendation that gets its verdict.
     for recipe in sorted(
@@ -81,8 +78,7 @@ def compare(
             figures = measure(lab, sound, end=started + budget)
     ranked = _ranked([rows[recipe.strategy] | figures.get(recipe.strategy, {}) for recipe in recipes])
     verdict: Any = "pass" if ranked[0]["rank"] else "inconclusive"
-    report = replace(draft.report(), verdict=verdict, measurements=tuple(ranked))
-    return storage.save(report, settings.json) if settings.json else report
+    return replace(draft.report(), verdict=verdict, measurements=tuple(ranked))
 
 
 def _verdict(

@@ -13,7 +13,7 @@ from tokstress._data.plans import Serial
 from tokstress._data.requests import Convention, Decoded, Manners, Request
 from tokstress._data.subject import Recipe
 from tokstress._data.wording import first_sentence
-from tokstress._engine import decoding, loads
+from tokstress._engine import decoding, pressure
 from tokstress._runner.child import BrokeDown
 
 _USUAL_WIDTHS = (1024, 32_000, 50_257, 128_256, 262_144)
@@ -43,7 +43,7 @@ def discover(references: References) -> Manners:
     try:
         manners = search.run()
         request = request_for(manners, references.lab.recipe, 0)
-        return replace(manners, seconds=references.lab.run(loads.time_request, request))
+        return replace(manners, seconds=references.lab.run(pressure.time_request, request))
     except BrokeDown as error:
         raise Fault(findings.of_breakdown(error.breakdown, Serial((search.last.call(),)))) from None
 

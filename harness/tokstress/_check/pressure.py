@@ -13,7 +13,7 @@ from tokstress._data.errors import Inconclusive
 from tokstress._data.plans import Serial
 from tokstress._data.requests import Effort, Growth, Hashed, request_of
 from tokstress._data.wording import contrast, count, spell
-from tokstress._engine import loads, serial
+from tokstress._engine import pressure, serial
 from tokstress._engine.oracle import Violation
 
 _MIB = 1 << 20
@@ -29,7 +29,7 @@ def churn(references: References, tally: Tally, plan: Churn) -> None:
     if not references.offers(tally, plan.request):
         return
     seen: Growth = references.lab.run(
-        loads.churn, request_of(plan.request), tally.share_end, room=loads.MOST_BYTES
+        pressure.churn, request_of(plan.request), tally.share_end, room=pressure.MOST_BYTES
     )
     tally.calls += seen.requests
     tally.returned += seen.requests
@@ -43,7 +43,7 @@ def churn(references: References, tally: Tally, plan: Churn) -> None:
         f"After {count(seen.requests, 'request')} ({count(seen.steps, 'step')}) it had kept {seen.objects:,} "
         f"more objects and {max(seen.grown, 0) / _MIB:,.0f} MiB, and was still growing"
     )
-    if seen.steps < loads.ENOUGH_STEPS and seen.grown < loads.MOST_BYTES:
+    if seen.steps < pressure.ENOUGH_STEPS and seen.grown < pressure.MOST_BYTES:
         raise Inconclusive(f"{summary}; it is too slow for us to see whether there is a bound")
     finding = findings.make(
         "unbounded-growth",
@@ -60,7 +60,7 @@ def churn(references: References, tally: Tally, plan: Churn) -> None:
 
 def pace(references: References, tally: Tally, plan: Pace) -> None:
     def sampled(call: Call, counting: bool, part: slice) -> tuple[int, float] | None:
-        seen: Effort = references.lab.run(loads.effort, request_of(call), counting)
+        seen: Effort = references.lab.run(pressure.effort, request_of(call), counting)
         tally.calls += len(seen.lengths)
         tally.returned += len(seen.lengths)
         # The first step may read the whole prompt.
@@ -110,11 +110,11 @@ def _in_order(references: References, calls: Sequence[Call]) -> list[Outcome]:
 
 def _by_hash(references: References, tally: Tally, calls: tuple[Call, ...]) -> None:
     """A hash that is a key has no effect until two collide. One that is a seed has an effect anyway."""
-    colliding: Hashed = references.lab.run(loads.with_other_hashes, calls, True)
+    colliding: Hashed = references.lab.run(pressure.with_other_hashes, calls, True)
     tally.count(colliding.outcomes)
     usual = _in_order(references, calls) if colliding.places else []
     wrong = next((n for n, outcome in enumerate(usual) if outcome != colliding.outcomes[n]), None)
-    if wrong is None or list(references.lab.run(loads.with_other_hashes, calls, False).outcomes) != usual:
+    if wrong is None or list(references.lab.run(pressure.with_other_hashes, calls, False).outcomes) != usual:
         return
     references.require_repeatable(calls[wrong])
     expected, actual = usual[wrong], colliding.outcomes[wrong]

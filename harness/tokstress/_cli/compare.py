@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from dataclasses import replace
 
 from tokstress._check import comparison, registry
 from tokstress._cli.options import (
@@ -28,7 +27,7 @@ def register(commands: Commands) -> None:
 
 
 def _compare(options: argparse.Namespace) -> int:
-    settings = replace(settings_from(options), json=None)
+    settings = settings_from(options)
     names = comparison.strategies(options.strategy)
     recipes = [recipe_from(options, options.target, name) for name in names]
     scenarios = registry.select(options.scenario)

@@ -24,19 +24,21 @@ from tokstress._engine.build import build
 from tokstress._engine.drivers import WorkerDied
 from tokstress._runner.keeper import die_with_parent
 
+_JOBS = (
+    "census",
+    "contest",
+    "forking",
+    "loops",
+    "mirror",
+    "placement",
+    "pressure",
+    "scripts",
+    "serial",
+    "speed",
+)
 _PRELOAD = (
     *("numpy", "tokenizers", "transformers.tokenization_utils_fast", "jinja2.ext", "jinja2.sandbox"),
-    *("tokstress.wrappers", "tokstress._engine.serial", "tokstress._engine.scripts"),
-    *(
-        "tokstress._engine.mirror",
-        "tokstress._engine.forking",
-        "cloudpickle",
-        "tokstress._engine.loads",
-        "tokstress._engine.placement",
-        "tokstress._engine.census",
-        "tokstress._engine.loops",
-        "tokstress._engine.speed",
-    ),
+    *("cloudpickle", "tokstress.wrappers", *(f"tokstress._engine.{name}" for name in _JOBS)),
 )
 
 
