@@ -3,17 +3,20 @@
 They are told which calls conflict, since neither can find that out, and each test compares whole results.
 """
 
-import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+import psutil
 from journal import Journal, Result, table
 
 RUNS = 5
 _HANG = 90
+_MEMORY = 4 << 30
 
 _CUT, _PLAIN = "tok(TEXT, truncation=True, max_length=8)", "tok(TEXT)"
 _ENCODE_CUT, _ENCODE = "tok.encode(TEXT, truncation=True, max_length=8)", "tok.encode(TEXT)"
@@ -101,24 +104,36 @@ PEERS = {
 }
 
 
+def _overrun(process: psutil.Popen) -> str:
+    """Wait for a peer. If it hangs or eats the machine's memory, end it and its children, and say which."""
+    deadline = time.monotonic() + _HANG
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+            is_too_large = sum(each.memory_info().rss for each in family) > _MEMORY
+            if is_too_large or time.monotonic() > deadline:
+                for each in reversed(family):
+                    with suppress(psutil.NoSuchProcess):
+                        each.kill()
+                process.wait()
+                return "runs out of memory" if is_too_large else "hangs"
+        time.sleep(0.2)
+    return ""
+
+
 def trial(peer: Peer, fault: tuple[str, ...]) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_it.py").write_text(peer.source(*fault))
         repeated = ("--keep-duplicates", *["test_it.py"] * RUNS)
         line = [*peer.launcher, sys.executable, "-m", "pytest", "--junitxml=r.xml", *peer.options, *repeated]
-        # `timeout` ends the launcher's child too.
-        done = subprocess.run(
-            ["timeout", "-s", "KILL", str(_HANG), *line],
-            cwd=folder,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if not Path(folder, "r.xml").exists() and done.returncode in (-9, 137):
-            return {"verdict": "hangs"}
+        with Path(folder, "output").open("w") as file:
+            overrun = _overrun(psutil.Popen(line, cwd=folder, stdout=file, stderr=file))
+        if not Path(folder, "r.xml").exists() and overrun:
+            return {"verdict": overrun}
+        output = Path(folder, "output").read_text()
         cases = list(ElementTree.parse(Path(folder, "r.xml")).iter("testcase"))
     if len(cases) != RUNS or any(case.find("skipped") is not None for case in cases):
-        raise RuntimeError(f"the peer did not run {RUNS} tests:\n{done.stdout}{done.stderr}")
+        raise RuntimeError(f"the peer did not run {RUNS} tests:\n{output}")
     said = [
         each.get("message", "")[:200] for case in cases for each in case if each.tag in ("failure", "error")
     ]
