@@ -22,17 +22,24 @@ def uncopyable(plain):
     return make_thread_safe(plain, "lock")
 
 
+def test_an_edit_of_a_list_alone_reaches_calls(plain):
+    safe = make_thread_safe(plain)
+    assert "token_type_ids" not in safe(TEXT)
+    safe.model_input_names.append("token_type_ids")
+    assert "token_type_ids" in safe(TEXT)
+
+
 def test_a_list_that_is_lent_while_an_edit_is_taken_in_is_watched_too(plain, at_each_line):
-    plain.mine = []
+    plain.mine, held = [], []
 
     def edited():
         (safe := make_thread_safe(plain)).model_input_names.append("token_type_ids")
         return safe
 
     for safe in at_each_line(
-        edited, lambda safe: safe._tokstress_pool.current(), lambda s: s.mine, "_pool.py"
+        edited, lambda safe: safe._tokstress_pool.current(), lambda s: held.append(s.mine), "_pool.py"
     ):
-        safe.mine.append(1)
+        held.pop().append(1)  # to read `safe.mine` again would lend it anew
         with lease(safe) as own:
             assert own.mine == [1]
 
