@@ -129,7 +129,7 @@ def run(journal: Journal) -> bool:
     tested = {name: test for name in survivors for end, test in HELD_BY_A_TEST.items() if name.endswith(end)}
     tests = journal.run(put_to_its_test, {f"{t} on {name}": (mutants[name], t) for name, t in tested.items()})
     fates |= {name: "tested" for name, t in tested.items() if tests[f"{t} on {name}"]["verdict"] == "failed"}
-    fates |= dict.fromkeys(mutants.keys() - fates.keys() & HARMLESS.keys(), "harmless")
+    fates |= {name: "harmless" for name in survivors if name.endswith(tuple(HARMLESS))}
     rows = []
     for rule in (*RULES, "all"):
         tally = Counter(fates.get(name) for name, each in mutants.items() if rule in (each.rule, "all"))

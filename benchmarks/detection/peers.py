@@ -21,6 +21,7 @@ _MEMORY = 4 << 30
 _CUT, _PLAIN = "tok(TEXT, truncation=True, max_length=8)", "tok(TEXT)"
 _ENCODE_CUT, _ENCODE = "tok.encode(TEXT, truncation=True, max_length=8)", "tok.encode(TEXT)"
 _OTHER = "tok.encode(TEXT[:20])"
+_SPLIT = 'tok.tokenize("<|endoftext|>", split_special_tokens=True)'
 FAULTS = {
     "T1": ("raw:shared", _CUT, _PLAIN),
     "T2": ("raw:shared", 'tok(TEXT, padding="max_length", max_length=160)', _PLAIN),
@@ -34,11 +35,12 @@ FAULTS = {
     "W1": ("wrappers:retrying", _CUT, _PLAIN),
     "W2": ("wrappers:shallow_copy_per_thread", _CUT, _PLAIN),
     "W3": ("wrappers:locks_only_call", _CUT, _ENCODE),
-    "W4": ("wrappers:pools_some_methods", "tok.tokenize(TEXT, max_length=8)", "tok.tokenize(TEXT)"),
+    "W4": ("wrappers:pools_some_methods", _SPLIT, 'tok.tokenize("<|endoftext|>")'),
     "first use": ("stateful:PublishesTooEarly", _ENCODE, _OTHER),
     "inside a line": ("stateful:PassesTextThroughAQueue", _ENCODE, _OTHER),
     "two pauses": ("stateful:TestsAFlagAndThenSetsIt", _ENCODE_CUT, _ENCODE),
     "three threads": ("stateful:SharesWhenItRunsOut", _ENCODE_CUT, _ENCODE, _ENCODE),
+    "none: a sound lock": ("wrappers:locks_everything", _CUT, _PLAIN),
 }
 
 _HEAD = """
@@ -116,7 +118,7 @@ def _overrun(process: psutil.Popen) -> str:
                     with suppress(psutil.NoSuchProcess):
                         each.kill()
                 process.wait()
-                return "runs out of memory" if is_too_large else "hangs"
+                return "runs out of memory" if is_too_large else "times out"
         time.sleep(0.2)
     return ""
 
@@ -137,7 +139,9 @@ def trial(peer: Peer, fault: tuple[str, ...]) -> Result:
     said = [
         each.get("message", "")[:200] for case in cases for each in case if each.tag in ("failure", "error")
     ]
-    return {"verdict": f"{len(said)} of {RUNS}", "said": said[:1]}
+    unsure = sum("InconclusiveExploration" in each for each in said)
+    verdict = f"{len(said) - unsure} of {RUNS}" + (f", {unsure} inconclusive" if unsure else "")
+    return {"verdict": verdict, "said": said}
 
 
 def run(journal: Journal) -> bool:

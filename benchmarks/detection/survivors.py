@@ -36,7 +36,7 @@ HELD_BY_A_TEST = {
     "Request.split: share a copy: self._seen.copy()": _GOING_BACK,
     "Request._remember: share a copy: self._seen.copy()": _GOING_BACK,
     # A check does not reach past a wrapper, or edit its attributes in place.
-    "Face._lend: share a copy: copy.copy(value)": "wrappers/test_changes.py::test_editing_a_list_or_the_backend_in_place_reaches_every_call",
+    "Face._lend: share a copy: copy.copy(value)": f"{_POOL}an_edit_of_a_list_alone_reaches_calls",
     "Face.follow: skip an invalidation: self.lent = None": f"{_POOL}what_was_lent_before_a_change_is_no_longer_watched",
     "Pool.current: drop a lock: self.face.lock": f"{_POOL}a_list_that_is_lent_while_an_edit_is_taken_in_is_watched_too",
     "Pool.current: skip an invalidation: self.face.known = {}": f"{_POOL}an_edit_of_its_dictionary_shows_in_later_reads",
@@ -52,11 +52,9 @@ HELD_BY_A_TEST = {
     "Blueprint.__init__: share a copy: copy.copy(record)": "wrappers/test_drop_in.py::test_a_warning_does_not_change_its_pickled_bytes",
     "Pool.read: return early: self._slot()": f"{_POOL}a_tokenizer_that_cannot_be_copied_is_not_called_during_a_read",
     "Pool.attempt: skip an invalidation: slot.settings.restore()": f"{_POOL}a_failed_change_leaves_the_settings_of_a_tokenizer_that_cannot_be_copied",
-    "Pool.attempt: skip an invalidation: slot.blueprint = None": f"{_POOL}a_replica_that_a_result_holds_serves_no_other_call",
     "_Proxy.__deepcopy__: share a copy: copy.deepcopy(self.__reduce_ex__(None)[1], memo)": f"{_POOL}a_deep_copy_of_a_guarded_original_shares_nothing_with_it",
     "_rewrapped: share a copy: copy.copy(processor)": "wrappers/test_drop_in.py::test_a_processor_comes_back_as_a_copy_with_no_way_to_the_original",
     # These need a second pause, or a caller who waits, at a line that a check's fixed work does not come to.
-    "Pool.leased: return early: self._slot() as slot": "wrappers/test_changes.py::test_under_a_lock_a_lease_holds_the_lock",
     "Pool.attempt: return early: self._slot() as slot": f"{_POOL}under_a_lock_a_call_waits_for_a_change",
     "Pool._publish: drop a lock: self.face.lock": f"{_POOL}a_read_beside_a_change_leaves_no_old_value_behind",
     "Bounded._make_or_wait: drop a lock: self._lock": f"{_POOL}two_first_callers_of_a_pool_of_one_get_the_same_slot",
