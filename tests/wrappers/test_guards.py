@@ -23,6 +23,7 @@ def uncopyable(plain):
 
 
 def test_an_edit_of_a_list_alone_reaches_calls(plain):
+    plain.model_input_names = ["input_ids"]
     safe = make_thread_safe(plain)
     assert "token_type_ids" not in safe(TEXT)
     safe.model_input_names.append("token_type_ids")
