@@ -11,9 +11,9 @@ ROOT = Path(__file__).parents[2]
 # Each part of the package, and what it may import besides itself.
 ALLOWED = {
     "wrappers": set(),
-    "offload": {"wrappers"},
+    "offload": {"_signatures", "wrappers"},
     "_data": set(),
-    "_engine": {"_data", "offload", "wrappers"},
+    "_engine": {"_data", "_signatures", "offload", "wrappers"},
     "_runner": {"_data", "_engine"},
     "_input": {"_data"},
     "_check": {"_data", "_engine", "_input", "_runner"},

@@ -62,7 +62,7 @@ def test_a_method_that_no_list_knows_is_guarded_and_its_change_is_passed_on(plai
     pending = safe.lazily(["<new>"])
     assert safe.teach("<new>") == 1
     assert everywhere(lambda: safe.encode("<new>")) == [[len(plain)]] * 4
-    assert list(pending) == [plain.encode("<new>")]
+    assert list(pending) == [[len(plain)]]
 
 
 def test_a_new_attribute_is_found_after_it_was_missed_and_missed_after_it_is_deleted(plain):

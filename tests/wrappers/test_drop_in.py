@@ -19,7 +19,7 @@ from transformers import (
 )
 
 from tokstress.scenarios import builtin_tokenizer
-from tokstress.wrappers import AsyncTokenizer, _versions, lease, make_thread_safe, with_cache
+from tokstress.wrappers import AsyncTokenizer, _edits, _versions, lease, make_thread_safe, with_cache
 from tokstress_scenarios.controls.raw import python_pre_tokenizer, translator
 
 TEXT = "the boats come back before the rain <|endoftext|> and the wind"
@@ -126,7 +126,7 @@ def test_slow_and_bare_tokenizers_work(strategy, everywhere):
 
 def test_replicas_share_the_vocabulary(plain):
     with lease(make_thread_safe(plain)) as own:
-        plain.backend_tokenizer.model.dropout = 0.5
+        _edits.model_of(plain.backend_tokenizer).dropout = 0.5  # past the hook that would copy it first
         assert own.backend_tokenizer.model.dropout == 0.5
 
 
@@ -137,19 +137,18 @@ def test_replicas_share_the_vocabulary(plain):
 def test_a_real_tokenizers_replica_is_cheap_and_identical(pretrained, name):
     tok = pretrained(name)
     safe = make_thread_safe(tok)
-    assert safe._tokstress_pool.blueprint.shares_vocabulary
+    assert safe._tokstress_pool.master.blueprint.shares_vocabulary
     with lease(safe) as own:
         assert own.backend_tokenizer.to_str() == tok.backend_tokenizer.to_str()
 
 
-def test_a_backend_that_cannot_be_rebuilt_alike_is_deep_copied():
+def test_a_backend_that_no_copy_would_match_gets_a_lock():
     # Its added token was numbered for a smaller model, so adding it again would give another id.
     backend = Tokenizer(models.WordLevel({"a": 0}, unk_token="a"))
     backend.add_tokens(["<x>"])
     backend.model = models.WordLevel({"a": 0, "b": 2, "c": 3}, unk_token="a")
-    with lease(make_thread_safe(backend)) as own:
-        backend.model.unk_token = "b"
-        assert own.model.unk_token == "a"
+    with pytest.warns(RuntimeWarning, match="differ from it in the backend's added"):
+        assert make_thread_safe(backend).encode("<x>").ids == backend.encode("<x>").ids == [1]
 
 
 def test_a_replica_keeps_each_added_tokens_id_and_flag(plain, strategy):
@@ -158,7 +157,7 @@ def test_a_replica_keeps_each_added_tokens_id_and_flag(plain, strategy):
         plain.add_tokens([f"<special-{n}>"], special_tokens=True)
     text = "<plain-0><special-1> rain<plain-2><|endoftext|>"
     safe = make_thread_safe(plain, strategy)
-    assert safe._tokstress_pool.blueprint.shares_vocabulary
+    assert safe._tokstress_pool.master.blueprint.shares_vocabulary
     assert safe.decode(safe.encode(text), skip_special_tokens=True) == plain.decode(
         plain.encode(text), skip_special_tokens=True
     )
@@ -173,8 +172,8 @@ def test_where_cheap_replicas_would_lose_the_special_flag_the_pool_makes_deep_co
 
     monkeypatch.setattr(_versions, "add_as_they_are", as_plain_tokens)
     safe = make_thread_safe(plain)
-    assert not safe._tokstress_pool.blueprint.shares_vocabulary
-    assert not safe._tokstress_pool.obstacle
+    assert not safe._tokstress_pool.master.blueprint.shares_vocabulary
+    assert not safe._tokstress_pool.master.obstacle
     assert safe.decode(safe.encode("rain<|endoftext|>"), skip_special_tokens=True) == "rain"
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tokstress.wrappers import _anatomy, _slots, lease, make_thread_safe, with_cache
+from tokstress.wrappers import _slots, _snapshot, lease, make_thread_safe, with_cache
 from tokstress_scenarios.controls.raw import translator
 
 TEXT = "the boats come back before the rain"
@@ -38,7 +38,7 @@ def test_a_list_that_is_lent_while_an_edit_is_taken_in_is_watched_too(plain, at_
         return safe
 
     for safe in at_each_line(
-        edited, lambda safe: safe._tokstress_pool.current(), lambda s: held.append(s.mine), "_pool.py"
+        edited, lambda s: s._tokstress_pool.master.current(), lambda s: held.append(s.mine), "_master.py"
     ):
         held.pop().append(1)  # to read `safe.mine` again would lend it anew
         with lease(safe) as own:
@@ -53,7 +53,7 @@ def test_a_read_beside_a_change_leaves_no_old_value_behind(plain, at_each_line):
         (safe := make_thread_safe(plain)).truncation_side  # noqa: B018
         return safe
 
-    for safe in at_each_line(read_before, lambda safe: safe.padding_side, turn, "_face.py"):
+    for safe in at_each_line(read_before, lambda safe: safe.padding_side, turn, ("_proxy.py", "_master.py")):
         assert safe.padding_side == "left"
 
 
@@ -65,12 +65,12 @@ def test_an_edit_of_its_dictionary_shows_in_later_reads(plain):
     assert safe.padding_side == "left"
 
 
-def test_what_was_lent_before_a_change_is_no_longer_watched(plain):
+def test_what_a_change_has_replaced_is_no_longer_watched(plain):
     safe = make_thread_safe(plain)
-    for length in range(5, 10):
-        safe.model_max_length = length
+    for _ in range(5):
+        safe.model_input_names = ["input_ids"]
         assert safe.model_input_names
-    assert len(safe._tokstress_pool.face.lent.containers) == 1
+    assert len(safe._tokstress_pool.master._lent.saved) == 1
 
 
 @pytest.mark.parametrize("how", ["call", "lease"])
@@ -83,10 +83,10 @@ def test_a_replica_whose_clean_up_is_interrupted_is_not_used_again(monkeypatch, 
 
     with pytest.raises(KeyboardInterrupt), monkeypatch.context() as patch:  # noqa: PT012
         if how == "call":
-            patch.setattr(_anatomy.Settings, "restore", interrupted)
+            patch.setattr(_snapshot.Snapshot, "restore", interrupted)
             safe(text_target=7)
         with lease(safe) as own:
-            patch.setattr(_anatomy.Settings, "restore", interrupted)
+            patch.setattr(_snapshot.Snapshot, "restore", interrupted)
             own.src_lang = "fra_Latn"
     assert safe.encode(TEXT) == plain.encode(TEXT)
 
@@ -148,11 +148,10 @@ def test_a_deep_copy_of_a_guarded_original_shares_nothing_with_it(plain):
     assert safe.side == "right"
 
 
-def test_a_replica_that_a_result_holds_serves_no_other_call(plain):
+def test_a_result_holds_no_replica(plain):
     safe = make_thread_safe(with_members(plain, holder=lambda self: [self]), "lock")
     [taken] = safe.holder()
-    with lease(safe) as own:
-        assert own is not taken
+    assert taken is safe
 
 
 def test_two_first_callers_of_a_pool_of_one_get_the_same_slot(at_each_line):

@@ -22,8 +22,10 @@ _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+|\?+) in (.*)')
 _SHIPPED = ("tokstress/wrappers/", "tokstress/offload/")
-_VERSIONS = "tokstress/wrappers/_versions.py"
-"""It holds no state, and the harness calls it for any subject."""
+_PLUMBING = tuple(
+    f"tokstress/wrappers/_{name}.py" for name in ("versions", "edits", "anatomy", "snapshot", "code")
+)
+"""These only look at a subject, or run for any tokenizer once a pool exists."""
 _LIBRARIES = {"transformers", "tokenizers", "sentencepiece"}
 _BYSTANDERS = {
     *("<stdlib>", "<template>", "jinja2", "markupsafe", "numpy", "torch", "regex", "packaging", "tqdm"),
@@ -51,7 +53,7 @@ def owner(short_path: str) -> Owner:
     top = short_path.partition("/")[0]
     if top in _LIBRARIES:
         return Owner.LIBRARY
-    is_shipped = short_path.startswith(_SHIPPED) and short_path != _VERSIONS
+    is_shipped = short_path.startswith(_SHIPPED) and short_path not in _PLUMBING
     if top in _BYSTANDERS or (top == "tokstress" and not is_shipped):
         return Owner.OTHER
     return Owner.WRAPPER

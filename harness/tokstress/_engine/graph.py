@@ -14,7 +14,7 @@ from typing import Any
 from tokstress._data.history import Write
 from tokstress._engine.state import is_tokenizer_class
 from tokstress.wrappers import _backends
-from tokstress.wrappers._proxy import pool_of
+from tokstress.wrappers._proxy import pool_of, source_of
 
 ATOMS = (str, bytes, int, float, bool, type(None))
 CONTAINERS = (dict, list, tuple, deque, set, frozenset)
@@ -37,8 +37,8 @@ def walk(root: Any, edges: Edges) -> Iterator[tuple[str, Any]]:
         if type(value) in ATOMS or id(value) in seen:
             continue
         seen[id(value)] = value
-        if pool := pool_of(value):
-            pending.appendleft((path, pool.blueprint.source))
+        if pool_of(value):
+            pending.appendleft((path, source_of(value)))
             continue
         with suppress(RuntimeError):  # another thread changed it
             pending.extend((path + step, part) for step, part in edges(value))

@@ -14,9 +14,8 @@ from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.frames import is_wrapper_code
 from tokstress._engine.graph import ATOMS, parts, walk
 from tokstress._engine.invoke import backend_of, held_tokenizer, is_coroutine, resolve, tokenizer_of
-from tokstress._engine.state import Watch
+from tokstress._engine.state import Watch, next_id
 from tokstress._engine.wrapped import wrapped_by
-from tokstress.wrappers._backends import next_id
 from tokstress.wrappers._proxy import pool_of
 
 _ATTRIBUTES = ("truncation_side", "padding_side", "src_lang", "tgt_lang")

@@ -17,13 +17,14 @@ from typing import Any
 
 from tokstress._engine import supply
 from tokstress._engine.frames import is_wrapper_code, subject_file
-from tokstress.wrappers._backends import component_state, next_id, small_components
+from tokstress.wrappers._backends import COMPONENTS, component_state
 
 Change = tuple[str, str, str]
 """The state's name, and its value before and after."""
 
 _LARGE = 256
 """A container with more items, such as a vocabulary, is watched by its length alone."""
+_LARGE_COMPONENT = 16_384
 _MOST_OBJECTS = 2000
 _ATOMS = (str, bytes, int, float, bool, type(None), ModuleType)
 _SHARING_MODULES = {"queue", "types", "argparse", "collections", "_thread", "_threading_local"}
@@ -125,7 +126,7 @@ class Watch:
         if issubclass(cls, self._backend_type):
             self.backends.append(value)
             if id(value) not in self._handles:
-                self._handles[id(value)] = next_id(value), small_components(value)
+                self._handles[id(value)] = next_id(value), _small_components(value)
         elif issubclass(cls, dict | list | set | deque | tuple):
             yield from self._visit_container(name, value)
             if hasattr(value, "__dict__") and _is_subject_class(cls):
@@ -192,6 +193,19 @@ class Watch:
                 self._slots.append((variable, scope, variable, scope[variable]))
                 yield variable, scope[variable]
         yield from ((f"{function.__name__}() default", each) for each in function.__defaults__ or ())
+
+
+def next_id(backend: Any) -> int:
+    """The id of the next token to be added. Asking whether it is taken is the quick way to notice one.
+
+    `get_vocab_size()` is not: before tokenizers 0.23 it builds the whole vocabulary.
+    """
+    return int(max(backend.get_vocab_size(False), max(backend.get_added_tokens_decoder(), default=-1) + 1))
+
+
+def _small_components(backend: Any) -> list[str]:
+    """Those that are quick to serialise. A normalizer with a precompiled table is not."""
+    return [name for name in COMPONENTS if len(component_state(backend, name) or b"") < _LARGE_COMPONENT]
 
 
 def is_tokenizer_class(cls: type) -> bool:

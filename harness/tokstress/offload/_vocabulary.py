@@ -15,7 +15,7 @@ import numpy as np
 
 from tokstress.offload._cache import Cache
 from tokstress.wrappers._backends import component_state, is_backend
-from tokstress.wrappers._proxy import pool_of
+from tokstress.wrappers._proxy import pool_of, remembered
 
 # Under these, a token spells the same bytes whatever stands beside it.
 _CONTEXT_FREE = {"ByteLevel", "Metaspace", "ByteFallback", "Replace", "Fuse", "Strip"}
@@ -32,8 +32,8 @@ _tables: "Cache[tuple[weakref.ref[Any], bytes]]" = Cache(most_entries=32, most_b
 
 def table_of(tokenizer: Any) -> bytes:
     """Quick for a tokenizer that was seen before and has not changed."""
-    if pool := pool_of(tokenizer):
-        table: bytes = pool.remembered("token table", _read)
+    if pool_of(tokenizer):
+        table: bytes = remembered(tokenizer, "token table", _read)
         return table
     key = id(tokenizer), _stamp(tokenizer)
     if (known := _tables.get(key)) and known[0]() is tokenizer:

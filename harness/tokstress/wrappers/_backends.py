@@ -1,13 +1,27 @@
-"""The Rust side of a fast tokenizer: cloning it around a shared vocabulary, and reading its settings."""
+"""The Rust side of a fast tokenizer: reading and writing its state, and cloning it around a shared model."""
 
 import copy
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
-from tokstress.wrappers import _versions
+from tokstress.wrappers import _edits, _versions
 
-COMPONENTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
-_LARGE_COMPONENT = 16_384
+COMPONENTS = _edits.COMPONENTS
+_PROBED = 64
+State = dict[str, Any]
+"""All that a backend holds, by aspect."""
+
+
+@dataclass(frozen=True)
+class _Component:
+    state: bytes | None
+    handle: Any = field(compare=False)
+
+    def was_edited(self) -> bool:
+        return _serialised(self.handle) != self.state
 
 
 def is_backend(value: Any) -> bool:
@@ -27,31 +41,131 @@ def set_per_call_settings(backend: Any, settings: tuple[Any, Any, bool]) -> None
 
 
 def component_state(backend: Any, name: str) -> bytes | None:
-    component = getattr(backend, name)
+    return _serialised(getattr(backend, name))
+
+
+def _serialised(component: Any) -> bytes | None:
     try:
         return None if component is None else bytes(component.__getstate__())
     except Exception:  # written in Python
         return b""
 
 
-def next_id(backend: Any) -> int:
-    """The id of the next token to be added. Asking whether it is taken is the quick way to notice one.
-
-    `get_vocab_size()` is not: before tokenizers 0.23 it builds the whole vocabulary.
-    """
-    return int(max(backend.get_vocab_size(False), max(backend.get_added_tokens_decoder(), default=-1) + 1))
-
-
-def small_components(backend: Any) -> list[str]:
-    """Those that are quick to serialise. A normalizer with a precompiled table is not."""
-    return [name for name in COMPONENTS if len(component_state(backend, name) or b"") < _LARGE_COMPONENT]
+def _read(backend: Any, aspect: str) -> Any:
+    if aspect in COMPONENTS:
+        return _Component(component_state(backend, aspect), getattr(backend, aspect))
+    if aspect == "added":
+        return {index: token.__getstate__() for index, token in backend.get_added_tokens_decoder().items()}
+    readers = {"model": _edits.model_of, "settings": per_call_settings, "attributes": _edits.own_attributes}
+    return readers[aspect](backend)
 
 
-def lasting_state(backend: Any) -> tuple[Any, ...]:
-    """Everything but the per-call settings and the model's own tables."""
-    added = {index: token.__getstate__() for index, token in backend.get_added_tokens_decoder().items()}
-    states = [component_state(backend, name) for name in COMPONENTS]
-    return type(backend.model), backend.get_vocab_size(False), added, *states
+def state_of(backend: Any) -> State:
+    """Quick, since only what was edited is read again. What transformers sets for one call is left out."""
+    log, stamp = _edits.log_of(backend), _edits.parts_stamp
+    if log.parts_stamp is not stamp:
+        for name in COMPONENTS:
+            log.cells.pop(name, None)
+        log.parts_stamp = stamp
+    state = {}
+    for aspect in _edits.ASPECTS:
+        if not (cell := log.cells.setdefault(aspect, [])):
+            cell.append(_read(backend, aspect))
+        state[aspect] = cell[0]
+    return state
+
+
+def write(backend: Any, state: State) -> None:
+    """Give it these aspects. Added tokens are added again where they differ, and none is taken away."""
+    from tokenizers import AddedToken
+
+    now = state_of(backend)
+    state = now | state
+    if now["model"] is not state["model"]:
+        _edits.share_model(backend, state["model"])
+    for name in COMPONENTS:
+        wanted = state[name]
+        if now[name] != wanted or (wanted.state == b"" and now[name] is not wanted):
+            if wanted.was_edited():
+                wanted.handle.__setstate__(wanted.state)
+            set_components(backend, {name: wanted.handle})
+    if now["added"] != state["added"]:
+        new = [each for index, each in sorted(state["added"].items()) if now["added"].get(index) != each]
+        _versions.add_as_they_are(backend, [AddedToken(**each) for each in new])
+    if now["attributes"] != state["attributes"]:
+        for name in now["attributes"]:
+            del vars(backend)[name]
+        vars(backend).update(state["attributes"])
+        _edits.log_of(backend).edited("attributes")
+    if now["settings"] != state["settings"]:
+        _settle(backend, state["settings"])
+
+
+def restore(backend: Any, state: State) -> None:
+    if state_of(backend)["added"] != state["added"]:
+        _edits.strip(backend)
+    write(backend, state)
+
+
+@contextmanager
+def restorable(backend: Any) -> Iterator[None]:
+    """Within the block, a change that `restore` could not take back raises."""
+    log = _edits.log_of(backend)
+    log.is_frozen = difference(backend, sharing_vocabulary(backend, share_components=True)) == "added"
+    try:
+        yield
+    finally:
+        log.is_frozen = False
+
+
+def calm(backend: Any) -> None:
+    """Wipe what transformers set for its last call."""
+    if per_call_settings(backend) != (settings := state_of(backend)["settings"]):
+        _settle(backend, settings)
+
+
+def _settle(backend: Any, settings: tuple[Any, Any, bool]) -> None:
+    set_per_call_settings(backend, settings)
+    state_of(backend)  # read now, before a call of transformers sets others
+
+
+def changes(backend: Any, old: State) -> State | None:
+    """The aspects that differ; None if one was edited in place, which handles on a twin would miss."""
+    new = {aspect: value for aspect, value in state_of(backend).items() if value != old[aspect]}
+    in_place = "model" in new or any(old[name].was_edited() for name in COMPONENTS if name in new)
+    return None if in_place else new
+
+
+def difference(backend: Any, clone: Any) -> str:
+    """The aspect in which a clone differs; empty if in none."""
+    ours, theirs = state_of(backend), state_of(clone)
+    for aspect in ("added", *COMPONENTS, "attributes"):
+        if ours[aspect] != theirs[aspect]:
+            return aspect
+    if _edits.log_of(backend).has_demoted != _edits.log_of(clone).has_demoted:
+        return "added"
+    if any(ours[name].state == b"" for name in COMPONENTS):  # trying them out would run the user's code
+        return ""
+    return "added" if _is_ambiguous(ours) or _use_of_added(backend) != _use_of_added(clone) else ""
+
+
+def _is_ambiguous(state: State) -> bool:
+    """Of two added tokens that are normalised alike, each backend matches one, chosen by chance."""
+    spelt = [each["content"] for each in state["added"].values() if each["normalized"]]
+    normalizer = state["normalizer"].handle
+    return normalizer is not None and len(set(map(normalizer.normalize_str, spelt))) < len(spelt)
+
+
+def _use_of_added(backend: Any) -> Any:
+    """A backend remembers how a token was normalised when it came, and that it once was special."""
+    added = state_of(backend)["added"]
+    spelt = [each["content"] for each in added.values() if each["normalized"]]
+    found = set()
+    for start in range(0, len(spelt), _PROBED):
+        encoding = backend.encode(" ".join(spelt[start : start + _PROBED]), add_special_tokens=False)
+        found |= {each for window in (encoding, *encoding.overflowing) for each in window.ids}
+    plain = [index for index, each in sorted(added.items()) if not each["special"]]
+    return found.intersection(plain), backend.decode(plain), backend.decode(sorted(added), False)
 
 
 def set_components(backend: Any, components: dict[str, Any]) -> None:
@@ -77,20 +191,23 @@ def _copied_components(backend: Any, share_python: bool) -> dict[str, Any]:
     return {name: getattr(carrier, name) for name in COMPONENTS} | shared
 
 
-def furnish(backend: Any, like: Any, *, share_components: bool = False) -> Any:
-    """Give `backend` the components, added tokens and settings of `like`."""
-    set_components(backend, _copied_components(like, share_components))
-    added = sorted(like.get_added_tokens_decoder().items())
-    _versions.add_as_they_are(backend, [token for _, token in added])
-    set_per_call_settings(backend, per_call_settings(like))
-    return backend
-
-
 def sharing_vocabulary(backend: Any, *, share_components: bool = False) -> Any:
-    return furnish(type(backend)(backend.model), backend, share_components=share_components)
+    clone = type(backend)(_edits.model_of(backend))
+    set_components(clone, _copied_components(backend, share_components))
+    added = sorted(backend.get_added_tokens_decoder().items())
+    _versions.add_as_they_are(clone, [token for _, token in added])
+    set_per_call_settings(clone, per_call_settings(backend))
+    return clone
 
 
 def deep_copy(backend: Any) -> Any:
     clone = copy.deepcopy(backend)
     clone.encode_special_tokens = backend.encode_special_tokens  # serialising drops it
     return clone
+
+
+def built_from(state: State) -> Any:
+    from tokenizers import Tokenizer
+
+    write(backend := Tokenizer(state["model"]), state)
+    return backend

@@ -1,78 +1,102 @@
 """A pool of replicas that behave as one tokenizer.
 
-Changes are copy-on-write. A change is made on one replica; if it succeeds, that replica becomes the new
-blueprint, and every other is made again the next time it is taken. So a call never sees half a change, a
-change never waits for calls, and one that fails is simply thrown away.
+Every call runs on a replica. Unless it is known to change nothing, the replica is then compared with its
+snapshot, and what differs is committed to the master. So a call never sees half a change, a change never
+waits for calls, and one that fails is thrown away. Where that cannot work, calls take turns on the master.
 """
 
+import asyncio
 import copy
+import inspect
 import os
 import threading
+import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from tokstress.wrappers import _backends
-from tokstress.wrappers._anatomy import Anatomy, Fingerprint, Settings
-from tokstress.wrappers._blueprint import Blueprint
-from tokstress.wrappers._face import Face
+from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, is_array, kind_of
+from tokstress.wrappers._blueprint import Replica
+from tokstress.wrappers._master import MOST_COMPARED, Conflict, Master, Stuck
 from tokstress.wrappers._slots import Slot, slots_for
+from tokstress.wrappers._snapshot import Snapshot, is_equal, read
 
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
+_LEASE = "; do it on a tokenizer of your own, in `with tokstress.wrappers.lease(tok) as own:`"
+_SURPRISES = 3
+"""A lookup may build something on first use. One that changes state more often than this keeps doing so."""
+_LONGEST_TURN = 2.0
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
-class Pool:
-    """`_changing` guards every replacement of `blueprint` and `face`; readers only load them.
+@dataclass(frozen=True)
+class Call:
+    part: Any
+    """The node of the master on which it is made."""
+    name: str
+    run: Callable[..., Any]
+    """Takes that node or its twin, and the arguments."""
+    args: tuple[Any, ...] = ()
+    options: dict[str, Any] | None = None
+    is_lookup: bool = False
+    """Its name says that it has no effect. It waits for no other call, and may be made again."""
+    is_known: bool = False
+    """Only code of transformers and tokenizers runs."""
+    is_lazy: bool = False
+    """It runs on after it has returned, as a generator does."""
 
-    A thread that needs both takes its slot first, and then `_changing`.
+
+class Pool:
+    """`_changing` lets one possible change run at a time.
+
+    A thread that needs several takes its slot first, then `_changing`, and then the master's lock.
     """
 
-    def __init__(self, tokenizer: Any, strategy: str, size: int | None) -> None:
+    def __init__(
+        self, tokenizer: Any, strategy: str, size: int | None, guard: Callable[["Pool", Any], Any]
+    ) -> None:
         self.strategy, self.size = strategy, size
         self.was_called = False
-        self._cheap = strategy != "deepcopy-queue"
-        self.blueprint = Blueprint(tokenizer, cheap=self._cheap)
-        self.obstacle = self.blueprint.obstacle
-        self.face = Face(self.blueprint)
+        cheap = strategy != "deepcopy-queue"
+        me: Any = weakref.ref(self)
+        self.master = Master(tokenizer, cheap=cheap, guard=lambda part: guard(me(), part))
+        self._surprises = 0
+        self._on_master: set[str] = set()
+        """Methods whose effects could not be moved from a replica."""
+        self._quiet: dict[str, bool] = {}
+        """For each coroutine method, whether it has never been seen to change anything."""
+        self._streams: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        """Generators that have changed state, and the version that each left."""
         self.start_afresh()
         with ExitStack() as taken:  # so that the first call is as quick as any other
-            for _ in range(1 if self._cheap or self.obstacle else size or 1):
+            for _ in range(0 if self.master.turns else 1 if cheap or self.master.obstacle else size or 1):
                 self.fill(taken.enter_context(self._slot()))
         _pools.add(self)
 
     def start_afresh(self) -> None:
         """Also after a fork: the threads that held slots and locks do not exist in the child."""
-        self.slots = slots_for(self.strategy, self.size, self.blueprint)
+        self.master.start_afresh()
+        self.slots = slots_for(self.strategy, self.size, self.master.blueprint)
         self._changing = threading.RLock()
-        self.face.lock = threading.RLock()
+        self._turn: dict[None, list[float]] = {}
+        """Holds when the coroutine whose turn it is got it."""
 
-    def current(self) -> Blueprint:
-        if (lent := self.face.lent) and lent.was_edited():
-            with self._changing, self.face.lock:
-                if (lent := self.face.lent) and lent.was_edited():
-                    # Looked at first, so that an edit made during the copy is noticed next time.
-                    seen = lent.as_it_is_now()
-                    self.blueprint = Blueprint(self.face.tokenizer, cheap=self._cheap)
-                    self.face.lent, self.face.known = seen, {}
-        return self.blueprint
+    def fill(self, slot: Slot) -> Replica | None:
+        """The slot's replica, made again if the tokenizer has changed since. None if there can be none."""
+        blueprint = self.master.current()
+        if slot.replica is None or slot.replica.blueprint is not blueprint:
+            slot.replica = None if blueprint.in_place else blueprint.replica()
+        return slot.replica
 
-    def fill(self, slot: Slot) -> Any:
-        """The slot's replica, made again if the tokenizer has changed since."""
-        blueprint = self.current()
-        if slot.blueprint is not blueprint:
-            slot.blueprint = None
-            slot.tokenizer, slot.settings = blueprint.replica()
-            slot.blueprint = blueprint
-        return slot.tokenizer
-
-    def mend(self, slot: Slot) -> None:
+    @staticmethod
+    def mend(slot: Slot) -> None:
         """A call that raised may have stopped half way, say with the target language switched on."""
-        blueprint, slot.blueprint = slot.blueprint, None
-        if blueprint is not None:
-            slot.settings.restore()
-            slot.blueprint = blueprint
+        replica, slot.replica = slot.replica, None
+        if replica and replica.snapshot.restore():
+            slot.replica = replica
 
     @contextmanager
     def _slot(self) -> Iterator[Slot]:
@@ -83,76 +107,215 @@ class Pool:
         finally:
             slots.give(slot)
 
+    def _take_out(self, slot: Slot, part: Any) -> Replica | None:
+        """A replica that has the part, as it was made. The slot gets it back once it is known to be clean."""
+        self.mend(slot)
+        if (replica := self.fill(slot)) is None or id(part) not in replica.twins:
+            return None
+        slot.replica = None
+        return replica
+
+    def call(self, call: Call) -> Any:
+        self.was_called = True
+        with self._slot() as slot, nullcontext() if call.is_lookup else self._changing:
+            if not self._needs_master(call) and (replica := self._take_out(slot, call.part)):
+                weights = _marks(replica)
+                try:
+                    result = self._start(call, replica.twins)
+                except Exception:
+                    slot.replica = replica
+                    self.mend(slot)
+                    raise
+                if weights != _marks(replica):
+                    self.master.take_turns(f"{call.name}() writes to weights, which are shared")
+                try:
+                    return self._settle(call, slot, replica, result)
+                except Conflict as error:
+                    if not call.is_lookup:
+                        raise Conflict(f"{call.name}() changed nothing: {error}{_LEASE}") from None
+                except Stuck:
+                    if not call.is_known:
+                        self._on_master.add(call.name)
+                    if inspect.iscoroutine(result):
+                        result.close()
+            return self._call_master(call)
+
+    def _needs_master(self, call: Call) -> bool:
+        master, blueprint = self.master, self.master.blueprint
+        if not master.turns and not call.is_known:
+            anatomy = blueprint.anatomy
+            if anatomy.arrays or (blueprint.snapshot.size > MOST_COMPARED and not anatomy.weights):
+                master.take_turns("it has code of its own, and too much state to compare after each call")
+        if master.turns or call.is_lazy or call.name in self._on_master:
+            return True
+        if call.is_known:
+            return not call.is_lookup and kind_of(type(call.part)) is Kind.BACKEND
+        # On a replica these could get stuck, and an iterator cannot be read a second time.
+        arguments = (*call.args, *(call.options or {}).values())
+        return any(isinstance(each, Iterator) for each in arguments) or (
+            not call.is_lookup and bool(blueprint.anatomy.of(Kind.OPAQUE))
+        )
+
+    def _start(self, call: Call, twins: Any) -> Any:
+        def own(value: Any) -> Any:
+            is_ours = hasattr(type(value), "_tokstress_pool") and value._tokstress_pool is self
+            return twins.get(id(value._tokstress_part), value) if is_ours else value
+
+        options = {name: own(value) for name, value in (call.options or {}).items()}
+        return call.run(twins.get(id(call.part), call.part), *map(own, call.args), **options)
+
+    def _settle(self, call: Call, slot: Slot, replica: Replica, result: Any) -> Any:
+        changed = replica.snapshot.changed()
+        if call.is_lookup:  # some tokenizers set a thing anew for each call
+            changed = [e for e in changed if not is_equal(e.state, read(e.node))]
+        if not changed and not _holds_part_of(replica, result):
+            slot.replica = replica
+            return result
+        with self._changing if changed else nullcontext():
+            given = (call.args, call.options)
+            result = self.master.commit(replica, changed, result, given, known=call.is_known)
+            slot.replica = None if changed else replica
+            self._quiet[call.name] = self._quiet.get(call.name, True) and not changed
+            self._count_surprise(call, bool(changed))
+        return result
+
+    def _count_surprise(self, call: Call, has_changed: bool) -> None:
+        self._surprises += has_changed and call.is_lookup
+        if self._surprises > _SURPRISES:
+            self.master.take_turns(f"{call.name}() keeps state from one call to the next")
+
+    def _call_master(self, call: Call) -> Any:
+        master = self.master
+        with self._changing, master.lock:
+            before = master.blueprint if master.turns else master.current()
+            is_stream = inspect.isgenerator(call.part)
+            if is_stream and not master.turns and self._streams.get(call.part, before) is not before:
+                raise Conflict(
+                    f"this generator keeps state on the tokenizer, which another has changed{_LEASE}"
+                )
+            with master.changing(self._undo(call.part)):
+                result = self._start(call, before.anatomy.nodes)
+            if not master.turns and master.current() is not before:
+                self._count_surprise(call, True)
+                for each in filter(inspect.isgenerator, (call.part, result)):
+                    self._streams[each] = master.blueprint
+            if inspect.isawaitable(result) and not asyncio.isfuture(result):
+                return self._await_master(lambda: result)
+            return master.lend(result)
+
+    def _undo(self, part: Any) -> Snapshot | None:
+        """A generator's step or a block's exit that raises is not taken back: it may be cleaning up."""
+        blueprint = self.master.blueprint
+        if id(part) not in blueprint.snapshot.saved:
+            return None
+        if not self.master.turns:
+            return blueprint.snapshot
+        return Snapshot.of([*map(vars, blueprint.anatomy.tokenizers), *blueprint.anatomy.backends])
+
+    async def awaited(self, call: Call) -> Any:
+        self.was_called = True
+        for tries_left in (2, 1, 0):
+            async with self._in_turn(lambda: not self._quiet.get(call.name, call.is_lookup), _LONGEST_TURN):
+                with self._slot() as slot:
+                    if (replica := self._take_out(slot, call.part)) is None:
+                        break
+                    # If this raises the replica is dropped, since a thread may still be at work on it.
+                    result = await self._start(call, replica.twins)
+                    try:
+                        result = self._settle(call, slot, replica, result)
+                    except (Conflict, Stuck) as error:
+                        self._quiet[call.name] = False
+                        if isinstance(error, Stuck) or not (call.is_lookup and tries_left):
+                            raise type(error)(f"{call.name}() changed nothing: {error}{_LEASE}") from None
+                    else:
+                        self._quiet.setdefault(call.name, True)
+                        return result
+        nodes = self.master.blueprint.anatomy.nodes
+        return await self._await_master(lambda: self._start(call, nodes))
+
+    async def _await_master(self, start: Callable[[], Awaitable[Any]]) -> Any:
+        # The locks keep other threads out, and the turn the other tasks of this one.
+        async with self._in_turn(lambda: True, float("inf")):
+            with self._slot(), self._changing, self.master.changing(None):
+                result = await start()
+            if not self.master.turns:
+                self.master.refresh()
+            return self.master.lend(result)
+
+    @asynccontextmanager
+    async def _in_turn(self, is_needed: Callable[[], bool], longest: float) -> AsyncIterator[None]:
+        """Waiting only spares a conflict. It ends after `longest`, as the other may be waiting for us."""
+        turn, mine = self._turn, [time.monotonic()]
+        while is_needed() and (held := turn.setdefault(None, mine)) is not mine:
+            if time.monotonic() - held[0] > longest:
+                break
+            await asyncio.sleep(0.001)
+            mine[0] = time.monotonic()
+        try:
+            yield
+        finally:
+            if turn.get(None) is mine:
+                del turn[None]
+
     @contextmanager
-    def leased(self) -> Iterator[Any]:
+    def leased(self, part: Any) -> Iterator[Any]:
         with self._slot() as slot:
-            own, blueprint = self.fill(slot), slot.blueprint
-            self.mend(slot)  # or its backend would still truncate as the last call did
-            before = Fingerprint(own)
-            settings = Settings([own, *before.anatomy.tokenizers], before.anatomy.backends)
-            slot.blueprint = None  # until it is known to be clean
+            if (replica := self._take_out(slot, part)) is None:
+                yield from self._lease_master(part)
+                return
+            weights = _marks(replica)
             try:
-                yield own
+                yield replica.twins[id(part)]
             finally:
-                settings.restore()
-                slot.blueprint = blueprint if before.holds() else None
+                slot.replica = replica if replica.snapshot.restore() else None
+            if weights != _marks(replica):
+                raise RuntimeError(
+                    "the lease changed weights, which are shared, so every caller now sees that"
+                )
 
-    def read(self, name: str) -> Any:
-        if not self.blueprint.in_place:
-            return self.face.read(name)
-        with self._slot():
-            return getattr(self.blueprint.source, name)
+    def _lease_master(self, part: Any) -> Iterator[Any]:
+        with self._changing, self.master.lock:
+            anatomy = Anatomy(part)
+            # What guards itself, such as a connection pool, may be in use by threads that we do not hold up.
+            guarded = {id(each) for each in anatomy.of(Kind.PLAIN) if _has_lock(each)}
+            guarded -= {id(part), *map(id, anatomy.tokenizers)}
+            before = Snapshot.of(Anatomy(part, *anatomy.tokenizers, stop=guarded).nodes.values())
+            with self.master.changing(before):
+                with ExitStack() as backends:
+                    for each in anatomy.backends:
+                        backends.enter_context(_backends.restorable(each))
+                    yield part
+                if not before.restore():
+                    raise RuntimeError("the lease changed a native object of a tokenizer that has no copies")
 
-    def remembered(self, name: str, compute: Callable[[Any], Any]) -> Any:
+    def remembered(self, call: Call) -> Any:
         """A costly answer. It is kept on the blueprint, which no change outlives, so it cannot go stale."""
-        answer = self.current().answers.get(name)
-        if answer is None:
-            with self._slot() as slot:
-                answer = copy.copy(compute(self.fill(slot)))
-                if slot.blueprint and not slot.blueprint.in_place:
-                    slot.blueprint.answers[name] = answer
+        if self.master.turns:
+            return self.call(call)
+        blueprint, key = self.master.current(), f"{id(call.part)} {call.name}"
+        if (answer := blueprint.answers.get(key)) is None:
+            answer = self.call(call)
+            if self.master.current() is blueprint:
+                blueprint.answers[key] = answer
         return answer if type(answer) is int else copy.copy(answer)
 
-    def attempt(self, action: Callable[[Any], Any], *, is_change: bool = False) -> tuple[Any, Any]:
-        """Run what may be a change, and publish it if it is one. Returns the result and who gave it."""
-        with self._slot() as slot, self._changing:
-            own, blueprint = self.fill(slot), slot.blueprint
-            assert blueprint is not None
-            self.mend(slot)
-            before = Fingerprint(own)
-            anatomy = before.anatomy
-            calm = [
-                (each, _backends.per_call_settings(each))
-                for each in anatomy.backends
-                if anatomy.managed(each)
-            ]
-            slot.blueprint = None
-            try:
-                result = action(own)
-            except BaseException:
-                slot.settings.restore()
-                slot.blueprint = blueprint if before.holds() else None
-                raise
-            for backend, settings in calm:
-                _backends.set_per_call_settings(backend, settings)
-            if blueprint.in_place:
-                return result, own
-            # A result that holds the replica, such as a generator, takes it away for good.
-            escapes = result is not own and any(each is own for each in Anatomy(result).items)
-            if (is_change and result is None) or not before.holds():
-                self._publish(Blueprint(own, owned=not escapes, cheap=self._cheap))
-            elif not escapes:
-                slot.blueprint = blueprint
-            return result, own
 
-    def _publish(self, blueprint: Blueprint) -> None:
-        if blueprint.obstacle and not self.obstacle:
-            raise TypeError(
-                f"the change was not made: the tokenizer could no longer be copied ({blueprint.obstacle})"
-            )
-        with self.face.lock:
-            self.face.follow(blueprint)
-            self.blueprint = blueprint
+def _holds_part_of(replica: Replica, result: Any) -> bool:
+    if type(result) in ATOMS:
+        return False
+    reach = Anatomy(result, stop=replica.snapshot.saved)
+    return bool(reach.stopped or reach.of(Kind.COMPONENT))
+
+
+def _marks(replica: Replica) -> list[Any]:
+    """Of the shared tensors. Each write in place moves a version on."""
+    anatomy = replica.blueprint.anatomy
+    tensors = (each for each in (*anatomy.weights, *anatomy.arrays) if is_array(each, "torch"))
+    return [(each.data_ptr(), each.is_inference() or each._version) for each in tensors]
+
+
+def _has_lock(node: Any) -> bool:
+    return any(type(each).__module__ == "_thread" for each in getattr(node, "__dict__", {}).values())
 
 
 def _after_fork() -> None:

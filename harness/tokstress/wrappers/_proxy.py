@@ -1,7 +1,6 @@
-"""The object that callers hold. It passes for the tokenizer, and sends everything to the pool.
+"""The object that callers hold. It passes for the tokenizer, or for a part of it, and sends all to the pool.
 
-No method can be forgotten, because none is listed as needing a guard. The list below only says which
-methods are known to change nothing and may run side by side; any other is treated as a possible change.
+No method can be forgotten, because none is listed as needing a guard.
 """
 
 import copy
@@ -9,101 +8,139 @@ import functools
 import inspect
 from collections.abc import Callable
 from operator import attrgetter, methodcaller
-from types import MethodType
+from types import GeneratorType, MethodType
 from typing import Any, ClassVar
 
-from tokstress.wrappers._anatomy import Anatomy
-from tokstress.wrappers._face import ABSENT
-from tokstress.wrappers._pool import Pool
+from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of
+from tokstress.wrappers._code import LOOKUPS, is_computed, is_known, is_lazy
+from tokstress.wrappers._pool import Call, Pool
 
-_CHANGES_NOTHING = frozenset(
-    """__call__ __len__ __bool__ __repr__ __str__ __contains__ __getitem__ encode encode_plus encode_batch
-    encode_batch_fast batch_encode_plus tokenize pad decode decode_batch batch_decode apply_chat_template
-    convert_tokens_to_ids convert_ids_to_tokens convert_tokens_to_string token_to_id id_to_token get_vocab
-    get_vocab_size get_added_vocab get_added_tokens_decoder get_special_tokens_mask get_chat_template
-    get_prompt_ids num_special_tokens_to_add prepare_for_model build_inputs_with_special_tokens
-    encode_message_with_chat_template clean_up_tokenization post_process to_str""".split()  # noqa: SIM905
-)
 _COSTLY = frozenset(
     """__len__ vocab vocab_size get_vocab get_vocab_size get_added_vocab added_tokens_encoder all_special_ids
     all_special_tokens""".split()  # noqa: SIM905
 )
-_OPERATORS = (
-    "__call__",
-    "__len__",
-    "__bool__",
-    "__repr__",
-    "__str__",
-    "__contains__",
-    "__getitem__",
-    "__iter__",
+_OUR_OWN = frozenset(
+    """__class__ __class_getitem__ __copy__ __deepcopy__ __del__ __delattr__ __delete__ __dir__ __get__
+    __getattr__ __getattribute__ __getnewargs__ __getnewargs_ex__ __getstate__ __init__ __init_subclass__
+    __new__ __reduce__ __reduce_ex__ __set__ __set_name__ __setattr__ __sizeof__
+    __subclasshook__""".split()  # noqa: SIM905
 )
+"""The special methods that are about the proxy, and not passed on."""
 
 
 class _Proxy:
-    __slots__ = ("__weakref__", "_tokstress_pool")
+    __slots__ = ("__weakref__", "_tokstress_part", "_tokstress_pool")
     _tokstress_pool: Pool
+    _tokstress_part: Any
+    """What it stands for: the master, a node of it, or something that holds one, such as a generator."""
     _tokstress_caches: ClassVar[bool]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self._tokstress_pool.blueprint.source)
+        return type(self._tokstress_part)
 
     def __getattr__(self, name: str) -> Any:
-        pool = self._tokstress_pool
-        if name in (known := pool.face.known):
-            if known[name] is ABSENT:
-                raise AttributeError(f"{type(self).__name__} has no attribute {name}")
-            return known[name]
-        value = pool.read(name)
-        # A method that the class does not show: set on the instance, or handed out by its `__getattr__`.
-        return (
-            MethodType(_guarded(name, value), self) if callable(value) and inspect.isroutine(value) else value
-        )
+        pool, part = self._tokstress_pool, self._tokstress_part
+        master, cls = pool.master, type(part)
+        if (computed := is_computed(cls, name)) is None:
+            computed = name not in getattr(part, "__dict__", ())
+        if computed and not is_known(cls, name):
+            value = pool.call(Call(part, name, _read, (name,), is_lookup=True))
+        else:
+            # The blueprint needs no lock, so most reads do not wait for a change.
+            if not master.turns and id(part) in (blueprint := master.current()).twins:
+                value = getattr(blueprint.twins[id(part)], name)
+                if type(value) in ATOMS or (computed and id(value) not in blueprint.held and _is_flat(value)):
+                    return value
+            with master.lock:
+                value = master.lend(_read(part, name))
+        return MethodType(_guarded(name, value.function, cls), self) if type(value) is _Routine else value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._tokstress_pool.attempt(lambda own: setattr(own, name, value))
+        part = self._tokstress_part
+        self._tokstress_pool.call(
+            Call(part, name, setattr, (name, value), is_known=is_known(type(part), name))
+        )
 
     def __delattr__(self, name: str) -> None:
-        self._tokstress_pool.attempt(lambda own: delattr(own, name))
+        part = self._tokstress_part
+        self._tokstress_pool.call(Call(part, name, delattr, (name,), is_known=is_known(type(part), name)))
+
+    def __del__(self) -> None:
+        # A generator's `finally` may change the master as it goes. No lock is safe to take here.
+        if type(self._tokstress_part) is GeneratorType:
+            self._tokstress_part.close()
+            self._tokstress_pool.master.stamp = None
 
     def __dir__(self) -> list[str]:
-        return dir(self._tokstress_pool.current().source)
+        return dir(source_of(self))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        pool = self._tokstress_pool
-        source = pool.current().source
+        pool, source = self._tokstress_pool, source_of(self)
         anatomy = Anatomy(source)
+        managed = {id(vars(each).get("_tokenizer")) for each in anatomy.tokenizers}
         # A backend's own pickle leaves this flag out.
-        flagged = [
-            each for each in anatomy.backends if each.encode_special_tokens and not anatomy.managed(each)
-        ]
+        flagged = [e for e in anatomy.backends if e.encode_special_tokens and id(e) not in managed]
         return restored, (source, pool.strategy, pool.size, self._tokstress_caches, flagged)
 
     def __copy__(self) -> Any:
         pool = self._tokstress_pool
-        if pool.blueprint.in_place:  # a second pool would be a second lock on the one tokenizer
-            return proxy_for(pool, caches=self._tokstress_caches)
-        return proxy_for(Pool(pool.current().source, pool.strategy, pool.size), caches=self._tokstress_caches)
+        return rewrapped(self, pool.strategy, pool.size)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        blueprint = self._tokstress_pool.blueprint
-        if blueprint.in_place:  # as well or as badly as the tokenizer itself can be copied
+        if self._tokstress_pool.master.current().in_place:  # as well or as badly as the tokenizer itself
             return restored(*copy.deepcopy(self.__reduce_ex__(None)[1], memo))
         return self.__copy__()
+
+
+class _Routine(int):
+    """A method that the class does not show: set on the instance, or handed out by its `__getattr__`.
+
+    As a number it is a leaf, so the pool does not look into it.
+    """
+
+    function: Any
+
+
+def _read(own: Any, name: str) -> Any:
+    value = getattr(own, name)
+    if not callable(value) or not inspect.isroutine(value):
+        return value
+    (routine := _Routine()).function = value
+    return routine
+
+
+def _is_flat(value: Any) -> bool:
+    items = value.values() if type(value) is dict else value
+    return type(value) in (list, dict) and ATOMS.issuperset(map(type, items))
 
 
 def restored(tokenizer: Any, strategy: str, size: int | None, caches: bool, flagged: list[Any]) -> Any:
     """Stored pickles name this function, so it keeps its module, name and arguments."""
     for backend in flagged:
         backend.encode_special_tokens = True
-    return proxy_for(Pool(tokenizer, strategy, size), caches=caches)
+    return pooled(tokenizer, strategy, size, caches=caches)
 
 
-def proxy_for(pool: Pool, *, caches: bool) -> Any:
-    cls: Any = type(pool.blueprint.source)
+def pooled(tokenizer: Any, strategy: str, size: int | None, *, caches: bool = False) -> Any:
+    pool = Pool(tokenizer, strategy, size, proxy_for)
+    return proxy_for(pool, pool.master.root, caches=caches)
+
+
+def rewrapped(proxy: Any, strategy: str, size: int | None) -> Any:
+    """In a pool of its own. One that has no copies keeps its pool: a second would be a second lock."""
+    source, caches = source_of(proxy), proxy._tokstress_caches
+    if source is proxy._tokstress_part:
+        return proxy_for(proxy._tokstress_pool, source, caches=caches)
+    return pooled(source, strategy, size, caches=caches)
+
+
+def proxy_for(pool: Pool, part: Any, *, caches: bool = False) -> Any:
+    cls: Any = type(part)
     proxy: Any = object.__new__(_proxy_class(cls, caches))
     object.__setattr__(proxy, "_tokstress_pool", pool)
+    object.__setattr__(proxy, "_tokstress_part", part)
+    pool.master.register(proxy)
     return proxy
 
 
@@ -111,65 +148,85 @@ def pool_of(value: Any) -> Pool | None:
     return value._tokstress_pool if issubclass(type(value), _Proxy) else None
 
 
-def is_caching(value: Any) -> bool:
-    return getattr(type(value), "_tokstress_caches", False)
+def source_of(proxy: Any) -> Any:
+    """The latest version of what it stands for, which nobody calls or changes; if it has copies."""
+    part = proxy._tokstress_part
+    return proxy._tokstress_pool.master.current().twins.get(id(part), part)
+
+
+def remembered(proxy: Any, name: str, compute: Callable[[Any], Any]) -> Any:
+    part = proxy._tokstress_part
+    call = Call(part, name, compute, is_lookup=True, is_known=is_known(type(part), name))
+    return proxy._tokstress_pool.remembered(call)
 
 
 @functools.lru_cache(maxsize=64)
 def _proxy_class(cls: type, caches: bool) -> type:
     members: dict[str, Any] = {"__slots__": (), "__doc__": cls.__doc__, "_tokstress_caches": caches}
-    for name in dir(cls):
+    for name in set(dir(cls)) - _OUR_OWN:
         member = inspect.getattr_static(cls, name, None)
-        if name.startswith("__") and name not in _OPERATORS:
-            continue
+        is_default = member is vars(object).get(name) and name not in ("__repr__", "__str__")
         if isinstance(member, classmethod | staticmethod):
             members[name] = staticmethod(getattr(cls, name))
-        elif inspect.isroutine(member) and callable(member):
-            members[name] = _guarded(name, member)
+        elif inspect.isroutine(member) and callable(member) and not is_default:
+            members[name] = _guarded(name, member, cls)
         if caches and name in _COSTLY:
             members[name] = _cached(name, members.get(name))
+    if inspect.getattr_static(cls, "__hash__") is vars(object)["__hash__"]:
+        members["__hash__"] = object.__hash__
     return type(cls.__name__, (_Proxy,), members)
 
 
 def _cached(name: str, method: Callable[..., Any] | None) -> Any:
     if method is None:
-        return property(lambda self: self._tokstress_pool.remembered(name, attrgetter(name)))
+        return property(lambda self: remembered(self, name, attrgetter(name)))
 
     @functools.wraps(method)
     def cached(self: _Proxy, /, *args: Any, **options: Any) -> Any:
         if args or options:
             return method(self, *args, **options)
-        return self._tokstress_pool.remembered(name, methodcaller(name))
+        return remembered(self, name, methodcaller(name))
 
     return cached
 
 
-def _guarded(name: str, original: Any) -> Callable[..., Any]:
-    def side_by_side(self: _Proxy, /, *args: Any, **options: Any) -> Any:
-        pool = self._tokstress_pool
-        slots, pool.was_called = pool.slots, True
-        slot = slots.take()
-        try:
-            lent = pool.face.lent
-            if slot.blueprint is not pool.blueprint or (lent and lent.was_edited()):
-                pool.fill(slot)
-            return getattr(slot.tokenizer, name)(*args, **options)
-        except BaseException:
-            pool.mend(slot)
-            raise
-        finally:
-            slots.give(slot)
+def _guarded(name: str, original: Any, cls: type) -> Callable[..., Any]:
+    function = getattr(original, "__func__", original)
+    known = is_known(cls, name) and hasattr(cls, name)
+    # A container's own methods hand out views and iterators, and call no tokenizer.
+    lazy = (
+        is_lazy(function) or kind_of(cls) is not Kind.PLAIN or cls.__module__ in ("builtins", "collections")
+    )
+    traits = {"is_lookup": name in LOOKUPS, "is_known": known, "is_lazy": lazy and not known}
 
-    def one_at_a_time(self: _Proxy, /, *args: Any, **options: Any) -> Any:
-        pool = self._tokstress_pool
-        result, own = pool.attempt(lambda own: getattr(own, name)(*args, **options), is_change=name[0] != "_")
-        return self if result is own else result
+    def run(own: Any, /, *args: Any, **options: Any) -> Any:
+        return getattr(own, name)(*args, **options)
+
+    def watched(self: _Proxy, /, *args: Any, **options: Any) -> Any:
+        return self._tokstress_pool.call(Call(self._tokstress_part, name, run, args, options, **traits))
 
     async def awaited(self: _Proxy, /, *args: Any, **options: Any) -> Any:
-        with self._tokstress_pool.leased() as own:
-            return await getattr(own, name)(*args, **options)
+        return await self._tokstress_pool.awaited(
+            Call(self._tokstress_part, name, run, args, options, **traits)
+        )
 
-    guard = side_by_side if name in _CHANGES_NOTHING else one_at_a_time
-    return functools.wraps(getattr(original, "__func__", original))(
-        awaited if inspect.iscoroutinefunction(original) else guard
-    )
+    def unwatched(self: _Proxy, /, *args: Any, **options: Any) -> Any:
+        pool = self._tokstress_pool
+        slots, master, pool.was_called = pool.slots, pool.master, True
+        if not master.turns:
+            slot = slots.take()
+            try:
+                replica = slot.replica
+                if replica is None or replica.blueprint is not master.current():
+                    replica = pool.fill(slot)
+                if replica and not master.turns and (key := id(self._tokstress_part)) in replica.twins:
+                    return getattr(replica.twins[key], name)(*args, **options)
+            except BaseException:
+                pool.mend(slot)
+                raise
+            finally:
+                slots.give(slot)
+        return watched(self, *args, **options)
+
+    guard = unwatched if known and name in LOOKUPS else watched
+    return functools.wraps(function)(awaited if inspect.iscoroutinefunction(original) else guard)

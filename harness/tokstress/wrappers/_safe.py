@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from tokstress.wrappers._anatomy import Anatomy
-from tokstress.wrappers._pool import Pool
-from tokstress.wrappers._proxy import is_caching, pool_of, proxy_for
+from tokstress.wrappers._code import may_keep_state
+from tokstress.wrappers._proxy import pool_of, pooled, proxy_for, rewrapped
 from tokstress.wrappers._slots import STRATEGIES
 
 T = TypeVar("T")
@@ -26,18 +26,23 @@ def make_thread_safe(tokenizer: T, strategy: str = "queue", *, size: int | None 
         raise ValueError(f"size is for the queue strategy; {strategy!r} has none")
     if size is not None and (type(size) is not int or size < 1):
         raise ValueError(f"size must be a whole number of at least 1; got {size!r}")
-    if _is_processor(tokenizer):
-        return _rewrapped(tokenizer, lambda held: make_thread_safe(held, strategy, size=size))
-    if not _is_tokenizer(tokenizer) and (isinstance(tokenizer, type) or not callable(tokenizer)):
+    _require_shareable(tokenizer)
+    if pool_of(tokenizer):
+        safe = rewrapped(tokenizer, strategy, size)
+    elif _is_processor(tokenizer):
+        holder = _holding(tokenizer, lambda held: make_thread_safe(held, strategy, size=size))
+        if not may_keep_state(type(tokenizer)):
+            return holder
+        if (safe := pooled(tokenizer, strategy, size))._tokstress_part is tokenizer:
+            safe = pooled(holder, strategy, size)  # its own threads may call its tokenizers, past any lock
+    elif _is_tokenizer(tokenizer) or (callable(tokenizer) and not isinstance(tokenizer, type)):
+        safe = pooled(tokenizer, strategy, size)
+    else:
         raise TypeError(f"expected a tokenizer or a processor that holds one, got {tokenizer!r:.80}")
-    pool = pool_of(tokenizer)
-    # One that cannot be copied keeps its pool: a second would be a second lock on the same tokenizer.
-    if pool is None or not pool.blueprint.in_place:
-        pool = Pool(tokenizer if pool is None else pool.current().source, strategy, size)
-    if pool.obstacle and strategy != "lock":
-        message = f"this {type(tokenizer).__name__} cannot be copied ({pool.obstacle}), so one lock guards it"
+    if (obstacle := safe._tokstress_pool.master.obstacle) and strategy != "lock":
+        message = f"this {type(tokenizer).__name__} cannot be copied ({obstacle}), so one lock guards it"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return cast(T, proxy_for(pool, caches=is_caching(tokenizer)))
+    return cast(T, safe)
 
 
 def with_cache(tokenizer: T) -> T:
@@ -45,11 +50,21 @@ def with_cache(tokenizer: T) -> T:
 
     Given the result of `make_thread_safe`, it shares that pool, and a change through either reaches both.
     """
-    if _is_processor(tokenizer):
-        return _rewrapped(tokenizer, lambda held: with_cache(held))
-    pool = pool_of(tokenizer) or pool_of(make_thread_safe(tokenizer))
-    assert pool is not None
-    return cast(T, proxy_for(pool, caches=True))
+    _require_shareable(tokenizer)
+    if not pool_of(tokenizer) and _is_processor(tokenizer) and not may_keep_state(type(tokenizer)):
+        return _holding(tokenizer, lambda held: with_cache(held))
+    safe: Any = tokenizer if pool_of(tokenizer) else make_thread_safe(tokenizer)
+    return cast(T, proxy_for(safe._tokstress_pool, safe._tokstress_part, caches=True))
+
+
+def _require_shareable(value: Any) -> None:
+    if all(
+        callable(getattr(type(value), name, None)) for name in ("put", "end")
+    ):  # what `generate` streams to
+        raise TypeError(
+            f"a {type(value).__name__} serves one request, so no guard makes it safe to share; "
+            "make one for each request, around make_thread_safe(tokenizer)"
+        )
 
 
 def _is_tokenizer(value: Any) -> bool:
@@ -60,14 +75,15 @@ def _is_processor(value: Any) -> bool:
     return not hasattr(value, "encode") and _is_tokenizer(getattr(value, "__dict__", {}).get("tokenizer"))
 
 
-def _rewrapped(processor: T, wrap: Callable[[Any], object]) -> T:
+def _holding(processor: T, wrap: Callable[[Any], object]) -> T:
     new = copy.copy(processor)
     held = {name: value for name, value in vars(new).items() if _is_tokenizer(value)}
     wrapped = {key: wrap(value) for key, value in {id(value): value for value in held.values()}.items()}
     # Through `deepcopy`, so that nested objects and bound methods let go of the original too.
     memo = wrapped | {id(processor): new}
     for name, value in vars(new).items():
-        if any(id(each) in wrapped for each in (value, *Anatomy(value).items)):
+        if (reach := Anatomy(value, stop={*wrapped, id(processor)})).stopped:
+            memo |= reach.shared
             vars(new)[name] = copy.deepcopy(value, memo)
     return new
 
@@ -83,5 +99,5 @@ def lease(tokenizer: T) -> Iterator[T]:
         raise TypeError(
             f"only the result of make_thread_safe can be leased, not a {type(tokenizer).__name__}"
         )
-    with pool.leased() as own:
+    with pool.leased(cast(Any, tokenizer)._tokstress_part) as own:
         yield own

@@ -6,10 +6,9 @@ import threading
 import weakref
 from collections import deque
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 
-from tokstress.wrappers._anatomy import Settings
-from tokstress.wrappers._blueprint import Blueprint
+from tokstress.wrappers._blueprint import Blueprint, Replica
 
 STRATEGIES = ("queue", "thread-local", "lock", "deepcopy-queue")
 _RECHECK = 0.25
@@ -19,12 +18,10 @@ _SPARES = 2
 class Slot:
     """Room for one replica. Between `take` and `give` it belongs to one caller."""
 
-    __slots__ = ("__weakref__", "blueprint", "extra", "holder", "settings", "tokenizer")
-    tokenizer: Any
-    settings: Settings
+    __slots__ = ("__weakref__", "extra", "holder", "replica")
 
     def __init__(self, *, extra: bool = False) -> None:
-        self.blueprint: Blueprint | None = None
+        self.replica: Replica | None = None
         self.holder = 0
         self.extra = extra
 

@@ -1,0 +1,219 @@
+"""The one copy that stands for the tokenizer. Callers are lent parts of it, and every change ends up in it.
+
+So a reference that was lent stays true for good, as it would on the tokenizer itself. Replicas are made from
+a blueprint, and a new one is published whenever the master differs from the snapshot in the last. There are
+three ways to make it differ, and none goes unseen:
+
+- through a Python object that was lent, or that a caller stored in it: those are compared before each call
+- through a native object: `_edits` hears of it
+- through the pool, which looks afterwards
+"""
+
+import logging
+import threading
+import weakref
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tokstress.wrappers import _backends, _edits
+from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of, parts
+from tokstress.wrappers._blueprint import Blueprint, Replica
+from tokstress.wrappers._snapshot import Saved, Snapshot, read, write
+
+MOST_COMPARED = 4096
+"""Values, for each call. Beyond that, taking turns is quicker."""
+_TRIES = 3
+
+
+class Conflict(RuntimeError):
+    """What a call changed on its replica was changed by another meanwhile."""
+
+
+class Stuck(TypeError):
+    """What a call changed or returned cannot be moved from its replica."""
+
+
+class Master:
+    """`lock` guards `root`, and every replacement of the other fields. Readers only load those."""
+
+    def __init__(self, tokenizer: Any, *, cheap: bool, guard: Callable[[Any], Any]) -> None:
+        """`guard` makes the proxy for a part that is not safe to call."""
+        self.lock = threading.RLock()
+        self.turns = ""
+        """Why calls run on the master itself, one at a time; empty while they do not."""
+        self.undo: Snapshot | None = None
+        """While it is being changed: how it was."""
+        self.stamp: object = None
+        """That of `_edits` when it was last compared in full. None asks for that."""
+        self._cheap, self._guard = cheap, guard
+        self._proxies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._lent: Snapshot | None = None
+        self._handed: dict[int, Any] = {}
+        first = Blueprint(tokenizer, cheap=cheap, proxies={})
+        self.root, self.obstacle = first.source, first.obstacle
+        self._adopt(first if first.in_place else Blueprint(self.root, cheap=cheap, proxies={}), set())
+
+    def current(self) -> Blueprint:
+        if self.stamp is not _edits.stamp or ((lent := self._lent) and not lent.holds()):
+            self.refresh()
+        return self.blueprint
+
+    def refresh(self, private: Sequence[int] = ()) -> None:
+        """Publish what has changed. Any new node may be in a caller's hands, except the `private` ones."""
+        with self.lock:
+            stamp, old = _edits.stamp, self.blueprint
+            if not old.snapshot.holds():
+                for _ in range(_TRIES):
+                    new = Blueprint(self.root, cheap=self._cheap, proxies=self._proxies)
+                    if not new.obstacle or new.snapshot.holds():  # or it was only edited as it was copied
+                        break
+                strangers = new.snapshot.saved.keys() - old.snapshot.saved.keys() - set(private)
+                self._adopt(new, strangers.union(self._lent.saved if self._lent else ()))
+            # Calls that take turns may change anything.
+            self.stamp = None if self.turns else stamp
+
+    def _adopt(self, blueprint: Blueprint, lent: set[int]) -> None:
+        for each in blueprint.anatomy.backends:
+            _edits.log_of(each).is_master = True
+        if blueprint.in_place or (blueprint.obstacle and not self.obstacle):
+            self.take_turns(f"it cannot be copied ({blueprint.obstacle})", quietly=bool(self.obstacle))
+        # The blueprint first: whoever finds the lent parts unchanged goes on to use it.
+        self.blueprint, self._handed = blueprint, {}
+        self._watch(lent)
+
+    def _watch(self, ids: set[int]) -> None:
+        saved = self.blueprint.snapshot.saved
+        polled = [key for key in ids if key in saved and saved[key].kind not in (Kind.BACKEND, Kind.TOKEN)]
+        lent = self.blueprint.snapshot.only(polled)
+        if lent.size > MOST_COMPARED:
+            self.take_turns("what it has lent out is too much to compare before each call")
+        self._lent = lent if polled and not self.turns else None
+
+    def take_turns(self, reason: str, *, quietly: bool = False) -> None:
+        with self.lock:
+            if not self.turns and not quietly:
+                name = type(self.root).__name__
+                logging.getLogger("tokstress").warning("calls of this %s now take turns: %s", name, reason)
+            self.turns, self.stamp = self.turns or reason, None
+
+    def lend(self, value: Any) -> Any:
+        """The value itself, watched from now on; or a proxy, if it is a way to call a tokenizer."""
+        if type(value) in ATOMS:
+            return value
+        if (known := self._handed.get(id(value))) is not None:
+            return known
+        with self.lock:
+            reach = Anatomy(value, stop=ChainMap(self.blueprint.anatomy.shared, self._proxies))
+            is_data = kind_of(type(value)) is Kind.BACKEND or type(value) in (dict, list, tuple)
+            callable_parts = {*map(id, reach.tokenizers + ([] if is_data else reach.backends))}
+            if not callable_parts <= self.blueprint.snapshot.saved.keys():
+                self.refresh()
+            saved = self.blueprint.snapshot.saved
+            if callable_parts & saved.keys():
+                handed = self._proxy_for(value)
+            else:
+                handed = value
+                if not self.turns and (ours := reach.nodes.keys() & saved.keys()):
+                    self._watch(ours.union(self._lent.saved if self._lent else ()))
+            if id(value) in saved or id(value) in self.blueprint.anatomy.shared:
+                self._handed[id(value)] = handed
+            return handed
+
+    def _proxy_for(self, part: Any) -> Any:
+        known = (each for each in self._proxies.values() if each._tokstress_part is part)
+        if (proxy := next(known, None)) is None:
+            proxy = self._guard(part)
+        return proxy
+
+    def register(self, proxy: Any) -> None:
+        with self.lock:
+            self._proxies[id(proxy)] = proxy
+
+    @contextmanager
+    def changing(self, undo: Snapshot | None) -> Iterator[None]:
+        """Use the master itself. If that fails, `undo` is restored."""
+        with self.lock:
+            outer, self.undo = self.undo, self.undo or undo
+            try:
+                yield
+            except BaseException as error:
+                if undo and not isinstance(error, StopIteration | StopAsyncIteration):
+                    undo.restore()
+                raise
+            finally:
+                self.undo, self.stamp = outer, None
+                for each in self.blueprint.anatomy.backends if outer is None else ():
+                    _backends.calm(each)
+
+    def commit(self, replica: Replica, changed: list[Saved], result: Any, given: Any, *, known: bool) -> Any:
+        """Make a call's changes on the master, and give its result as if it had run there.
+
+        `given` holds the call's arguments. `known` code keeps no other reference to what it stores. A replica
+        that was changed cannot be used again.
+        """
+        originals = replica.blueprint.anatomy.nodes
+        back = {id(twin): originals[key] for key, twin in replica.twins.items()}
+
+        def home(value: Any) -> Any:
+            if type(value) is tuple and id(value) not in back:
+                items = tuple(map(home, value))
+                return items if any(a is not b for a, b in zip(items, value, strict=True)) else value
+            return back.get(id(value), value)
+
+        with self.lock:
+            self.refresh()
+            states = [(each, _news(each)) for each in changed]
+            theirs = Anatomy(given, stop=back.keys() | self._proxies.keys()).nodes
+            stored = (state for each, state in states if each.kind is Kind.PLAIN)
+            stop = {*back, *self._proxies, *self.blueprint.anatomy.nodes, *self.blueprint.anatomy.shared}
+            new = Anatomy(result, given, *stored, stop=stop).nodes
+            holders = [each for each in new.values() if any(home(p) is not p for p in parts(each))]
+            stuck = [each.node for each, state in states if state is None]
+            stuck += [e for e in holders if type(e) is not tuple and kind_of(type(e)) is not Kind.PLAIN]
+            stuck += [e for e in new.values() if kind_of(type(e)) is Kind.COMPONENT and id(e) not in theirs]
+            if stuck:
+                raise Stuck(f"a {type(stuck[0]).__name__} that it changes or hands out cannot be followed")
+            if not replica.blueprint.snapshot.only(id(home(each.node)) for each in changed).holds():
+                raise Conflict("another call changed the same state while it ran")
+            for each in holders:
+                if type(each) is not tuple:
+                    write(each, list(map(home, read(each))))
+            if changed:
+                with self.changing(self.blueprint.snapshot):
+                    for each, state in states:
+                        _carry(
+                            each, home(each.node), list(map(home, state)) if type(state) is list else state
+                        )
+                self.refresh([key for key in new if key not in theirs] if known else ())
+            return self.lend(home(result))
+
+    def start_afresh(self) -> None:
+        """After a fork. A thread that was changing the master is gone, and may hold a backend's own lock."""
+        if self.lock.acquire(blocking=False):
+            return self.lock.release()
+        self.lock, self.stamp, undo, self.undo = threading.RLock(), None, self.undo, None
+        if undo is None:
+            return None
+        undo.only(key for key, each in undo.saved.items() if each.kind is not Kind.BACKEND).restore()
+        for tokenizer in self.blueprint.anatomy.tokenizers:
+            if saved := undo.saved.get(id(vars(tokenizer).get("_tokenizer"))):
+                vars(tokenizer)["_tokenizer"] = _backends.built_from(saved.state)
+        return self.refresh()
+
+
+def _news(saved: Saved) -> Any:
+    """What a changed node now holds; None if that cannot be written to another."""
+    if saved.kind is Kind.BACKEND:
+        return _backends.changes(saved.node, saved.state)
+    return None if saved.kind is Kind.OPAQUE else read(saved.node)
+
+
+def _carry(saved: Saved, to: Any, news: Any) -> None:
+    if saved.kind is not Kind.BACKEND:
+        return write(to, news)
+    _backends.write(to, news)
+    if _backends.difference(saved.node, to):
+        raise Stuck("what it did to the backend's added tokens cannot be followed")
+    return None
