@@ -7,6 +7,8 @@ import pydantic
 import torch
 
 from tokstress.offload import CpuOffload, Guided
+from tokstress.offload._ids import packed
+from tokstress.offload._sequences import allows
 
 
 class Person(pydantic.BaseModel, extra="forbid", strict=True):
@@ -25,6 +27,20 @@ def allowed(scores):
 
 def next_tokens(processor, ids):
     return allowed(processor(ids, torch.zeros(WIDTH)))
+
+
+def judge(tok, guided):
+    """Whether it lets a text be written and ended. Every mask on the way counts."""
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    by_byte = {byte: tok.convert_tokens_to_ids(token) for byte, token in bytes_to_unicode().items()}
+    after = functools.cache(lambda ids: guided._sequences.allowed([packed(ids)])[0])
+
+    def is_taken(text):
+        ids = (*map(by_byte.get, text.encode()), tok.eos_token_id)
+        return all(allows(after(ids[:length]), token) for length, token in enumerate(ids))
+
+    return is_taken
 
 
 def sample(processor, tok, seed, *, steps=80, ids=()):

@@ -6,10 +6,9 @@ for ever in a child that was forked while another thread held it; such a child s
 touches a matcher from an older one.
 """
 
-import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
@@ -20,8 +19,8 @@ from tokstress.offload._vocabulary import spellings
 
 # Forcing would narrow a mask to the tokenizer's own way of spelling the text, and needs the tokenizer.
 _PREAMBLE = '%llguidance {"no_forcing": true}\nstart: '
-# Given free whitespace, a weak model can write nothing else until it runs out of tokens.
-_JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+REFUSED = "refused: "
+"""A schema whose `type` starts with this fails to compile, with the rest as the reason."""
 _MASKS_PER_COMPILATION = 10_000
 
 
@@ -72,23 +71,29 @@ def in_engine() -> Iterator[None]:
         visitors.pop()
 
 
-def schema_source(schema: Any) -> str:
+def source_of(rule: str) -> str:
     _engine()  # its absence is the first thing to report
-    try:
-        schema = json.loads(schema) if isinstance(schema, str | bytes) else schema
-    except ValueError as error:
-        raise ValueError(f"the schema is not JSON: {error}") from None
-    schema = {} if schema is True else schema
-    if not isinstance(schema, Mapping) or not isinstance(options := schema.get("x-guidance", {}), Mapping):
-        raise TypeError(f"expected a JSON schema as a dict or as JSON text, got {schema!r:.80}")
-    schema = {**schema, "x-guidance": {**_JSON_LAYOUT, **options}}
-    return f"{_PREAMBLE}%json {json.dumps(schema, ensure_ascii=False, allow_nan=False)}"
+    return _PREAMBLE + rule
 
 
-def regex_source(pattern: str) -> str:
-    if not isinstance(pattern, str):
-        raise TypeError(f"expected a regex as a str, got {pattern!r:.80}")
-    return f"{_PREAMBLE}/{_engine().regex_to_lark(pattern or '()', 'dws')}/"
+def rule_of(regex: str) -> str:
+    r"""For a regex in the engine's dialect. `\d`, `\w` and `\s` become ASCII."""
+    return f"/{_engine().regex_to_lark(regex, 'dws')}/"
+
+
+def compiles(rule: str) -> bool:
+    return not _by_the_byte(rule).is_error()
+
+
+def accepts(rule: str, text: str) -> bool:
+    matcher, ids = _by_the_byte(rule), list(text.encode())
+    return not matcher.is_error() and matcher.try_consume_tokens(ids) == len(ids) and matcher.is_accepting()
+
+
+def _by_the_byte(rule: str) -> Any:
+    """It shares nothing, so it needs no `in_engine`."""
+    engine = _engine()
+    return engine.LLMatcher(engine.LLTokenizer("byte"), source_of(rule), log_level=0)
 
 
 class _Tokens:
@@ -138,6 +143,10 @@ def complaint(matcher: Any) -> str:
     text = re.split(r"\n +\d+ \| |\n<non-verbose/>", matcher.get_error())[0]
     if text.startswith("NoExtensionBias"):
         return "no token in the vocabulary spells what must come next"
+    if REFUSED in text:
+        return text.partition(REFUSED)[2].strip()
+    if "lookarounds not supported" in text:
+        return "the engine takes ^ and $ only at the edges of a regex, outside any repeat, and lacks \\b"
     return re.sub(r"^at \d+\(\d+\): ", "", text).strip()
 
 

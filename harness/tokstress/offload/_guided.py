@@ -2,13 +2,16 @@
 
 import copy
 import operator
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from tokstress.offload._grammar import Grammar, compiled, in_engine, regex_source, schema_source
+from tokstress.offload._grammar import Grammar, compiled, in_engine, source_of
 from tokstress.offload._ids import ID, packed, rows_of, unpacked
 from tokstress.offload._masks import masked
+from tokstress.offload._regex import regex_rule
 from tokstress.offload._request import Request, refusal
+from tokstress.offload._schema import schema_rule
 from tokstress.offload._sequences import Sequences, allows
 from tokstress.offload._vocabulary import table_of
 
@@ -34,7 +37,7 @@ class Guided:
         eos_token_id: int | Iterable[int] | None = None,
     ) -> Self:
         """JSON that is valid under `schema`. `eos_token_id` is the tokenizer's unless given."""
-        return cls._checked(tokenizer, schema_source(schema), eos_token_id)
+        return cls._checked(tokenizer, source_of(schema_rule(schema)), eos_token_id)
 
     @classmethod
     def json_object(cls, tokenizer: Any, *, eos_token_id: int | Iterable[int] | None = None) -> Self:
@@ -42,9 +45,15 @@ class Guided:
         return cls.json_schema(tokenizer, {"type": "object"}, eos_token_id=eos_token_id)
 
     @classmethod
-    def regex(cls, tokenizer: Any, pattern: str, *, eos_token_id: int | Iterable[int] | None = None) -> Self:
-        """Text that matches `pattern` as a whole."""
-        return cls._checked(tokenizer, regex_source(pattern), eos_token_id)
+    def regex(
+        cls,
+        tokenizer: Any,
+        pattern: str | re.Pattern[str],
+        *,
+        eos_token_id: int | Iterable[int] | None = None,
+    ) -> Self:
+        r"""Text that `re.fullmatch` takes. `\d`, `\w` and `\s` keep to ASCII unless it starts with `(?u)`."""
+        return cls._checked(tokenizer, source_of(regex_rule(pattern)), eos_token_id)
 
     @classmethod
     def _checked(cls, tokenizer: Any, source: str, eos: Any) -> Self:
