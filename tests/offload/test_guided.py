@@ -1,6 +1,8 @@
 """The masks are right, whatever the tokenizer and the scores."""
 
+import copy
 import json
+import re
 
 import pytest
 
@@ -10,7 +12,7 @@ pytest.importorskip("llguidance")
 import numpy as np
 import regex
 import torch
-from offload_loops import SCHEMA, WIDTH, Person, next_tokens, sample
+from offload_loops import SCHEMA, WIDTH, Person, allowed, next_tokens, sample
 
 from tokstress.offload import Guided, _masks
 from tokstress.scenarios import builtin_tokenizer
@@ -56,6 +58,35 @@ def test_real_vocabularies_spell_what_they_decode(pretrained, name):
     for seed in range(3):
         *ids, _ = sample(Guided.regex(tok, pattern), tok, seed)
         assert regex.fullmatch(pattern, tok.decode(ids))
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    "name", ["openai/whisper-tiny", "google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+)
+def test_any_text_of_a_real_vocabulary_decodes_to_a_match(pretrained, name):
+    tok = pretrained(name)
+    tok.add_tokens(["éé", "▁zz", "<0x41>", "猫 猫"])
+    anchor, options = tok.convert_tokens_to_ids("a"), {"clean_up_tokenization_spaces": False}
+    one_token = allowed(Guided.regex(tok, ".{8}")([], torch.zeros(len(tok))))
+    assert {len(tok.decode([anchor, each], **options)) - 1 for each in one_token[-2000:]} <= set(range(1, 9))
+    for pattern in (".{8}", r"\W{4}", "[^ -~]{3}", " zz"):
+        for seed in range(3):
+            *ids, _ = sample(Guided.regex(tok, pattern), tok, seed)
+            assert re.fullmatch(pattern, tok.decode([anchor, *ids], **options)[1:])
+
+
+@pytest.mark.parametrize("wrap", [lambda tok: tok, make_thread_safe])
+def test_a_token_counts_for_what_the_tokenizers_own_decode_makes_of_it(tok, wrap):
+    class Rewrites(type(tok)):
+        def decode(self, *arguments, **options):
+            return super().decode(*arguments, **options).replace("<pause>", "").replace("~", "\n")
+
+    own = Rewrites(tokenizer_object=copy.deepcopy(tok.backend_tokenizer), eos_token=tok.eos_token)
+    own.add_tokens(["<pause>", "<stays>"])
+    pause, stays, tilde, newline = own.encode("<pause><stays>~\n")
+    assert {pause, stays, tilde} & set(next_tokens(Guided.regex(wrap(own), ".{7}"), [])) == {stays}
+    assert set(next_tokens(Guided.regex(wrap(own), "\n"), [])) == {tilde, newline}
 
 
 def test_a_character_can_be_spelt_across_tokens(tok, byte_fallback):

@@ -19,12 +19,10 @@ pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:Possible:Fut
 LETTERS = "abcAB1 \n#-&[]{},/\\éÉ٣\u212a\xa0"
 TEXTS = ["".join(each) for size in range(3) for each in itertools.product(LETTERS, repeat=size)]
 TEXTS += ["".join(each) for size in (3, 4) for each in itertools.product("abc", repeat=size)]
-ATOMS = [
-    *"aaabbcAk1 \n.&/é-,}]",
-    *r"\d \w \s \D \W \S \n \\ \# \x61 \141 \/ \- \u00c9 \N{DIGIT~ONE} ^ $ \A \Z (?#[c)".split(),
-    *r"[ab] [^a] [a-c] []a] [^]] [\w-] [^\W\d] [\s\S] [^\s] [#a] [[] [A-\u0100] [^\ud800-\udfff]".split(),
-    *["[a b]", "\\ ", "\\\n", "# c\n", "{", "a{1, 2}"],
-]
+ESCAPES = r"\d \w \s \D \W \S \n \\ \# \x61 \141 \/ \- \u00c9 ^ $ \A \Z (?#[c)"
+CLASSES = r"[ab] [^a] [a-c] []a] [^]] [\w-] [^\W\d] [\s\S] [^\s] [#a] [[] [A-\u0100] [^\ud800-\udfff]"
+ATOMS = [*"aaabbcAk1 \n.&/é-,}]{", *ESCAPES.split(), *CLASSES.split()]
+ATOMS += ["[a b]", "\\ ", "\\\n", "# c\n", "a{1, 2}", r"\N{DIGIT ONE}"]
 REPEATS = [
     "",
     "",
@@ -51,7 +49,7 @@ def drawn(rng, depth=2):
     def item():
         is_group = depth and rng.random() < 0.25
         atom = f"{rng.choice(GROUPS)}{drawn(rng, depth - 1)})" if is_group else rng.choice(ATOMS)
-        return atom.replace("~", " ") + rng.choice(REPEATS)
+        return atom + rng.choice(REPEATS)
 
     return "|".join("".join(item() for _ in range(rng.randint(1, 3))) for _ in range(rng.choice([1, 1, 2])))
 

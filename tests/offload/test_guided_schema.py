@@ -9,8 +9,9 @@ import pytest
 
 pytest.importorskip("torch")
 pytest.importorskip("llguidance")
-jsonschema = pytest.importorskip("jsonschema")
+pytest.importorskip("jsonschema")
 
+import jsonschema
 from offload_loops import judge
 
 from tokstress.offload import Guided
@@ -18,6 +19,7 @@ from tokstress.offload import Guided
 pytestmark = pytest.mark.torch
 BOUNDS = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]
 DRAFT_4, DRAFT_7 = (f"http://json-schema.org/draft-0{each}/schema#" for each in "47")
+NO_ESCAPES = {"x-guidance": {"json_allowed_escapes": 'nrbtf"\\'}}
 INEXACT = 2**53 + 1
 
 
@@ -186,7 +188,7 @@ def test_a_schema_at_the_engines_edges_is_kept_to(tok, schema, taken, banned):
     [
         ({"properties": {"a": {}}}, '{"b":1,"b":2}', {"additionalProperties": False}),
         ({"properties": {"a": {"const": 1}}}, r'{"a":1,"\u0061":2}', {"additionalProperties": False}),
-        ({"properties": {"a": {"const": 1}}}, r'{"\u0061":2}', {"x-guidance": {"json_allowed_escapes": 'nrbtf"\\'}}),
+        ({"properties": {"a": {"const": 1}}}, r'{"\u0061":2}', NO_ESCAPES),
         ({"format": "date"}, '"2023-02-29"', {"pattern": "^.{5}(0[^2]|1|02-([01]|2[^9]))"}),
     ],
 )  # fmt: skip

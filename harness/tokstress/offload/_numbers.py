@@ -23,7 +23,7 @@ _SIDES = (("minimum", "exclusiveMinimum", 1), ("maximum", "exclusiveMaximum", -1
 _LARGEST = 2**63 - 1
 """It stands in for any larger integer."""
 _FATAL = -(2**63) + 512
-"""From here down an integer becomes one that the engine cannot negate, and it overflows the process's stack."""
+"""From here down an integer becomes one that the engine cannot negate, and the process crashes."""
 
 
 class _Rounded(float):
@@ -55,7 +55,8 @@ def settle_flags(schema: dict[str, Any]) -> None:
 def exclude_whole_bounds(schema: dict[str, Any], bounds: Iterable[float]) -> None:
     """The engine lets a whole exclusive bound through if the range ends before the next whole number."""
     for inclusive, exclusive, sign in _SIDES:
-        if _is_number(edge := schema.get(exclusive)) and edge % 1 == 0 and abs(edge) < 2**53:
+        edge: Any = schema.get(exclusive)
+        if _is_number(edge) and edge % 1 == 0 and abs(edge) < 2**53:
             gaps = [gap for each in bounds if abs(each) < 2**53 and 0 < (gap := sign * (each - edge)) < 1]
             if gaps:
                 inside = edge + sign * max(min(gaps) * 1e-15, 4 * math.ulp(edge))

@@ -66,7 +66,7 @@ def translated(pattern: str, flags: int = 0, *, is_whole: bool) -> str:
 
 
 def _in_rusts_dialect(pattern: str, error: Exception) -> str:
-    r"""For what `re` cannot read, such as `\p{L}`. The engine drops a last backslash, and escapes newlines."""
+    r"""For what `re` cannot read, such as `\p{L}`. `rule_of` drops a last backslash and escapes newlines."""
     if re.search(r"(?<!\\)(\\\\)*\\\Z", pattern):
         raise ValueError(str(error))
     if re.search(r"\(\?[a-zA-Z]*x", pattern) and re.search("[\t\n\r]", pattern):

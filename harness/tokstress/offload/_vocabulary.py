@@ -7,8 +7,10 @@ import json
 import re
 import weakref
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(0x100 + index): byte for index, byte in enumerate(sorted(set(range(0x100)) - set(_PRINTABLE)))
 }
 _PROBES = 32
+_CHECKED_AT_ONCE = 256
 
 _tables: "Cache[tuple[weakref.ref[Any], bytes]]" = Cache(most_entries=32, most_bytes=2**25)
 
@@ -80,6 +83,39 @@ def _decoder_steps(description: dict[str, Any]) -> set[str]:
     return {step for each in description["decoders"] for step in _decoder_steps(each)}
 
 
+def _is_utf8(text: bytes) -> bool:
+    return text.decode(errors="ignore").encode() == text
+
+
+def _decoding(tokenizer: Any) -> Callable[[list[int]], str]:
+    def decode(ids: list[int]) -> str:
+        return str(tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    try:
+        decode([])
+    except (AttributeError, TypeError):  # a bare backend, or a holder of one with no such `decode`
+        return partial(_backend(tokenizer).decode, skip_special_tokens=True)
+    return decode
+
+
+def _correct(spelt: list[bytes], texts: list[int], decode: Callable[[list[int]], str]) -> None:
+    """A tokenizer's own `decode` has the last word: Whisper's drops timestamps, which its decoder keeps."""
+    if (anchor := next((each for each in texts if spelt[each].isalpha()), None)) is None:
+        return
+    edge = decode([anchor])
+
+    def is_right(ids: list[int]) -> bool:
+        expected = edge.join(["", *(spelt[each].decode(errors="replace") for each in ids), ""])
+        return decode([anchor, *chain.from_iterable((each, anchor) for each in ids)]) == expected
+
+    for ids in (texts[start : start + _CHECKED_AT_ONCE] for start in range(0, len(texts), _CHECKED_AT_ONCE)):
+        for each in [] if is_right(ids) else [each for each in ids if not is_right([each])]:
+            text = decode([anchor, each, anchor])
+            added = text[len(edge) : len(text) - len(edge)]
+            is_text = text == edge + added + edge and "\N{REPLACEMENT CHARACTER}" not in added
+            spelt[each] = added.encode() if is_text else b""
+
+
 def _read(tokenizer: Any) -> bytes:
     backend, special = _backend(tokenizer), _special_ids(tokenizer)
     state = component_state(backend, "decoder")
@@ -103,5 +139,9 @@ def _read(tokenizer: Any) -> bytes:
 
     ids = range(max(backend.get_vocab(True).values(), default=-1) + 1)
     spelt = [b"" if index in special else spell(backend.id_to_token(index)) for index in ids]
+    # What a part of a character decodes to alone says nothing, unless it was added as a whole text.
+    added = backend.get_added_tokens_decoder()
+    texts = [i for i, text in enumerate(spelt) if text and (i in added or _is_utf8(text))]
+    _correct(spelt, texts, _decoding(tokenizer))
     header = np.array([len(spelt), *map(len, spelt)], "<u4").tobytes()
     return zlib.compress(header + b"".join(spelt))
