@@ -52,13 +52,13 @@ def sample(processor, tok, seed, *, steps=80, ids=()):
     return ids
 
 
-def tiny_model(seed=0):
+def tiny_model(seed=0, width=WIDTH):
     """Untrained, with a head that is wider than the built-in vocabulary."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
     torch.manual_seed(seed)
     sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 0.5}
-    return GPT2LMHeadModel(GPT2Config(vocab_size=WIDTH, bos_token_id=None, eos_token_id=None, **sizes)).eval()
+    return GPT2LMHeadModel(GPT2Config(vocab_size=width, bos_token_id=None, eos_token_id=None, **sizes)).eval()
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """State follows the sequence, whatever the order of the calls."""
 
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -139,6 +140,30 @@ def test_assisted_generation_rolls_back_to_the_same_text(tok, per_row):
         return generated(tiny_model(), tok, processor, ['{"name":"x","tags":[]}'], **options)
 
     assert run(assistant_model=tiny_model(seed=1)) == run(prompt_lookup_num_tokens=3) == run()
+
+
+@pytest.mark.parametrize("per_row", [False, True])
+@pytest.mark.parametrize("do_sample", [False, True])
+def test_an_assistant_with_another_vocabulary_works_or_is_named(tok, per_row, do_sample):
+    other, guided = builtin_tokenizer("unigram"), Guided.json_schema(tok, SCHEMA)
+    processor = CpuOffload.per_row([[guided]]) if per_row else guided
+    options = {"assistant_model": tiny_model(1, len(other)), "assistant_tokenizer": other, "tokenizer": tok}
+    try:
+        [text] = generated(tiny_model(), tok, processor, ["the old"], do_sample=do_sample, **options)
+    except ValueError as error:
+        text = str(error)
+    assert re.search("(?i)another vocabulary.* not supported", text) or Person.model_validate_json(text)
+    assert "Make a new" not in text
+
+
+def test_a_prompt_that_another_vocabulary_spells_longer_is_not_taken_for_output(tok):
+    guided, [a] = Guided.regex(tok, "a+"), tok.encode("a")
+    guided([[7]], torch.zeros(1, WIDTH + 1))
+    for _ in range(2):
+        with pytest.raises(ValueError, match="widths 641 and 640: another vocabulary"):
+            guided([[7, a]], torch.zeros(1, WIDTH))
+    assert allowed(guided([[7]], torch.zeros(1, WIDTH))[0]) == [a]
+    assert allowed(guided([[7, a]], torch.zeros(1, WIDTH))[0]) == [a, tok.eos_token_id]
 
 
 def test_a_second_generate_is_right_or_refused(tok):

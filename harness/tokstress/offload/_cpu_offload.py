@@ -73,7 +73,7 @@ class _PerRow(CpuOffload):
         if not self._busy:
             return scores
         run_pending(scores.device)
-        parts = self._split(rows_of(input_ids, scores))
+        parts = self._split(rows_of(input_ids, scores), scores.shape[-1])
         host = to_host(scores)
         for index, (prompt, generated) in zip(self._busy, parts, strict=True):
             row = host[index]
@@ -84,11 +84,11 @@ class _PerRow(CpuOffload):
             _stored(result, row)
         return host.to(scores.device)
 
-    def _split(self, rows: list[Any]) -> list[tuple[bytes, bytes]]:
+    def _split(self, rows: list[Any], width: int) -> list[tuple[bytes, bytes]]:
         if self._lengths is None:
             # A row that needs nothing counts as empty, so that an error names the right one.
             wanted = [packed(row) if busy else b"" for row, busy in zip(rows, self._lists, strict=True)]
-            split = self._request.split(wanted, advice=_ADVICE)
+            split = self._request.split(wanted, advice=_ADVICE, width=width)
             return [(split[index].prompt, split[index].generated) for index in self._busy]
         parts = []
         for index in self._busy:

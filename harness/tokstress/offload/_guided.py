@@ -10,7 +10,7 @@ from tokstress.offload._grammar import Grammar, compiled, in_engine, source_of
 from tokstress.offload._ids import ID, packed, rows_of, unpacked
 from tokstress.offload._masks import masked
 from tokstress.offload._regex import regex_rule
-from tokstress.offload._request import Request, refusal
+from tokstress.offload._request import Request
 from tokstress.offload._schema import schema_rule
 from tokstress.offload._sequences import Sequences, allows
 from tokstress.offload._vocabulary import table_of
@@ -73,11 +73,13 @@ class Guided:
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         rows = list(map(packed, rows_of(input_ids, scores)))
         if scores.dim() == 2:
-            split = self._request.split(rows, advice=_ADVICE)
+            split = self._request.split(rows, advice=_ADVICE, width=scores.shape[-1])
             rows = [row.generated for row in split]
             for index, row in enumerate(split):
                 if row.branches and not self._took_an_allowed_token(row.generated):
-                    raise refusal(f"row {index} went back and took a token that is banned", _ADVICE)
+                    raise self._request.refusal(
+                        f"row {index} went back and took a token that is banned", _ADVICE
+                    )
         return masked(scores, self._sequences.allowed(rows))
 
     def _took_an_allowed_token(self, generated: bytes) -> bool:

@@ -62,7 +62,8 @@ def _fitted(bits: bytes, width: int) -> Array:
     fitted = np.frombuffer(bits[:count].ljust(count, b"\0"), np.uint8)
     if not fitted[: width // 8].any() and not _BITS[fitted[width // 8 :], : width % 8].any():
         raise ValueError(
-            f"every allowed token lies past the {width:,} scores: is this the model's tokenizer?"
+            f"every allowed token lies past the {width:,} scores: is this the model's tokenizer? "
+            "Another vocabulary, as with assistant_tokenizer, is not supported"
         )
     return fitted
 

@@ -2,7 +2,8 @@
 
 The rows of the first call are the prompts. From then on a row must be something seen before, or the start
 of it, plus at most one token. Sampling, beam search and assisted generation all keep to that. Another
-request does not, and is refused, because its prompt would be taken for generated text.
+request does not, and is refused, because its prompt would be taken for generated text. So is an assistant
+with another tokenizer, whose scores are of another width and whose ids mean other tokens.
 """
 
 from typing import Any, NamedTuple
@@ -10,6 +11,10 @@ from typing import Any, NamedTuple
 from tokstress.offload._ids import ID
 
 _SPARE_ROWS = 32
+_OTHER_VOCABULARY = (
+    "It was given scores of widths {}: another vocabulary, as with assistant_tokenizer, is not supported. "
+    "Use an assistant that has the model's own"
+)
 
 
 class Row(NamedTuple):
@@ -25,32 +30,37 @@ class Request:
     def __init__(self, prompts: tuple[bytes, ...] = (), seen: tuple[bytes, ...] = ()) -> None:
         self._first = {"prompts": prompts} if prompts else {}
         self._seen = dict.fromkeys(seen)
+        self._widths: dict[int, bool] = {}
+        """The widths of the scores so far, and whether each has been served."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         seen = tuple(self._seen.copy())
         return Request, (self._first.get("prompts", ()), seen)
 
-    def split(self, rows: list[bytes], *, advice: str) -> list[Row]:
+    def split(self, rows: list[bytes], *, advice: str, width: int = 0) -> list[Row]:
         if not rows:
             return []
+        is_newcomer = not self._widths.setdefault(width, False) and len(self._widths) > 1
         prompts = self._first.setdefault("prompts", tuple(rows))
         lengths = list(map(len, prompts))
         if len(rows) != len(prompts) and len(set(lengths)) == 1:
             lengths = lengths[:1] * len(rows)
         if len(rows) != len(lengths):
-            raise refusal(f"its first call had {len(prompts)} rows and this one has {len(rows)}", advice)
+            raise self.refusal(f"its first call had {len(prompts)} rows and this one has {len(rows)}", advice)
         distinct, seen, parents, result = set(prompts), self._seen.copy(), [], []
         for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):
             prompt, parent, branches = row[:length], row[:-ID], False
-            if len(row) < length or prompt not in distinct:
-                raise refusal(f"row {index} does not start with a prompt of its first call", advice)
+            # Another model starts at the prompt. If its row is longer, the two spell the prompt differently.
+            if len(row) < length or prompt not in distinct or (is_newcomer and len(row) > length):
+                raise self.refusal(f"row {index} does not start with a prompt of its first call", advice)
             if len(row) > length and parent in seen:
                 parents.append(parent)
             elif len(row) > length and not any(each.startswith(row) for each in seen):
                 if len(parent) > length and not any(each.startswith(parent) for each in seen):
-                    raise refusal(f"row {index} has more than one token that it has not seen", advice)
+                    raise self.refusal(f"row {index} has more than one token that it has not seen", advice)
                 branches = True
             result.append(Row(prompt, row[length:], branches))
+        self._widths[width] = True
         self._remember(rows, parents, most=max(len(prompts), len(rows)) + _SPARE_ROWS)
         return result
 
@@ -63,6 +73,7 @@ class Request:
         for each in older[: max(0, len(older) + len(current) - most)]:
             self._seen.pop(each, None)
 
-
-def refusal(reason: str, advice: str) -> ValueError:
-    return ValueError(f"this processor serves one request, and {reason}. {advice}")
+    def refusal(self, reason: str, advice: str) -> ValueError:
+        if len(widths := list(self._widths)) > 1:
+            advice = _OTHER_VOCABULARY.format(" and ".join(f"{each:,}" for each in widths))
+        return ValueError(f"this processor serves one request, and {reason}. {advice}")
