@@ -84,7 +84,8 @@ def check_bounds(schema: dict[str, Any], kind: str) -> None:
 
 def check_divisors(divisors: list[float]) -> None:
     """All of these may apply to one number. The engine multiplies them, and lets the product overflow."""
-    exact = [abs(Fraction(getattr(each, "written", repr(each)))) for each in divisors if each]
+    written = [getattr(each, "written", repr(each)) for each in divisors]
+    exact = [abs(Fraction(each)) for each in written if Fraction(each)]
     places, common, largest = 1, 1, 0
     while any(each * places % 1 for each in exact):
         places *= 10
@@ -92,7 +93,7 @@ def check_divisors(divisors: list[float]) -> None:
         largest = max(largest, common * int(each * places))
         common = math.lcm(common, int(each * places))
     if common > 1 and max(largest, 10 * (common + places)) >= 2**32:
-        raise ValueError(f"multipleOf {' with '.join(map(str, divisors))} has too many digits for the engine")
+        raise ValueError(f"multipleOf {' with '.join(written)} has too many digits for the engine")
 
 
 def _is_number(value: Any) -> bool:

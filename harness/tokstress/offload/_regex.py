@@ -5,6 +5,7 @@ characters, choices, repeats and anchors, which mean the same in both. The engin
 not at an edge.
 """
 
+import functools
 import re
 from collections.abc import Iterable
 from importlib import import_module
@@ -51,6 +52,7 @@ def regex_rule(pattern: Any) -> str:
     return rule_of(translated(pattern, flags, is_whole=True))
 
 
+@functools.lru_cache(maxsize=64)
 def translated(pattern: str, flags: int = 0, *, is_whole: bool) -> str:
     """A schema's pattern is searched for, and is not whole."""
     try:

@@ -1,5 +1,6 @@
 """Rewrites a JSON schema wherever the engine would take it to mean something else, or has it refused."""
 
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +18,16 @@ _MEETING = {*_APPLICATORS, *_numbers.BOUNDS, "multipleOf", "properties", "additi
 
 def schema_rule(schema: Any) -> str:
     """The grammar of the JSON texts that are valid."""
-    schema = _own_copy(schema)
+    if isinstance(schema, Mapping) or schema is True:
+        schema = json.dumps(schema, allow_nan=False, default=_as_dict)
+    if not isinstance(schema, str | bytes):
+        raise TypeError(f"expected a JSON schema as a dict or as JSON text, got {schema!r:.80}")
+    return _rule(schema)
+
+
+@functools.lru_cache(maxsize=32)
+def _rule(text: str | bytes) -> str:
+    schema = _parsed(text)
     parts = list(_subschemas(schema))
     for part in parts:
         _numbers.settle_flags(part)
@@ -38,15 +48,12 @@ def schema_rule(schema: Any) -> str:
     return f"%json {json.dumps(schema, ensure_ascii=False)}"
 
 
-def _own_copy(schema: Any) -> dict[str, Any]:
-    if isinstance(schema, Mapping):
-        schema = json.dumps({**schema}, allow_nan=False, default=_as_dict)
-    if isinstance(schema, str | bytes):
-        try:
-            schema = json.loads(schema, parse_float=_numbers.read_float)
-            json.dumps(schema, allow_nan=False)
-        except ValueError as error:
-            raise ValueError(f"the schema is not JSON: {error}") from None
+def _parsed(text: str | bytes) -> dict[str, Any]:
+    try:
+        schema = json.loads(text, parse_float=_numbers.read_float)
+        json.dumps(schema, allow_nan=False)  # `loads` takes NaN and Infinity
+    except ValueError as error:
+        raise ValueError(f"the schema is not JSON: {error}") from None
     schema = {} if schema is True else schema
     if not isinstance(schema, dict) or not isinstance(options := schema.get("x-guidance", {}), dict):
         raise TypeError(f"expected a JSON schema as a dict or as JSON text, got {schema!r:.80}")
