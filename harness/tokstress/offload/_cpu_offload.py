@@ -1,13 +1,14 @@
 """`CpuOffload`: runs any logits processors on the CPU, with one crossing each way."""
 
-import inspect
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
+from tokstress._signatures import signature_of
 from tokstress.offload._crossing import run_pending, to_host
+from tokstress.offload._float64 import call_on_float64
 from tokstress.offload._ids import ID, check_scores, packed, rows_of, unpacked
 from tokstress.offload._request import Request
 
@@ -18,9 +19,9 @@ _ADVICE = "Call CpuOffload.per_row again for each request, or give it prompt_len
 class CpuOffload:
     """Runs `(input_ids, scores)` processors in order, on the CPU.
 
-    They get contiguous float32 scores (float64 stays float64), which they may change in place. The result
-    has the dtype and device of the argument, which stays as it was. This is as safe to share or to pickle
-    as its processors are.
+    They get contiguous float32 scores (float64 stays float64, unless they raise on it), which they may change
+    in place. The result has the dtype and device of the argument, which stays as it was. This is as safe to
+    share or to pickle as its processors are.
     """
 
     def __init__(self, processors: Processor | Iterable[Processor] | None) -> None:
@@ -42,11 +43,10 @@ class CpuOffload:
         if not self._processors:
             return scores
         run_pending(scores.device)
-        ids = input_ids.cpu() if isinstance(input_ids, torch.Tensor) else input_ids
-        host = to_host(scores)
-        result = _widened(host)
+        ids = input_ids.cpu().contiguous() if isinstance(input_ids, torch.Tensor) else input_ids
+        result = host = to_host(scores)
         for processor in self._processors:
-            result = _checked(processor, processor(ids, result), host)
+            result = _run(processor, (ids,), result, host)
         if scores.is_cpu:
             return result.to(scores.dtype)
         return _stored(result, host).to(scores.device)
@@ -76,11 +76,10 @@ class _PerRow(CpuOffload):
         parts = self._split(rows_of(input_ids, scores), scores.shape[-1])
         host = to_host(scores)
         for index, (prompt, generated) in zip(self._busy, parts, strict=True):
-            row = host[index]
-            result = _widened(row)
+            result = row = host[index]
             for processor, takes_prompt in self._lists[index]:
                 ids = (unpacked(prompt), unpacked(generated)) if takes_prompt else (unpacked(generated),)
-                result = _checked(processor, processor(*ids, result), row)
+                result = _run(processor, ids, result, row)
             _stored(result, row)
         return host.to(scores.device)
 
@@ -112,9 +111,7 @@ def _listed(processors: Any) -> list[Processor]:
 
 def _takes_prompt(processor: Processor) -> bool:
     try:
-        signature = inspect.signature(
-            processor.forward if isinstance(processor, torch.nn.Module) else processor
-        )
+        signature = signature_of(processor.forward if isinstance(processor, torch.nn.Module) else processor)
     except ValueError:  # written in C, with no signature
         return False
     for count in (2, 3):
@@ -132,9 +129,15 @@ def _name(processor: Processor) -> str:
     return getattr(processor, "__qualname__", type(processor).__qualname__)
 
 
-def _widened(scores: Any) -> Any:
-    """Many CPU kernels are slow on 16 bits, or refuse them."""
-    return scores if scores.dtype == torch.float64 else scores.float()
+def _run(processor: Processor, ids: tuple[Any, ...], scores: Any, like: Any) -> Any:
+    """Whatever the one before it returned. Many CPU kernels are slow on 16 bits, or refuse them."""
+
+    def call(scores: Any) -> Any:
+        return _checked(processor, processor(*ids, scores), like)
+
+    if like.dtype == torch.float64:
+        return call_on_float64(processor, call, scores.double().contiguous())
+    return call(scores.float().contiguous())
 
 
 def _checked(processor: Processor, result: Any, like: Any) -> Any:
