@@ -1,152 +1,117 @@
-"""The texts in one column of a CSV file, whatever its delimiter and whatever stands above its header."""
+"""The texts in one column of a CSV file. Where it could be read in two ways, the user is asked."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, dropwhile
+from statistics import fmean
 
 from tokstress._data.errors import UsageError
-from tokstress._input import fields
-from tokstress._input.textfile import LONGEST_LINE
+from tokstress._data.wording import count
+from tokstress._input import fields, headers, rows
+from tokstress._input.rows import Row
 
 _ONE_COLUMN = "\x1f"
 """A delimiter that no file uses, so that a lone column keeps its commas, quoted or not."""
-_DELIMITERS = (",", ";", "\t", "|")
-_LOOKED_AT = 200
-_TITLE_ROWS = 20
-_LONGEST_NAME = 60
-_WORDS_IN_A_NAME = 3
+_DELIMITERS = ("\t", ";", "|", ",")
+"""Those that texts hold least come first, and win a tie."""
+_LOOKED_AT = 100_000
+"""Characters."""
 _HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class _Layout:
-    delimiter: str
-    header: Sequence[str]
-    column: int
-    start: int = 0
-    """How many lines stand above the first row of data."""
+_AS_LINES = "If each line is one text, name the file .txt and give no field"
 
 
 class Table:
     def __init__(self, lines: Iterator[str], wanted: str | None) -> None:
         head, size = [], 0
-        for line in islice(lines, _LOOKED_AT):
+        for line in lines:
             head.append(line)
-            if (size := size + len(line)) > LONGEST_LINE:
+            if (size := size + len(line)) > _LOOKED_AT:
                 break
-        if head and _HINT.fullmatch(head[0].strip("\n ")):  # Excel's; the header tells as much
+        if head and _HINT.fullmatch(head[0].strip("\n ")):  # Excel's; the rows tell as much
             head[0] = "\n"
-        named = None if wanted and wanted.isdecimal() else _with_header(head, wanted)
-        self._layout = named or _without_header(head, wanted)
-        self._lines = chain(head[self._layout.start :], lines)
+        top = max((list(rows.read(head, each, strict=False)) for each in _DELIMITERS), key=_fit)
+        if size > _LOOKED_AT and top[1:]:
+            top.pop()  # it may be cut
+        self._header: Sequence[str] = ()
+        self._titles = self._repeats = self._spanning = start = 0
+        if not (wanted and wanted.isdecimal()) and (found := headers.find(top, wanted)):
+            self._titles, self._column = found
+            header = top[self._titles]
+            self._header, start = header.cells, header.end
+            self._width = len(header.cells) if header.filled > 1 else self._column + 1
+        else:
+            self._column, self._width = _without_header(top, wanted)
+        delimiter = top[0].delimiter if max(self._width, len(self._header)) > 1 else _ONE_COLUMN
+        self._rows = rows.read(chain(head[start:], lines), delimiter, start)
 
     def __str__(self) -> str:
-        header, column = self._layout.header, self._layout.column
-        return f"CSV, column {header[column]!r}" if header else f"CSV, column {column + 1}"
+        name = repr(self._header[self._column]) if self._header else f"{self._column + 1}, no header"
+        passed = ((self._titles, "title"), (self._repeats, "repeated header"))
+        told = [f"{count(number, what)} passed over" for number, what in passed if number]
+        told += [f"{count(self._spanning, 'row')} of several lines"] * bool(self._spanning)
+        return "; ".join([f"CSV, column {name}", *told])
 
     def __iter__(self) -> Iterator[str]:
-        layout = self._layout
-        for number, row in _rows(self._lines, layout.delimiter, layout.start):
-            if layout.header and any(row[len(layout.header) :]):
-                raise UsageError(
-                    f"line {number} has more cells than the header; a text that holds "
-                    f"{layout.delimiter!r} must be in double quotes"
-                )
-            if layout.column < len(row) and row != layout.header:  # files that were joined repeat it
-                yield row[layout.column]
+        for row in self._rows:
+            if row.cells == self._header:  # files that were joined repeat it
+                self._repeats += 1
+            elif flaw := self._flaw(row):
+                raise UsageError(f"line {row.number} {flaw}")
+            else:
+                self._spanning += len(row.lines) > 1
+                yield from row.cells[self._column : self._column + 1]
+
+    def _flaw(self, row: Row) -> str:
+        if row.has_stray_quotes(self._width):
+            return f"has a quote that joins cells, up to line {row.end}. {rows.QUOTING}"
+        # Only a header vouches for a row that lacks its last cells.
+        is_short = len(row.cells) < (self._column + 1 if self._header else self._width)
+        if any(row.cells[self._width :]) or (
+            is_short and not all(map(rows.is_number, filter(None, row.cells)))
+        ):
+            return (
+                f"has {'fewer' if is_short else 'more'} cells than "
+                f"{'the header' if self._header else 'other rows'}; "
+                f"a text that holds {row.delimiter!r} or a line break must be in double quotes"
+            )
+        return ""
 
 
 def has_header(line: str) -> bool:
     """For a file whose name does not say that it is a table."""
-    rows = [line.strip().split(delimiter) for delimiter in _DELIMITERS]
-    return any(
-        len(row) > 1
+    return len(line) < _LOOKED_AT and any(
+        len(row := line.strip().split(delimiter)) > 1
         and all(re.fullmatch(r'"?\w+( \w+)?"?', cell) for cell in row)
         and fields.choose(row, None) is not None
-        for row in rows
+        for delimiter in _DELIMITERS
     )
 
 
-def _rows(lines: Iterable[str], delimiter: str, above: int = 0) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the number of its last line."""
-    # Blanks after a closing quote are harmless. Strictness is for a quote that never closes, which would
-    # otherwise swallow the rows below it.
-    padding = re.compile(rf'(?<!")("(?:"")*) +(?={re.escape(delimiter)}|$)')
-    tidy = (padding.sub(r"\1", line) if '" ' in line else line for line in lines)
-    reader = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
-    limit, first = csv.field_size_limit(LONGEST_LINE), 1
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield above + reader.line_num, cells
-            first = reader.line_num + 1
-    except csv.Error as error:
+def _fit(top: Sequence[Row]) -> float:
+    return fmean([(len(row.cells) > 1) + row.is_tight for row in top] or [0])
+
+
+def _without_header(top: Sequence[Row], wanted: str | None) -> tuple[int, int]:
+    """The column, and how many there are."""
+    if not top:
+        return 0, 1
+    number = int(wanted) if wanted and wanted.isdecimal() and len(wanted) < 10 else 0
+    split = list(dropwhile(lambda row: len(row.cells) == 1, top))
+    width = min((len(row.cells) for row in split if len(row.cells) > 1), default=1)
+    is_table, is_even = headers.is_table(top), headers.is_even(top)
+    if not (is_table or is_even):
+        width, first = 1, [top[0].cells[0] if len(top[0].cells) == 1 else top[0].lines[0].strip()]
+    else:
+        first = next((row for row in split if row.is_tight), split[0]).cells
+    if number == 1 and is_even and not is_table:
         raise UsageError(
-            f"line {above + first} has a quote that does not close its cell ({error}); "
-            'a quote inside a text is written ""'
-        ) from None
-    finally:
-        csv.field_size_limit(limit)
-
-
-def _some_rows(lines: Iterable[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    rows: list[tuple[int, list[str]]] = []
-    with suppress(UsageError):  # the wrong delimiter, or the head ends inside a cell
-        rows.extend(_rows(lines, delimiter))
-    return rows
-
-
-def _evenness(lines: Sequence[str], delimiter: str, width: int) -> float:
-    """The part of the rows that have this many cells."""
-    widths = [len(row) for _, row in _some_rows(lines, delimiter)]
-    return sum(2 <= each <= width + 1 for each in widths) / len(widths) if widths else 1.0
-
-
-def _with_header(head: Sequence[str], wanted: str | None) -> _Layout | None:
-    """A title may look like the header of one column, so a wider header below it wins if the rows fit."""
-    lone: _Layout | None = None
-    top = [(number, line) for number, line in enumerate(head, 1) if line.strip("".join(_DELIMITERS) + ' "\n')]
-    for number, line in top[:_TITLE_ROWS]:
-        rows = {d: row for d in (_ONE_COLUMN, *_DELIMITERS) for _, row in _some_rows([line], d)}
-        delimiter = max(rows, key=lambda each: len(rows[each]), default=None)
-        if delimiter is None or max(map(len, row := rows[delimiter])) > _LONGEST_NAME:
-            continue
-        if (column := fields.choose(row, wanted)) is None:
-            continue
-        layout = _Layout(delimiter, row, column, number)
-        if sum(map(bool, row)) > 1:
-            if _evenness(head[number:], delimiter, len(row)) > 0.6 or number == top[0][0]:
-                return layout
-        elif lone is None or (number == next(n for n, _ in top if n > lone.start) and " " not in row[column]):
-            lone = layout
-    below = _columns(head[lone.start :]) if lone and lone.delimiter == _ONE_COLUMN and not wanted else None
-    if below and all(len(cell.split()) <= _WORDS_IN_A_NAME for cell in below[1]):
-        return None  # it was only a title, above a header that does not say which column holds the texts
-    return lone
-
-
-def _columns(lines: Sequence[str]) -> tuple[str, list[str]] | None:
-    """The delimiter and the first full row, if the lines make a table of several columns."""
-    for delimiter in _DELIMITERS:
-        rows = [row for _, row in _some_rows(lines, delimiter)]
-        full = [row for row in rows if len(row) == len(rows[-1]) > 1]
-        if len(full) > 0.6 * len(rows):
-            return delimiter, next((row for row in full if all(row)), full[0])
-    return None
-
-
-def _without_header(head: Sequence[str], wanted: str | None) -> _Layout:
-    delimiter, first = _columns(head) or (_ONE_COLUMN, next(iter(_some_rows(head, _ONE_COLUMN)), (0, []))[1])
-    if wanted is not None and wanted.isdecimal() and 0 < int(wanted) <= len(first):
-        return _Layout(delimiter, (), int(wanted) - 1)
-    if wanted is not None:
-        raise UsageError(f"there is no column {wanted!r}; the first row has {fields.listed(first)}")
-    if len(first) > 1 or (first and " " not in first[0]):
-        raise UsageError(
-            f"no column is clearly the text; the first row has {fields.listed(first)}. Give {fields.OPTION} "
-            "the column's name, or its number if there is no header"
+            f"each {top[0].delimiter!r} has a blank after it, so it may be part of a text. {_AS_LINES}; "
+            "if not, take those blanks out"
         )
-    return _Layout(delimiter, (), 0)
+    if 0 < number <= width or (wanted is None and width == 1 and " " in first[0]):
+        return max(number, 1) - 1, width
+    problem = "no column is clearly the text" if wanted is None else f"there is no column {wanted!r}"
+    raise UsageError(
+        f"{problem}; the first row has {fields.listed(first)}. Give {fields.OPTION} the column's name, or "
+        f"its number, from 1, if there is no header. {_AS_LINES}"
+    )

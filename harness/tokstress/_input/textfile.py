@@ -87,15 +87,23 @@ def _narrow(blocks: Iterator[bytes], path: str) -> str:
     return "utf-8" if wide or not decoder.getstate()[0] else WESTERN
 
 
+def _require_short_lines(blocks: Iterator[str], path: str) -> None:
+    """In a pass of its own, which is far quicker than sampling all the lines above a long one."""
+    number, length = 1, 0
+    for block in blocks:
+        if length + len(block.partition("\n")[0]) > LONGEST_LINE:
+            raise UsageError(f"{path}, line {number}, is too long: the limit is {LONGEST_LINE:,} characters")
+        number += block.count("\n")
+        length = len(block.rpartition("\n")[2]) + length * ("\n" not in block)
+
+
 def lines(path: str, encoding: str) -> Generator[str, None, None]:
     """One line at a time, ending in a line feed if it ended in anything."""
     try:
         with open(path, encoding=encoding) as file:
-            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
-                if len(line) > LONGEST_LINE:
-                    raise UsageError(
-                        f"{path}, line {number}, is too long: the limit is {LONGEST_LINE:,} characters"
-                    )
+            _require_short_lines(iter(partial(file.read, _BLOCK), ""), path)
+            file.seek(0)
+            for line in file:
                 # Files that were joined keep their marks; and DOS ends a file with Ctrl-Z.
                 yield line.lstrip("\ufeff").removesuffix("\x1a")
     except UnicodeError:
