@@ -1,54 +1,86 @@
 """Reports as Markdown, for a CI job's summary or a comment on a pull request."""
 
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
 from tokstress._data.report import Report
+from tokstress._data.wording import count
 from tokstress._views import digest, figures, standing, tabulation
 from tokstress._views.digest import Cause, Digest, Run
 from tokstress._views.tabulation import Mark, Table
 from tokstress._views.terminal import block, printable
 
-_LIMIT = 1_000_000
-"""Bytes. GitHub drops a step's whole summary past 1 MiB."""
-_LINE, _LINES = 400, 200
+_ROOM = 64_000
+"""Bytes. A comment on GitHub holds 65,536 characters; the rest is for the first and last lines."""
+_LINE, _COMMAND = 400, 1000
+"""Characters."""
+_HALF_A_FINDING = 6000
+"""Bytes."""
 _SIGNS, _WARNING = {"pass": "✅", "fail": "❌", "measured": "📊"}, "⚠️"
 _PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ,.;:'%()=/+±µ-]*(?<! )")
 _MEANINGFUL = re.compile(r"^\d+[.)]( |$)|:\S|www\.|gh-\d", re.IGNORECASE)
 """In plain characters: a numbered list, an emoji or an address, and a link to an issue."""
-_CUT = (
-    "\n\n**The rest is left out, to keep this summary within its size limit. The JSON report has it all.**\n"
-)
+_FOLD, _UNFOLD = "\n<details><summary>Scenarios, measurements and environment</summary>", "\n</details>"
+_FAULT, _SUBJECT, _NOTE, _ROW = "faults", "subjects", "notes", "rows of tables"
+_UNSETTLED, _ADVISORY, _WAIVED = "scenarios that did not pass", "advisories", "waived faults"
+_KINDS = (_FAULT, _SUBJECT, _UNSETTLED, _NOTE, _WAIVED, _ADVISORY, _ROW)
+"""In the order in which they get what room is left."""
+
+_Piece = tuple[str, str]
+"""Its kind, and whole Markdown, so that a kind can end after any of its pieces."""
 
 
 def render(reports: Sequence[Report]) -> str:
-    # Pieces come worst news first, and each is whole Markdown, so the text can end after any of them.
-    kept: list[str] = []
-    room = _LIMIT - len(_CUT)
-    for piece in _pieces(digest.of(reports)):
-        room -= len(piece.encode()) + 1
-        if room < 0:
-            return "\n".join(kept) + _CUT
-        kept.append(piece)
+    given = digest.of(reports)
+    pieces = list(_pieces(given))
+    room = _shares({kind: [text for its, text in pieces if its == kind] for kind in _KINDS})
+    kept, cut = [f"## {_SIGNS.get(given.mark, _WARNING)} tokstress: {given.headline}\n"], Counter[str]()
+    for kind, text in pieces:
+        room[kind] -= 1
+        if room[kind] >= 0 and not (kind == _NOTE and cut[_SUBJECT]):  # it would hang under another subject
+            kept.append(text)
+        elif text not in (_FOLD, _UNFOLD):
+            cut[kind] += 1
+    kept += [_UNFOLD] * (kept.count(_FOLD) - kept.count(_UNFOLD))
+    if told := ", ".join(f"{cut[kind]:,} of the {kind}" for kind in _KINDS if cut[kind]):
+        kept.append(f"\n**The rest is left out, to fit a comment: {told}. The JSON report has it all.**")
     return "\n".join(kept) + "\n"
 
 
-def _pieces(given: Digest) -> Iterator[str]:
-    yield f"## {_SIGNS.get(given.mark, _WARNING)} tokstress: {given.headline}\n"
+def _shares(texts: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    """How many of each kind fit. Each has a share first, so that no flood of one pushes another out."""
+    shares = {kind: _ROOM // 2 if kind == _FAULT else _ROOM // 2 // (len(texts) - 1) for kind in texts}
+    kept = {kind: _within(texts[kind], share) for kind, share in shares.items()}
+    for kind in texts:
+        others = sum(_size(text) for its, each in kept.items() if its != kind for text in each)
+        kept[kind] = _within(texts[kind], _ROOM - others)
+    return {kind: len(each) for kind, each in kept.items()}
+
+
+def _size(text: str) -> int:
+    return len(text.encode()) + 1
+
+
+def _within(texts: Sequence[str], room: int) -> Sequence[str]:
+    return texts[: bisect(list(accumulate(map(_size, texts))), room)]
+
+
+def _pieces(given: Digest) -> Iterator[_Piece]:
     for run in given.current:
-        yield f"- **{Mark(run.mark).word}** {_text(run.name)}: {_text(standing.tally(run.report))}"
-        if reason := run.shortfall:
-            yield f"  - **No pass:** {reason}"
-        yield from (f"  - Note: {_text(note)}" for note in run.report.notes)
-    yield from (_cause(cause, "FAIL") for cause in given.faults)
+        line = f"- **{Mark(run.mark).word}** {_text(run.name)}: {_text(standing.tally(run.report))}"
+        yield _SUBJECT, line + f"\n  - **No pass:** {run.shortfall}" * bool(run.shortfall)
+        yield from ((_NOTE, f"  - Note: {_text(note)}") for note in run.report.notes)
+    yield from ((_FAULT, _cause(cause, "FAIL")) for cause in given.faults)
     for run in given.current:
-        yield from _table(tabulation.not_passed(run.report), run.name)
-    yield from (_cause(cause, "ADVISORY") for cause in given.advisories)
-    yield from (_cause(cause, "WAIVED") for cause in given.waived)
+        yield from ((_UNSETTLED, row) for row in _table(tabulation.not_passed(run.report), run.name))
+    yield from ((_ADVISORY, _cause(cause, "ADVISORY")) for cause in given.advisories)
+    yield from ((_WAIVED, _cause(cause, "WAIVED")) for cause in given.waived)
     for runs in given.histories:
-        yield from _table(tabulation.history(runs), runs[0].subject)
-    for run in given.current:
-        yield from _details(run)
+        yield from ((_ROW, row) for row in _table(tabulation.history(runs), runs[0].subject))
+    yield from ((_ROW, row) for run in given.current for row in _details(run))
 
 
 def _details(run: Run) -> Iterator[str]:
@@ -56,10 +88,10 @@ def _details(run: Run) -> Iterator[str]:
     yield from _table(tabulation.strategies(measured), run.name)
     yield from _table(tabulation.speed(measured), run.name)
     yield from _table(tabulation.transports(report), run.name)
-    yield "\n<details><summary>Scenarios, measurements and environment</summary>"
+    yield _FOLD
     for table in (tabulation.scenarios(report), *tabulation.small_print(report, measured)):
         yield from _table(table, run.name)
-    yield "\n</details>"
+    yield _UNFOLD
 
 
 def _cause(cause: Cause, label: str) -> str:
@@ -67,14 +99,16 @@ def _cause(cause: Cause, label: str) -> str:
     told = block(cause.run.report, first.scenario, cause.finding, label)
     lines = [f"\n### {label} {_text(cause.finding.cause)}\n", _fenced(told)]
     if others:
-        lines.append(f"\nAlso shows in: {', '.join(_text(e.scenario + standing.rate(e)) for e in others)}")
+        named = _within([_text(each.scenario + standing.rate(each)) for each in others], _HALF_A_FINDING)
+        more = len(others) - len(named)
+        lines.append(f"\nAlso shows in: {', '.join(named)}" + f" and {more:,} more" * bool(more))
     if cause.waiver:
         lines.append(f"\nWaived until {_text(cause.waiver.expires)}: {_text(cause.waiver.reason)}")
     return "\n".join(lines)
 
 
-def _clipped(line: str) -> str:
-    return line if len(line) <= _LINE else line[: _LINE - 3] + "..."
+def _clipped(line: str, longest: int = _LINE) -> str:
+    return line if len(line) <= longest else line[: longest - 3] + "..."
 
 
 def _ticks(text: str, least: int) -> str:
@@ -91,18 +125,24 @@ def _text(value: object) -> str:
 
 
 def _fenced(text: str) -> str:
-    lines = printable(text).split("\n")
-    if len(lines) > _LINES:  # the cure and the replay command are at the end
-        lines[_LINES // 2 : -_LINES // 2] = ["..."]
-    body = "\n".join(line if line.startswith("  Replay:") else _clipped(line) for line in lines)
+    lines = [
+        _clipped(e, _COMMAND if e.startswith("  Replay:") else _LINE) for e in printable(text).split("\n")
+    ]
+    # The cure and the replay command are at the end.
+    head, tail = (len(_within(each, _HALF_A_FINDING)) for each in (lines, lines[::-1]))
+    if head + tail < len(lines):
+        lines[head:-tail] = [f"... {count(len(lines) - head - tail, 'line')} left out"]
+    body = "\n".join(lines)
     return f"{_ticks(body, 3)}text\n{body}\n{_ticks(body, 3)}"
 
 
 def _table(table: Table, name: str) -> Iterator[str]:
-    if table:
-        yield f"\n### {table.title}: {_text(name)}\n\n{_row(table.header)}\n|{'---|' * len(table.header)}"
-        yield from map(_row, table.rows)
-        yield from [f"\n{table.note}"] * bool(table.note)
+    """A piece for each row. The first has the heading, and the last the note."""
+    if rows := list(map(_row, table.rows)):
+        top = f"\n### {table.title}: {_text(name)}\n\n{_row(table.header)}\n|{'---|' * len(table.header)}"
+        rows[0] = f"{top}\n{rows[0]}"
+        rows[-1] += f"\n\n{table.note}" * bool(table.note)
+        yield from rows
 
 
 def _row(cells: Sequence[str]) -> str:
