@@ -123,6 +123,14 @@ def test_a_breakdown_that_the_baseline_has_too_is_told_and_does_not_fail(against
     assert "exit with status 7" in done.results["gate.speed"]["reason"]
 
 
+def test_a_waived_crash_leaves_the_speed_undecided(against, tmp_path):
+    [crash] = against("CrashesOnLongPrompts", "Pooled").results["gate.speed"]["findings"]
+    waiver = f'finding = "{crash["id"]}"\nreason = "known"\nexpires = 2999-01-01\nscenarios = ["gate.*"]'
+    (tmp_path / "pyproject.toml").write_text(f"[[tool.tokstress.waivers]]\n{waiver}")
+    done = against("CrashesOnLongPrompts", "Pooled", "--strict")
+    assert (done.status, len(done.results["gate.speed"]["waived"])) == (3, 1), done.output
+
+
 def test_the_configuration_gives_subjects_limits_and_waivers(tokstress, subject, only, tmp_path):
     only(Work(SHORT))
     table = f'[tool.tokstress]\nsubjects = ["{subject("costs:Heavy")}"]\nscenarios = ["race.truncation"]\n'
@@ -137,6 +145,6 @@ def test_the_configuration_gives_subjects_limits_and_waivers(tokstress, subject,
     waiver = (
         f'[[tool.tokstress.waivers]]\nfinding = "{finding["id"]}"\nreason = "meant"\nexpires = 2999-01-01\n'
     )
-    waived = gate(waiver)
+    waived = gate(waiver + "up-to.memory = 1000\n")
     assert (waived.status, "unused" in waived.output) == (0, False)
     assert waived.results["gate.memory"]["waived"][0]["reason"] == "meant"

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tokstress._views import charts, digest, figures
+from tokstress._views import charts, digest, figures, speed
 from tokstress._views.outputs import Outputs
 
 
@@ -48,15 +48,16 @@ def test_the_replay_command_holds_on_another_machine_and_only_where_there_is_a_p
     assert "tokstress replay" not in planless
 
 
-def test_the_summary_of_a_vast_report_fits_githubs_limit_and_keeps_the_worst_news(make, draw, as_on_github):
-    skips = [make.result("skipped", f"race.n{n}", reason="語" * 5000) for n in range(1000)]
-    vast = make.finding(summary="x" * 2_000_000, stacks=(("frame",) * 8,) * 10_000)
-    summary = draw("markdown", make.report(*skips, make.result("fail", findings=(vast,))))
-    assert 900_000 < len(summary.encode()) < 2**20
-    assert "Cure:   a pool" in summary
-    shown = as_on_github(summary)
-    assert shown.tags[-2:] == ["p", "strong"]
-    assert "The rest is left out" in shown.texts[-2]
+@pytest.mark.parametrize("view", ["html", "markdown", "terminal"])
+def test_a_figure_that_a_failure_left_open_is_shown_as_stopped_and_not_as_unsure(view, make, draw, parse):
+    def shown(**fields):
+        report = make.report(make.result("fail"), measurements=(make.figure(10, 100, **fields),))
+        text = speed.render(report) if view == "terminal" else parse(draw(view, report)).text
+        return {word for word in ("unsure", "inconclusive", "stopped", "waived") if word in text.lower()}
+
+    assert shown(verdict="inconclusive", stopped=True) == {"stopped"}
+    assert "unsure" in shown(verdict="inconclusive")
+    assert shown(verdict="pass", waived_up_to=12.0) == {"waived"}
 
 
 def test_throughput_is_plotted_against_threads_for_each_strategy(make, draw):

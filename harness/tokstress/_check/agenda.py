@@ -139,11 +139,13 @@ def _subjects(configuration: Configuration, targets: Sequence[object]) -> Iterat
 def _with_waivers(found: list[Check], configuration: Configuration, *, is_whole: bool) -> list[Check]:
     today = datetime.now(UTC).date().isoformat()
     for entry in configuration.waivers:
+        ratios = entry.get("up_to", {})
         waiver = Waiver(
             finding=entry["finding"],
             reason=entry["reason"],
             expires=str(entry["expires"]),
             scenarios=tuple(entry.get("scenarios", ())),
+            up_to=tuple(ratios.items()) if isinstance(ratios, dict) else (("*", ratios),),
         )
         owner = _owner(entry, configuration, found)
         places = [n for n, each in enumerate(found) if (each.recipe.target, each.recipe.strategy) == owner]

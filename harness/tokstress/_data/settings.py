@@ -19,6 +19,8 @@ class Waiver:
     expires: str
     scenarios: tuple[str, ...] = ()
     """Globs of the scenarios in which it holds; empty for all."""
+    up_to: tuple[tuple[str, float], ...] = ()
+    """For the gate: globs of workloads or sizes, each with the largest ratio that it covers."""
 
 
 @dataclass(frozen=True, kw_only=True)

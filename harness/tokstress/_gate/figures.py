@@ -26,6 +26,11 @@ class Figure:
         return self.name in (MEMORY, PICKLE_SIZE)
 
     @property
+    def label(self) -> str:
+        """Its row in the terminal's table, and its name in a waiver."""
+        return self.name if self.is_size else str(self.work)
+
+    @property
     def is_unguided(self) -> bool:
         """It never calls the subject, and is there to set the others beside."""
         return self.work.name.startswith("unguided")

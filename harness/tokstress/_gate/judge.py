@@ -3,12 +3,14 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tokstress._data.errors import UsageError
+from tokstress._data.settings import Waiver
 from tokstress._gate import sequential
 from tokstress._gate.figures import MEMORY, PICKLE_SIZE, PICKLE_TIME, Figure, Figures
+from tokstress._gate.leeway import Leeway
 
 DEFAULT_PERCENT = 10.0
 _FLOORS = {MEMORY: 4.0, PICKLE_SIZE: 4.0, PICKLE_TIME: 1.0}
@@ -25,6 +27,7 @@ class Limits:
     """Percent more time for the same work."""
     growth: float = DEFAULT_PERCENT
     strict: bool = False
+    leeway: Leeway = field(default_factory=Leeway)
 
     def __post_init__(self) -> None:
         for name, value in (("slowdown", self.slowdown), ("memory growth", self.growth)):
@@ -42,8 +45,11 @@ class Judged:
     theirs: Sequence[float]
     ratios: Sequence[float]
     limit: float
-    """On the cost, once the floor is allowed for."""
+    """On the cost, once the floor and any waiver are allowed for."""
     verdict: Literal["pass", "fail", "inconclusive", "advisory"]
+    unwaived: float
+    """The limit with no waiver."""
+    waiver: Waiver | None
 
     @property
     def cost(self) -> float:
@@ -53,6 +59,10 @@ class Judged:
     def beyond(self) -> int:
         """How many of the ratios are past the limit."""
         return sum(self.figure.cost(each) > self.limit for each in self.ratios)
+
+    @property
+    def is_waived(self) -> bool:
+        return self.waiver is not None and self.verdict == "pass" and self.cost > self.unwaived
 
     @property
     def is_suspect(self) -> bool:
@@ -100,12 +110,14 @@ def _judged(
     doubt: tuple[float, float] = (1.0, 1.0),
 ) -> Judged:
     ratios = [one / other for one, other in zip(ours, partners, strict=True)]
-    limit = max(limits.of(figure), 1 + _FLOORS.get(figure.name, 0) / statistics.median(theirs))
+    unwaived = max(limits.of(figure), 1 + _FLOORS.get(figure.name, 0) / statistics.median(theirs))
+    limit, waiver = limits.leeway.raised(figure, unwaived)
+    judged = Judged(figure, ours, theirs, ratios, limit, "advisory", unwaived, waiver)
     if not tests or not figure.is_judged:
-        return Judged(figure, ours, theirs, ratios, limit, "advisory")
+        return judged
     if figure.is_size:
         verdict = sequential.decide_size(ours, [each * limit for each in partners], tests)
-        return Judged(figure, ours, theirs, ratios, limit, verdict)
+        return replace(judged, verdict=verdict)
     costs = [figure.cost(each) for each in ratios]
     verdict = sequential.decide(costs, limit * doubt[0], limit * doubt[1], tests)
-    return Judged(figure, ours, theirs, ratios, limit, verdict)
+    return replace(judged, verdict=verdict)

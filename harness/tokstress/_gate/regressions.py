@@ -1,49 +1,76 @@
 """Turns the figures' verdicts into results, which every view shows as it shows a scenario's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
-from tokstress._check import findings
-from tokstress._data.report import Finding, Result, Verdict
+from tokstress._check import findings, waivers
+from tokstress._data.report import Finding, Result, Verdict, Waived
+from tokstress._data.settings import Waiver
+from tokstress._data.subject import Recipe
 from tokstress._data.wording import count
 from tokstress._gate.figures import MEMORY
 from tokstress._gate.judge import Judged, Limits
+from tokstress._gate.leeway import UNSTATED, Leeway
 from tokstress._gate.rounds import Halted
 
 SPEED, SIZE, BENCH = "gate.speed", "gate.memory", "bench.workloads"
 OURS = (SPEED, SIZE, BENCH)
 _NAMED = 3
+_NEAR = 0.95
 _UNDECIDED = "inconclusive: "
-_CURE = "{how}\nif the cost is meant, raise {limit} for this change"
+_STOPPED = "timing stopped at the first failure"
 _CURES = {
-    SPEED: _CURE.format(
-        how="profile that workload; a slowdown only with many workers points to a lock or a smaller pool.",
-        limit="--max-slowdown",
-    ),
-    SIZE: _CURE.format(
-        how="look for a new copy of the tokenizer, or a cache with no bound.", limit="--max-memory-growth"
-    ),
+    SPEED: "profile that workload; a slowdown only with many workers points to a lock or a smaller pool.",
+    SIZE: "look for a new copy of the tokenizer, or a cache with no bound.",
 }
+_BLANKS = {
+    scenario: findings.make(kind, [state], [], summary="", where=(), cure=_CURES[scenario], plan=None)
+    for scenario, kind, state in ((SPEED, "slowdown", "speed"), (SIZE, "memory-growth", "memory"))
+}
+"""All slowdowns share one id, and all growth another, so it is a waiver's ratios that say what it is for."""
 
 
-def result_of(scenario: str, judged: Sequence[Judged], limits: Limits, doubts: Sequence[str]) -> Result:
+def leeway(subject: Recipe, allowed: Sequence[Waiver]) -> Leeway:
+    speed, size = (
+        tuple(each for each in allowed if waivers.covering([each], scenario, _BLANKS[scenario]))
+        for scenario in (SPEED, SIZE)
+    )
+    return Leeway(subject, speed, size)
+
+
+def result_of(
+    scenario: str, judged: Sequence[Judged], limits: Limits, doubts: Sequence[str], *, stopped: bool = False
+) -> Result:
     """`doubts` are reasons, beyond the figures, why this is no pass."""
     own = [
         each for each in judged if each.figure.is_size == (scenario == SIZE) and each.verdict != "advisory"
     ]
-    if failed := sorted((each for each in own if each.verdict == "fail"), key=lambda each: -each.cost):
-        finding = _slowdown(failed, limits) if scenario == SPEED else _growth(failed, limits)
+    own.sort(key=lambda each: -each.cost)
+    if any(each.verdict == "fail" for each in own):
+        finding = _regression(scenario, own, limits)
         return Result(scenario=scenario, verdict="fail", reason=finding.summary, findings=(finding,))
-    percent = limits.slowdown if scenario == SPEED else limits.growth
+    limit = f"the limit of {limits.slowdown if scenario == SPEED else limits.growth:g}%"
+    limit += " or a waiver's" * any(each.waiver for each in own)
     reasons = list(doubts)
     if open_ := [each for each in own if each.verdict == "inconclusive"]:
         share = f"{len(open_)} of {count(len(own), 'figure')}"
-        reasons.append(f"{share} could not be told from the limit of {percent:g}%; {_worst(open_, limits)}")
-    if reasons or not own:
-        return undecided(scenario, "; ".join(reasons) or "the budget ran out first; raise --budget", limits)
-    reason = f"{count(len(own), 'figure')} within the limit of {percent:g}%; {_worst(own, limits)}"
-    return Result(scenario=scenario, verdict="pass", reason=reason)
+        told = f"were left open, as {_STOPPED}" if stopped else f"could not be told from {limit}"
+        reasons.append(f"{share} {told}; {_worst(open_, limits)}")
+    if own and not reasons:
+        reason = f"{count(len(own), 'figure')} within {limit}; {_worst(own, limits)}"
+        result = Result(scenario=scenario, verdict="pass", reason=reason)
+    elif stopped:
+        result = Result(scenario=scenario, verdict="skipped", reason="; ".join(reasons) or _STOPPED)
+    else:
+        result = undecided(scenario, "; ".join(reasons) or "the budget ran out first; raise --budget", limits)
+    return replace(result, waived=tuple(_let_pass(scenario, own)))
+
+
+def stoppage(judged: Sequence[Judged]) -> list[str]:
+    """The note for a run whose timing a failure ended."""
+    is_open = any(each.verdict == "inconclusive" for each in judged)
+    return [f"{_STOPPED}; the figures that it left open may be regressions too"] * is_open
 
 
 def undecided(scenario: str, reason: str, limits: Limits) -> Result:
@@ -62,44 +89,73 @@ def caveats(results: Sequence[Result]) -> list[str]:
 
 
 def _worst(judged: Sequence[Judged], limits: Limits) -> str:
-    worst = max(judged, key=lambda each: each.cost)
+    worst = judged[0]
     excuse = ", but too little in itself to count" * (
-        worst.verdict == "pass" and limits.of(worst.figure) < worst.cost <= worst.limit
+        worst.verdict == "pass" and limits.of(worst.figure) < worst.cost <= worst.unwaived
     )
     return f"the worst is {_label(worst)} at {worst.cost:.2f}x{excuse}"
 
 
 def _label(judged: Judged) -> str:
-    return judged.figure.name if judged.figure.is_size else f"'{judged.figure.work}'"
+    return judged.figure.label if judged.figure.is_size else f"'{judged.figure.label}'"
 
 
-def _slowdown(failed: Sequence[Judged], limits: Limits) -> Finding:
-    worst = failed[0]
-    summary = (
+def _dearest(judged: Iterable[Judged]) -> list[Judged]:
+    """One figure for each label. They come with the highest cost first."""
+    first: dict[str, Judged] = {}
+    for each in judged:
+        first.setdefault(each.figure.label, each)
+    return list(first.values())
+
+
+def _regression(scenario: str, own: Sequence[Judged], limits: Limits) -> Finding:
+    failed = _dearest(each for each in own if each.verdict == "fail")
+    summary = (_slowdown if scenario == SPEED else _growth)(failed, limits)
+    if limits.leeway.waivers(failed[0].figure):
+        summary += f".\n{_unmet(failed)}"
+    # Also those that are still open and near their limit, or the next run would stop at one of them.
+    past = _dearest(e for e in own if e in failed or (e.verdict != "pass" and e.cost > _NEAR * e.limit))
+    blank, option = _BLANKS[scenario], "--max-slowdown" if scenario == SPEED else "--max-memory-growth"
+    cure = f"{blank.cure}\nif the cost is meant, raise {option} for this change, or add to pyproject.toml:\n"
+    cure += limits.leeway.to_paste(blank.id, {each.figure.label: each.cost for each in past})
+    return replace(blank, summary=summary, cure=cure)
+
+
+def _unmet(failed: Sequence[Judged]) -> str:
+    told = [f"{_label(e)} " + (f"up to {e.limit:.2f}x" if e.waiver else "not at all") for e in failed]
+    default = f".\nA waiver with no `up-to` holds up to {UNSTATED:g} times the limit"
+    return f"Waived: {_few(told)}" + default * any(e.waiver and not e.waiver.up_to for e in failed)
+
+
+def _let_pass(scenario: str, own: Sequence[Judged]) -> Iterator[Waived]:
+    waived = _dearest(each for each in own if each.is_waived)
+    for waiver in dict.fromkeys(each.waiver for each in waived if each.waiver):
+        told = [f"{_label(e)} {e.cost:.2f}x of {e.limit:.2f}x" for e in waived if e.waiver == waiver]
+        finding = replace(_BLANKS[scenario], summary=f"Past the limit, within the waiver: {_few(told)}")
+        yield Waived(finding=finding, reason=waiver.reason, expires=waiver.expires, waiver=waiver.finding)
+
+
+def _few(named: Sequence[str]) -> str:
+    return "; ".join([*named[:_NAMED], *[f"{len(named) - _NAMED} more"] * (len(named) > _NAMED)])
+
+
+def _slowdown(failed: Sequence[Judged], limits: Limits) -> str:
+    worst, *others = failed
+    limit = "its waiver" if worst.waiver else f"the limit of {limits.slowdown:g}%"
+    also = f".\nAlso slower: {_few([f'{_label(each)} {each.cost:.2f}x' for each in others])}"
+    return (
         f"{_label(worst)} takes {worst.cost:.2f}x the baseline's time; "
-        f"{worst.beyond} of {len(worst.ratios)} turns were past the limit of {limits.slowdown:g}%"
+        f"{worst.beyond} of {len(worst.ratios)} turns were past {limit}{also * bool(others)}"
     )
-    others: dict[str, float] = {}
-    for each in failed:
-        if each.figure.work != worst.figure.work:
-            others.setdefault(_label(each), each.cost)
-    if others:
-        named = [f"{label} {cost:.2f}x" for label, cost in others.items()]
-        more = [f"{len(named) - _NAMED} more"] * (len(named) > _NAMED)
-        summary += f".\nAlso slower: {'; '.join([*named[:_NAMED], *more])}"
-    return findings.make("slowdown", ["speed"], [], summary=summary, where=(), cure=_CURES[SPEED], plan=None)
 
 
-def _growth(failed: Sequence[Judged], limits: Limits) -> Finding:
+def _growth(failed: Sequence[Judged], limits: Limits) -> str:
     told = [
         f"{each.figure.name} grew from {median(each.theirs):,.1f} to {median(each.ours):,.1f} "
         f"{'MiB' if each.figure.name == MEMORY else 'KiB'} ({each.cost:.2f}x)"
         for each in failed
     ]
-    summary = f"After {failed[0].figure.work.name}, {' and '.join(told)}; the limit is {limits.growth:g}%"
-    return findings.make(
-        "memory-growth", ["memory"], [], summary=summary, where=(), cure=_CURES[SIZE], plan=None
-    )
+    return f"After {failed[0].figure.work.name}, {' and '.join(told)}; the limit is {limits.growth:g}%"
 
 
 def broken(scenario: str, halted: Halted) -> Result:
@@ -111,3 +167,20 @@ def broken(scenario: str, halted: Halted) -> Result:
             cure=f"a call that works alone must work every time; if it takes threads:\n{findings.POOL}",
         )
     return Result(scenario=scenario, verdict="fail", reason=finding.summary, findings=(finding,))
+
+
+def past_breakdown(result: Result, allowed: Sequence[Waiver], limits: Limits) -> Result:
+    """Sets a waived hang or crash aside. It ended the timing, so the speed has earned no pass."""
+    covered = [
+        Waived(finding=finding, reason=each.reason, expires=each.expires, waiver=each.finding)
+        for finding in result.findings
+        if finding.id not in (blank.id for blank in _BLANKS.values())
+        for each in waivers.covering(allowed, result.scenario, finding)
+    ]
+    if not covered:
+        return result
+    if left := tuple(each for each in result.findings if each is not covered[0].finding):
+        return replace(result, reason=left[0].summary, findings=left, waived=tuple(covered))
+    limits = replace(limits, strict=limits.strict and result.scenario != BENCH)  # which judges nothing
+    reason = "the waived fault ended the timing, so a regression could hide behind it"
+    return replace(undecided(result.scenario, reason, limits), waived=tuple(covered))

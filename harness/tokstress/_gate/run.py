@@ -11,14 +11,15 @@ from tokstress._check import waivers
 from tokstress._check.registry import Scenario
 from tokstress._check.run import Draft, unfold
 from tokstress._data.errors import Inconclusive, OutOfBudget, UsageError
-from tokstress._data.report import Report, Result, Waived
+from tokstress._data.report import Report, Result
 from tokstress._data.settings import Waiver
 from tokstress._data.subject import Recipe
 from tokstress._gate import faults, regressions, stored
 from tokstress._gate.baselines import Live
 from tokstress._gate.judge import Limits
+from tokstress._gate.leeway import Leeway
 from tokstress._gate.reference import Reference
-from tokstress._gate.regressions import SPEED
+from tokstress._gate.regressions import SIZE, SPEED
 from tokstress._gate.rounds import Halted
 from tokstress._gate.sitting import Sitting
 from tokstress._gate.timing import Timed
@@ -40,6 +41,7 @@ def gate(
 ) -> Generator[Report, None, None]:
     """The report so far, after each step. Only the last is complete."""
     settings = sitting.settings
+    limits = replace(limits, leeway=regressions.leeway(recipe, settings.waivers))
     # Which waivers were of use is known only at the end, since one may be for a regression.
     draft = Draft(recipe, replace(settings, waivers=()), [each.id for each in scenarios], store=False)
     with ExitStack() as stack:
@@ -67,10 +69,10 @@ def gate(
         # Speed is no substitute: a run in which no scenario passed has earned nothing.
         earned = any(result.verdict == "pass" for result in report.results)
         for timed in _timing(report, theirs, candidate, limits, sitting):
-            timed = replace(timed, results=[_waived(each, settings.waivers) for each in timed.results])
-            timed = replace(timed, notes=[*timed.notes, *regressions.caveats(timed.results)])
+            results = [regressions.past_breakdown(each, settings.waivers, limits) for each in timed.results]
+            timed = replace(timed, results=results, notes=[*timed.notes, *regressions.caveats(results)])
             whole = sitting.joined(report, timed, complete=bool(timed.results))
-            whole = waivers.with_unused(replace(whole, waivers=tuple(settings.waivers)))
+            whole = _with_unused(whole, settings.waivers, limits.leeway)
             if whole.passed and not earned:
                 whole = replace(
                     whole, verdict="inconclusive", notes=(*whole.notes, "every scenario was skipped")
@@ -139,12 +141,12 @@ def _reconciled(
     return replace(report, results=tuple(results), notes=(*report.notes, *notes))
 
 
-def _waived(result: Result, allowed: Sequence[Waiver]) -> Result:
-    for finding in result.findings:
-        for each in waivers.covering(allowed, result.scenario, finding):
-            leave = Waived(finding=finding, reason=each.reason, expires=each.expires, waiver=each.finding)
-            return replace(result, verdict="skipped", findings=(), waived=(leave,))
-    return result
+def _with_unused(report: Report, allowed: Sequence[Waiver], leeway: Leeway) -> Report:
+    """Only figures that passed show that their waiver is of no use. One that is exceeded is told as such."""
+    passed = {result.scenario for result in report.results if result.verdict == "pass"}
+    untold = (*leeway.speed * (SPEED not in passed), *leeway.size * (SIZE not in passed))
+    noted = waivers.with_unused(replace(report, waivers=tuple(e for e in allowed if e not in untold)))
+    return replace(noted, waivers=tuple(allowed))
 
 
 def _timing(

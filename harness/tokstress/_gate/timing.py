@@ -69,13 +69,24 @@ class Timer:
                 yield self._timed(judged)
         except Halted as halted:
             if halted.side == 0 and not self._known(halted, stored):
-                yield replace(self._timed(judged), results=[regressions.broken(SPEED, halted)])
+                broken = regressions.broken(SPEED, halted)
+                # The breakdown may be waived, and must not take an earlier regression with it.
+                found = [each for r in self._results(judged, doubts, stored, limits) for each in r.findings]
+                broken = replace(broken, findings=(*broken.findings, *found))
+                yield replace(self._timed(judged, stopped=True), results=[broken])
                 return
             doubts.append(f"{'both sides' if halted.side == 0 else 'the baseline'} {halted}")
-        yield replace(self._timed(judged), results=self._results(judged, doubts, stored, limits))
+        stopped = not stored and any(each.verdict == "fail" for each in judged)
+        results = self._results(judged, doubts, stored, limits, stopped)
+        yield replace(self._timed(judged, stopped=stopped), results=results)
 
     def _results(
-        self, judged: Sequence[Judged], doubts: list[str], stored: Stored | None, limits: Limits
+        self,
+        judged: Sequence[Judged],
+        doubts: list[str],
+        stored: Stored | None,
+        limits: Limits,
+        stopped: bool = False,
     ) -> list[Result]:
         theirs = stored.works if stored else self.surveys[1].pace
         lost = {
@@ -84,8 +95,8 @@ class Timer:
             if work in theirs and work.workers == 1
         }
         told = [f"the candidate cannot do '{work}': {each.error}" for work, each in lost.items()]
-        speed = regressions.result_of(SPEED, judged, limits, doubts + told)
-        size = regressions.result_of(SIZE, judged, limits, doubts)
+        speed = regressions.result_of(SPEED, judged, limits, doubts + told, stopped=stopped)
+        size = regressions.result_of(SIZE, judged, limits, doubts, stopped=stopped)
         if stored:
             speed, size = (stored.explain(each, judged, limits) for each in (speed, size))
         if not speed.findings and any(each.offered and work != PICKLE for work, each in lost.items()):
@@ -134,7 +145,7 @@ class Timer:
             return judge.apart(figures_of(ours), stored.figures, limits, stored.drift(yardsticks_of(ours)))
         return judge.paired(figures_of(ours), figures_of(theirs[0]), limits)
 
-    def _timed(self, judged: Sequence[Judged] = ()) -> Timed:
+    def _timed(self, judged: Sequence[Judged] = (), *, stopped: bool = False) -> Timed:
         log = self.rounds.logs[0]
         figures: Figures = figures_of(log)
         entries = {figure: entry_for(figure, samples, self.device) for figure, samples in figures.items()}
@@ -145,6 +156,10 @@ class Timer:
                 "verdict": each.verdict,
             }
             entries[each.figure] |= compared
+            if stopped and each.verdict == "inconclusive":
+                entries[each.figure]["stopped"] = True
+            if each.is_waived:
+                entries[each.figure]["waived_up_to"] = round(each.limit, 3)
         notes = [
             f"'{work}' was not timed: {'on the baseline, ' * side}{refusal.error}"
             for side, each in enumerate(self.surveys)
@@ -155,5 +170,5 @@ class Timer:
             (),
             list(entries.values()),
             {**self.surveys[0].environment, "yardsticks": yardsticks_of(log)},
-            notes,
+            notes + regressions.stoppage(judged) * stopped,
         )

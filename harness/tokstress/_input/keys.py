@@ -31,6 +31,11 @@ def _is_positive(value: Any) -> bool:
     return type(value) in (int, float) and 0 < value < math.inf
 
 
+def _are_ratios(value: Any) -> bool:
+    ratios = list(value.values()) if isinstance(value, dict) else [value]
+    return bool(ratios) and all(_is_positive(each) and each > 1 for each in ratios)
+
+
 def _is_day(value: Any) -> bool:
     try:
         return bool(date.fromisoformat(str(value))) and bool(re.fullmatch(r"\d{4}-\d\d-\d\d", str(value)))
@@ -106,6 +111,10 @@ WAIVER = {
     "target": _TEXT,
     "strategy": Key("a string", lambda value: _is_text(value) and _is_strategy(value)),
     "scenarios": _SCENARIOS,
+    "up-to": Key(
+        'a ratio above 1, such as 1.5, or one for each workload, such as up-to."short prompt" = 1.5',
+        _are_ratios,
+    ),
 }
 _MEANT = {
     "target": "subjects",
@@ -114,6 +123,7 @@ _MEANT = {
     "threshold": "max-slowdown",
     "id": "finding",
     "until": "expires",
+    **dict.fromkeys(("ratio", "max-ratio", "workloads"), "up-to"),
 }
 """Likely guesses that are not spelt like the key that is meant."""
 

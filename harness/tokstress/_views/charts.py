@@ -75,7 +75,7 @@ def costs(measured: Sequence[Figure]) -> Iterator[Costs]:
     names = Counter(each.name for each, _ in gated)
     # Figures that are read under one load only, such as memory, share a chart.
     for name, alike in _grouped(gated, lambda at: at[0].name * (names[at[0].name] > 1)).items():
-        rows = [(_joined(e.load, e.crew) if name else e.name, cost, e.verdict) for e, cost in alike]
+        rows = [(_joined(e.load, e.crew) if name else e.name, cost, e.mark) for e, cost in alike]
         title = "time for the same work" if name == "throughput" else name
         minor = _is_minor(name) and all(each.verdict != "fail" for each, _ in alike)
         yield Costs(title or _joined(*(each.name for each, _ in alike)), rows, minor)

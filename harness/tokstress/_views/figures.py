@@ -1,7 +1,7 @@
 """A report's measurements, sorted by shape. The format leaves them open, so no shape is taken on trust."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -15,6 +15,10 @@ _CREWS = {
     "threads": ("thread", "threads"),
     "asyncio": ("asyncio task", "asyncio tasks"),
     "processes": ("process", "processes"),
+}
+_LEGENDS = {
+    "stopped": "Stopped: the first failure ended the timing before this figure was decided.",
+    "waived": "Waived: past the limit, and within its waiver.",
 }
 _SCALES = {
     "s": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")),
@@ -47,6 +51,16 @@ class Figure(Spread):
     ratio: Spread | None = None
     verdict: str = ""
     strategy: str = ""
+    stopped: bool = False
+    """Another failure ended the timing before this figure was decided."""
+    waived_up_to: _Number | None = None
+
+    @property
+    def mark(self) -> str:
+        """What a reader is shown for its verdict."""
+        if self.stopped and self.verdict == "inconclusive":
+            return "stopped"
+        return "waived" if self.waived_up_to and self.verdict == "pass" else self.verdict
 
     @property
     def load(self) -> str:
@@ -123,6 +137,11 @@ def _throughputs(row: Strategy) -> Iterator[Figure]:
             verdict=row.verdict,
             strategy=row.strategy,
         )
+
+
+def legend(shown: Iterable[Figure]) -> list[str]:
+    marks = {each.mark for each in shown}
+    return [words for mark, words in _LEGENDS.items() if mark in marks]
 
 
 def scale(value: float, unit: str) -> tuple[float, str]:

@@ -9,7 +9,7 @@ from typing import Any
 from tokstress._data.report import WORST_FIRST, Report, Result
 from tokstress._views import crossings, standing
 from tokstress._views.digest import Run
-from tokstress._views.figures import Figure, Measured, amount, number, scale
+from tokstress._views.figures import Figure, Measured, amount, legend, number, scale
 
 _WORDS = {"skipped": "SKIP", "inconclusive": "UNSURE"}
 _SPREAD = "Medians; ± is half the distance between the quartiles."
@@ -116,12 +116,12 @@ def speed(measured: Measured) -> Table:
     header += ["candidate" if gated else "median", f"ratio to {against}"]
     rows = (
         [
-            *(Mark(each.verdict), each.strategy, each.name, each.load, each.crew),
+            *(Mark(each.mark), each.strategy, each.name, each.load, each.crew),
             *(amount(each.baseline, each.unit), amount(each, each.unit), amount(each.ratio, "")),
         ]
         for each in sorted(measured.figures, key=rank)
     )
-    return _table("Speed and memory", header, rows, _SPREAD)
+    return _table("Speed and memory", header, rows, " ".join([_SPREAD, *legend(measured.figures)]))
 
 
 def _others(measured: Measured) -> Table:
