@@ -64,9 +64,9 @@ def test_the_printed_waiver_covers_that_slowdown_and_no_other(costing):
     assert "Passed, with 1 fault waived" in Path("out.md").read_text()
     worse = costing(short=26)
     assert (worse.status, "unused" in worse.output) == (1, False)
-    assert "Waived: 'short prompt' up to 1.70x" in worse.output
+    assert "The waiver covers 'short prompt' up to 1.70x" in worse.output
     elsewhere = costing(short=1.3, decode=1.3)
-    assert (elsewhere.status, "Waived: 'decode' not at all" in elsewhere.output) == (1, True)
+    assert (elsewhere.status, "The waiver covers 'decode' not at all" in elsewhere.output) == (1, True)
 
 
 def test_the_printed_waiver_covers_that_growth_and_no_other(costing):

@@ -92,6 +92,7 @@ UNCLEAR, EITHER = "no column is clearly the text", "could be the header or a tex
         ("one,1/two,0", "0", "its number, from 1"),
         ("one,1/two,0", "3", "there is no column '3'"),
         ("1,Hello, world/2,Hi, you/3,Bye", "2", "line 1 has more cells"),
+        ("id,text/1,a text that/goes on here", None, "line 3 has fewer cells than the header"),
         ("one,1/two/three,0/four,1", "1", "line 2 has fewer cells"),
         ("id,text/1,a text that/goes on here/2,two", None, "line 3 has fewer cells than the header"),
         ('sentence\tlabel/" a film\t1/dull\t0/he says "\t1/last\t0', None, "line 2 has a quote that joins"),

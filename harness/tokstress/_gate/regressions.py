@@ -124,7 +124,7 @@ def _regression(scenario: str, own: Sequence[Judged], limits: Limits) -> Finding
 def _unmet(failed: Sequence[Judged]) -> str:
     told = [f"{_label(e)} " + (f"up to {e.limit:.2f}x" if e.waiver else "not at all") for e in failed]
     default = f".\nA waiver with no `up-to` holds up to {UNSTATED:g} times the limit"
-    return f"Waived: {_few(told)}" + default * any(e.waiver and not e.waiver.up_to for e in failed)
+    return f"The waiver covers {_few(told)}" + default * any(e.waiver and not e.waiver.up_to for e in failed)
 
 
 def _let_pass(scenario: str, own: Sequence[Judged]) -> Iterator[Waived]:

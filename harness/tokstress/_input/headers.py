@@ -85,7 +85,8 @@ def _heads_several(top: Sequence[Row], place: int, column: int, wanted: str | No
     )
     doubts = [not (_is_set_off(top, place) or all(map(is_title, top[:place])))]
     if wanted is None or place:
-        doubts += [is_data, not _mostly(len(cells) > 1 for cells in below)]
+        split = [len(cells) > 1 for cells in below]
+        doubts += [is_data, not (_mostly(split) or (row.is_tight and not place and any(split)))]
     if wanted is None:
         doubts.append(not fields.is_name(row.cells[column]))
     # A word above a column of numbers is the mark of a header, and outweighs one doubt.
