@@ -1,7 +1,5 @@
 import functools
-import itertools
 import sys
-import types
 
 import pytest
 
@@ -55,68 +53,20 @@ def test_processors_get_contiguous_scores_of_their_own_and_the_dtype_comes_back(
     assert torch.equal(scores, before)
 
 
-def only_float32(scores, banned):
-    scores[..., 0] = 0.5
-    if scores.dtype != torch.float32 or not scores.is_contiguous():
-        raise ValueError("scores must be contiguous float32")
-    scores[..., banned] = -torch.inf
-    return scores
-
-
-class CountsAndThenChecks:
-    """As grammar engines' processors do, it moves on before it looks at the scores."""
-
-    def __init__(self):
-        self.steps, self.rows, self.total = 0, {"seen": []}, torch.zeros((), dtype=torch.long)
-
-    def __call__(self, ids, scores):
-        self.steps += 1
-        self.total += 1
-        self.rows["seen"].append(ids)
-        return only_float32(scores, [self.steps, len(self.rows["seen"]), int(self.total)])
-
-
-def counts_in_a_closure():
-    steps = 0
-
-    def processor(ids, scores):
-        nonlocal steps
-        return only_float32(scores, steps := steps + 1)
-
-    return processor
-
-
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("per_row", [False, True])
-@pytest.mark.parametrize(
-    "make",
-    [
-        CountsAndThenChecks,
-        counts_in_a_closure,
-        lambda: CountsAndThenChecks().__call__,
-        lambda: functools.partial(CountsAndThenChecks()),
-    ],
-)
-def test_a_processor_that_takes_only_contiguous_float32_serves_any_scores(dtype, per_row, make):
+def test_each_processor_gets_contiguous_float32_whatever_the_one_before_returned(dtype, per_row):
     def spoils(ids, scores):
         return scores.to(dtype).repeat_interleave(2, -1)[..., ::2]
 
-    processors = [spoils, make()]
-    scores = torch.randn(1, 18, dtype=dtype, generator=torch.Generator().manual_seed(0))[:, ::2]
-    for step in (1, 2, 3):
-        offload = CpuOffload.per_row([processors], prompt_lengths=[0]) if per_row else CpuOffload(processors)
-        expected = scores.clone()
-        expected[0, 0], expected[0, step] = 0.5, -torch.inf
-        torch.testing.assert_close(offload(IDS[:1], scores), expected, rtol=0, atol=0)
+    def notes(ids, scores):
+        seen.append((scores.dtype, scores.is_contiguous()))
+        return scores
 
-
-def test_a_call_that_cannot_be_undone_is_not_made_twice():
-    counter, helper = itertools.count(1), types.SimpleNamespace(seen=[])
-    for move_on in (lambda: next(counter), lambda: helper.seen.append(1)):
-        offload = CpuOffload(lambda ids, scores, move_on=move_on: only_float32(scores, move_on()))
-        with pytest.raises(ValueError, match=r"(?s)must be contiguous float32.*could not undo"):
-            offload(IDS, torch.zeros(3, 9, dtype=torch.float64))
-    assert (next(counter), helper.seen) == (2, [1])
+    seen, processors = [], [spoils, notes]
+    offload = CpuOffload.per_row([processors], prompt_lengths=[0]) if per_row else CpuOffload(processors)
+    assert offload(IDS[:1], torch.zeros(1, 9, dtype=dtype)).dtype == dtype
+    assert seen == [(torch.float32, True)]
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier, such a function cannot be defined")

@@ -8,7 +8,6 @@ import torch
 
 from tokstress._signatures import signature_of
 from tokstress.offload._crossing import run_pending, to_host
-from tokstress.offload._float64 import call_on_float64
 from tokstress.offload._ids import ID, check_scores, packed, rows_of, unpacked
 from tokstress.offload._request import Request
 
@@ -19,9 +18,9 @@ _ADVICE = "Call CpuOffload.per_row again for each request, or give it prompt_len
 class CpuOffload:
     """Runs `(input_ids, scores)` processors in order, on the CPU.
 
-    They get contiguous float32 scores (float64 stays float64, unless they raise on it), which they may change
-    in place. The result has the dtype and device of the argument, which stays as it was. This is as safe to
-    share or to pickle as its processors are.
+    They get contiguous float32 scores (float64 stays float64), which they may change in place. The result
+    has the dtype and device of the argument, which stays as it was. This is as safe to share or to pickle
+    as its processors are.
     """
 
     def __init__(self, processors: Processor | Iterable[Processor] | None) -> None:
@@ -131,13 +130,8 @@ def _name(processor: Processor) -> str:
 
 def _run(processor: Processor, ids: tuple[Any, ...], scores: Any, like: Any) -> Any:
     """Whatever the one before it returned. Many CPU kernels are slow on 16 bits, or refuse them."""
-
-    def call(scores: Any) -> Any:
-        return _checked(processor, processor(*ids, scores), like)
-
-    if like.dtype == torch.float64:
-        return call_on_float64(processor, call, scores.double().contiguous())
-    return call(scores.float().contiguous())
+    scores = scores.double() if like.dtype == torch.float64 else scores.float()
+    return _checked(processor, processor(*ids, scores.contiguous()), like)
 
 
 def _checked(processor: Processor, result: Any, like: Any) -> Any:

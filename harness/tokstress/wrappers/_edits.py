@@ -118,7 +118,8 @@ def _set_model(backend: Any, model: Any) -> None:
 
 def _hand_out(log: Log, backend: Any, handle: Any) -> Any:
     log.backend = backend
-    _handles[key := id(handle)] = weakref.ref(log, lambda _: _handles.pop(key, None))
+    key = id(handle)
+    _handles[key] = weakref.ref(log, lambda _: _handles.pop(key, None))
     log.handles.append(handle)
     return handle
 
@@ -156,7 +157,8 @@ def _is_per_call() -> bool:
 
 
 def _write_backend(backend: Any, name: str, value: Any) -> None:
-    log, is_setting = vars(backend).get(_KEY), name == "encode_special_tokens"
+    log: Log | None = vars(backend).get(_KEY)
+    is_setting = name == "encode_special_tokens"
     if log is None or (is_setting and _is_per_call()):
         return object.__setattr__(backend, name, value)
     log.allow(name)
