@@ -70,7 +70,7 @@ def test_what_a_change_has_replaced_is_no_longer_watched(plain):
     for _ in range(5):
         safe.model_input_names = ["input_ids"]
         assert safe.model_input_names
-    assert len(safe._tokstress_pool.master._lent.saved) == 1
+    assert len(safe._tokstress_pool.master._lent) == 1
 
 
 @pytest.mark.parametrize("how", ["call", "lease"])

@@ -57,15 +57,17 @@ def takes_turns(safe):
 @pytest.mark.parametrize("name", ["bpe", "wordpiece", "unigram", "holder"])
 def test_random_changes_and_calls_agree_with_a_raw_twin(name):
     def build():
-        return machine["Service"](builtin_tokenizer()) if name == "holder" else builtin_tokenizer(name)
+        tok = builtin_tokenizer("bpe" if name == "holder" else name)
+        tok.model_input_names = [*tok.model_input_names]  # transformers 4 shares the class's list
+        return machine["Service"](tok) if name == "holder" else tok
 
     assert len(machine["run"](build, 300, seed=0)) >= 8
 
 
 def test_the_state_machine_notices_a_lost_change(monkeypatch):
-    monkeypatch.setattr("tokstress.wrappers._master.Master._watch", lambda *_: None)
+    monkeypatch.setattr("tokstress.wrappers._master.Master.lend", lambda _, value: value)
     with pytest.raises((AssertionError, ExceptionGroup)):
-        machine["run"](builtin_tokenizer, 300, seed=0)
+        machine["run"](lambda: builtin_tokenizer("wordpiece"), 300, seed=0)
 
 
 @pytest.mark.hub

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import compress, zip_longest
 from typing import Any
 
 from tokstress.wrappers import _edits, _versions
@@ -55,7 +56,10 @@ def _read(backend: Any, aspect: str) -> Any:
     if aspect in COMPONENTS:
         return _Component(component_state(backend, aspect), getattr(backend, aspect))
     if aspect == "added":
-        return {index: token.__getstate__() for index, token in backend.get_added_tokens_decoder().items()}
+        earlier = _edits.log_of(backend).earlier
+        return {
+            index: [*earlier.get(index, ()), form] for index, form in _edits.added_tokens(backend).items()
+        }
     readers = {"model": _edits.model_of, "settings": per_call_settings, "attributes": _edits.own_attributes}
     return readers[aspect](backend)
 
@@ -76,9 +80,7 @@ def state_of(backend: Any) -> State:
 
 
 def write(backend: Any, state: State) -> None:
-    """Give it these aspects. Added tokens are added again where they differ, and none is taken away."""
-    from tokenizers import AddedToken
-
+    """Give it these aspects. The added tokens must follow on from those that it has."""
     now = state_of(backend)
     state = now | state
     if now["model"] is not state["model"]:
@@ -90,8 +92,7 @@ def write(backend: Any, state: State) -> None:
                 wanted.handle.__setstate__(wanted.state)
             set_components(backend, {name: wanted.handle})
     if now["added"] != state["added"]:
-        new = [each for index, each in sorted(state["added"].items()) if now["added"].get(index) != each]
-        _versions.add_as_they_are(backend, [AddedToken(**each) for each in new])
+        _add(backend, [forms[len(now["added"].get(n, ())) :] for n, forms in sorted(state["added"].items())])
     if now["attributes"] != state["attributes"]:
         for name in now["attributes"]:
             del vars(backend)[name]
@@ -101,8 +102,17 @@ def write(backend: Any, state: State) -> None:
         _settle(backend, state["settings"])
 
 
+def _add(backend: Any, tokens: list[list[Any]]) -> None:
+    """Each token's first form, in the order that gives them their ids; and then the later forms."""
+    from tokenizers import AddedToken
+
+    for forms in zip_longest(*tokens):
+        _versions.add_as_they_are(backend, [AddedToken(**each) for each in forms if each])
+
+
 def restore(backend: Any, state: State) -> None:
-    if state_of(backend)["added"] != state["added"]:
+    state = (now := state_of(backend)) | state
+    if now["added"] != state["added"]:
         _edits.strip(backend)
     write(backend, state)
 
@@ -142,30 +152,26 @@ def difference(backend: Any, clone: Any) -> str:
     for aspect in ("added", *COMPONENTS, "attributes"):
         if ours[aspect] != theirs[aspect]:
             return aspect
-    if _edits.log_of(backend).has_demoted != _edits.log_of(clone).has_demoted:
-        return "added"
     if any(ours[name].state == b"" for name in COMPONENTS):  # trying them out would run the user's code
         return ""
-    return "added" if _is_ambiguous(ours) or _use_of_added(backend) != _use_of_added(clone) else ""
+    # A backend matches an added token as it was normalised at some time, and shows that nowhere.
+    spelt = [forms[0]["content"] for forms in ours["added"].values() if any(e["normalized"] for e in forms)]
+    normalizer, log = ours["normalizer"].handle, _edits.log_of(backend)
+    normalised = set(spelt if normalizer is None else map(normalizer.normalize_str, spelt))
+    if len(normalised) < len(spelt):  # of two that are normalised alike, each backend matches one by chance
+        return "added"
+    log.spellings |= normalised
+    texts = sorted({*spelt, *log.spellings, *_edits.log_of(clone).spellings})
+    return "added" if _use_of_added(backend, texts) != _use_of_added(clone, texts) else ""
 
 
-def _is_ambiguous(state: State) -> bool:
-    """Of two added tokens that are normalised alike, each backend matches one, chosen by chance."""
-    spelt = [each["content"] for each in state["added"].values() if each["normalized"]]
-    normalizer = state["normalizer"].handle
-    return normalizer is not None and len(set(map(normalizer.normalize_str, spelt))) < len(spelt)
-
-
-def _use_of_added(backend: Any) -> Any:
-    """A backend remembers how a token was normalised when it came, and that it once was special."""
-    added = state_of(backend)["added"]
-    spelt = [each["content"] for each in added.values() if each["normalized"]]
-    found = set()
-    for start in range(0, len(spelt), _PROBED):
-        encoding = backend.encode(" ".join(spelt[start : start + _PROBED]), add_special_tokens=False)
-        found |= {each for window in (encoding, *encoding.overflowing) for each in window.ids}
-    plain = [index for index, each in sorted(added.items()) if not each["special"]]
-    return found.intersection(plain), backend.decode(plain), backend.decode(sorted(added), False)
+def _use_of_added(backend: Any, texts: list[str]) -> Any:
+    added, found = state_of(backend)["added"], []
+    for start in range(0, len(texts), _PROBED):
+        encoding = backend.encode(" ".join(texts[start : start + _PROBED]), add_special_tokens=False)
+        for window in (encoding, *encoding.overflowing):
+            found += [each for each in compress(window.ids, window.attention_mask) if each in added]
+    return sorted(found), backend.decode(sorted(added)), backend.decode(sorted(added), False)
 
 
 def set_components(backend: Any, components: dict[str, Any]) -> None:
@@ -194,8 +200,8 @@ def _copied_components(backend: Any, share_python: bool) -> dict[str, Any]:
 def sharing_vocabulary(backend: Any, *, share_components: bool = False) -> Any:
     clone = type(backend)(_edits.model_of(backend))
     set_components(clone, _copied_components(backend, share_components))
-    added = sorted(backend.get_added_tokens_decoder().items())
-    _versions.add_as_they_are(clone, [token for _, token in added])
+    _edits.log_of(clone)
+    _add(clone, [forms for _, forms in sorted(state_of(backend)["added"].items())])
     set_per_call_settings(clone, per_call_settings(backend))
     return clone
 
@@ -203,6 +209,8 @@ def sharing_vocabulary(backend: Any, *, share_components: bool = False) -> Any:
 def deep_copy(backend: Any) -> Any:
     clone = copy.deepcopy(backend)
     clone.encode_special_tokens = backend.encode_special_tokens  # serialising drops it
+    if _edits.log_of(backend).earlier:  # and those
+        restore(clone, {"added": state_of(backend)["added"]})
     return clone
 
 

@@ -50,8 +50,10 @@ class Log:
         self.is_master = False
         self.is_frozen = False
         """It is leased, and could not be put back as it was after a new token or normalizer."""
-        self.has_demoted = False
-        """A special token was added again as a plain one. It stays special in ways that no clone would."""
+        self.earlier: dict[int, list[Any]] = {}
+        """By id, the forms that an added token had before it was added again. The backend keeps traces."""
+        self.spellings: set[str] = set()
+        """Of its added tokens, under each normalizer that it was seen with."""
         self.handles: list[Any] = []
         """Of its model, as handed out. Threads that ask at once may each get one."""
         self.backend: Any = None
@@ -99,7 +101,7 @@ def strip(backend: Any) -> None:
     model = model_of(backend)
     type(backend).__setstate__.__wrapped__(backend, type(backend)(models.BPE()).__getstate__())
     _native["model"].__set__(backend, model)
-    (log := log_of(backend)).has_demoted = False
+    (log := log_of(backend)).earlier = {}
     log.edited(*ASPECTS[1:])
 
 
@@ -166,8 +168,8 @@ def _write_backend(backend: Any, name: str, value: Any) -> None:
     return log.edited("settings" if is_setting else name if name in ASPECTS else "attributes")
 
 
-def _special(backend: Any) -> set[int]:
-    return {index for index, token in backend.get_added_tokens_decoder().items() if token.special}
+def added_tokens(backend: Any) -> dict[int, Any]:
+    return {index: token.__getstate__() for index, token in backend.get_added_tokens_decoder().items()}
 
 
 def _method_hook(name: str, method: Any) -> Any:
@@ -181,14 +183,17 @@ def _method_hook(name: str, method: Any) -> Any:
         log.allow(*aspects)
         if name == "__setstate__":
             _retire_handles(log)
+            log.earlier = {}
         elif "model" in aspects:
             _unshare(handle := _get_model(backend))
             _native["model"].__set__(backend, handle)
-        special = _special(backend) if aspects == ("added",) else set()
+        before = added_tokens(backend) if aspects == ("added",) else {}
         try:
             return method(backend, *args, **options)
         finally:
-            log.has_demoted |= bool(special and special - _special(backend))
+            for index, form in added_tokens(backend).items() if before else ():
+                if before.get(index, form) != form:
+                    log.earlier.setdefault(index, []).append(before[index])
             log.edited(*aspects)
 
     return hook

@@ -49,16 +49,36 @@ class Master:
         """That of `_edits` when it was last compared in full. None asks for that."""
         self._cheap, self._guard = cheap, guard
         self._proxies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._lent: Snapshot | None = None
-        self._handed: dict[int, Any] = {}
+        self._lent: set[int] = set()
+        self._watched: tuple[Blueprint, Snapshot | None, list[Any], list[Any]]
+        """The blueprint, and what was lent as of then: exactly, and `as_values`. One field, so they agree."""
+        self.handed: dict[int, Any] = {}
+        """What `lend` gave for a node, since the last change."""
         first = Blueprint(tokenizer, cheap=cheap, proxies={})
         self.root, self.obstacle = first.source, first.obstacle
         self._adopt(first if first.in_place else Blueprint(self.root, cheap=cheap, proxies={}), set())
 
     def current(self) -> Blueprint:
-        if self.stamp is not _edits.stamp or ((lent := self._lent) and not lent.holds()):
+        is_stale = self.stamp is not _edits.stamp
+        blueprint, lent, _, _ = self._watched
+        if is_stale or (lent and not lent.holds()):
             self.refresh()
-        return self.blueprint
+            return self.blueprint
+        return blueprint
+
+    def current_by_value(self) -> Blueprint | None:
+        """For a library's lookups, which go by values alone: those compare several times quicker.
+
+        None if calls take turns.
+        """
+        is_fresh = self.stamp is _edits.stamp
+        blueprint, _, lent, saved = self._watched
+        try:
+            if is_fresh and lent == saved:
+                return blueprint
+        except Exception:  # something new in there, such as an array, has no plain `==`
+            pass
+        return None if self.turns else self.current()
 
     def refresh(self, private: Sequence[int] = ()) -> None:
         """Publish what has changed. Any new node may be in a caller's hands, except the `private` ones."""
@@ -70,7 +90,7 @@ class Master:
                     if not new.obstacle or new.snapshot.holds():  # or it was only edited as it was copied
                         break
                 strangers = new.snapshot.saved.keys() - old.snapshot.saved.keys() - set(private)
-                self._adopt(new, strangers.union(self._lent.saved if self._lent else ()))
+                self._adopt(new, strangers | self._lent)
             # Calls that take turns may change anything.
             self.stamp = None if self.turns else stamp
 
@@ -79,17 +99,16 @@ class Master:
             _edits.log_of(each).is_master = True
         if blueprint.in_place or (blueprint.obstacle and not self.obstacle):
             self.take_turns(f"it cannot be copied ({blueprint.obstacle})", quietly=bool(self.obstacle))
-        # The blueprint first: whoever finds the lent parts unchanged goes on to use it.
-        self.blueprint, self._handed = blueprint, {}
+        self.blueprint, self.handed = blueprint, {}
         self._watch(lent)
 
     def _watch(self, ids: set[int]) -> None:
         saved = self.blueprint.snapshot.saved
-        polled = [key for key in ids if key in saved and saved[key].kind not in (Kind.BACKEND, Kind.TOKEN)]
-        lent = self.blueprint.snapshot.only(polled)
+        self._lent = {k for k in ids if k in saved and saved[k].kind not in (Kind.BACKEND, Kind.TOKEN)}
+        lent = self.blueprint.snapshot.only(self._lent)
         if lent.size > MOST_COMPARED:
             self.take_turns("what it has lent out is too much to compare before each call")
-        self._lent = lent if polled and not self.turns else None
+        self._watched = self.blueprint, lent if self._lent and not self.turns else None, *lent.as_values()
 
     def take_turns(self, reason: str, *, quietly: bool = False) -> None:
         with self.lock:
@@ -102,7 +121,7 @@ class Master:
         """The value itself, watched from now on; or a proxy, if it is a way to call a tokenizer."""
         if type(value) in ATOMS:
             return value
-        if (known := self._handed.get(id(value))) is not None:
+        if (known := self.handed.get(id(value))) is not None:
             return known
         with self.lock:
             reach = Anatomy(value, stop=ChainMap(self.blueprint.anatomy.shared, self._proxies))
@@ -116,9 +135,9 @@ class Master:
             else:
                 handed = value
                 if not self.turns and (ours := reach.nodes.keys() & saved.keys()):
-                    self._watch(ours.union(self._lent.saved if self._lent else ()))
+                    self._watch(ours | self._lent)
             if id(value) in saved or id(value) in self.blueprint.anatomy.shared:
-                self._handed[id(value)] = handed
+                self.handed[id(value)] = handed
             return handed
 
     def _proxy_for(self, part: Any) -> Any:

@@ -42,15 +42,22 @@ class _Proxy:
     def __getattr__(self, name: str) -> Any:
         pool, part = self._tokstress_pool, self._tokstress_part
         master, cls = pool.master, type(part)
-        if (computed := is_computed(cls, name)) is None:
-            computed = name not in getattr(part, "__dict__", ())
-        if computed and not is_known(cls, name):
+        computed, attributes = is_computed(cls, name), getattr(part, "__dict__", {})
+        if not computed and name in attributes:
+            computed = False
+            if (handed := master.handed.get(id(attributes.get(name)))) is not None:
+                return handed
+        if computed is not False and not is_known(cls, name):
             value = pool.call(Call(part, name, _read, (name,), is_lookup=True))
         else:
             # The blueprint needs no lock, so most reads do not wait for a change.
-            if not master.turns and id(part) in (blueprint := master.current()).twins:
+            blueprint = master.current_by_value()
+            if blueprint and computed is False:
+                blueprint = master.current()
+            if blueprint and id(part) in blueprint.twins:
                 value = getattr(blueprint.twins[id(part)], name)
-                if type(value) in ATOMS or (computed and id(value) not in blueprint.held and _is_flat(value)):
+                is_new = computed is not False and id(value) not in blueprint.held
+                if type(value) in ATOMS or (is_new and _is_flat(value)):
                     return value
             with master.lock:
                 value = master.lend(_read(part, name))
@@ -213,19 +220,18 @@ def _guarded(name: str, original: Any, cls: type) -> Callable[..., Any]:
     def unwatched(self: _Proxy, /, *args: Any, **options: Any) -> Any:
         pool = self._tokstress_pool
         slots, master, pool.was_called = pool.slots, pool.master, True
-        if not master.turns:
-            slot = slots.take()
-            try:
-                replica = slot.replica
-                if replica is None or replica.blueprint is not master.current():
-                    replica = pool.fill(slot)
-                if replica and not master.turns and (key := id(self._tokstress_part)) in replica.twins:
-                    return getattr(replica.twins[key], name)(*args, **options)
-            except BaseException:
-                pool.mend(slot)
-                raise
-            finally:
-                slots.give(slot)
+        slot = slots.take()
+        try:
+            replica, blueprint = slot.replica, master.current_by_value()
+            if replica is None or replica.blueprint is not blueprint:
+                replica = pool.fill(slot) if blueprint else None
+            if replica and (own := replica.twins.get(id(self._tokstress_part))) is not None:
+                return getattr(own, name)(*args, **options)
+        except BaseException:
+            pool.mend(slot)
+            raise
+        finally:
+            slots.give(slot)
         return watched(self, *args, **options)
 
     guard = unwatched if known and name in LOOKUPS else watched

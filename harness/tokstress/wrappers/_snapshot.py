@@ -99,6 +99,15 @@ class Snapshot:
         except RuntimeError:  # another thread is editing it
             return False
 
+    def as_values(self) -> tuple[list[Any], list[Any]]:
+        """Two lists that are equal while its nodes hold equal values; never equal, unless all are plain."""
+        plain = [each for each in self.saved.values() if type(each.node) in (dict, list)]
+        copies = [
+            dict(zip(state[1::2], state[2::2], strict=True)) if type(node) is dict else state[1:]
+            for node, _, state in plain
+        ]
+        return [each.node for each in plain], copies if len(plain) == len(self.saved) else [*copies, None]
+
     def changed(self) -> list[Saved]:
         return [] if self.holds() else [each for each in self.saved.values() if not _is_as_saved(each)]
 
