@@ -166,12 +166,13 @@ def difference(backend: Any, clone: Any) -> str:
 
 
 def _use_of_added(backend: Any, texts: list[str]) -> Any:
-    added, found = state_of(backend)["added"], []
+    added, found = state_of(backend)["added"], set()
     for start in range(0, len(texts), _PROBED):
         encoding = backend.encode(" ".join(texts[start : start + _PROBED]), add_special_tokens=False)
         for window in (encoding, *encoding.overflowing):
-            found += [each for each in compress(window.ids, window.attention_mask) if each in added]
-    return sorted(found), backend.decode(sorted(added)), backend.decode(sorted(added), False)
+            tokens = compress(zip(window.ids, window.offsets, strict=True), window.attention_mask)
+            found |= {(start, index, place) for index, place in tokens if index in added}
+    return found, backend.decode(sorted(added)), backend.decode(sorted(added), False)
 
 
 def set_components(backend: Any, components: dict[str, Any]) -> None:
