@@ -3,6 +3,7 @@
 from tokstress._check.registry import scenario
 from tokstress._check.subject import Subject
 from tokstress._data.audits import (
+    Arguments,
     Cancel,
     Churn,
     Collision,
@@ -33,6 +34,7 @@ __all__ = [
     "RELOAD",
     "VIA_PROCESSOR",
     "WRITE",
+    "Arguments",
     "Call",
     "Cancel",
     "Churn",

@@ -1,12 +1,14 @@
 """A wrapper must behave as the tokenizer that it wraps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokstress.scenarios import (
     READ,
     RELOAD,
     VIA_PROCESSOR,
     WRITE,
+    Arguments,
     Call,
     Contest,
     Mirror,
@@ -106,6 +108,26 @@ def results(tok: Subject) -> Iterator[Plan]:
     is chosen by id. Cure: hand out copies, as with_cache(tok) does.
     """
     yield Reuse((*tok.calls(), Call("get_vocab"), Call(READ, ("all_special_ids",))))
+
+
+@scenario("api.arguments")
+def arguments(tok: Subject) -> Iterator[Plan]:
+    """A caller keeps what it passed, such as the messages of a chat, and passes the same objects again.
+
+    A call that edits them changes every later prompt. A logits processor may edit its scores, but not its
+    ids. Cure: edit a deep copy.
+    """
+    if tok.is_logits_processor:
+        yield Arguments((tok.logits.request(),))
+        return
+    calls = tok.calls()
+    system = {"role": "system", "content": tok.other_text}
+    user, reply = ({"role": role, "content": tok.text} for role in ("user", "assistant"))
+    chats = ([system, user], [system, user, reply, user], [user, reply])
+    longer = [
+        replace(e, args=(chat, *e.args[1:])) for e in calls if e.args[:1] == ([user],) for chat in chats
+    ]
+    yield Arguments((*calls, *longer))
 
 
 @scenario("api.save")

@@ -1,9 +1,18 @@
 """Logits processors, in real decoding loops, against each sequence decoded alone."""
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 from tokstress.scenarios import Churn, Collision, Pace, Plan, Race, Skip, Stress, Subject, Variation, scenario
+
+
+def _variations(tok: Subject, shapes: Sequence[Mapping[str, Any]]) -> Iterator[Plan]:
+    """Each as it is, and then with its own tokens leading: some keep state only once that happens."""
+    logits = tok.logits
+    for number, shape in enumerate(shapes):
+        yield Variation(logits.request(number, **shape))
+    for number, shape in enumerate([*shapes, *shapes] if logits.leading else (), len(shapes)):
+        yield Variation(logits.request(number, **shape, leading=logits.leading))
 
 
 @scenario("logits.requests")
@@ -13,8 +22,7 @@ def requests(tok: Subject) -> Iterator[Plan]:
     A matcher that they share, say through a shallow copy, gives each the other's mask.
     Cure: make all that a request changes anew for it, or key state by the sequence.
     """
-    for number, same_prompt in enumerate((False, True)):
-        yield Variation(tok.logits.request(number, rows=3, apart=True, same_prompt=same_prompt))
+    yield from _variations(tok, [{"rows": 3, "apart": True, "same_prompt": each} for each in (False, True)])
 
 
 @scenario("logits.batch")
@@ -25,8 +33,7 @@ def batch(tok: Subject) -> Iterator[Plan]:
     """
     if not tok.logits.takes_batches:
         raise Skip("it is called on one row at a time")
-    for number, (rows, same_prompt) in enumerate(((2, False), (4, True), (5, False))):
-        yield Variation(tok.logits.request(number, rows=rows, same_prompt=same_prompt))
+    yield from _variations(tok, [{"rows": 2}, {"rows": 4, "same_prompt": True}, {"rows": 5}])
 
 
 @scenario("logits.beams")
@@ -37,8 +44,7 @@ def beams(tok: Subject) -> Iterator[Plan]:
     """
     if not tok.logits.takes_batches and not tok.logits.is_shared:
         raise Skip("it serves one sequence")
-    for number in range(3):
-        yield Variation(tok.logits.request(number, rows=4, same_prompt=True, beams=True))
+    yield from _variations(tok, [{"rows": 4, "same_prompt": True, "beams": True}] * 3)
 
 
 @scenario("logits.width")
@@ -73,7 +79,7 @@ def dtype(tok: Subject) -> Iterator[Plan]:
     """The logits are float16, bfloat16 or float64.
 
     It must not raise, must return that dtype, and must agree with float32 within its precision.
-    Cure: build masks in scores.dtype, or use CpuOffload.
+    Cure: build masks in scores.dtype, or convert the scores to float32 and back.
     """
     for each in ("float16", "bfloat16", "float64"):
         yield Variation(tok.logits.request(dtype=each))

@@ -22,7 +22,15 @@ from tokstress._data.subject import DEFAULT_TARGET, Recipe
 from tokstress._input import corpus, declared
 from tokstress._input.configuration import Configuration
 
-_OF_A_RECIPE = ("trust_remote_code", "sharing", "vocab_size", "device")
+_OF_A_RECIPE = (
+    "trust_remote_code",
+    "sharing",
+    "vocab_size",
+    "device",
+    "logits_width",
+    "prompt_ids",
+    "leading_ids",
+)
 
 
 @dataclass(frozen=True)
@@ -198,8 +206,9 @@ def _shard(whole: list[Check], which: str) -> list[Check]:
 def _identity(check: Check) -> object:
     """All that decides what is tried and what passes; not where the files lie, nor how long it may take."""
     recipe, settings = check.recipe, check.settings
+    occasion = recipe.logits_width, recipe.prompt_ids, recipe.leading_ids
     return [
-        [str(recipe), recipe.sharing, recipe.vocab_size, recipe.device],
+        [str(recipe), recipe.sharing, recipe.vocab_size, recipe.device, *(occasion if any(occasion) else ())],
         [check.ids, sorted(set(check.patterns) & set(check.ids))],
         [
             settings.seed,

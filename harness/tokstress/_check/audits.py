@@ -6,6 +6,7 @@ from typing import Any
 import psutil
 
 from tokstress._check import (
+    arguments,
     contests,
     copies,
     crossings,
@@ -20,6 +21,7 @@ from tokstress._check import (
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
 from tokstress._data.audits import (
+    Arguments,
     Audit,
     Cancel,
     Churn,
@@ -132,7 +134,8 @@ def _cancel(references: References, tally: Tally, plan: Cancel) -> None:
         summary = f"A's thread went on after its task was cancelled, and B {contrast(expected, wrong)[0]}"
         values = {"expected": findings.stored(expected), "actual": findings.stored(wrong)}
         kind = "exception" if wrong.raised else "wrong-result"
-        tally.add(findings.make(kind, ["work of a cancelled task"], [], summary=summary, **values, **fields))
+        finding = findings.make(kind, ["work of a cancelled task"], [], summary=summary, **values, **fields)
+        tally.add(findings.by_error(finding, wrong))
     elif seen.stuck:
         summary = f"After {count(seen.held, 'cancellation')}, B was never answered"
         tally.add(findings.make("hang", ["what a cancelled task held"], [], summary=summary, **fields))
@@ -142,6 +145,7 @@ _JUDGES: dict[type, Callable[[References, Tally, Any], None]] = {
     Mirror: mirrors.run,
     Contest: contests.run,
     Reuse: reuse.run,
+    Arguments: arguments.run,
     Crowd: _crowd,
     Stall: _stall,
     Cancel: _cancel,

@@ -1,7 +1,7 @@
 """The calls worth trying on a subject: the usual ones, and those that its own signatures suggest."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,8 @@ TEXT = (
 OTHER_TEXT = "Every morning she was down at the river early, when the wind was cold and the light still new."
 _SHORT_TEXT = "One more word."
 _USUAL_SPECIAL_TOKENS = ("<|endoftext|>", "[SEP]", "</s>")
+
+_MOST_WORDS, _MOST_VALUES = 24, 5
 
 KNOWN_METHODS = (
     *(CALL, "encode", "tokenize", "encode_plus", "batch_encode_plus", "encode_batch", "batch_encode"),
@@ -53,6 +55,15 @@ class Samples:
         return Samples(self.other_text, self.text, self.special_text, self.ids[:1:-1], self.tokens[::-1])
 
 
+def encodes(method: str) -> bool:
+    """Whether its name says that it does a tokenizer's main work."""
+    return bool(re.match(r"__call__$|a?(batch_)?(encode|tokeni[sz]e)", method))
+
+
+def takes_text(call: Call) -> bool:
+    return any(each in call.key for each in (TEXT, OTHER_TEXT)) or any(type(e) is str for e in call.args)
+
+
 def special_tokens(profile: Profile) -> tuple[str, ...]:
     return profile.special_tokens or _USUAL_SPECIAL_TOKENS
 
@@ -86,7 +97,8 @@ def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
         if call.method in profile.methods:
             by_method.setdefault(call.method, []).append(call)
     for name, method in profile.methods.items():
-        if method.parameters is None or (name not in KNOWN_METHODS and _ACTS.search(name)):
+        is_unknown = name not in KNOWN_METHODS
+        if method.parameters is None or (is_unknown and (method.is_constructor or _ACTS.search(name))):
             continue
         calls = by_method.get(name, [])
         required = [each for each in method.parameters if each.required]
@@ -199,3 +211,15 @@ def _own_variants(
             values = values or [{"left": "right", "right": "left"}.get(str(current), "left")]
         for value in values:
             yield replace(plain, args=args, options={**plain.options, each.name: value})
+
+
+def hidden_options(words: Mapping[str, Any]) -> Iterator[list[dict[str, Any]]]:
+    """For each word that may be an option, the settings to try. Any word may also be another's value."""
+    safe = [word for word in words if not _OUTSIDE.search(word) and not _PACE.search(word)][:_MOST_WORDS]
+    for word in safe:
+        default = words[word]
+        texts = [{"left": "right"}.get(default, "left"), *(each for each in safe if each != word)][
+            :_MOST_VALUES
+        ]
+        by_type: dict[type, list[Any]] = {bool: [not default], int: [8, 160], float: [0.5, 8.0], str: texts}
+        yield [{word: each} for each in by_type.get(type(default), [8, False, *texts]) if each != default]

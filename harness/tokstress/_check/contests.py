@@ -98,7 +98,7 @@ def _finding(plan: Contest, schedule: Schedule, trial: Trial, expected: _Answers
     actual, call = trial.outcomes[step], schedule.calls[step]
     who = dict(enumerate("AB", len(plan.before))).get(step, f"Then {spell(call)}")
     how = contrast(expected[step], actual, "in the nearest order it")[0]
-    return findings.make(
+    finding = findings.make(
         "exception" if actual.raised else "wrong-result",
         [_CAUSES.get(plan.changes, "a change beside a call")],
         [],
@@ -111,3 +111,4 @@ def _finding(plan: Contest, schedule: Schedule, trial: Trial, expected: _Answers
         deterministic=not trial.blocked,
         plan=plan,
     )
+    return findings.by_error(finding, actual)

@@ -121,7 +121,7 @@ def _trips(references: References, home: Homebody, plans: Sequence[Crossing]) ->
                 part.probes,
                 part.twice and each.arrival.transport,
             )
-            unpacking.setdefault(key, (crossing.unpack, items[0], each, part.twice))
+            unpacking.setdefault(key, (crossing.unpack, items[0], each, part.twice, lab.recipe.device))
             pending.append((key, _Trip(part, each.arrival, original)))
     loaded = dict(zip(unpacking, lab.several(unpacking.values(), rebuild=True), strict=True))
     for key, trip in pending:

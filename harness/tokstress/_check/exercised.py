@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 
+from tokstress._check.catalogue import encodes
 from tokstress._check.references import Fault, References
 from tokstress._check.registry import Scenario
 from tokstress._check.subject import Subject
 from tokstress._data.audits import Plan, Step
-from tokstress._data.calls import RELOAD, Call
+from tokstress._data.calls import CALL, RELOAD, Call
 from tokstress._data.errors import HarnessError, Inconclusive
 from tokstress._data.report import Result
 
@@ -17,9 +18,12 @@ class Exercised:
     def __init__(self, references: References) -> None:
         self._references = references
         methods = references.profile.methods
-        # The wrapper's own first: they are the ones that a user can act on.
-        names = sorted(methods, key=lambda name: methods[name].parameters is None)
-        self._missing = dict.fromkeys(name for name in names if methods[name].listed)
+        # The wrapper's own first, since a user can act on those; and among them, any that encode.
+        names = sorted(methods, key=lambda name: (methods[name].parameters is None, not encodes(name)))
+        shown = {name for name, each in methods.items() if each.listed}
+        if CALL in methods and methods[CALL].parameters and references.profile.kind != "logits-processor":
+            shown.add(CALL)
+        self._missing = dict.fromkeys(n for n in names if n in shown and not methods[n].is_constructor)
         self._planned: dict[Call, bool] = {}
         """The running scenario's calls of missing methods, and whether each is a change."""
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
+from pathlib import PurePath
 from typing import Any
 
 from tokstress._data.audits import Replayable
@@ -14,6 +15,7 @@ from tokstress._data.report import AND, Finding
 from tokstress._data.wording import contrast, spell
 from tokstress._engine.frames import Owner, in_wrapper, owner
 from tokstress._engine.oracle import Violation
+from tokstress._engine.state import FILE
 
 _BORROWED = "backend already borrowed"
 _LARGEST_VALUE = 20_000
@@ -29,6 +31,9 @@ _CURES = {
     f"{POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",
     "wrapped": f"the wrapper lets these two calls reach one tokenizer; give it a safe one:\n{POOL}",
     "own-state": "keep {state} to the call that wrote it, or hold one lock from the write to its last use",
+    "past-the-pool": "it is pooled already, and a pool does not separate what is on a class, in a module,\n"
+    "in a file or in a thread; keep that on the instance, or guard it where it is used",
+    "file": "write to a new file beside it, with a name of its own, and then os.replace() that into place",
     "no-pause": f"the calls need not even overlap; tie no state to a thread, and return no buffer:\n{POOL}",
     "history": "no lock can cure this: do not let {state} outlive a call, even one that raises,\n"
     "and key any cache by every argument",
@@ -53,6 +58,26 @@ def make(kind: str, states: Iterable[str], functions: Iterable[str], **fields: A
     return Finding(id=digest[:8], kind=kind, cause=AND.join(causes), **fields)
 
 
+def by_error(finding: Finding, outcome: Outcome | None) -> Finding:
+    """For a cause that names nothing of the subject: another exception there is another fault."""
+    if outcome is None or not outcome.raised:
+        return finding
+    place, error = outcome.place, outcome.text.partition(":")[0]
+    origin = f"{error} in {PurePath(place.file).stem}.{place.function}" if place else error
+    narrow = make(finding.kind, finding.causes, [origin], summary="", where=(), cure="", plan=None)
+    return replace(finding, id=narrow.id, broad_id=finding.id)
+
+
+def past_the_pool(finding: Finding) -> Finding:
+    """The finding on a subject that is in our pool already, and so is not to be told to get one."""
+    if POOL not in finding.cure:
+        return finding
+    return replace(
+        finding,
+        cure=_CURES["lease" if "lease(tok)" in finding.cure else "past-the-pool"].replace(f"{POOL}\n", ""),
+    )
+
+
 def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
     """The finding named after an earlier one with the same state, or the same stuck function."""
     related = [each for each in known if finding.causes & each.causes]
@@ -61,7 +86,7 @@ def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
         related = [each for each in known if _could_explain(each, finding)]
     if not related:
         return finding
-    alike = (each.id for each in related if each.kind == finding.kind)
+    alike = (each.id for each in related if each.kind == finding.kind and not finding.broad_id)
     return replace(finding, cause=related[0].cause, id=next(alike, finding.id))
 
 
@@ -155,6 +180,8 @@ def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: 
 def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
     if schedule.a.settings or schedule.b.settings:
         return _CURES["lease"]
+    if any(each.state == FILE for each in changes):
+        return _CURES["file"]
     if schedule.a.method == DECODE and not any(each.state.startswith("backend.") for each in changes):
         return _CURES["logits"].format(state=" and ".join(each.state for each in changes) or "its state")
     if changes and all(each.place and in_wrapper(each.place) for each in changes):

@@ -63,7 +63,7 @@ def run(references: References, tally: Tally, plan: Fork) -> None:
                 cure=f"{findings.AFTER_FORK}\n{OPT_OUT}",
                 plan=plan,
             )
-            report(finding)
+            report(findings.by_error(finding, actual))
 
 
 def _broken(breakdown: Breakdown, plan: Fork, who: str) -> Finding:

@@ -18,7 +18,7 @@ from tokstress._engine.oracle import Violation
 from tokstress._runner.child import BrokeDown
 
 ROUND_SECONDS = 3.0
-"""A round ends after this long even if its workers have calls left, so a slow subject is not a slow run."""
+"""After this long a round repeats no more calls, so a slow subject is not a slow run. Each is still made."""
 _SHORTEST_ROUND = 0.1
 _SAMPLED = 50
 _VICTIMS = 4

@@ -9,6 +9,8 @@ from tokstress._data.calls import Call
 from tokstress._data.errors import Skip
 from tokstress._data.requests import Manners, request_of
 
+_MOST_LEADING = 2
+
 
 class Logits:
     def __init__(self, references: References, manners: Manners, seed: int) -> None:
@@ -19,6 +21,9 @@ class Logits:
         self.vocab_size = recipe.vocab_size
         """If the user says that it is a constraint."""
         self.device = recipe.device
+        own = [each for each in references.profile.tokens if each < manners.width][:_MOST_LEADING]
+        self.leading = manners.leading or tuple(own)
+        """Tokens that it may be waiting for, to pass as `leading`; empty if it names none."""
         self._references = references
         self._manners = manners
         self._seed = seed
@@ -26,17 +31,23 @@ class Logits:
     def request(self, number: int = 0, *, rows: int | None = None, **options: Any) -> Call:
         """A decoding loop, with other prompts and scores for each `number`.
 
-        The options are `steps`, `prompt_length`, `apart`, `beams`, `dtype`, `layout` and `padding`; and
-        `same_prompt`, for several samples of one. With `own=True`, the subject itself serves it.
+        The options are `steps`, `prompt_length`, `apart`, `beams`, `dtype`, `layout`, `padding` and
+        `leading`; and `same_prompt`, for several samples of one. With `own=True`, the subject itself serves
+        it. A batch is cut down to the size that it was built for.
         """
         if self._manners.rows > 1 and rows not in (None, self._manners.rows):
             raise Skip(f"it takes only batches of {self._manners.rows} rows")
+        if rows and (most := self._manners.most_rows) and not options.get("apart"):
+            if most == 1 < rows:
+                raise Skip(f"it serves one row, and refuses two: {self._manners.refusal}")
+            rows = min(rows, most)
         same_prompt = options.pop("same_prompt", False)
         seed = zlib.crc32(f"{self._seed} {number}".encode()) % 100_000 if self._seed else number
         request = request_for(self._manners, self._references.lab.recipe, seed, rows, **options)
         prompts = [request.prompts[0]] * len(request.prompts) if same_prompt else request.prompts
         if request.apart and not same_prompt and self._manners.prompt_length is None:
-            prompts = [[*prompt, *prompt[:row]] for row, prompt in enumerate(prompts)]  # as requests differ
+            end = len(prompts[0]) - len(self._manners.ending)  # requests differ in length
+            prompts = [[*p[:end], *p[:row], *p[end:]] for row, p in enumerate(prompts)]
         return request.call(prompts=prompts)
 
     def halves(self, call: Call) -> tuple[Call, Call]:

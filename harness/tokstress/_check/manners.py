@@ -1,8 +1,8 @@
-"""Finds out by trying how a logits processor is called: its convention, its width, its prompts."""
+"""Finds out by trying how a logits processor is called: its convention and width, and what makes it act."""
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +20,17 @@ _USUAL_WIDTHS = (1024, 32_000, 50_257, 128_256, 262_144)
 _STEPS = 6
 _FEWEST_STEPS = 2
 _MOST_WIDTHS = 10
+_MOST_GUESSES = 12
+_MOST_ROWS = 8
+_MOST_STEPS = 256
+_LONGEST_PROMPT = 4096
+_FILLER = 1
 _PROMPT_LENGTH = 5
 _PROMPT_IDS = 200
+INERT = (
+    "it changed no score, so nothing was learnt; say what makes it act with --leading-ids, --prompt-ids "
+    "or --logits-width"
+)
 _SPELT = {"batch": "(input_ids, scores)", "row": "(token_ids, logits)"}
 
 
@@ -33,7 +42,9 @@ def request_for(
     length = length if manners.prompt_length is None else manners.prompt_length
     end = min(manners.width, recipe.vocab_size or manners.width, _PROMPT_IDS)
     ids, rng = range(min(5, end // 4), end), random.Random(seed)  # the first few are often special
-    prompts = [rng.choices(ids, k=length) for _ in range(rows or manners.rows)]
+    prompts = [[*rng.choices(ids, k=length), *manners.ending] for _ in range(rows or manners.rows)]
+    options["steps"] = options.get("steps", Request.steps) + manners.more_steps
+    options = {"leading": manners.leading, **options}
     options = {"prompts": prompts, "own": recipe.sharing == "shared", "device": recipe.device, **options}
     return Request(convention=manners.convention, width=manners.width, seed=seed, **options)
 
@@ -41,7 +52,7 @@ def request_for(
 def discover(references: References) -> Manners:
     search = _Search(references)
     try:
-        manners = search.run()
+        manners = search.batch_size(search.occasion(search.run()))
         request = request_for(manners, references.lab.recipe, 0)
         return replace(manners, seconds=references.lab.run(pressure.time_request, request))
     except BrokeDown as error:
@@ -54,6 +65,7 @@ class _Search:
     def __init__(self, references: References) -> None:
         self._lab, self._profile = references.lab, references.profile
         self._problems: dict[Convention, str] = {}
+        self._given: Any = {"leading": self._lab.recipe.leading_ids, "ending": self._lab.recipe.prompt_ids}
 
     def run(self) -> Manners:
         parameters = self._profile.parameters
@@ -66,7 +78,8 @@ class _Search:
             or "tensor" in parameters[0].annotation.lower()
         ):
             conventions = ("batch", "row")
-        for shape in ({}, {"prompt_length": 1}, {"prompt_length": 0}, *({"rows": n} for n in (2, 3, 4, 8))):
+        shapes: list[Any] = [{}, {"prompt_length": 1}, {"prompt_length": 0}]
+        for shape in (*shapes, *({"rows": n} for n in (2, 3, 4, 8))):
             found = (
                 self._best(Manners(each, 0, **shape)) for each in conventions if each == "batch" or not shape
             )
@@ -78,8 +91,40 @@ class _Search:
         )
         raise UsageError(
             f"{self._lab.recipe} gave a {self._profile.type_name}, which fails as a logits processor: "
-            f"{'; '.join(tried)}. If it needs logits of one width, give --vocab-size"
+            f"{'; '.join(tried)}. If it needs logits of one width, give --logits-width"
         )
+
+    def occasion(self, manners: Manners) -> Manners:
+        """Some processors wait for a token to lead, for something in the prompt, or for a length."""
+        if self._acts(self._try(manners)):
+            return manners
+        numbers = (*self._profile.tokens[:_MOST_GUESSES], *self._profile.numbers[:_MOST_GUESSES])
+        guesses = [replace(manners, leading=(*manners.leading, each)) for each in numbers]
+        if manners.prompt_length is None and manners.convention != "row":
+            guesses += [replace(manners, ending=(*manners.ending, each)) for each in numbers]
+            guesses += [replace(manners, ending=(*manners.ending, *[_FILLER] * n)) for n in _lengths(numbers)]
+        guesses += [
+            replace(manners, more_steps=n) for n in sorted({*numbers, 64}) if _STEPS <= n <= _MOST_STEPS
+        ]
+        for guess in guesses:
+            needed = max((0, *guess.leading, *guess.ending)) + 1
+            if needed <= guess.width or not self._lab.recipe.logits_width:
+                seen = self._try(guess := replace(guess, width=max(guess.width, needed)))
+                if len(seen.steps) >= _FEWEST_STEPS and self._acts(seen):
+                    return guess
+        return replace(manners, acts=False)
+
+    def batch_size(self, manners: Manners) -> Manners:
+        """One that was built for a batch size raises at once on a larger one, which misleads nobody."""
+        if manners.convention != "batch" or manners.rows > 1:
+            return manners
+        prompt = request_for(manners, self._lab.recipe, 0).prompts[0]
+        for rows in range(_MOST_ROWS, 1, -1):
+            seen = self._try(manners, prompts=[prompt] * rows)
+            if seen.steps or not seen.error:
+                break
+            manners = replace(manners, most_rows=rows - 1, refusal=first_sentence(seen.error.text))
+        return manners
 
     def _confirmed(self, manners: Manners) -> Manners:
         """Code for one row can take a batch of one by accident. Two equal rows then give it away."""
@@ -104,6 +149,7 @@ class _Search:
         best: tuple[tuple[int, bool], Manners] | None = None
         mentioned: list[int] = []
         is_first_choice = shape == Manners(shape.convention, 0)
+        shape = replace(shape, **self._given)
         for width in (only,) if only else self._widths(mentioned, _MOST_WIDTHS if is_first_choice else 3):
             seen = self._try(manners := replace(shape, width=width))
             if seen.error:
@@ -122,12 +168,19 @@ class _Search:
 
     def _widths(self, mentioned: list[int], most: int) -> Iterator[int]:
         """What an error mentions is tried next."""
-        least = self._lab.recipe.vocab_size or 0
-        waiting = [least, *self._profile.widths, *(-(-least // n) * n for n in (64, 128)), *_USUAL_WIDTHS]
+        recipe, own = self._lab.recipe, self._profile.widths
+        if recipe.logits_width:
+            yield recipe.logits_width
+            return
+        least = max(recipe.vocab_size or 0, max((-1, *recipe.leading_ids, *recipe.prompt_ids)) + 1)
+        # Its own ids should be among the columns.
+        usual = sorted(_USUAL_WIDTHS, key=lambda n: n <= max(self._profile.tokens, default=0))
+        padded = [-(-least // n) * n for n in (64, 128)] if recipe.vocab_size else []
+        waiting = [recipe.vocab_size or 0, *own, *padded, *usual, least]
         tried: set[int] = set()
         while len(tried) < most and (waiting := [n for n in (*mentioned, *waiting) if n not in tried]):
             tried.add(width := waiting[0])
-            if width >= max(least, 2 if width in (least, *self._profile.widths) else 8):
+            if width >= max(least, 2 if width in (least, *own) else 8):
                 yield width
             else:
                 most += 1
@@ -142,6 +195,11 @@ class _Search:
     @staticmethod
     def _acts(seen: Decoded) -> bool:
         return any(row.changed for rows in seen.steps for row in rows)
+
+
+def _lengths(numbers: Sequence[int]) -> list[int]:
+    """Of filler. A little repeats an n-gram, and more brings a request up to a length that it holds."""
+    return [_STEPS, *(n - _PROMPT_LENGTH - 2 for n in numbers if 2 * _STEPS < n <= _LONGEST_PROMPT)]
 
 
 def _is_list(annotation: str) -> bool:

@@ -173,7 +173,7 @@ def _finding(references: References, steps: _Steps, seen: Violation) -> Finding:
             "the saved class name" if seen.call.method == RELOAD else f"disagreement in {_name(seen.call)}"
         )
         cure = findings.POOL
-    return findings.make(
+    finding = findings.make(
         seen.kind,
         [state],
         [],
@@ -184,6 +184,7 @@ def _finding(references: References, steps: _Steps, seen: Violation) -> Finding:
         cure=cure,
         plan=Mirror(best),
     )
+    return findings.by_error(finding, seen.actual)
 
 
 def _name(call: Call) -> str:

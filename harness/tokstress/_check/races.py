@@ -2,17 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
 from tokstress._check import diagnose, findings
 from tokstress._check.references import Fault, References
 from tokstress._check.tally import Tally
 from tokstress._data.calls import Call, Place
-from tokstress._data.errors import OutOfBudget
+from tokstress._data.errors import Inconclusive, OutOfBudget
 from tokstress._data.history import Batch, Breakdown, Surveyed, Trial
 from tokstress._data.plans import DEEP, Interleaving, Race, Schedule
-from tokstress._engine import explorer
+from tokstress._engine import explorer, serial
 from tokstress._engine.frames import in_wrapper
 from tokstress._engine.oracle import Violation, violations
 from tokstress._runner.child import BrokeDown
@@ -124,6 +124,19 @@ class _Exploration:
                 self._blame(error.breakdown, Batch(index, plan.schedules, True), [])
             self.judge(index, plan.schedules, trial)
 
+    def require_first_use(self) -> None:
+        """A cache from before the check hides what the first use does."""
+        firsts = (race.a for race in self.races if race.depth == "first-use")
+        readers = {path: call for call in firsts for path in self.references.trace(call).files}
+        for path, reader in readers.items():
+            told = self.references.lab.stream(serial.makes_if_missing, reader, path)
+            with suppress(BrokeDown), closing(told):
+                if next(told):
+                    raise Inconclusive(
+                        f"its first use was not tried: it writes {path} if that is missing, and the file was "
+                        "there before the check. Move it away, and run this again"
+                    )
+
     def _cold_schedules(self) -> Iterator[tuple[int, Schedule]]:
         # Forks are slow, so a line is paused again only if that brings something new to it.
         seen: set[tuple[object, ...]] = set()
@@ -138,7 +151,10 @@ class _Exploration:
             for pause in trace.pauses:
                 own, near_write = in_wrapper(pause.place), pause in trace.near_writes
                 if race.depth == "first-use":
-                    wanted, novelty = own or near_write, {(pause.place, a == b and near_write)}
+                    wanted, novelty = (
+                        own or near_write,
+                        {(pause.place, a == b and near_write, pause.visit * near_write * own)},
+                    )
                 else:
                     wanted = near_write and not own and pause.place not in warm
                     novelty = {(pause, a, b)} if race.depth == "every-line" else set()
@@ -214,6 +230,8 @@ def run(references: References, tally: Tally, races: Sequence[Race], *, generate
     try:
         exploration.explore_warm()
         exploration.explore_cold()
+        if not exploration.sightings:
+            exploration.require_first_use()
     except Fault as fault:
         tally.add(fault.finding)
     except OutOfBudget:

@@ -1,7 +1,10 @@
 """Finds out by trying which calls a subject offers. Shared by all the scenarios of a run."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
+from typing import Any
 
 from tokstress._check import catalogue
 from tokstress._check.references import Fault, References
@@ -9,7 +12,8 @@ from tokstress._data.calls import CALL, Call
 from tokstress._data.errors import Inconclusive, OutOfBudget, UsageError, unknown
 from tokstress._data.settings import Settings
 from tokstress._data.wording import first_sentence, spell
-from tokstress._engine import serial
+from tokstress._engine import options, serial
+from tokstress._engine.frames import in_wrapper
 from tokstress._engine.generate import generate, on_texts
 from tokstress._input import declared
 from tokstress._runner.child import BrokeDown
@@ -20,6 +24,9 @@ class Repertoire:
         self._references = references
         self._settings = settings
         self.profile = references.profile
+        self.unmet = ""
+        """Why no scenario can earn a pass; empty if one can."""
+        self._hidden: dict[str, list[dict[str, Any]]] = {}
         self.encoders, ids = self._find_encoders()
         self.samples = catalogue.samples_for(self.profile, ids)
         self.refused: list[str] = []
@@ -44,7 +51,31 @@ class Repertoire:
         candidates = catalogue.candidates(self.profile, samples)
         for call in reversed(self._declared(samples)):
             candidates[call.method] = [call, *candidates.get(call.method, ())]
+        for method, settings in self._hidden.items():
+            plain = candidates[method][0]
+            candidates[method] += [replace(plain, options={**plain.options, **each}) for each in settings]
         return candidates
+
+    def _find_hidden_options(self, plain: Call) -> list[dict[str, Any]]:
+        """Those in `**kwargs` that make a difference, to the call itself or to the next."""
+        lab, found = self._references.lab, list[dict[str, Any]]()
+        if self._references.refusal(plain, traced=True) or not any(
+            in_wrapper(each.place) and not each.place.is_ours for each in self._references.trace(plain).pauses
+        ):
+            return []
+        usual = self._references.outcome(plain)
+
+        def matters(option: dict[str, Any]) -> bool:
+            with suppress(BrokeDown):  # a guessed value may be nonsense
+                call = replace(plain, options={**plain.options, **option})
+                itself, after = lab.run(serial.in_order, (call, plain), float("inf"))
+                return not itself.raised and (itself != usual or after != usual)
+            return False
+
+        for tries in catalogue.hidden_options(lab.run(options.looked_up, plain)):
+            if not tries[0].keys() <= plain.options.keys():
+                found += islice(filter(matters, tries), 1)
+        return found
 
     def _find_encoders(self) -> tuple[list[str], list[int]]:
         encoders, problems = [], []
@@ -67,9 +98,9 @@ class Repertoire:
                 ids = found or ids
             encoders.append(method)
         if not encoders and self._settings.calls:
-            return [
-                "encode"
-            ], ids  # scenarios that need it are skipped, and the others make the declared calls
+            self._require_main_method(candidates)
+            # Scenarios that need it are skipped, and the others make the declared calls.
+            return ["encode"], ids
         if not encoders:
             why = problems[-1] if problems else "it has no encode() and is not callable"
             raise UsageError(
@@ -77,6 +108,19 @@ class Repertoire:
                 f"tokenizer, a wrapper of one or a processor: {why}"
             )
         return encoders, ids
+
+    def _require_main_method(self, candidates: dict[str, list[Call]]) -> None:
+        """Calls that only decode or count ids say nothing of a tokenizer that cannot be made to encode."""
+        main = [name for name in self.profile.methods if catalogue.encodes(name)]
+        given = self._declared(catalogue.samples_for(self.profile, []))
+        if not main or any(catalogue.encodes(e.method) or catalogue.takes_text(e) for e in given):
+            return
+        with suppress(Fault):  # the scenarios will report it
+            if all(self._references.refusal(candidates[name][0]) for name in main if name in candidates):
+                self.unmet = (
+                    f"its main method never ran: {', '.join(main)}. Declare a call of it with --call, "
+                    "or check a wrapper whose encode(text) makes one"
+                )
 
     @staticmethod
     def _may_hold_ids(value: object) -> bool:
@@ -86,9 +130,13 @@ class Repertoire:
     @cached_property
     def calls(self) -> tuple[Call, ...]:
         offered: list[Call] = []
+        plainest = {name: calls[0] for name, calls in self._candidates(self.samples).items()}
+        self._hidden = {name: self._find_hidden_options(call) for name, call in plainest.items()}
         candidates = self._candidates(self.samples)
         usual = {*catalogue.usual(self.profile, self.samples), *self._declared(self.samples)}
-        own = [name for name, method in self.profile.methods.items() if method.parameters is not None]
+        own = [
+            n for n, e in self.profile.methods.items() if e.parameters is not None and not e.is_constructor
+        ]
         untried = ", ".join(f"{name}()" for name in own if name not in candidates)
         refused = [f"not called, as they may be changes or take no text or ids: {untried}"] * bool(untried)
         for method, calls in candidates.items():
@@ -131,6 +179,7 @@ class Repertoire:
     @cached_property
     def twins(self) -> dict[Call, Call]:
         """Each candidate call, and the same call on other input."""
+        _ = self.calls  # which finds the hidden options
         ours, others = (self._candidates(s) for s in (self.samples, self.samples.swapped()))
         return {call: twin for name in ours for call, twin in zip(ours[name], others[name], strict=True)}
 

@@ -65,8 +65,8 @@ class Session:
         self.measurements: list[dict[str, Any]] = []
         self._settings = settings
         self._references = references_for(lab, [declared.method_of(each) for each in settings.calls])
-        self._exercised = Exercised(self._references)
         self._offer = offer_of(self._references, settings)
+        self._exercised = Exercised(self._references)
         self._known: list[Finding] = []
 
     def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
@@ -74,7 +74,19 @@ class Session:
         attempt = partial(self._attempt, share_end=share_end)
         result = waivers.run(watched, self._settings.waivers, attempt, self._references.lab.end)
         self._exercised.settle(result)
-        return replace(result, findings=self._named(result.findings))
+        if result.verdict == "pass" and (unmet := self._unmet()):
+            result = replace(result, verdict="inconclusive", reason=unmet)
+        advisories = tuple(map(self._uncured, result.advisories))
+        return replace(result, findings=self._named(result.findings), advisories=advisories)
+
+    def _unmet(self) -> str:
+        """Why the subject was never made to do its work; empty if it was."""
+        if isinstance(self._offer, Manners):
+            return "" if self._offer.acts else manners.INERT
+        return self._offer.unmet if isinstance(self._offer, Repertoire) else ""
+
+    def _uncured(self, finding: Finding) -> Finding:
+        return findings.past_the_pool(finding) if self._references.profile.leasable else finding
 
     def unexercised(self) -> tuple[str, ...]:
         return self._exercised.missing()
@@ -86,13 +98,15 @@ class Session:
         tally.strict, tally.asked_for = scenario.named, scenario.asked_for
         stopped: tuple[Verdict, str] | None = None
         try:
-            self._play(scenario, tally)
+            with self._references.lab.bounded() as bound:
+                self._play(scenario, tally)
         except Fault as fault:
             tally.add(fault.finding)
         except Skip as skip:
             stopped = None if tally.calls else ("skipped", str(skip))
         except OutOfBudget as error:
-            stopped = None if tally.earned else ("inconclusive", str(error))
+            late = f"it had not ended after {bound:.0f} s; give it longer with --budget"
+            stopped = None if tally.earned else ("inconclusive", late if bound else str(error))
         except Inconclusive as error:
             stopped = "inconclusive", str(error)
         except BrokeDown as error:
@@ -107,7 +121,7 @@ class Session:
     def _named(self, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
         named: dict[str, Finding] = {}
         for finding in found:
-            self._known.append(finding := findings.merged(finding, self._known))
+            self._known.append(finding := findings.merged(self._uncured(finding), self._known))
             named.setdefault(finding.cause, finding)
         return tuple(named.values())
 

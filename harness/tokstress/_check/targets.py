@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -13,6 +14,7 @@ from tokstress._data.subject import BUILTINS, DEVICES, SHARING, STRATEGIES, Reci
 from tokstress._engine import definitions
 
 _CALLABLE = re.compile(r"(?P<home>.+\.py|[\w.]+):(?P<name>[\w.]+)")
+_WIDEST = 1 << 24
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -24,14 +26,35 @@ def recipe_for(
     sharing: str = "per-request",
     vocab_size: int | None = None,
     device: str = "cpu",
+    logits_width: int | None = None,
+    prompt_ids: str | Sequence[int] = (),
+    leading_ids: str | Sequence[int] = (),
 ) -> Recipe:
     for what, name, choices in (("sharing", sharing, SHARING), ("device", device, DEVICES)):
         if name not in choices:
             raise unknown(what, str(name), choices)
-    if vocab_size is not None and (type(vocab_size) is not int or vocab_size < 2):
-        raise UsageError(f"the vocabulary size must be a whole number above 1; got {vocab_size!r}")
-    recipe = _located(target, strategy, trust_remote_code)
-    return replace(recipe, sharing=sharing, vocab_size=vocab_size, device=device)
+    for what, size in (("vocabulary size", vocab_size), ("width of the logits", logits_width)):
+        if size is not None and (type(size) is not int or not 1 < size <= _WIDEST):
+            raise UsageError(f"the {what} must be a whole number above 1, up to {_WIDEST:,}; got {size!r}")
+    if (logits_width or _WIDEST) < (vocab_size or 0):
+        raise UsageError(f"logits that are {logits_width} wide cannot hold a vocabulary of {vocab_size}")
+    return replace(
+        _located(target, strategy, trust_remote_code),
+        sharing=sharing,
+        vocab_size=vocab_size,
+        device=device,
+        logits_width=logits_width,
+        prompt_ids=_ids("prompt", prompt_ids, logits_width or _WIDEST),
+        leading_ids=_ids("leading", leading_ids, logits_width or _WIDEST),
+    )
+
+
+def _ids(what: str, given: str | Sequence[int], width: int) -> tuple[int, ...]:
+    """As a list, or as typed: `5,7`, `5 7` or `[5, 7]`."""
+    items = re.findall(r"[^\s,\[\]]+", given) if isinstance(given, str) else given
+    if not all(re.fullmatch("[0-9]{1,9}", str(each)) and int(each) < width for each in items):
+        raise UsageError(f"the {what} ids must be whole numbers from 0 to {width - 1:,}; got {given!r:.80}")
+    return tuple(map(int, items))
 
 
 def _located(target: object, strategy: str, trust_remote_code: bool) -> Recipe:

@@ -21,7 +21,7 @@ _ACCIDENTS = ("KeyError", "IndexError", "AttributeError", "NameError", "UnboundL
 _PER_SEQUENCE = "work each row's state out from its own ids"
 _CURES = {
     "dtype": "build the mask in scores.dtype, or use masked_fill;\n"
-    "or: tokstress.offload.CpuOffload(processor)",
+    "or convert for it: processor(ids, scores.float()).to(scores.dtype)",
     "layout": "call scores.contiguous() before a kernel or a flat index, and return what was written to;\n"
     "or: tokstress.offload.CpuOffload(processor)",
     "padding": "size the mask by scores.shape[-1], and ban every id from the vocabulary's size up",
@@ -80,7 +80,7 @@ def run(references: References, tally: Tally, plan: Variation) -> None:
         cure=_CURES[aspect],
         plan=Variation(request.call(steps=problem.step + 1)),
     )
-    tally.add(finding)
+    tally.add(findings.by_error(finding, problem.error))
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,8 @@ def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list
         if any(fnmatchcase(scenario, glob) for glob in each.scenarios)
         or not (each.scenarios or _is_vague(finding))
     }
-    if finding.id in by_id:
-        return [by_id[finding.id]]
+    if waiver := by_id.get(finding.id) or by_id.get(finding.broad_id):
+        return [waiver]
     if not finding.changes or finding.kind not in _OF_ONE_RACE:
         return []
     states = sorted(finding.causes)
@@ -174,6 +174,7 @@ def with_unused(report: Report) -> Report:
         return report
     used = {(e.waiver, e.reason, e.expires) for result in report.results for e in result.waived}
     failing = {each.id for result in report.results for each in result.findings}
+    was_timed = any(result.scenario.startswith("gate.") for result in report.results)
     notes = [
         f"the waiver of {each.finding} is unused: "
         + (
@@ -182,6 +183,6 @@ def with_unused(report: Report) -> Report:
             else "this run did not meet that fault; if it is cured, remove the waiver"
         )
         for each in report.waivers
-        if (each.finding, each.reason, each.expires) not in used
+        if (each.finding, each.reason, each.expires) not in used and (was_timed or not each.up_to)
     ]
     return replace(report, notes=tuple(dict.fromkeys([*report.notes, *notes])))

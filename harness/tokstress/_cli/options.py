@@ -94,6 +94,9 @@ def add_logits_options(command: argparse.ArgumentParser) -> None:
         help="a logits processor is built for each request (default), or once for all",
     )  # fmt: skip
     add("--vocab-size", type=int, metavar="N", help="the logits processor must ban every id from N up")
+    add("--logits-width", type=int, metavar="N", help="how wide they are (default: found by trying)")
+    add("--prompt-ids", metavar="ID,...", help="end each prompt with these, to make the processor act")
+    add("--leading-ids", metavar="ID,...", help="put one of these first at some steps, to make it act")
     add("--device", choices=DEVICES, help="where logits live (default: cpu)")
 
 

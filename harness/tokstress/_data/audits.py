@@ -62,6 +62,14 @@ class Reuse:
 
 
 @dataclass(frozen=True)
+class Arguments:
+    """Make each call twice with the same objects, as a caller who keeps a chat does. None may be edited."""
+
+    calls: tuple[Call, ...]
+    type: Literal["arguments"] = "arguments"
+
+
+@dataclass(frozen=True)
 class Crowd:
     """Let ever more short-lived threads make the call, and count the copies of the tokenizer left behind."""
 
@@ -206,7 +214,7 @@ class OnDevice:
 
 Decoding = Variation | Collision | Churn | Pace | OnDevice
 Boundary = Crossing | Drift | Copied | Fork
-Audit = Mirror | Contest | Reuse | Crowd | Stall | Cancel | Boundary | Decoding
+Audit = Mirror | Contest | Reuse | Arguments | Crowd | Stall | Cancel | Boundary | Decoding
 Plan = Race | Serial | Stress | Audit
 """What a scenario asks for."""
 Replayable = Interleaving | Serial | Stress | Audit

@@ -27,6 +27,8 @@ class Trace:
     near_writes: frozenset[Pause]
     writes: tuple[Write, ...]
     within_lines: tuple[Pause, ...] = ()
+    files: tuple[str, ...] = ()
+    """Those that it read, and that were there before the check."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ class Solo:
     asleep: float
     """Seconds in which it used no CPU."""
     trace: Trace | None = None
+
+
+class Edited(NamedTuple):
+    """One call made twice with the same objects, and what the first did to them."""
+
+    first: Outcome
+    again: Outcome
+    writes: tuple[Write, ...]
 
 
 class Trial(NamedTuple):

@@ -37,6 +37,8 @@ class Finding:
     output: str = ""
     deterministic: bool = True
     blocked: bool = False
+    broad_id: str = ""
+    """The id without the exception that was raised. A waiver or a baseline may know it by that."""
     plan: Replayable | None
     """None for what only `bench` or `gate` can show again."""
 

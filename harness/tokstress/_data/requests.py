@@ -37,6 +37,8 @@ class Request:
     padding: int = 0
     """Columns past `width`, as in a head that is wider than the vocabulary."""
     device: str = "cpu"
+    leading: Sequence[int] = ()
+    """At about every other step, the model puts one of these tokens first."""
 
     def call(self, **changes: Any) -> Call:
         request = replace(self, **changes)
@@ -63,6 +65,15 @@ class Manners:
     """More than 1 if it takes only batches of this size."""
     prompt_length: int | None = None
     """If it takes only prompts of this length."""
+    most_rows: int | None = None
+    """If it raises on a larger batch; `refusal` is what it raises."""
+    refusal: str = ""
+    leading: tuple[int, ...] = ()
+    ending: tuple[int, ...] = ()
+    more_steps: int = 0
+    """What it takes to make it act: tokens that lead, ids at the end of each prompt, or a longer request."""
+    acts: bool = True
+    """It was seen to change a score."""
     seconds: float = 0.0
     """The CPU time of a short request, making the processor included."""
 

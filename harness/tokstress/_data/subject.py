@@ -38,6 +38,10 @@ class Recipe:
     device: str = "cpu"
     copied_by: str = ""
     """The subject is a copy, made over this transport."""
+    logits_width: int | None = None
+    prompt_ids: tuple[int, ...] = ()
+    leading_ids: tuple[int, ...] = ()
+    """What the user says that a logits processor needs in order to act."""
 
     @property
     def label(self) -> str:
@@ -64,6 +68,7 @@ class Method:
     is_coroutine: bool = False
     parameters: tuple[Parameter, ...] | None = None
     """Only for methods written outside transformers, whose options we cannot know beforehand."""
+    is_constructor: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,10 @@ class Profile:
     """The positional ones of its call, if it may be a logits processor."""
     widths: tuple[int, ...]
     """Numbers in it that look like the size of a vocabulary, the likeliest first."""
+    tokens: tuple[int, ...]
+    """Ids that it holds, by the names of their attributes; and its tokenizers' stop tokens."""
+    numbers: tuple[int, ...]
+    """Any other whole numbers in it or its code, which may be ids or lengths."""
     leasable: bool
     torch_loaded: bool
 

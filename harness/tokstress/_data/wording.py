@@ -69,7 +69,7 @@ class Names:
         prompts = request.prompts if request.prompts[1:] else request.prompts[0]
         parts = ["processor" if request.own else "factory()", self._value(prompts), f"steps={request.steps}"]
         plain = Request(convention=request.convention, width=request.width, prompts=())
-        names = ("seed", "start", "apart", "beams", "dtype", "layout", "padding", "device")
+        names = ("seed", "start", "apart", "beams", "dtype", "layout", "padding", "device", "leading")
         parts += [f"{n}={getattr(request, n)!r}" for n in names if getattr(request, n) != getattr(plain, n)]
         return f"decode({', '.join(parts)})"
 

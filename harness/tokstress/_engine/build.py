@@ -17,7 +17,7 @@ from typing import Any
 
 from tokstress._data.errors import UsageError
 from tokstress._data.subject import STRATEGIES, Recipe
-from tokstress._engine import definitions, parcels, supply, wrapped
+from tokstress._engine import definitions, devices, parcels, supply, wrapped
 from tokstress._engine.builtin import builtin_tokenizer
 from tokstress._engine.frames import subject_file
 
@@ -48,8 +48,13 @@ def load_target(recipe: Recipe, *, again: bool = False) -> Any:
     if hasattr(factory, "encode") and not inspect.isclass(factory):
         raise UsageError(f"{recipe.target} is a tokenizer, not a factory; name a function that returns it")
     supply.factory = factory
+    if recipe.device == "hpu":  # after the user's module, which may choose the mode
+        devices.load_bridge()
     with _blaming(f"the factory {recipe.target} raised"):
-        return factory()
+        subject = factory()
+    if recipe.device == "hpu" and supply.looks_like_a_processor(subject):
+        devices.open_device("hpu")  # now, and not inside a call that is traced or timed
+    return subject
 
 
 def load_factory(recipe: Recipe) -> Any:
@@ -96,7 +101,9 @@ def _blaming(context: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         places = [f" ({file}:{frame.lineno})" for frame in frames if (file := subject_file(frame.filename))]
         text = " ".join(str(error).split())
-        raise UsageError(f"{context}: {type(error).__name__}: {text}{''.join(places[:1])}") from None
+        is_bridges = "habana" in "".join(traceback.format_exception(error))
+        hint = devices.bridge_hint(f"{error} {error.__cause__}") * is_bridges
+        raise UsageError(f"{context}: {type(error).__name__}: {text}{''.join(places[:1])}{hint}") from None
 
 
 def _locate(path: str, roots: tuple[str, ...]) -> Path:
@@ -136,7 +143,7 @@ def _from_json(path: Path) -> Any:
 
 def _import_callable(spec: str, roots: tuple[str, ...]) -> Any:
     home, _, name = spec.rpartition(":")
-    with _blaming(f"cannot import {home}"):
+    with _blaming(f"cannot import {home}"), _hinting(roots):
         found: Any = (
             _import_file(_locate(home, roots)) if home.endswith(".py") else importlib.import_module(home)
         )
@@ -147,6 +154,17 @@ def _import_callable(spec: str, roots: tuple[str, ...]) -> Any:
     if not callable(found):
         raise UsageError(f"{spec} is a {type(found).__name__}, not a function")
     return found
+
+
+@contextmanager
+def _hinting(roots: tuple[str, ...]) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        top = (error.name or "").partition(".")[0]
+        if top and any(_locate(f"src/{top}{end}", roots).exists() for end in ("", ".py")):
+            error.msg += "; it is in src/, so install the project (pip install -e .) or set PYTHONPATH=src"
+        raise
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -16,7 +16,7 @@ from tokstress._data.audits import Crossing, Drift
 from tokstress._data.calls import Call, Outcome
 from tokstress._data.history import Write
 from tokstress._data.subject import Recipe
-from tokstress._engine import channels, graph, holding, interpreter, parcels, pulse
+from tokstress._engine import channels, devices, graph, holding, interpreter, parcels, pulse
 from tokstress._engine.build import deployed_path, load_factory
 from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.far_side import PARALLELISM, Errand, in_background
@@ -116,9 +116,12 @@ def _running(subject: Any, call: Call) -> Iterator[None]:
             each.result()
 
 
-def unpack(_: Build, emit: Emit, errand: Errand, parcel: Parcel, twice: bool) -> None:
+def unpack(_: Build, emit: Emit, errand: Errand, parcel: Parcel, twice: bool, device: str) -> None:
     """Emit the `Arrival`. This process has never built the subject."""
-    emit(parcels.unpack(parcel, errand.start(), twice=twice))
+    ask = errand.start()
+    if device == "hpu":
+        devices.load_bridge()
+    emit(parcels.unpack(parcel, ask, twice=twice))
 
 
 def carry(

@@ -14,6 +14,7 @@ from tokstress._engine.outcomes import Raised, outcome_of
 
 _OFFSETS = 1 << 16
 _LISTED = 10
+_LEADING = 15.0
 _UNLIKELY = -15.0
 """The score of a padding column, so low that top-k and top-p are the same with and without it."""
 
@@ -21,6 +22,9 @@ Row = tuple[tuple[int, ...], tuple[int, ...]]
 """A prompt, and what has been generated after it."""
 Apply = Callable[[Sequence[Row], Any], Any]
 """From the rows' sequences and their scores, to new scores."""
+
+edits: list[tuple[str, str]] | None = None
+"""While it is a list: the ids that a processor was given and edited, before and after."""
 
 
 @lru_cache(maxsize=4)
@@ -54,6 +58,9 @@ def _model(request: Request, rows: Sequence[Row]) -> Any:
     for row, (prompt, generated) in zip(values, rows, strict=True):
         start = _offset(request.seed, *prompt[-64:], len(generated), *generated[-64:])
         row[: request.width] = table[start : start + request.width]
+        # Not at first, so that rows of one prompt differ in when it comes; and surely in a short request.
+        if request.leading and generated and (start % 2 or len(generated) == 2):
+            row[request.leading[start // 2 % len(request.leading)]] = _LEADING
     return values
 
 
@@ -77,12 +84,22 @@ def call(processor: Any, convention: Convention, rows: Sequence[Row], scores: An
         return scores
     if convention == "batch":
         ids = torch.tensor([prompt + generated for prompt, generated in rows], dtype=torch.long)
-        return _checked(processor(ids.to(scores.device), scores), scores)
+        return _checked(_given(processor, [ids.to(scores.device)], scores), scores)
     results = []
     for index, (prompt, generated) in enumerate(rows):
         lists = (list(prompt), list(generated))[convention == "row" :]
-        results.append(_checked(processor(*lists, row := scores[index]), row))
+        results.append(_checked(_given(processor, lists, row := scores[index]), row))
     return results[0][None] if len(results) == 1 else torch.stack(results)
+
+
+def _given(processor: Any, ids: Sequence[Any], scores: Any) -> Any:
+    """The scores are the processor's to edit. The ids are the engine's."""
+    if edits is None:
+        return processor(*ids, scores)
+    before = [str(each) for each in ids]
+    result = processor(*ids, scores)
+    edits.extend((old, str(each)) for old, each in zip(before, ids, strict=True) if old != str(each))
+    return result
 
 
 def _checked(result: Any, given: Any) -> Any:

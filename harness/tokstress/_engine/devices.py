@@ -2,7 +2,9 @@
 
 import importlib
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
@@ -10,6 +12,8 @@ from typing import Any
 
 from tokstress._data.errors import UsageError
 
+LAZY_MODE = "PT_HPU_LAZY_MODE"
+_BRIDGE = "habana_frameworks.torch"
 STAND_IN = "lazy"
 """PyTorch's lazy backend on the CPU. It shows the counts of a lazy accelerator, and nothing of its speed."""
 
@@ -62,20 +66,69 @@ def _cuda(torch: Any) -> Device:
     return Device("cuda", identity, torch.cuda.synchronize)
 
 
-def _hpu() -> Device:
+class _BridgeWatch:
+    """A finder that finds nothing. Gaudi's bridge fixes its mode as it is imported, often by torch itself."""
+
+    mode: str | None = None
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == _BRIDGE:
+            _BridgeWatch.mode = os.environ.get(LAZY_MODE)
+
+
+def note_the_bridges_mode() -> None:
+    sys.meta_path.insert(0, _BridgeWatch())
+
+
+def bridge_hint(error: object) -> str:
+    if os.environ.get(LAZY_MODE) == "0" or "lazy" not in str(error).lower():
+        return ""
+    return f". Lazy mode needs Intel's own build of PyTorch; on any other, set {LAZY_MODE}=0"
+
+
+def load_bridge() -> Any:
+    """This leaves the card free: the first tensor on it takes it."""
     if find_spec("habana_frameworks") is None:
         raise UsageError("--device hpu: habana_frameworks is not installed")
-    # It is read by the import, and its default has changed between releases; lazy is the mode at risk.
-    mode = os.environ.setdefault("PT_HPU_LAZY_MODE", "1")
-    torch = load_torch()
+    with _starting_the_bridge():
+        load_torch()
+        return importlib.import_module(f"{_BRIDGE}.core")
+
+
+@contextmanager
+def _starting_the_bridge() -> Iterator[None]:
     try:
-        core = importlib.import_module("habana_frameworks.torch.core")
-        name = torch.hpu.get_device_name() if torch.hpu.is_available() else None
+        yield
+    except UsageError:
+        raise
     except (Exception, SystemExit) as error:  # with no driver, it can raise almost anything
-        raise UsageError(f"--device hpu: habana_frameworks did not start: {error!r}") from None
-    if name is None:
-        raise UsageError("--device hpu: no Gaudi card is available")
-    identity = {"device_name": name, "device_runtime": f"PT_HPU_LAZY_MODE={mode}"}
+        hint = bridge_hint(f"{error} {error.__cause__}")
+        raise UsageError(f"--device hpu: habana_frameworks did not start: {error!r}{hint}") from None
+
+
+def _mode() -> str:
+    """Its default has changed between releases, so then the bridge is asked."""
+    if _BridgeWatch.mode is not None:
+        return "eager" if _BridgeWatch.mode == "0" else "lazy"
+    is_lazy = getattr(sys.modules.get(f"{_BRIDGE}.utils.internal"), "is_lazy", None)
+    if is_lazy is None:
+        return "the default"
+    later = os.environ.pop(LAZY_MODE, None)  # a release that reads it anew would give a later value
+    try:
+        return "lazy" if is_lazy() else "eager"
+    finally:
+        os.environ.update({} if later is None else {LAZY_MODE: later})
+
+
+def _hpu() -> Device:
+    core, torch = load_bridge(), load_torch()
+    with _starting_the_bridge():
+        if not torch.hpu.is_available():
+            raise UsageError("--device hpu: no Gaudi card is available")
+        torch.zeros(1).to("hpu", torch.float32)
+        name = torch.hpu.get_device_name()
+    setting = f"{LAZY_MODE} unset" if _BridgeWatch.mode is None else f"{LAZY_MODE}={_BridgeWatch.mode}"
+    identity = {"device_name": name, "device_runtime": f"{_mode()} mode, {setting}"}
     return Device("hpu", identity, torch.hpu.synchronize, core.mark_step, _hpu_counters)
 
 

@@ -31,7 +31,7 @@ class WorkerDied(Exception):
 
 
 def stress(build: Build, emit: Emit, plan: Stress, seconds: float) -> None:
-    """Emit the events of one round, whose workers stop early after `seconds`."""
+    """Emit the events of one round, whose workers stop repeating calls after `seconds`."""
     workers = range(plan.workers)
     if plan.driver == "threads":
         emit(_Crew(build(), plan, seconds).run(threads=workers))
@@ -53,7 +53,8 @@ class _Crew:
     seconds: float
     process: int = 0
     _end: float = 0.0
-    # Workers only append to the one and `setdefault` on the other; both are atomic.
+    # Workers only append, add and `setdefault` on these, each of which is atomic.
+    _made: set[int] = field(default_factory=set)
     _events: list[Event] = field(default_factory=list)
     _known: dict[Outcome, Outcome] = field(default_factory=dict)
 
@@ -80,6 +81,14 @@ class _Crew:
         return self._events
 
     def _turns(self, worker: int) -> Iterator[int]:
+        """However late it is, a worker ends with those of its share of the calls that nobody has made."""
+        for index in self._runs(worker):
+            self._made.add(index)
+            yield index
+        share = range(worker, len(self.plan.calls), self.plan.workers)
+        yield from (index for index in share if index not in self._made)
+
+    def _runs(self, worker: int) -> Iterator[int]:
         """Short runs of neighbouring calls, so that generated sequences stay in their order."""
         rng = random.Random(f"{self.plan.seed} {worker}")
         index = left = 0

@@ -30,8 +30,15 @@ _LIBRARIES = {"transformers", "tokenizers", "sentencepiece"}
 _BYSTANDERS = {
     *("<stdlib>", "<template>", "jinja2", "markupsafe", "numpy", "torch", "regex", "packaging", "tqdm"),
     *("huggingface_hub", "httpx", "httpcore", "requests", "urllib3", "filelock", "typing_extensions.py"),
-    *("cloudpickle", "psutil", "sympy", "coverage", "_distutils_hack"),
+    *("habana_frameworks", "cloudpickle", "psutil", "sympy", "coverage", "_distutils_hack"),
 }
+
+
+_FETCHERS = {"huggingface_hub", "hf_xet", "httpx", "httpx2", "requests", "urllib3", "habana_frameworks"}
+_LOADERS = {*_LIBRARIES, "tiktoken", "mistral_common", "sentence_transformers", "torch", "xgrammar"}
+_LOADS = re.compile(
+    r"_?(from_(pretrained|file|hf_hub|huggingface|model)|load|get_encoding|encoding_for_model)$"
+)
 
 
 def shorten(path: str, roots: Iterable[str] = ()) -> str:
@@ -75,6 +82,18 @@ def file_of(frame: FrameType) -> str | None:
     ):
         return None
     return subject_file(code.co_filename)
+
+
+def is_loading(code: CodeType) -> bool:
+    """An import, a download, a driver, or a library that reads its own files. All beneath it is one step."""
+    return _is_loading(code.co_filename, code.co_name)
+
+
+@cache
+def _is_loading(path: str, function: str) -> bool:
+    top = shorten(path).partition("/")[0]
+    is_import = path == "<frozen importlib._bootstrap>" and function == "_find_and_load"
+    return is_import or top in _FETCHERS or (top in _LOADERS and bool(_LOADS.match(function)))
 
 
 def is_wrapper_code(code: CodeType) -> bool:

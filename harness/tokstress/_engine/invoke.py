@@ -14,8 +14,9 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 from tokstress._data.calls import CALL, DECODE_STREAM, FLOOD, Call
-from tokstress._engine import operations, pulse
+from tokstress._engine import files, operations, pulse
 from tokstress._engine.outcomes import Raised
+from tokstress._signatures import signature_of
 
 OUT_OF_MEMORY = 251
 """The exit status of a child whose subject raised MemoryError."""
@@ -46,7 +47,7 @@ def tokenizer_of(subject: Any) -> Any:
 def _takes_text_by_name(subject: Any) -> bool:
     if hasattr(subject, "get_attributes") or hasattr(subject, "attributes"):  # transformers' processors
         return True
-    return callable(subject) and "text" in inspect.signature(subject).parameters
+    return callable(subject) and "text" in signature_of(subject).parameters
 
 
 def backend_of(subject: Any) -> Any:
@@ -74,16 +75,17 @@ def is_coroutine(subject: Any, method: str) -> bool:
     return inspect.iscoroutinefunction(function)
 
 
-def perform(subject: Any, call: Call) -> Any:
-    """What the call returned, or a `Raised`."""
+def perform(subject: Any, call: Call, arguments: Any = None) -> Any:
+    """What the call returned, or a `Raised`. A caller who keeps them passes `arguments_of(call)`."""
     try:
-        result = start(subject, call)
+        result = start(subject, call, arguments)
         if inspect.isawaitable(result):
             result = asyncio.run_coroutine_threadsafe(_settle(result), event_loop()).result()
         return list(result) if isinstance(result, Iterator) else result
     except BaseException as error:
         return failure(error)
     finally:
+        files.settle()
         pulse.beat()
 
 
@@ -96,6 +98,7 @@ async def perform_on_loop(subject: Any, call: Call) -> Any:
     except BaseException as error:
         return failure(error)
     finally:
+        files.settle()
         pulse.beat()
 
 
@@ -106,13 +109,14 @@ async def _settle(pending: Awaitable[Any]) -> Any:
         return failure(error)
 
 
-def start(subject: Any, call: Call) -> Any:
+def start(subject: Any, call: Call, arguments: Any = None) -> Any:
+    files.is_watching, arguments = True, arguments or arguments_of(call)
     if call.leased:
         from tokstress.wrappers import lease
 
         with lease(tokenizer_of(subject)) as own:
-            return _set_and_call(own, call)
-    return _set_and_call(subject, call)
+            return _set_and_call(own, call, *arguments)
+    return _set_and_call(subject, call, *arguments)
 
 
 @lru_cache(maxsize=1024)
@@ -120,9 +124,12 @@ def _frozen_arguments(call: Call) -> bytes:
     return pickle.dumps((call.args, dict(call.options)))
 
 
-def _set_and_call(subject: Any, call: Call) -> Any:
-    # Each call gets its own arguments: `pad`, for one, changes what it is given.
-    args, options = pickle.loads(_frozen_arguments(call))
+def arguments_of(call: Call) -> Any:
+    """Each call gets its own: `pad`, for one, changes what it is given."""
+    return pickle.loads(_frozen_arguments(call))
+
+
+def _set_and_call(subject: Any, call: Call, args: Any, options: Any) -> Any:
     for name, value in call.settings.items():
         setattr(tokenizer_of(subject), name, value)
     if call.method == FLOOD:

@@ -3,8 +3,8 @@
 import inspect
 import re
 import sys
-from collections.abc import Iterable
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, Literal
 
 from tokstress._data.calls import CALL, DECODE, DECODE_STREAM
@@ -14,14 +14,18 @@ from tokstress._engine.explorer import Build, Emit
 from tokstress._engine.frames import is_wrapper_code
 from tokstress._engine.graph import ATOMS, parts, walk
 from tokstress._engine.invoke import backend_of, held_tokenizer, is_coroutine, resolve, tokenizer_of
-from tokstress._engine.state import Watch, next_id
+from tokstress._engine.state import Watch, is_tokenizer_class, next_id
 from tokstress._engine.wrapped import wrapped_by
+from tokstress._signatures import signature_of
+from tokstress.wrappers._anatomy import is_array
 from tokstress.wrappers._proxy import pool_of
 
 _ATTRIBUTES = ("truncation_side", "padding_side", "src_lang", "tgt_lang")
 _BOOKKEEPING = ("deprecation_warnings", "cache")
 _MOST_SPECIAL_TOKENS = 6
 _MOST_LOOKED_AT = 2000
+_MOST_ITEMS = 64
+_TOKEN = re.compile(r"(eos|stop|trigger|(?<!max_)(?<!new_)(?<!num_)token|_ids?\b)[^.]*$", re.IGNORECASE)
 _WIDTH = re.compile(r"\.\w*(vocab(_?size|_?len)?|width)$", re.IGNORECASE)
 
 
@@ -35,11 +39,14 @@ def _profile(subject: Any, known: Iterable[str]) -> Profile:
     listed = {name for name in dir(subject) if not name.startswith("_")}
     methods = {}
     for name in sorted({*known, *listed, CALL} - {DECODE_STREAM}):
-        if isinstance(inspect.getattr_static(subject, name, None), property):
+        if isinstance(member := inspect.getattr_static(subject, name, None), property):
             continue
         function = _quietly(resolve, subject, name)
         if callable(function):
-            methods[name] = Method(name in listed, is_coroutine(subject, name), _own_parameters(function))
+            builds = name != CALL and _is_constructor(name, member, function)
+            methods[name] = Method(
+                name in listed, is_coroutine(subject, name), _own_parameters(function), builds
+            )
     if _quietly(backend_of, subject) is not None:
         methods[DECODE_STREAM] = Method(listed=False)
     positional = supply.positional(subject) if supply.factory else None
@@ -57,9 +64,22 @@ def _profile(subject: Any, known: Iterable[str]) -> Profile:
             step[1:] for step, value in parts(subject) if step[1:2].isalpha() and type(value) in ATOMS
         ),
         parameters=tuple(map(_parameter, positional or ())),
-        widths=() if positional is None else _widths(subject),
+        **_numbers(subject if positional is not None else None),
         leasable=pool_of(tokenizer) is not None,
         torch_loaded="torch" in sys.modules,
+    )
+
+
+def _is_constructor(name: str, member: Any, function: Any) -> bool:
+    """Or any other way to load something, for which a guessed text would be a name to download."""
+    if isinstance(function, type) or name.startswith("from_"):
+        return True
+    if not isinstance(member, classmethod | staticmethod):
+        return False
+    # A helper on the class is told from a constructor by what it is declared to return.
+    returns = getattr(_quietly(signature_of, function), "return_annotation", "")
+    return not re.match(
+        r"(typing\.)?(int|str|list|tuple|dict)\b", inspect.formatannotation(returns).lower().strip("'")
     )
 
 
@@ -85,7 +105,7 @@ def _kind(subject: Any) -> Literal["tokenizer", "processor", "logits-processor"]
 def _own_parameters(function: Any) -> tuple[Parameter, ...] | None:
     inner = function if inspect.isroutine(function) else type(function).__call__
     code = getattr(inspect.unwrap(inner), "__code__", None)
-    signature = _quietly(inspect.signature, function)
+    signature = _quietly(signature_of, function)
     if code is None or signature is None or not is_wrapper_code(code):
         return None
     kept = (e for e in signature.parameters.values() if e.kind not in (e.VAR_POSITIONAL, e.VAR_KEYWORD))
@@ -101,18 +121,55 @@ def _parameter(each: inspect.Parameter) -> Parameter:
     )
 
 
-def _widths(subject: Any) -> tuple[int, ...]:
-    named: list[int] = []
-    watch = Watch(subject)
-    function = subject if inspect.isfunction(subject) else type(subject).__call__
-    code, scope = getattr(function, "__code__", None), getattr(function, "__globals__", {})
-    constants = ((f".{name}", scope.get(name)) for name in getattr(code, "co_names", ()))
-    inherited = ((f".{name}", value) for cls in type(subject).__mro__ for name, value in vars(cls).items())
-    for path, value in chain(islice(walk(subject, parts), _MOST_LOOKED_AT), inherited, constants):
-        if type(value) is int and _WIDTH.search(path):
-            named.append(value)
+def _numbers(subject: Any) -> dict[str, Any]:
+    """The `widths`, `tokens` and `numbers` of a logits processor."""
+    watch, found = Watch(subject), list[tuple[str, Any]]()
+    for path, value in islice(walk(subject, _with_closures), _MOST_LOOKED_AT):
+        found += [(path, value), *((f".{name}", each) for name, each in _constants(value))]
+    whole = [(path, n) for path, value in found for n in _whole_numbers(value) if 0 <= n < 1 << 21]
     held = [_quietly(len, each) or 0 for each in watch.tokenizers] + list(map(next_id, watch.backends))
-    return tuple(dict.fromkeys(each for each in (*sorted(named, reverse=True), *held) if 1 < each < 1 << 21))
+    widths = [*sorted((n for path, n in whole if _WIDTH.search(path)), reverse=True), *held]
+    named = sorted((each for each in whole if _TOKEN.search(each[0])), key=lambda each: "[" in each[0])
+    stops = [_quietly(getattr, each, "eos_token_id") for each in watch.tokenizers]
+    tokens = [*(n for _, n in named), *(each for each in stops if type(each) is int)]
+    return {
+        "widths": tuple(dict.fromkeys(each for each in widths if 1 < each < 1 << 21)),
+        "tokens": tuple(dict.fromkeys(tokens)),
+        "numbers": tuple(dict.fromkeys(n for _, n in whole if n not in tokens and n not in widths)),
+    }
+
+
+def _with_closures(value: Any) -> Iterator[tuple[str, Any]]:
+    if inspect.isfunction(value):
+        yield from (
+            (f".{name}", each)
+            for name, each in getattr(_quietly(inspect.getclosurevars, value), "nonlocals", {}).items()
+        )
+    elif issubclass(type(value), set | frozenset):
+        yield from (("[...]", each) for each in islice(value, _MOST_ITEMS))
+    elif not is_tokenizer_class(type(value)):
+        yield from islice(parts(value), _MOST_ITEMS)
+        if issubclass(type(value), dict):
+            yield from (("[...]", each) for each in islice(value, _MOST_ITEMS))
+
+
+def _constants(value: Any) -> Iterator[tuple[str, Any]]:
+    """What its class holds, and what its own code names or spells out."""
+    members = [(name, each) for cls in type(value).__mro__[:-1] for name, each in vars(cls).items()]
+    if type(value) in ATOMS or not callable(value) or is_tokenizer_class(type(value)):
+        return
+    yield from members
+    for function in filter(inspect.isfunction, [value, *(each for _, each in members)]):
+        if is_wrapper_code(code := function.__code__) and not function.__module__.startswith("tokstress."):
+            yield from ((name, function.__globals__.get(name)) for name in code.co_names)
+            yield from (("", each) for each in (*code.co_consts, *(function.__defaults__ or ())))
+
+
+def _whole_numbers(value: Any) -> list[int]:
+    if is_array(value) and "int" in str(value.dtype):
+        return _quietly(lambda: value.reshape(-1)[:_MOST_ITEMS].tolist()) or []
+    items = value[:_MOST_ITEMS] if type(value) in (list, tuple) else [value]
+    return [each for each in items if type(each) is int]
 
 
 def _special_tokens(subject: Any, tokenizer: Any) -> tuple[str, ...]:

@@ -15,13 +15,15 @@ from itertools import chain
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from tokstress._engine import supply
-from tokstress._engine.frames import is_wrapper_code, subject_file
+from tokstress._engine import files, supply
+from tokstress._engine.frames import Owner, is_wrapper_code, owner, subject_file
 from tokstress.wrappers._backends import COMPONENTS, component_state
 
 Change = tuple[str, str, str]
 """The state's name, and its value before and after."""
 
+FILE = "a file"
+"""The name of the state that any file is. Its path would make ids differ between machines."""
 _LARGE = 256
 """A container with more items, such as a vocabulary, is watched by its length alone."""
 _LARGE_COMPONENT = 16_384
@@ -50,6 +52,7 @@ class Watch:
                 len(items) == len(self._items)
                 and all(map(operator.is_, items, self._items))
                 and measures == self._measures
+                and files.written == self._files
                 and all(tensor._version == version for _, tensor, version in self._tensors)
             ):
                 return []
@@ -58,6 +61,12 @@ class Watch:
         except RuntimeError:  # another thread changed a container under us; the next look will see it
             return []
         return found
+
+    def own_containers(self) -> list[Any]:
+        """The small ones that are no tokenizer's, and no object's attributes."""
+        return [
+            each for name, each, _ in self._small if not name.startswith("tokenizer.") and name[-1] != "."
+        ]
 
     def _read(self) -> tuple[list[Any], list[Any]]:
         items = list(chain.from_iterable(self._views))
@@ -93,6 +102,9 @@ class Watch:
         for name, container, length in self._large:
             if len(container) != length:
                 yield name.rstrip("."), f"{length} items", f"{len(container)} items"
+        for path, times in list(files.written.items()):
+            if times and times != self._files.get(path):
+                yield FILE, path, "empty, and open for writing"
         for name, tensor, version in self._tensors:
             if tensor._version != version:
                 yield name, f"<Tensor, version {version}>", f"<Tensor, version {tensor._version}>"
@@ -102,6 +114,7 @@ class Watch:
                     yield f"backend.{key}", *_contrast(old[key], value)
 
     def _walk(self) -> None:
+        self._files = dict(files.written)
         self.backends: list[Any] = []
         self.tokenizers: list[Any] = []
         self._small: list[tuple[str, Any, Any]] = []
@@ -192,6 +205,11 @@ class Watch:
             if variable in scope:
                 self._slots.append((variable, scope, variable, scope[variable]))
                 yield variable, scope[variable]
+        for module in (scope[name] for name in code.co_names if _is_wrapper_module(scope.get(name))):
+            for variable in vars(module).keys() & code.co_names:  # such as `settings.DEFAULTS`
+                name = f"{module.__name__}.{variable}"
+                self._slots.append((name, vars(module), variable, vars(module)[variable]))
+                yield name, vars(module)[variable]
         yield from ((f"{function.__name__}() default", each) for each in function.__defaults__ or ())
 
 
@@ -225,8 +243,15 @@ def _is_subject_class(cls: type) -> bool:
 
 
 def _is_wrapper_class(cls: type) -> bool:
-    functions = (each for each in vars(cls).values() if type(each) is FunctionType)
+    functions = [each for each in vars(cls).values() if type(each) is FunctionType]
+    if not functions:  # it may still hold defaults
+        return _is_wrapper_module(sys.modules.get(cls.__module__))
     return not _is_ours(cls.__module__) and any(is_wrapper_code(each.__code__) for each in functions)
+
+
+def _is_wrapper_module(module: Any) -> bool:
+    path = type(module) is ModuleType and not _is_ours(module.__name__) and vars(module).get("__file__")
+    return bool(path and (file := subject_file(path)) and owner(file) is Owner.WRAPPER)
 
 
 def _view(container: Any) -> Collection[Any]:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tokstress._signatures import signature_of
+
 factory: Callable[[], Any] | None = None
 """The target, if it is a factory."""
 strategy: Callable[[Any], Any] | None = None
@@ -46,7 +48,7 @@ def positional(subject: Any) -> list[inspect.Parameter] | None:
         return None
     is_module = isinstance(subject, getattr(getattr(sys.modules.get("torch"), "nn", None), "Module", ()))
     try:
-        parameters = inspect.signature(subject.forward if is_module else subject).parameters.values()
+        parameters = signature_of(subject.forward if is_module else subject).parameters.values()
     except (TypeError, ValueError):  # written in C
         return []
     return [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]

@@ -18,7 +18,8 @@ from typing import Any, Protocol
 from tokstress._data.calls import Place
 from tokstress._data.history import Trace, Write
 from tokstress._data.plans import Pause
-from tokstress._engine.frames import file_of, is_wrapper_code
+from tokstress._engine import files
+from tokstress._engine.frames import file_of, is_loading, is_wrapper_code
 from tokstress._engine.state import Watch
 
 _EARLY_VISITS = 2
@@ -41,11 +42,38 @@ class Listener(Protocol):
 
 
 _listener: Listener | None = None
+_loading: set[int] = set()
+"""The threads that are inside a library's loading."""
 
 
 def _on_call(frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | None:
     listener = _listener
-    return _on_event if listener is not None and listener.wants(frame) else None
+    if listener is None or (_loading and threading.get_ident() in _loading):
+        return None
+    if is_loading(frame.f_code):
+        _loading.add(threading.get_ident())
+        frame.f_trace_lines = False
+        return _until_loaded
+    return _on_event if listener.wants(frame) else None
+
+
+def _until_loaded(frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | None:
+    if event == "return":
+        _loading.discard(threading.get_ident())
+    return _until_loaded
+
+
+def _on_write(frame: FrameType) -> None:
+    """A file is empty once it is opened, even within one line. That counts as coming to the line again."""
+    if (listener := _listener) and sys.gettrace() is _on_call and listener.wants(frame):
+        sys.settrace(None)
+        try:
+            listener.hear(frame, "line")
+        finally:
+            sys.settrace(_on_call)
+
+
+files.on_write = _on_write
 
 
 def _on_event(frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | None:
@@ -218,7 +246,9 @@ class Surveyor:
             for line, code in self._wrappers.items()
             for offset in _windows(code).get(line[1], ())
         )
-        return Trace(tuple(map(_pause, stops)), near_writes, tuple(self._scribe.writes), within)
+        return Trace(
+            tuple(map(_pause, stops)), near_writes, tuple(self._scribe.writes), within, tuple(files.found)
+        )
 
 
 class WrapperSurveyor(Surveyor):

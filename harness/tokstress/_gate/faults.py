@@ -67,6 +67,7 @@ def _is_known(
 
 def among(finding: Finding, known: Sequence[Finding]) -> bool:
     """By cause too: an id changes when a function is renamed, or a wrong result becomes an error."""
+    known = [e for e in known if e.id == finding.id or not (e.broad_id and finding.broad_id)]  # another error
     causes = {part for each in known for part in each.causes}
     return any(each.id == finding.id for each in known) or finding.causes <= causes
 

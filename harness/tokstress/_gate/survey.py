@@ -76,7 +76,7 @@ def _for_logits(lab: Lab, manners: Manners) -> Survey:
     recipe = lab.recipe
     is_costly = manners.seconds > _SLOW and recipe.sharing != "shared"  # as if its factory loads a tokenizer
     rows = manners.rows if manners.rows > 1 or (is_costly and manners.convention != "batch") else _ROWS
-    width = manners.width if recipe.vocab_size else max(manners.width, _WIDTH)
+    width = manners.width if recipe.vocab_size or recipe.logits_width else max(manners.width, _WIDTH)
     shapes = dict.fromkeys([(rows, width), (rows, manners.width), (manners.rows, manners.width)])
     requests = [
         request_for(replace(manners, width=w), recipe, 0, n, prompt_length=LONGEST_PROMPT, steps=2)

@@ -70,6 +70,11 @@ _TEXT = Key("a string", _is_text)
 _FLAG = Key("true or false", lambda value: type(value) is bool)
 _SECONDS = Key("a number of seconds above 0", _is_positive)
 _PERCENT = Key("a number of percent above 0, such as 10", _is_positive)
+_SIZE = Key("a whole number above 1", lambda value: type(value) is int and value > 1)
+_IDS = Key(
+    "a list of token ids, such as [50256]",
+    lambda value: isinstance(value, list) and all(type(each) is int and each >= 0 for each in value),
+)
 _SCENARIOS = _names("race.*")
 
 _OF_EITHER = {
@@ -78,7 +83,10 @@ _OF_EITHER = {
     "transports": _names("spawn", lambda names: transports.select(names) is not None),
     "frozen": _FLAG,
     "sharing": _one_of("sharing", SHARING),
-    "vocab-size": Key("a whole number above 1", lambda value: type(value) is int and value > 1),
+    "vocab-size": _SIZE,
+    "logits-width": _SIZE,
+    "prompt-ids": _IDS,
+    "leading-ids": _IDS,
     "device": _one_of("device", DEVICES),
     "corpus": _TEXT,
     "corpus-field": _TEXT,

@@ -21,6 +21,8 @@ from tokstress._engine import pulse
 from tokstress._engine.frames import read_stacks
 from tokstress._engine.idleness import runnable
 from tokstress._engine.invoke import OUT_OF_MEMORY
+from tokstress._runner import limits as system
+from tokstress._runner.leftovers import Leftovers
 from tokstress._runner.server import Forker, tail
 
 _TICK = 0.05
@@ -53,7 +55,7 @@ class BrokeDown(Exception):
 class Child:
     """It is forked at once, and waits for its job."""
 
-    def __init__(self, forker: Forker, recipe: Recipe) -> None:
+    def __init__(self, forker: Forker, recipe: Recipe, leftovers: Leftovers) -> None:
         self._forker = forker
         self._recipe = recipe
         self._roots = (os.getcwd(), *recipe.roots, os.path.dirname(recipe.target.rpartition(":")[0]))
@@ -68,9 +70,11 @@ class Child:
         for descriptor in (self._stacks, self._output):  # pool workers write to them too
             fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
         with theirs:
-            descriptors = (theirs.fileno(), self._beats, self._stacks, self._output)
+            descriptors = (theirs.fileno(), self._beats, self._stacks, self._output, *leftovers.descriptors)
             self._pid = forker.fork(descriptors)
         self._reaped = False
+        self._size = 0
+        """Its address space, at the last look."""
 
     def start(self, job: Callable[..., None], *arguments: Any) -> Self:
         with suppress(OSError):  # `items` reports a child that has died
@@ -85,7 +89,11 @@ class Child:
 
     def close(self) -> None:
         if not self._reaped:
+            # A card is free only once every process that had it has ended, and the next one tries only once.
+            family = self._family() if self._recipe.device == "hpu" else []
             self._kill()
+            while any(map(_is_ending, family)):
+                time.sleep(_TICK / 10)
             self._forker.tell("release", self._pid)
             self._reaped = True
         self._files.close()
@@ -120,6 +128,8 @@ class Child:
             family = self._family()
             if not family and not self.messages.poll():  # its own children keep the connection open
                 self._died(None)
+            with suppress(psutil.Error, IndexError):
+                self._size = family[0].memory_info().vms
             if verdict := vigil.look(family, self._pulse()[0]):
                 self._dump_stacks(family)
                 self._break_down(*verdict)
@@ -152,6 +162,8 @@ class Child:
             # Its files close a moment before it can be waited for; a kill then cannot change its status.
             self._kill()
             status, self._reaped = self._forker.wait(self._pid), True
+        if status == system.NO_THREADS:
+            raise HarnessError(f"a thread could not be started; raise {system.in_force()}")
         if status == OUT_OF_MEMORY:
             self._break_down("unbounded-growth", "ran out of memory")
         if status >= 0:
@@ -172,8 +184,20 @@ class Child:
 
     def _break_down(self, kind: Literal["hang", "crash", "unbounded-growth"], what: str) -> NoReturn:
         self._kill()
+        if system.is_tight(self._size):
+            raise HarnessError(
+                f"it {what}, which may be for lack of room; raise {system.in_force()}"
+            )
         stacks = read_stacks(tail(self._stacks, _MIB), self._roots, crashed=kind == "crash")
         raise BrokeDown(Breakdown(kind, what, stacks, self.last_words(), self._pulse()[1]))
+
+
+def _is_ending(process: psutil.Process) -> bool:
+    """A zombie's other threads may still be closing its files."""
+    with suppress(psutil.Error):
+        process.kill()
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    return False
 
 
 class _Vigil:

@@ -19,9 +19,10 @@ from typing import Any, NoReturn
 
 from tokstress._data.errors import UsageError
 from tokstress._data.subject import Recipe
-from tokstress._engine import invoke, pulse, tracing
+from tokstress._engine import devices, files, invoke, pulse, tracing
 from tokstress._engine.build import build
 from tokstress._engine.drivers import WorkerDied
+from tokstress._runner import limits
 from tokstress._runner.keeper import die_with_parent
 
 _JOBS = (
@@ -30,6 +31,7 @@ _JOBS = (
     "forking",
     "loops",
     "mirror",
+    "options",
     "placement",
     "pressure",
     "scripts",
@@ -45,7 +47,10 @@ _PRELOAD = (
 def main(requests: int) -> NoReturn:
     try:
         tracing.leave_deep_copies_alone()
+        files.install()
+        devices.note_the_bridges_mode()
         _preload(_PRELOAD)
+        limits.exit_if_threads_cannot_start()
         serve(Connection(requests), None)
     except BaseException:
         traceback.print_exc()
@@ -84,7 +89,7 @@ def serve(requests: Connection, template: Callable[[], Any] | None) -> NoReturn:
 
 def _fork(requests: Connection, template: Callable[[], Any] | None) -> int:
     with socket.socket(fileno=os.dup(requests.fileno())) as carrier:
-        descriptors = socket.recv_fds(carrier, 1, 4)[1]
+        descriptors = socket.recv_fds(carrier, 1, 6)[1]
     pid = os.fork()
     if pid == 0:
         try:
@@ -104,11 +109,12 @@ channel: Connection
 """In a child: its connection to the supervisor."""
 
 
-def _run_job(template: Callable[[], Any] | None, messages: int, beats: int, stacks: int, output: int) -> None:
+def _run_job(template: Callable[[], Any] | None, *descriptors: int) -> None:
     global channel
+    messages, beats, stacks, output, files.journal, files.lock = descriptors
     os.setpgid(0, 0)
     die_with_parent()
-    for descriptor in (messages, beats, stacks, output):
+    for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     os.dup2(output, 1)
     os.dup2(output, 2)

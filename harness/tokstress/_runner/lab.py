@@ -18,11 +18,13 @@ from tokstress._data.subject import STRATEGIES, Recipe
 from tokstress._engine import devices
 from tokstress._engine.frames import Owner, owner
 from tokstress._runner.child import BrokeDown, Child, Limits
+from tokstress._runner.leftovers import Leftovers
 from tokstress._runner.server import Forker, Server
 from tokstress._runner.template import Built, become_template
 
 _GRACE = 0.6
 _OVERTIME = 2.0
+_LONGEST_SCENARIO = 180.0
 _OUR_PATIENCE = 120.0
 _SIDE_BY_SIDE = min(os.cpu_count() or 1, 3) + 1
 _FORK_PATIENCE = 0.7
@@ -55,11 +57,14 @@ class Lab:
         self._bare = server.bare
         self._bare.ready(end - time.monotonic())
         self._next: Child | None = None
-        self._template = Child(original or self._bare, recipe).start(become_template, recipe, bool(original))
+        self._leftovers = Leftovers(recipe)
+        self._template = Child(original or self._bare, recipe, self._leftovers).start(
+            become_template, recipe, bool(original)
+        )
         spare = int(0.6 * psutil.virtual_memory().available)
         try:
             self.built = self._build(Limits(6 * timeout, 30 * timeout, spare, end))
-            if recipe.device != "cpu":  # in a process of its own, since even looking for one spoils a fork
+            if recipe.device == "cuda":  # in a process of its own, since even looking for one spoils a fork
                 self.built.environment.update(self.aside(devices.identify, recipe.device))
         except BaseException:
             self.close()
@@ -68,7 +73,7 @@ class Lab:
         self._memory = self.built.resident + allowance if max_memory is None else max_memory << 20
         self._forker = Forker(self._template.messages, self._template.last_words)
         if self.built.unforkable:
-            self.close()
+            self._template.close()
         self._bare.tell("preload", self.built.imported)
 
     def _build(self, limits: Limits) -> Built:
@@ -88,6 +93,7 @@ class Lab:
         if self._next:
             self._next.close()
         self._template.close()
+        self._leftovers.close()
 
     @property
     def _patience(self) -> float:
@@ -117,15 +123,28 @@ class Lab:
         finally:
             self.end = end
 
+    @contextmanager
+    def bounded(self) -> Iterator[float]:
+        """With no budget, one scenario still has to end. Gives the seconds that it has."""
+        most = max(_LONGEST_SCENARIO, 18 * self._timeout) + 100 * self.built.seconds
+        end, last = self.end, self._last_moment
+        if end == float("inf"):
+            self.end = time.monotonic() + most
+            self._last_moment = self.end + most
+        try:
+            yield most if end == float("inf") else 0.0
+        finally:
+            self.end, self._last_moment = end, last
+
     def stream(
         self, job: Callable[..., None], *arguments: Any, rebuild: bool = False, room: int = 0
-    ) -> Iterator[Any]:
+    ) -> Generator[Any, None, None]:
         """What `job(build, emit, *arguments)` emits.
 
         With `rebuild`, `build` calls the factory anew. `room` is memory that the job uses on purpose.
         """
         child, limits = self._start(job, arguments, rebuild, room)
-        with child:
+        with self._leftovers.removed_after(), child:
             yield from self._items(child, limits)
 
     def _start(
@@ -137,12 +156,12 @@ class Lab:
         idle = self._patience + 3 * self.built.seconds * rebuild
         limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE, finish_hangs=True)
         if rebuild:
-            return Child(self._bare, self.recipe).start(job, *arguments), limits
-        child, self._next = self._next or Child(self._forker, self.recipe), None
+            return Child(self._bare, self.recipe, self._leftovers).start(job, *arguments), limits
+        child, self._next = self._next or Child(self._forker, self.recipe, self._leftovers), None
         with ExitStack() as on_failure:
             on_failure.enter_context(child.start(job, *arguments))
             # A fork takes as long as a small job, so the next one is made meanwhile.
-            self._next = Child(self._forker, self.recipe)
+            self._next = Child(self._forker, self.recipe, self._leftovers)
             on_failure.pop_all()
         return child, limits
 
@@ -161,9 +180,10 @@ class Lab:
     ) -> Generator[list[Any], None, None]:
         """Side by side: what each `(job, *arguments)` emits, and last its `Breakdown` if it has one."""
         waiting, running = deque(jobs), deque[tuple[Child, Limits]]()
-        with ExitStack() as children:
+        width = 1 if self.recipe.device == "hpu" or self._leftovers.were_seen else _SIDE_BY_SIDE
+        with self._leftovers.removed_after(), ExitStack() as children:
             while waiting or running:
-                while waiting and len(running) < (1 if self.recipe.device == "hpu" else _SIDE_BY_SIDE):
+                while waiting and len(running) < width:
                     job, *arguments = waiting.popleft()
                     running.append(self._start(job, arguments, rebuild, 0))
                     children.enter_context(running[-1][0])
@@ -193,7 +213,7 @@ class Lab:
     def aside(self, job: Callable[..., None], *arguments: Any) -> Any:
         """The one thing that a job of our own emits. It builds no subject, so a failure is ours."""
         limits = Limits(_OUR_PATIENCE, _OUR_PATIENCE, self.built.resident + 2 * _GIB, self.end)
-        with Child(self._bare, self.recipe).start(job, *arguments) as child:
+        with Child(self._bare, self.recipe, self._leftovers).start(job, *arguments) as child:
             try:
                 [item] = child.items(limits, self._tick)
             except BrokeDown as error:

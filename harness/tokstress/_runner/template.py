@@ -43,7 +43,7 @@ def become_template(build: Build, emit: Emit, recipe: Recipe, is_built: bool) ->
     # A factory that tokenizes must not start the backend's thread pool, which no fork would have.
     chosen = os.environ.get(PARALLELISM)
     os.environ[PARALLELISM] = quiet = "FALSE"
-    held = _holdings()
+    held, mode = _holdings(), os.environ.get(devices.LAZY_MODE)
     target = build() if is_built else load_target(recipe, again=bool(recipe.copied_by))
     if recipe.source == "pretrained":  # a download's threads and sockets are not the tokenizer's
         held = _holdings()
@@ -59,19 +59,28 @@ def become_template(build: Build, emit: Emit, recipe: Recipe, is_built: bool) ->
     if os.environ.get(PARALLELISM) == quiet:
         del os.environ[PARALLELISM]
         os.environ.update({} if chosen is None else {PARALLELISM: chosen})
-    now = _holdings()
+    now, card = _holdings(), devices.open_device("hpu").identity if recipe.device == "hpu" else {}
+    # torch may import Gaudi's bridge, which must not happen before the user's module has chosen its mode.
+    may_preload = mode == os.environ.get(devices.LAZY_MODE)
     emit(
         Built(
             seconds=time.monotonic() - started,
             idle=max(0.0, time.monotonic() - started - (time.process_time() - cpu)),
             resident=(resident := psutil.Process().memory_info().rss),
             growth=max(0, resident - memory),
-            unforkable=next((name for name in now if now[name] > held[name]), ""),
+            unforkable="the card" if card else next((name for name in now if now[name] > held[name]), ""),
             imported=tuple(
-                n for n in sys.modules if n not in modules and (n.startswith("transformers.") or n in _HEAVY)
+                n
+                for n in sys.modules
+                if may_preload and n not in modules and (n.startswith("transformers.") or n in _HEAVY)
             ),
             warnings=tuple(str(each.message) for each in caught if each.category is RuntimeWarning),
-            environment={**_versions(), "device": recipe.device, PARALLELISM: os.environ.get(PARALLELISM)},
+            environment={
+                **_versions(),
+                "device": recipe.device,
+                **card,
+                PARALLELISM: os.environ.get(PARALLELISM),
+            },
         )
     )
     forkserver.serve(forkserver.channel, lambda: subject)

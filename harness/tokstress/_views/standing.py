@@ -8,6 +8,8 @@ from typing import Any
 from tokstress._data.report import WORST_FIRST, Finding, Report, Result, Verdict, overall
 from tokstress._data.wording import count
 
+_NAMED = 3
+
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return min(verdicts, key=WORST_FIRST.index, default="inconclusive")
@@ -76,9 +78,18 @@ def tally(report: Report) -> str:
     counts = ", ".join(f"{verdicts.count(each)} {each}" for each in WORST_FIRST if each in verdicts)
     totals = {n: sum(getattr(r, f"{n}s") for r in report.results) for n in ("call", "overlap", "schedule")}
     work = ", ".join(count(total, noun) for noun, total in totals.items() if total)
+    counts += uncovered(report)
     if report.measurements and only_measures(report):
         counts = f"{count(len(report.measurements), 'measurement')}, and no check for faults"
     return "; ".join(part for part in (counts, work, f"{report.seconds:.1f} s") if part)
+
+
+def uncovered(report: Report) -> str:
+    """What a run that found nothing says nothing about, to follow its tally."""
+    if report.shard or report.findings or not (names := report.unexercised):
+        return ""
+    more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+    return f"; not covered: {', '.join(names[:_NAMED])}{more}"
 
 
 def remark(result: Result) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tokstress._data.audits import (
+    Arguments,
     Audit,
     Boundary,
     Cancel,
@@ -103,7 +104,7 @@ def _boundary(plan: Boundary, finding: Finding, names: Names) -> Iterator[str]:
             yield from _some(plan.probes, names)
 
 
-def _audit(plan: Mirror | Reuse | Crowd | Stall | Cancel, names: Names) -> Iterator[str]:
+def _audit(plan: Mirror | Reuse | Arguments | Crowd | Stall | Cancel, names: Names) -> Iterator[str]:
     if isinstance(plan, Mirror):
         if len(plan.steps) > _LISTED_CALLS:
             yield f"... {count(len(plan.steps) - _LISTED_CALLS, 'earlier step')}"
@@ -117,6 +118,8 @@ def _audit(plan: Mirror | Reuse | Crowd | Stall | Cancel, names: Names) -> Itera
                 "  the caller edits result in place",
                 names.spell(call),
             )
+    elif isinstance(plan, Arguments):
+        yield from _some(plan.calls, names)
     elif isinstance(plan, Crowd):
         yield f"new threads, {'all at once' if plan.together else 'one by one'}: {names.spell(plan.call)}"
     elif isinstance(plan, Stall):

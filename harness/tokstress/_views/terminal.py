@@ -8,7 +8,7 @@ from dataclasses import replace
 from tokstress._data.report import FOR_LOGITS, FOR_TOKENIZERS, Finding, Report, Result, combined
 from tokstress._data.wording import Names, count
 from tokstress._views import crossings
-from tokstress._views.standing import rate, replay_command
+from tokstress._views.standing import rate, replay_command, uncovered
 from tokstress._views.story import evidence, story
 
 _LABELS = {"pass": "PASS", "fail": "FAIL", "skipped": "SKIP", "inconclusive": "UNSURE", "error": "ERROR"}
@@ -106,6 +106,7 @@ def ending(report: Report, notes: Sequence[str] = ()) -> str:
     lines += [*(f"Note: {note}" for note in notes), ""] * bool(notes)
     if waived := {each.waiver or each.finding.id for result in report.results for each in result.waived}:
         tally += f"; {count(len(waived), 'fault')} waived"
+    tally += uncovered(report)
     lines.append(f"{word}: {tally or 'nothing ran'}; {work}; {report.seconds:.1f} s")
     return printable("\n".join(lines))
 

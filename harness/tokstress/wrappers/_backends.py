@@ -112,7 +112,7 @@ def _add(backend: Any, tokens: list[list[Any]]) -> None:
 
 def restore(backend: Any, state: State) -> None:
     state = (now := state_of(backend)) | state
-    if now["added"] != state["added"]:
+    if any(now[aspect] != state[aspect] for aspect in _edits.STIRRING):
         _edits.strip(backend)
     write(backend, state)
 

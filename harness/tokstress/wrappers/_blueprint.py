@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tokstress.wrappers import _backends
+from tokstress.wrappers import _backends, _edits
 from tokstress.wrappers._anatomy import (
     ATOMS,
     WARNINGS_GIVEN,
@@ -40,6 +40,8 @@ class Blueprint:
     def __init__(self, original: Any, *, cheap: bool, proxies: Mapping[int, Any]) -> None:
         """`proxies` are the pool's own. One that was stored in the tokenizer is shared, and not copied."""
         self.anatomy = Anatomy(original, stop=proxies)
+        for each in self.anatomy.backends:
+            _edits.log_of(each).is_stirred = False
         self.snapshot = Snapshot.of(self.anatomy.nodes.values())
         """Of the original, taken first, so that an edit made during the copy is noticed."""
         self.obstacle = ""

@@ -18,6 +18,7 @@ COMPONENTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 ASPECTS = ("model", *COMPONENTS, "added", "settings", "attributes")
 """The parts of a backend's state that are edited separately."""
 _KEY = "_tokstress_log"
+STIRRING = {"added", "normalizer"}
 _FAMILIES = {
     "normalizers": "Normalizer",
     "pre_tokenizers": "PreTokenizer",
@@ -48,6 +49,8 @@ class Log:
         self.cells: dict[str, list[Any]] = {}
         self.parts_stamp = parts_stamp
         self.is_master = False
+        self.is_stirred = False
+        """It was given a token or a normalizer. Even one that it had before can change how it matches."""
         self.is_frozen = False
         """It is leased, and could not be put back as it was after a new token or normalizer."""
         self.earlier: dict[int, list[Any]] = {}
@@ -60,13 +63,14 @@ class Log:
         """Only once its model was handed out: before tokenizers 0.23, this cycle is never collected."""
 
     def allow(self, *aspects: str) -> None:
-        if self.is_frozen and {"added", "normalizer"}.intersection(aspects):
+        if self.is_frozen and STIRRING.intersection(aspects):
             raise TypeError("this backend has no exact copy, so a lease could not take that change back")
 
     def edited(self, *aspects: str) -> None:
         global stamp
         for aspect in aspects:
             self.cells.pop(aspect, None)
+        self.is_stirred |= not STIRRING.isdisjoint(aspects)
         if self.is_master:
             stamp = object()
 

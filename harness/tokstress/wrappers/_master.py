@@ -84,7 +84,10 @@ class Master:
         """Publish what has changed. Any new node may be in a caller's hands, except the `private` ones."""
         with self.lock:
             stamp, old = _edits.stamp, self.blueprint
-            if not old.snapshot.holds():
+            if (
+                any(_edits.log_of(each).is_stirred for each in old.anatomy.backends)
+                or not old.snapshot.holds()
+            ):
                 for _ in range(_TRIES):
                     new = Blueprint(self.root, cheap=self._cheap, proxies=self._proxies)
                     if not new.obstacle or new.snapshot.holds():  # or it was only edited as it was copied

@@ -250,3 +250,27 @@ class StartsOverInItsCopy(StateFollowsTheRow):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_by_row": dict.fromkeys(self._by_row, 0)}
+
+
+class EndsWithAPhrase:
+    """It does nothing until the end token leads, and then counts the tokens that it forces by row."""
+
+    def __init__(self) -> None:
+        self.eos_token_id, self.phrase = 5000, [11, 12, 13, 14]
+        self._forced: dict[int, int] = {}
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        for row, ids in enumerate(input_ids.tolist()):
+            done = self._done(row, ids)
+            if done < len(self.phrase) and (done or scores[row].argmax() == self.eos_token_id):
+                scores[row, self.phrase[done]] = 100
+                self._forced[row] = done + 1
+        return scores
+
+    def _done(self, row: int, ids: list[int]) -> int:
+        return self._forced.get(row, 0)
+
+
+class FindsItsPhraseInTheIds(EndsWithAPhrase):
+    def _done(self, row: int, ids: list[int]) -> int:
+        return next((n for n in range(len(self.phrase), 0, -1) if ids[-n:] == self.phrase[:n]), 0)

@@ -1,5 +1,6 @@
 """Wrappers whose own state is at fault. The tokenizer inside each is safe."""
 
+import json
 import os
 import tempfile
 import threading
@@ -150,3 +151,65 @@ class SharesWhenItRunsOut:
             return own.encode(text, **options)
         finally:
             self._idle.append(own)
+
+
+class _Chats:
+    def __init__(self) -> None:
+        self._tokenizer = make_thread_safe(builtin_tokenizer())
+
+    def encode(self, text: str) -> Any:
+        return self._tokenizer.encode(text)
+
+    def _noted(self, messages: Any) -> Any:
+        if messages[0]["role"] == "system":
+            messages[0]["content"] += " Be brief."
+        return self._tokenizer.apply_chat_template(messages, tokenize=False)
+
+
+class EditsTheSystemMessage(_Chats):
+    def apply_chat_template(self, messages: Any) -> Any:
+        return self._noted(list(messages))
+
+
+class EditsItsOwnCopy(_Chats):
+    def apply_chat_template(self, messages: Any) -> Any:
+        return self._noted([dict(each) for each in messages])
+
+
+class _Defaults:
+    options: ClassVar[dict[str, Any]] = {"shout": False}
+
+
+class KeepsAnOptionOnAClass(_Chats):
+    def encode(self, text: str, **options: Any) -> Any:
+        merged = self._defaults()
+        merged.update(options)
+        return super().encode(text.upper() if merged["shout"] else text)
+
+    def _defaults(self) -> dict[str, Any]:
+        return _Defaults.options
+
+
+class MergesOptionsIntoACopy(KeepsAnOptionOnAClass):
+    def _defaults(self) -> dict[str, Any]:
+        return dict(_Defaults.options)
+
+
+class WritesItsCacheInPlace(_Chats):
+    """The first call stores the ids of a prefix in the folder that it is run in."""
+
+    def encode(self, text: str) -> Any:
+        path = Path(f".{type(self).__name__}.json")
+        if not path.exists():
+            self._store(path, json.dumps(super().encode("the harbour keeper")))
+        return json.loads(path.read_text()) + super().encode(text)
+
+    def _store(self, path: Path, content: str) -> None:
+        path.write_text(content)
+
+
+class ReplacesItsCacheWhole(WritesItsCacheInPlace):
+    def _store(self, path: Path, content: str) -> None:
+        draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        draft.write_text(content)
+        draft.replace(path)

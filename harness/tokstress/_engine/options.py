@@ -1,0 +1,52 @@
+"""Finds the options that a method takes through `**kwargs`, which no signature shows."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from tokstress._data.calls import Call
+from tokstress._engine.explorer import Build, Emit
+from tokstress._engine.frames import file_of, is_wrapper_code
+from tokstress._engine.graph import ATOMS
+from tokstress._engine.invoke import perform
+from tokstress._engine.state import Watch
+
+_SMALL = 32
+
+
+def looked_up(build: Build, emit: Emit, call: Call) -> None:
+    """Emit the words that the subject's own code may look for, each with its default where one was seen.
+
+    They are the keys of the dictionaries that it works with, and the words that it spells out.
+    """
+    subject, codes, keys = build(), dict[CodeType, None](), dict[str, Any]()
+
+    def note(values: Any) -> None:
+        for each in values:
+            if type(each) is dict and len(each) <= _SMALL:
+                keys.update((k, v if type(v) in ATOMS else None) for k, v in each.items() if type(k) is str)
+
+    def hear(frame: FrameType, event: str, _: Any) -> None:
+        file = event == "return" and file_of(frame)
+        if file and is_wrapper_code(frame.f_code) and not file.startswith("tokstress/"):
+            codes[frame.f_code] = None
+            note(frame.f_locals.values())
+
+    sys.setprofile(hear)
+    perform(subject, call)
+    sys.setprofile(None)
+    if not any(code.co_flags & inspect.CO_VARKEYWORDS for code in codes):
+        return emit({})
+    note(Watch(subject).own_containers())
+    words = dict.fromkeys(word for code in codes for word in _words(code.co_consts))
+    return emit({word: keys.get(word) for word in (*words, *keys) if word.isidentifier()})
+
+
+def _words(constants: Any) -> Iterator[str]:
+    for each in constants:
+        if type(each) is str:
+            yield each
+        elif type(each) in (tuple, frozenset):
+            yield from sorted(_words(each))
