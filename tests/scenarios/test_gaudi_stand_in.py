@@ -1,4 +1,4 @@
-"""`--device hpu`, on a stand-in for the bridge. It shows who holds the card and when, and nothing of Gaudi."""
+"""`--device hpu`, on a stand-in for the bridge. It shows who holds the card and when, and no more."""
 
 import json
 import os

@@ -213,7 +213,7 @@ def _own_variants(
             yield replace(plain, args=args, options={**plain.options, each.name: value})
 
 
-def hidden_options(words: Mapping[str, Any]) -> Iterator[list[dict[str, Any]]]:
+def hidden_options(words: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """For each word that may be an option, the settings to try. Any word may also be another's value."""
     safe = [word for word in words if not _OUTSIDE.search(word) and not _PACE.search(word)][:_MOST_WORDS]
     for word in safe:
@@ -222,4 +222,5 @@ def hidden_options(words: Mapping[str, Any]) -> Iterator[list[dict[str, Any]]]:
             :_MOST_VALUES
         ]
         by_type: dict[type, list[Any]] = {bool: [not default], int: [8, 160], float: [0.5, 8.0], str: texts}
-        yield [{word: each} for each in by_type.get(type(default), [8, False, *texts]) if each != default]
+        values = by_type.get(type(default), [8, False, *texts])
+        yield from ({word: each} for each in values if each != default)

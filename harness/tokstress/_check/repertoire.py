@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 from tokstress._check import catalogue
@@ -63,18 +62,21 @@ class Repertoire:
             in_wrapper(each.place) and not each.place.is_ours for each in self._references.trace(plain).pauses
         ):
             return []
-        usual = self._references.outcome(plain)
-
-        def matters(option: dict[str, Any]) -> bool:
-            with suppress(BrokeDown):  # a guessed value may be nonsense
-                call = replace(plain, options={**plain.options, **option})
-                itself, after = lab.run(serial.in_order, (call, plain), float("inf"))
-                return not itself.raised and (itself != usual or after != usual)
-            return False
-
-        for tries in catalogue.hidden_options(lab.run(options.looked_up, plain)):
-            if not tries[0].keys() <= plain.options.keys():
-                found += islice(filter(matters, tries), 1)
+        usual, words = self._references.outcome(plain), lab.run(options.looked_up, plain)
+        left = [each for each in catalogue.hidden_options(words) if not each.keys() <= plain.options.keys()]
+        while left:  # one subject serves all tries up to the first that does something
+            calls = [e for each in left for e in (replace(plain, options={**plain.options, **each}), plain)]
+            try:
+                outcomes = lab.run(serial.in_order, calls, float("inf"))
+            except BrokeDown as error:  # a guessed value may be nonsense
+                del left[error.breakdown.step // 2]
+                continue
+            pairs = enumerate(zip(outcomes[::2], outcomes[1::2], strict=True))
+            first = next((n for n, (a, b) in pairs if b != usual or (a != usual and not a.raised)), None)
+            if first is None:
+                break
+            found.append(left[first])
+            left = [each for each in left[first:] if each.keys() != found[-1].keys()]
         return found
 
     def _find_encoders(self) -> tuple[list[str], list[int]]:

@@ -105,8 +105,8 @@ class Session:
         except Skip as skip:
             stopped = None if tally.calls else ("skipped", str(skip))
         except OutOfBudget as error:
-            late = f"it had not ended after {bound:.0f} s; give it longer with --budget"
-            stopped = None if tally.earned else ("inconclusive", late if bound else str(error))
+            late = f"it had not ended after {bound or 0:.0f} s; give it longer with --budget"
+            stopped = None if tally.earned else ("inconclusive", str(error) if bound is None else late)
         except Inconclusive as error:
             stopped = "inconclusive", str(error)
         except BrokeDown as error:

@@ -8,6 +8,7 @@ import fcntl
 import inspect
 import io
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -21,7 +22,9 @@ from tokstress._engine.frames import file_of, is_loading
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _NOT_STATE = ("/proc/", "/sys/", "/dev/")
-_SAVES = ("save", "dump", "write", "export", "to_", "tofile", "connect")
+_NATIVE_WRITES = re.compile(
+    r"save|export|write_|to_?file|connect|remove|unlink|rmdir|system|fork|posix_spawn"
+)
 
 journal = lock = -1
 """Descriptors: the paths that calls have made, and the lock that keeps other checks of the subject out."""
@@ -141,9 +144,9 @@ def hide(path: str, would_make: Callable[[], None]) -> None:
     _hidden = path, would_make
 
     def before_native_writes(frame: FrameType, event: str, function: Any) -> None:
-        name = frame.f_code.co_name if event == "call" else function.__name__ if event == "c_call" else ""
-        is_stream = isinstance(getattr(function, "__self__", None), io.IOBase)
-        if _was_missed and name.startswith(_SAVES) and not is_stream:
+        is_method = isinstance(getattr(function, "__self__", None), str | list | set)
+        is_write = event == "c_call" and not is_method and _NATIVE_WRITES.match(function.__name__)
+        if _was_missed and (is_write or frame.f_code.co_name == "save"):
             would_make()
 
     sys.setprofile(before_native_writes)

@@ -78,7 +78,7 @@ def file_of(frame: FrameType) -> str | None:
     code = frame.f_code
     if code.co_filename == "<string>" and (
         code.co_name == "<module>"
-        or frame.f_globals.get("__name__", "").startswith(("tokstress._", "namedtuple_"))
+        or frame.f_globals.get("__name__", "").startswith(("tokstress.", "namedtuple_"))
     ):
         return None
     return subject_file(code.co_filename)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokstress._data.calls import Call
 from tokstress._engine.explorer import Build, Emit
-from tokstress._engine.frames import file_of, is_wrapper_code
+from tokstress._engine.frames import file_of, is_loading, is_wrapper_code
 from tokstress._engine.graph import ATOMS
 from tokstress._engine.invoke import perform
 from tokstress._engine.state import Watch
@@ -23,13 +23,17 @@ def looked_up(build: Build, emit: Emit, call: Call) -> None:
     """
     subject, codes, keys = build(), dict[CodeType, None](), dict[str, Any]()
 
+    loading: list[None] = []
+
     def note(values: Any) -> None:
         for each in values:
             if type(each) is dict and len(each) <= _SMALL:
                 keys.update((k, v if type(v) in ATOMS else None) for k, v in each.items() if type(k) is str)
 
     def hear(frame: FrameType, event: str, _: Any) -> None:
-        file = event == "return" and file_of(frame)
+        if event in ("call", "return") and is_loading(frame.f_code):
+            loading.append(None) if event == "call" else loading.pop()
+        file = event == "return" and not loading and file_of(frame)
         if file and is_wrapper_code(frame.f_code) and not file.startswith("tokstress/"):
             codes[frame.f_code] = None
             note(frame.f_locals.values())
@@ -39,7 +43,7 @@ def looked_up(build: Build, emit: Emit, call: Call) -> None:
     sys.setprofile(None)
     if not any(code.co_flags & inspect.CO_VARKEYWORDS for code in codes):
         return emit({})
-    note(Watch(subject).own_containers())
+    note(Watch(subject, past_pools=True).own_containers())
     words = dict.fromkeys(word for code in codes for word in _words(code.co_consts))
     return emit({word: keys.get(word) for word in (*words, *keys) if word.isidentifier()})
 

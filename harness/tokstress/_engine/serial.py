@@ -1,5 +1,6 @@
 """Drivers with no threads: a call alone, and calls one after another."""
 
+import sys
 import threading
 import time
 from collections.abc import MutableMapping, Sequence
@@ -127,9 +128,11 @@ def makes_if_missing(build: Build, emit: Emit, call: Call, path: str) -> None:
     subject = build()
 
     def would_make() -> None:
+        sys.setprofile(None)
         emit(True)
         threading.Event().wait()
 
     files.hide(path, would_make)
     perform(subject, call)
+    sys.setprofile(None)
     emit(False)

@@ -11,13 +11,16 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tokstress._engine import files, supply
 from tokstress._engine.frames import Owner, is_wrapper_code, owner, subject_file
 from tokstress.wrappers._backends import COMPONENTS, component_state
+from tokstress.wrappers._blueprint import Blueprint, Replica
+from tokstress.wrappers._proxy import pool_of
+from tokstress.wrappers._snapshot import Snapshot
 
 Change = tuple[str, str, str]
 """The state's name, and its value before and after."""
@@ -37,8 +40,9 @@ _brief.maxlevel = 2
 
 
 class Watch:
-    def __init__(self, subject: Any) -> None:
-        self._subject = subject
+    def __init__(self, subject: Any, *, past_pools: bool = False) -> None:
+        """With `past_pools`, one of our pools stands for what it wraps."""
+        self._subject, self._past_pools = subject, past_pools
         self._backend_type = getattr(sys.modules.get("tokenizers"), "Tokenizer", ())
         self._tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
         self._handles: dict[int, tuple[int, list[str]]] = {}
@@ -146,6 +150,11 @@ class Watch:
                 yield from self._visit_instance(value)
         elif issubclass(cls, self._tensor_type) and not value.is_inference():
             self._tensors.append((name, value, value._version))  # which every write in place moves on
+        elif cls in (Replica, Blueprint, Snapshot):  # a pool's own records, which never change
+            yield from ((name, each) for each in islice(getattr(value, "twins", {}).values(), 1))
+            yield "Blueprint.answers", getattr(value, "answers", None)
+        elif self._past_pools and pool_of(value):
+            yield name, value._tokstress_part
         elif cls is FunctionType:
             yield from self._visit_function(value)
         elif cls is MethodType:

@@ -185,9 +185,7 @@ class Child:
     def _break_down(self, kind: Literal["hang", "crash", "unbounded-growth"], what: str) -> NoReturn:
         self._kill()
         if system.is_tight(self._size):
-            raise HarnessError(
-                f"it {what}, which may be for lack of room; raise {system.in_force()}"
-            )
+            raise HarnessError(f"it {what}, which may be for lack of room; raise {system.in_force()}")
         stacks = read_stacks(tail(self._stacks, _MIB), self._roots, crashed=kind == "crash")
         raise BrokeDown(Breakdown(kind, what, stacks, self.last_words(), self._pulse()[1]))
 

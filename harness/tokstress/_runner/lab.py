@@ -24,7 +24,6 @@ from tokstress._runner.template import Built, become_template
 
 _GRACE = 0.6
 _OVERTIME = 2.0
-_LONGEST_SCENARIO = 180.0
 _OUR_PATIENCE = 120.0
 _SIDE_BY_SIDE = min(os.cpu_count() or 1, 3) + 1
 _FORK_PATIENCE = 0.7
@@ -123,16 +122,19 @@ class Lab:
         finally:
             self.end = end
 
+    @property
+    def _longest_scenario(self) -> float:
+        return 18 * max(DEFAULT_TIMEOUT, self._timeout) + 100 * self.built.seconds
+
     @contextmanager
-    def bounded(self) -> Iterator[float]:
-        """With no budget, one scenario still has to end. Gives the seconds that it has."""
-        most = max(_LONGEST_SCENARIO, 18 * self._timeout) + 100 * self.built.seconds
-        end, last = self.end, self._last_moment
+    def bounded(self) -> Iterator[float | None]:
+        """With no budget, one scenario still has to end. Gives the seconds that it then has."""
+        most, end, last = self._longest_scenario, self.end, self._last_moment
         if end == float("inf"):
             self.end = time.monotonic() + most
             self._last_moment = self.end + most
         try:
-            yield most if end == float("inf") else 0.0
+            yield most if end == float("inf") else None
         finally:
             self.end, self._last_moment = end, last
 
