@@ -88,7 +88,7 @@ _TABLE = [
     ("W5", "api.racing-changes", f"{POOLS}:ChangesACopyAndSwapsIt", "two changes", f"{WRAPPERS}:locks_everything"),
     ("W9", "api.racing-changes", f"{POOLS}:CachesWhatItReadBeforeAChange", "beside a call", f"{POOLS}:cache_over_pool"),
     ("", "api.results", f"{POOLS}:HandsOutItsCachedList", "callers share", f"{POOLS}:cache_over_pool"),
-    ("", "api.arguments", f"{STATEFUL}:EditsTheSystemMessage", "the caller's arguments", f"{STATEFUL}:EditsItsOwnCopy"),
+    ("", "api.arguments", f"{STATEFUL}:EditsTheSystemMessage", "the arguments of apply_chat_template", f"{STATEFUL}:EditsItsOwnCopy"),
     ("", "stress.sequence", f"{STATEFUL}:KeepsAnOptionOnAClass", "_Defaults.options left over", f"{STATEFUL}:MergesOptionsIntoACopy"),
     ("", "race.first-use", f"{STATEFUL}:WritesItsCacheInPlace", "a file", f"{STATEFUL}:ReplacesItsCacheWhole"),
     ("W7", "api.save", f"{POOLS}:swaps_the_class", "saved class name", f"{WRAPPERS}:pooled_by_us"),

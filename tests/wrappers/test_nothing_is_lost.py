@@ -285,6 +285,19 @@ def test_a_holder_that_keeps_nothing_is_called_side_by_side():
     assert not takes_turns(safe)
 
 
+def test_a_replica_that_a_future_still_uses_serves_no_other_call():
+    class Submits(Holder):
+        def encode(self, _):
+            return thread.submit(lambda: (go_on.wait(120), id(self))[1])
+
+    go_on = threading.Event()
+    with ThreadPoolExecutor(2) as thread:
+        safe = make_thread_safe(Submits(), "lock")
+        one, other = safe.encode(""), safe.encode("")
+        go_on.set()
+    assert one.result() != other.result()
+
+
 class Streams(Holder):
     def stream(self, words):
         for self.extra in words:

@@ -25,7 +25,7 @@ def run(references: References, tally: Tally, plan: Arguments) -> None:
             summary += f".\nGiven the same objects again, it {contrast(first, again, 'at first it')[0]}"
         finding = findings.make(
             "wrong-result",
-            ["the caller's arguments"],
+            [f"the arguments of {call.method}"],
             [each.place.function for each in changes if each.place],
             summary=summary,
             where=tuple(dict.fromkeys(str(each.place) for each in changes if each.place)),

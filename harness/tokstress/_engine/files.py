@@ -27,7 +27,7 @@ _NATIVE_WRITES = re.compile(
 )
 
 journal = lock = -1
-"""Descriptors: the paths that calls have made, and the lock that keeps other checks of the subject out."""
+"""Descriptors: the paths that calls have made, and the lock that keeps other checks out."""
 is_watching = False
 """Calls have begun. What a factory makes, the subject needs."""
 found: dict[str, None] = {}
@@ -118,10 +118,11 @@ def _touch(path: str, *, is_write: bool) -> None:
 
 
 def _locked() -> bool:
-    with suppress(BlockingIOError):
+    try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
+    except OSError as error:  # some file systems have no locks
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def _exists(path: str) -> bool:

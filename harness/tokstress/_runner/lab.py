@@ -56,7 +56,7 @@ class Lab:
         self._bare = server.bare
         self._bare.ready(end - time.monotonic())
         self._next: Child | None = None
-        self._leftovers = Leftovers(recipe)
+        self._leftovers = Leftovers()
         self._template = Child(original or self._bare, recipe, self._leftovers).start(
             become_template, recipe, bool(original)
         )

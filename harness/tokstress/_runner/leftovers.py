@@ -1,30 +1,25 @@
 """Removes the files that a subject's calls have made, so that each job meets a first use."""
 
 import fcntl
-import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tokstress._data.subject import Recipe
-
 
 class Leftovers:
-    """A job that touches a file takes `_lock`, so another check of the subject never sees one come or go."""
+    """A job that touches a file takes `_lock`, so that another check in this folder sees none come or go."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        name = hashlib.sha256(f"{os.getuid()} {recipe.target}".encode(errors="replace")).hexdigest()[:2]
-        self._journal = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+    def __init__(self) -> None:
+        self._journal = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
-        path = os.path.join(tempfile.gettempdir(), f"tokstress-{os.getuid()}-{name}.lock")
-        self._lock = os.fdopen(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
+        self._lock = os.open(os.curdir, os.O_RDONLY)
         self._jobs = 0
         self.were_seen = False
 
     @property
     def descriptors(self) -> tuple[int, int]:
-        return self._journal.fileno(), self._lock.fileno()
+        return self._journal.fileno(), self._lock
 
     @contextmanager
     def removed_after(self) -> Iterator[None]:
@@ -43,10 +38,11 @@ class Leftovers:
                 os.rmdir(path) if os.path.isdir(path) else os.unlink(path)
                 self.were_seen = True
         self._journal.truncate(0)
-        fcntl.flock(self._lock, fcntl.LOCK_UN)
+        with suppress(OSError):
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
 
     def close(self) -> None:
         if not self._journal.closed:
             self._remove()
-        self._journal.close()
-        self._lock.close()
+            self._journal.close()
+            os.close(self._lock)

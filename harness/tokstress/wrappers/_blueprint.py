@@ -30,6 +30,12 @@ class Replica:
     """Its nodes, by the ids of the original's."""
     snapshot: Snapshot
 
+    def weight_marks(self) -> list[Any]:
+        """Of the tensors that it shares. Each write in place moves a version on."""
+        anatomy = self.blueprint.anatomy
+        tensors = (each for each in (*anatomy.weights, *anatomy.arrays) if is_array(each, "torch"))
+        return [(each.data_ptr(), each.is_inference() or each._version) for each in tensors]
+
 
 class Blueprint:
     """`source` is never called and never changed, so any number of threads may copy it at once.

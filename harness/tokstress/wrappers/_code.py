@@ -19,7 +19,6 @@ LOOKUPS = frozenset(
 """In transformers and tokenizers, these change nothing. In any other code that is only hoped, and checked."""
 _LIBRARIES = ("transformers", "tokenizers")
 _NEUTRAL = (*_LIBRARIES, "builtins", "typing", "abc")
-_WRITES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR"}
 _EDITORS = {"add", "append", "appendleft", "clear", "extend", "insert", "pop", "setdefault", "update"}
 
 
@@ -59,11 +58,20 @@ def is_lazy(function: Any) -> bool:
 
 
 def may_keep_state(cls: type) -> bool:
-    """Whether a method of the user's, other than those that build it, seems to write to anything."""
+    """Whether a method of the user's, other than those that build it, seems to write to an attribute."""
 
     def writes(code: CodeType) -> bool:
-        steps = dis.get_instructions(code)
-        return any(each.opname in _WRITES for each in steps) or not _EDITORS.isdisjoint(code.co_names)
+        steps = list(dis.get_instructions(code))
+        return any(
+            now.opname in ("STORE_ATTR", "DELETE_ATTR")
+            or (
+                last.opname == "LOAD_ATTR"
+                and now.opname in ("LOAD_ATTR", "LOAD_METHOD")
+                and now.argval in _EDITORS
+            )
+            or (earlier.opname == "LOAD_ATTR" and now.opname == "STORE_SUBSCR")
+            for earlier, last, now in zip(steps, steps[1:], steps[2:], strict=False)
+        )
 
     members = (
         inspect.unwrap(getattr(each, "fset", None) or each)

@@ -18,21 +18,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from tokstress.wrappers import _backends, _edits
-from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of, parts
-from tokstress.wrappers._blueprint import Blueprint, Replica
-from tokstress.wrappers._snapshot import Saved, Snapshot, read, write
+from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of
+from tokstress.wrappers._blueprint import Blueprint
+from tokstress.wrappers._snapshot import Snapshot
 
 MOST_COMPARED = 4096
 """Values, for each call. Beyond that, taking turns is quicker."""
 _TRIES = 3
-
-
-class Conflict(RuntimeError):
-    """What a call changed on its replica was changed by another meanwhile."""
-
-
-class Stuck(TypeError):
-    """What a call changed or returned cannot be moved from its replica."""
 
 
 class Master:
@@ -48,7 +40,7 @@ class Master:
         self.stamp: object = None
         """That of `_edits` when it was last compared in full. None asks for that."""
         self._cheap, self._guard = cheap, guard
-        self._proxies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.proxies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._lent: set[int] = set()
         self._watched: tuple[Blueprint, Snapshot | None, list[Any], list[Any]]
         """The blueprint, and what was lent as of then: exactly, and `as_values`. One field, so they agree."""
@@ -89,7 +81,7 @@ class Master:
                 or not old.snapshot.holds()
             ):
                 for _ in range(_TRIES):
-                    new = Blueprint(self.root, cheap=self._cheap, proxies=self._proxies)
+                    new = Blueprint(self.root, cheap=self._cheap, proxies=self.proxies)
                     if not new.obstacle or new.snapshot.holds():  # or it was only edited as it was copied
                         break
                 strangers = new.snapshot.saved.keys() - old.snapshot.saved.keys() - set(private)
@@ -127,7 +119,7 @@ class Master:
         if (known := self.handed.get(id(value))) is not None:
             return known
         with self.lock:
-            reach = Anatomy(value, stop=ChainMap(self.blueprint.anatomy.shared, self._proxies))
+            reach = Anatomy(value, stop=ChainMap(self.blueprint.anatomy.shared, self.proxies))
             is_data = kind_of(type(value)) is Kind.BACKEND or type(value) in (dict, list, tuple)
             callable_parts = {*map(id, reach.tokenizers + ([] if is_data else reach.backends))}
             if not callable_parts <= self.blueprint.snapshot.saved.keys():
@@ -144,14 +136,14 @@ class Master:
             return handed
 
     def _proxy_for(self, part: Any) -> Any:
-        known = (each for each in self._proxies.values() if each._tokstress_part is part)
+        known = (each for each in self.proxies.values() if each._tokstress_part is part)
         if (proxy := next(known, None)) is None:
             proxy = self._guard(part)
         return proxy
 
     def register(self, proxy: Any) -> None:
         with self.lock:
-            self._proxies[id(proxy)] = proxy
+            self.proxies[id(proxy)] = proxy
 
     @contextmanager
     def changing(self, undo: Snapshot | None) -> Iterator[None]:
@@ -169,48 +161,6 @@ class Master:
                 for each in self.blueprint.anatomy.backends if outer is None else ():
                     _backends.calm(each)
 
-    def commit(self, replica: Replica, changed: list[Saved], result: Any, given: Any, *, known: bool) -> Any:
-        """Make a call's changes on the master, and give its result as if it had run there.
-
-        `given` holds the call's arguments. `known` code keeps no other reference to what it stores. A replica
-        that was changed cannot be used again.
-        """
-        originals = replica.blueprint.anatomy.nodes
-        back = {id(twin): originals[key] for key, twin in replica.twins.items()}
-
-        def home(value: Any) -> Any:
-            if type(value) is tuple and id(value) not in back:
-                items = tuple(map(home, value))
-                return items if any(a is not b for a, b in zip(items, value, strict=True)) else value
-            return back.get(id(value), value)
-
-        with self.lock:
-            self.refresh()
-            states = [(each, _news(each)) for each in changed]
-            theirs = Anatomy(given, stop=back.keys() | self._proxies.keys()).nodes
-            stored = (state for each, state in states if each.kind is Kind.PLAIN)
-            stop = {*back, *self._proxies, *self.blueprint.anatomy.nodes, *self.blueprint.anatomy.shared}
-            new = Anatomy(result, given, *stored, stop=stop).nodes
-            holders = [each for each in new.values() if any(home(p) is not p for p in parts(each))]
-            stuck = [each.node for each, state in states if state is None]
-            stuck += [e for e in holders if type(e) is not tuple and kind_of(type(e)) is not Kind.PLAIN]
-            stuck += [e for e in new.values() if kind_of(type(e)) is Kind.COMPONENT and id(e) not in theirs]
-            if stuck:
-                raise Stuck(f"a {type(stuck[0]).__name__} that it changes or hands out cannot be followed")
-            if not replica.blueprint.snapshot.only(id(home(each.node)) for each in changed).holds():
-                raise Conflict("another call changed the same state while it ran")
-            for each in holders:
-                if type(each) is not tuple:
-                    write(each, list(map(home, read(each))))
-            if changed:
-                with self.changing(self.blueprint.snapshot):
-                    for each, state in states:
-                        _carry(
-                            each, home(each.node), list(map(home, state)) if type(state) is list else state
-                        )
-                self.refresh([key for key in new if key not in theirs] if known else ())
-            return self.lend(home(result))
-
     def start_afresh(self) -> None:
         """After a fork. A thread that was changing the master is gone, and may hold a backend's own lock."""
         if self.lock.acquire(blocking=False):
@@ -223,19 +173,3 @@ class Master:
             if saved := undo.saved.get(id(vars(tokenizer).get("_tokenizer"))):
                 vars(tokenizer)["_tokenizer"] = _backends.built_from(saved.state)
         return self.refresh()
-
-
-def _news(saved: Saved) -> Any:
-    """What a changed node now holds; None if that cannot be written to another."""
-    if saved.kind is Kind.BACKEND:
-        return _backends.changes(saved.node, saved.state)
-    return None if saved.kind is Kind.OPAQUE else read(saved.node)
-
-
-def _carry(saved: Saved, to: Any, news: Any) -> None:
-    if saved.kind is not Kind.BACKEND:
-        return write(to, news)
-    _backends.write(to, news)
-    if _backends.difference(saved.node, to):
-        raise Stuck("what it did to the backend's added tokens cannot be followed")
-    return None

@@ -13,14 +13,15 @@ import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from tokstress.wrappers import _backends
-from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, is_array, kind_of
+from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of
 from tokstress.wrappers._blueprint import Replica
-from tokstress.wrappers._master import MOST_COMPARED, Conflict, Master, Stuck
+from tokstress.wrappers._commit import Conflict, Stuck, commit
+from tokstress.wrappers._master import MOST_COMPARED, Master
 from tokstress.wrappers._slots import Slot, slots_for
 from tokstress.wrappers._snapshot import Snapshot, is_equal, read
 
@@ -50,9 +51,9 @@ class Call:
 
 
 class Pool:
-    """`_changing` lets one possible change run at a time.
+    """`changing` lets one possible change run at a time.
 
-    A thread that needs several takes its slot first, then `_changing`, and then the master's lock.
+    A thread that needs several takes its slot first, then `changing`, and then the master's lock.
     """
 
     def __init__(
@@ -73,14 +74,14 @@ class Pool:
         self.start_afresh()
         with ExitStack() as taken:  # so that the first call is as quick as any other
             for _ in range(0 if self.master.turns else 1 if cheap or self.master.obstacle else size or 1):
-                self.fill(taken.enter_context(self._slot()))
+                self.fill(taken.enter_context(self.slot()))
         _pools.add(self)
 
     def start_afresh(self) -> None:
         """Also after a fork: the threads that held slots and locks do not exist in the child."""
         self.master.start_afresh()
         self.slots = slots_for(self.strategy, self.size, self.master.blueprint)
-        self._changing = threading.RLock()
+        self.changing = threading.RLock()
         self._turn: dict[None, list[float]] = {}
         """Holds when the coroutine whose turn it is got it."""
 
@@ -99,7 +100,7 @@ class Pool:
             slot.replica = replica
 
     @contextmanager
-    def _slot(self) -> Iterator[Slot]:
+    def slot(self) -> Iterator[Slot]:
         slots = self.slots
         slot = slots.take()
         try:
@@ -107,7 +108,7 @@ class Pool:
         finally:
             slots.give(slot)
 
-    def _take_out(self, slot: Slot, part: Any) -> Replica | None:
+    def take_out(self, slot: Slot, part: Any) -> Replica | None:
         """A replica that has the part, as it was made. The slot gets it back once it is known to be clean."""
         self.mend(slot)
         if (replica := self.fill(slot)) is None or id(part) not in replica.twins:
@@ -117,16 +118,16 @@ class Pool:
 
     def call(self, call: Call) -> Any:
         self.was_called = True
-        with self._slot() as slot, nullcontext() if call.is_lookup else self._changing:
-            if not self._needs_master(call) and (replica := self._take_out(slot, call.part)):
-                weights = _marks(replica)
+        with self.slot() as slot, nullcontext() if call.is_lookup else self.changing:
+            if not self._needs_master(call) and (replica := self.take_out(slot, call.part)):
+                weights = replica.weight_marks()
                 try:
                     result = self._start(call, replica.twins)
                 except Exception:
                     slot.replica = replica
                     self.mend(slot)
                     raise
-                if weights != _marks(replica):
+                if weights != replica.weight_marks():
                     self.master.take_turns(f"{call.name}() writes to weights, which are shared")
                 try:
                     return self._settle(call, slot, replica, result)
@@ -169,11 +170,12 @@ class Pool:
         if call.is_lookup:  # some tokenizers set a thing anew for each call
             changed = [e for e in changed if not is_equal(e.state, read(e.node))]
         if not changed and not _holds_part_of(replica, result):
-            slot.replica = replica
+            # Behind a future, a thread may still be at work on the replica.
+            slot.replica = None if isinstance(result, Future | asyncio.Future) else replica
             return result
-        with self._changing if changed else nullcontext():
+        with self.changing if changed else nullcontext():
             given = (call.args, call.options)
-            result = self.master.commit(replica, changed, result, given, known=call.is_known)
+            result = commit(self.master, replica, changed, result, given, known=call.is_known)
             slot.replica = None if changed else replica
             self._quiet[call.name] = self._quiet.get(call.name, True) and not changed
             self._count_surprise(call, bool(changed))
@@ -186,7 +188,7 @@ class Pool:
 
     def _call_master(self, call: Call) -> Any:
         master = self.master
-        with self._changing, master.lock:
+        with self.changing, master.lock:
             before = master.blueprint if master.turns else master.current()
             is_stream = inspect.isgenerator(call.part)
             if is_stream and not master.turns and self._streams.get(call.part, before) is not before:
@@ -216,8 +218,8 @@ class Pool:
         self.was_called = True
         for tries_left in (2, 1, 0):
             async with self._in_turn(lambda: not self._quiet.get(call.name, call.is_lookup), _LONGEST_TURN):
-                with self._slot() as slot:
-                    if (replica := self._take_out(slot, call.part)) is None:
+                with self.slot() as slot:
+                    if (replica := self.take_out(slot, call.part)) is None:
                         break
                     # If this raises the replica is dropped, since a thread may still be at work on it.
                     result = await self._start(call, replica.twins)
@@ -236,7 +238,7 @@ class Pool:
     async def _await_master(self, start: Callable[[], Awaitable[Any]]) -> Any:
         # The locks keep other threads out, and the turn the other tasks of this one.
         async with self._in_turn(lambda: True, float("inf")):
-            with self._slot(), self._changing, self.master.changing(None):
+            with self.slot(), self.changing, self.master.changing(None):
                 result = await start()
             if not self.master.turns:
                 self.master.refresh()
@@ -257,37 +259,6 @@ class Pool:
             if turn.get(None) is mine:
                 del turn[None]
 
-    @contextmanager
-    def leased(self, part: Any) -> Iterator[Any]:
-        with self._slot() as slot:
-            if (replica := self._take_out(slot, part)) is None:
-                yield from self._lease_master(part)
-                return
-            weights = _marks(replica)
-            try:
-                yield replica.twins[id(part)]
-            finally:
-                slot.replica = replica if replica.snapshot.restore() else None
-            if weights != _marks(replica):
-                raise RuntimeError(
-                    "the lease changed weights, which are shared, so every caller now sees that"
-                )
-
-    def _lease_master(self, part: Any) -> Iterator[Any]:
-        with self._changing, self.master.lock:
-            anatomy = Anatomy(part)
-            # What guards itself, such as a connection pool, may be in use by threads that we do not hold up.
-            guarded = {id(each) for each in anatomy.of(Kind.PLAIN) if _has_lock(each)}
-            guarded -= {id(part), *map(id, anatomy.tokenizers)}
-            before = Snapshot.of(Anatomy(part, *anatomy.tokenizers, stop=guarded).nodes.values())
-            with self.master.changing(before):
-                with ExitStack() as backends:
-                    for each in anatomy.backends:
-                        backends.enter_context(_backends.restorable(each))
-                    yield part
-                if not before.restore():
-                    raise RuntimeError("the lease changed a native object of a tokenizer that has no copies")
-
     def remembered(self, call: Call) -> Any:
         """A costly answer. It is kept on the blueprint, which no change outlives, so it cannot go stale."""
         if self.master.turns:
@@ -305,17 +276,6 @@ def _holds_part_of(replica: Replica, result: Any) -> bool:
         return False
     reach = Anatomy(result, stop=replica.snapshot.saved)
     return bool(reach.stopped or reach.of(Kind.COMPONENT))
-
-
-def _marks(replica: Replica) -> list[Any]:
-    """Of the shared tensors. Each write in place moves a version on."""
-    anatomy = replica.blueprint.anatomy
-    tensors = (each for each in (*anatomy.weights, *anatomy.arrays) if is_array(each, "torch"))
-    return [(each.data_ptr(), each.is_inference() or each._version) for each in tensors]
-
-
-def _has_lock(node: Any) -> bool:
-    return any(type(each).__module__ == "_thread" for each in getattr(node, "__dict__", {}).values())
 
 
 def _after_fork() -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 from tokstress.wrappers._anatomy import Anatomy
 from tokstress.wrappers._code import may_keep_state
+from tokstress.wrappers._leases import leased
 from tokstress.wrappers._proxy import pool_of, pooled, proxy_for, rewrapped
 from tokstress.wrappers._slots import STRATEGIES
 
@@ -30,11 +31,10 @@ def make_thread_safe(tokenizer: T, strategy: str = "queue", *, size: int | None 
     if pool_of(tokenizer):
         safe = rewrapped(tokenizer, strategy, size)
     elif _is_processor(tokenizer):
-        holder = _holding(tokenizer, lambda held: make_thread_safe(held, strategy, size=size))
-        if not may_keep_state(type(tokenizer)):
-            return holder
-        if (safe := pooled(tokenizer, strategy, size))._tokstress_part is tokenizer:
-            safe = pooled(holder, strategy, size)  # its own threads may call its tokenizers, past any lock
+        safe = may_keep_state(type(tokenizer)) and pooled(tokenizer, strategy, size)
+        # One that has no copy holds locks or threads of its own, and a lock around it would miss those.
+        if safe is False or safe._tokstress_part is tokenizer:
+            return _holding(tokenizer, lambda held: make_thread_safe(held, strategy, size=size))
     elif _is_tokenizer(tokenizer) or (callable(tokenizer) and not isinstance(tokenizer, type)):
         safe = pooled(tokenizer, strategy, size)
     else:
@@ -51,9 +51,11 @@ def with_cache(tokenizer: T) -> T:
     Given the result of `make_thread_safe`, it shares that pool, and a change through either reaches both.
     """
     _require_shareable(tokenizer)
-    if not pool_of(tokenizer) and _is_processor(tokenizer) and not may_keep_state(type(tokenizer)):
-        return _holding(tokenizer, lambda held: with_cache(held))
-    safe: Any = tokenizer if pool_of(tokenizer) else make_thread_safe(tokenizer)
+    is_holder = not pool_of(tokenizer) and _is_processor(tokenizer)
+    is_kept = pool_of(tokenizer) or (is_holder and not may_keep_state(type(tokenizer)))
+    safe: Any = tokenizer if is_kept else make_thread_safe(tokenizer)
+    if not pool_of(safe):
+        return _holding(cast(T, safe), lambda held: with_cache(held))
     return cast(T, proxy_for(safe._tokstress_pool, safe._tokstress_part, caches=True))
 
 
@@ -99,5 +101,5 @@ def lease(tokenizer: T) -> Iterator[T]:
         raise TypeError(
             f"only the result of make_thread_safe can be leased, not a {type(tokenizer).__name__}"
         )
-    with pool.leased(cast(Any, tokenizer)._tokstress_part) as own:
+    with leased(pool, cast(Any, tokenizer)._tokstress_part) as own:
         yield own
