@@ -207,6 +207,28 @@ def test_what_a_method_returns_is_the_real_part():
     assert len(safe.encode(TEXT)) == cfg.n == 3
 
 
+@pytest.mark.parametrize(
+    ("name", "field", "value"), [("pre_tokenizer", "add_prefix_space", True), ("model", "dropout", 1.0)]
+)
+def test_a_part_of_the_backend_that_a_method_returns_is_the_real_part(name, field, value):
+    raw, safe = Holder(), make_thread_safe(Holder())
+    for each in (raw, safe):
+        setattr(each.apply(lambda h: getattr(h.tokenizer.backend_tokenizer, name)), field, value)
+    assert safe.encode(TEXT) == raw.encode(TEXT) != Holder().encode(TEXT)
+
+
+def test_tokens_that_are_added_on_the_backend_and_through_the_pool_at_once_are_all_kept(plain, at_each_line):
+    def add_natively(safe):
+        safe.backend_tokenizer.add_tokens(["<b>"])
+
+    def new():
+        (safe := make_thread_safe(plain)).backend_tokenizer  # noqa: B018
+        return safe
+
+    for safe in at_each_line(new, lambda safe: safe.add_tokens(["<a>"]), add_natively, "_commit.py"):
+        assert sorted(safe.encode("<a><b>")) == [len(plain), len(plain) + 1]
+
+
 def test_an_inner_tokenizer_is_safe_to_call_by_any_path(inside):
     holder = Holder()
     holder.extra = {"all": [holder.tokenizer]}

@@ -16,6 +16,7 @@ from types import (
     FrameType,
     FunctionType,
     MemberDescriptorType,
+    MethodDescriptorType,
     MethodType,
     ModuleType,
     TracebackType,
@@ -75,7 +76,7 @@ def kind_of(cls: type) -> Kind:
     native = [base for base in cls.__mro__[:-1] if _is_native(base)]
     if all(issubclass(base, (*_CONTAINERS, CellType)) or base.__module__ == "types" for base in native):
         return Kind.PLAIN
-    names = {base.__name__ for base in native if base.__module__.startswith("tokenizers")}
+    names = {base.__name__ for base in cls.__mro__ if base.__module__.startswith("tokenizers")}
     if names & {"Normalizer", "PreTokenizer", "PostProcessor", "Decoder", "Model"}:
         return Kind.COMPONENT
     if names & {"Tokenizer", "AddedToken"}:
@@ -89,7 +90,10 @@ def _is_native(cls: type) -> bool:
     if cls.__module__ in ("typing", "abc"):
         return False
     flags = cls.__flags__ & (_HEAP_TYPE | _BASE_TYPE | _IMMUTABLE_TYPE)
-    return flags != _HEAP_TYPE | _BASE_TYPE or isinstance(vars(cls).get("__new__"), BuiltinFunctionType)
+    own = (each for each in vars(cls).values() if type(each) is MethodDescriptorType)
+    has_native_code = any(each.__objclass__ is cls for each in own)
+    has_native_code |= isinstance(vars(cls).get("__new__"), BuiltinFunctionType)
+    return flags != _HEAP_TYPE | _BASE_TYPE or has_native_code
 
 
 @per_class

@@ -1,8 +1,9 @@
 """Moves what a call did on a replica to the master."""
 
+from contextlib import ExitStack
 from typing import Any
 
-from tokstress.wrappers import _backends
+from tokstress.wrappers import _backends, _edits
 from tokstress.wrappers._anatomy import Anatomy, Kind, kind_of, parts
 from tokstress.wrappers._blueprint import Replica
 from tokstress.wrappers._master import Master
@@ -34,7 +35,10 @@ def commit(
             return items if any(a is not b for a, b in zip(items, value, strict=True)) else value
         return back.get(id(value), value)
 
-    with master.lock:
+    with master.lock, ExitStack() as backends:
+        for each in changed:
+            if each.kind is Kind.BACKEND:
+                backends.enter_context(_edits.log_of(home(each.node)).lock)
         master.refresh()
         states = [(each, _news(each)) for each in changed]
         theirs = Anatomy(given, stop=back.keys() | master.proxies.keys()).nodes
@@ -47,13 +51,13 @@ def commit(
         stuck += [e for e in new.values() if kind_of(type(e)) is Kind.COMPONENT and id(e) not in theirs]
         if stuck:
             raise Stuck(f"a {type(stuck[0]).__name__} that it changes or hands out cannot be followed")
-        if not replica.blueprint.snapshot.only(id(home(each.node)) for each in changed).holds():
+        if not (before := replica.blueprint.snapshot.only(id(home(each.node)) for each in changed)).holds():
             raise Conflict("another call changed the same state while it ran")
         for each in holders:
             if type(each) is not tuple:
                 write(each, list(map(home, read(each))))
         if changed:
-            with master.changing(master.blueprint.snapshot):
+            with master.changing(before):
                 for each, state in states:
                     _carry(each, home(each.node), list(map(home, state)) if type(state) is list else state)
             master.refresh([key for key in new if key not in theirs] if known else ())

@@ -11,6 +11,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import GetSetDescriptorType
 from typing import Any
 
@@ -48,6 +49,8 @@ class Log:
     def __init__(self) -> None:
         self.cells: dict[str, list[Any]] = {}
         self.parts_stamp = parts_stamp
+        self.lock = threading.RLock()
+        """Held while tokens are added, and while a commit decides which to add."""
         self.is_master = False
         self.is_stirred = False
         """It was given a token or a normalizer. Even one that it had before can change how it matches."""
@@ -191,14 +194,15 @@ def _method_hook(name: str, method: Any) -> Any:
         elif "model" in aspects:
             _unshare(handle := _get_model(backend))
             _native["model"].__set__(backend, handle)
-        before = added_tokens(backend) if aspects == ("added",) else {}
-        try:
-            return method(backend, *args, **options)
-        finally:
-            for index, form in added_tokens(backend).items() if before else ():
-                if before.get(index, form) != form:
-                    log.earlier.setdefault(index, []).append(before[index])
-            log.edited(*aspects)
+        with log.lock if aspects == ("added",) else nullcontext():
+            before = added_tokens(backend) if aspects == ("added",) else {}
+            try:
+                return method(backend, *args, **options)
+            finally:
+                for index, form in added_tokens(backend).items() if before else ():
+                    if before.get(index, form) != form:
+                        log.earlier.setdefault(index, []).append(before[index])
+                log.edited(*aspects)
 
     return hook
 

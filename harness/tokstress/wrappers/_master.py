@@ -163,6 +163,8 @@ class Master:
 
     def start_afresh(self) -> None:
         """After a fork. A thread that was changing the master is gone, and may hold a backend's own lock."""
+        for each in self.blueprint.anatomy.backends:
+            _edits.log_of(each).lock = threading.RLock()
         if self.lock.acquire(blocking=False):
             return self.lock.release()
         self.lock, self.stamp, undo, self.undo = threading.RLock(), None, self.undo, None

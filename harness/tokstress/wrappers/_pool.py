@@ -132,7 +132,7 @@ class Pool:
                 try:
                     return self._settle(call, slot, replica, result)
                 except Conflict as error:
-                    if not call.is_lookup:
+                    if not (call.is_lookup or call.is_known):
                         raise Conflict(f"{call.name}() changed nothing: {error}{_LEASE}") from None
                 except Stuck:
                     if not call.is_known:

@@ -2,13 +2,13 @@
 
 import operator
 import pickle
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any, NamedTuple
 
 from tokstress.wrappers import _backends, _edits
-from tokstress.wrappers._anatomy import ATOMS, Kind, contents, fill, is_array, kind_of
+from tokstress.wrappers._anatomy import ATOMS, Kind, contents, fill, is_array, kind_of, layout
 
 _BYTES_PER_VALUE = 64
 _BLIND = 1 << 30
@@ -62,10 +62,11 @@ class Snapshot:
         """About how many values `holds` compares."""
         for each in self.saved.values():
             node, cls = each.node, type(each.node)
-            if cls is dict:
+            if cls in (dict, OrderedDict):
                 self._views += node, node.values()
-                rows += [each.state[1::2], each.state[2::2]]
-            elif cls in (list, deque):
+                items = each.state[1 + len(layout(cls)[1]) :]
+                rows += [items[::2], items[1::2]]
+            elif cls in (list, deque, set):
                 self._views.append(node)
                 rows.append(each.state[1:])
             elif each.kind is Kind.TOKEN:
