@@ -75,6 +75,7 @@ def _carry(saved: Saved, to: Any, news: Any) -> None:
     if saved.kind is not Kind.BACKEND:
         return write(to, news)
     _backends.write(to, news)
+    _backends.calm(saved.node)
     if _backends.difference(saved.node, to):
         raise Stuck("what it did to the backend's added tokens cannot be followed")
     return None

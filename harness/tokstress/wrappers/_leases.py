@@ -26,7 +26,7 @@ def leased(pool: Pool, part: Any) -> Iterator[Any]:
 
 
 def _of_the_master(pool: Pool, part: Any) -> Iterator[Any]:
-    with pool.changing, pool.master.lock:
+    with pool.changing:
         anatomy = Anatomy(part)
         # What guards itself, such as a connection pool, may be in use by threads that we do not hold up.
         guarded = {id(each) for each in anatomy.of(Kind.PLAIN) if _has_lock(each)}

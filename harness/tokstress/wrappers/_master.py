@@ -113,27 +113,26 @@ class Master:
             self.turns, self.stamp = self.turns or reason, None
 
     def lend(self, value: Any) -> Any:
-        """The value itself, watched from now on; or a proxy, if it is a way to call a tokenizer."""
+        """The value itself, watched from now on; or a proxy, if it can call a tokenizer. Hold the lock."""
         if type(value) in ATOMS:
             return value
         if (known := self.handed.get(id(value))) is not None:
             return known
-        with self.lock:
-            reach = Anatomy(value, stop=ChainMap(self.blueprint.anatomy.shared, self.proxies))
-            is_data = kind_of(type(value)) is Kind.BACKEND or type(value) in (dict, list, tuple)
-            callable_parts = {*map(id, reach.tokenizers + ([] if is_data else reach.backends))}
-            if not callable_parts <= self.blueprint.snapshot.saved.keys():
-                self.refresh()
-            saved = self.blueprint.snapshot.saved
-            if callable_parts & saved.keys():
-                handed = self._proxy_for(value)
-            else:
-                handed = value
-                if not self.turns and (ours := reach.nodes.keys() & saved.keys()):
-                    self._watch(ours | self._lent)
-            if id(value) in saved or id(value) in self.blueprint.anatomy.shared:
-                self.handed[id(value)] = handed
-            return handed
+        reach = Anatomy(value, stop=ChainMap(self.blueprint.anatomy.shared, self.proxies))
+        is_data = kind_of(type(value)) is Kind.BACKEND or type(value) in (dict, list, tuple)
+        callable_parts = {*map(id, reach.tokenizers + ([] if is_data else reach.backends))}
+        if not callable_parts <= self.blueprint.snapshot.saved.keys():
+            self.refresh()
+        saved = self.blueprint.snapshot.saved
+        if callable_parts & saved.keys():
+            handed = self._proxy_for(value)
+        else:
+            handed = value
+            if not self.turns and (ours := reach.nodes.keys() & saved.keys()):
+                self._watch(ours | self._lent)
+        if id(value) in saved or id(value) in self.blueprint.anatomy.shared:
+            self.handed[id(value)] = handed
+        return handed
 
     def _proxy_for(self, part: Any) -> Any:
         known = (each for each in self.proxies.values() if each._tokstress_part is part)
@@ -167,7 +166,7 @@ class Master:
             _edits.log_of(each).lock = threading.RLock()
         if self.lock.acquire(blocking=False):
             return self.lock.release()
-        self.lock, self.stamp, undo, self.undo = threading.RLock(), None, self.undo, None
+        self.lock, undo, self.undo = threading.RLock(), self.undo, None
         if undo is None:
             return None
         undo.only(key for key, each in undo.saved.items() if each.kind is not Kind.BACKEND).restore()

@@ -239,10 +239,7 @@ class Pool:
         # The locks keep other threads out, and the turn the other tasks of this one.
         async with self._in_turn(lambda: True, float("inf")):
             with self.slot(), self.changing, self.master.changing(None):
-                result = await start()
-            if not self.master.turns:
-                self.master.refresh()
-            return self.master.lend(result)
+                return self.master.lend(await start())
 
     @asynccontextmanager
     async def _in_turn(self, is_needed: Callable[[], bool], longest: float) -> AsyncIterator[None]:
