@@ -34,7 +34,9 @@ def check(server, subject):
 
 
 @with_torch
-@pytest.mark.parametrize("name", ["waits_for_a_leader", "waits_for_a_prompt", "waits_for_a_length"])
+@pytest.mark.parametrize(
+    "name", ["waits_for_a_leader", "waits_for_a_prompt", "waits_for_a_length", "waits_for_a_short_prompt"]
+)
 def test_a_processor_that_waits_for_something_that_it_holds_is_made_to_act(check, name):
     report = check(name, "logits.batch")
     assert report.passed, render(report)

@@ -127,6 +127,10 @@ def waits_for_a_length():
     return Waits(lambda self, ids, row: len(ids) >= self.limit, limit=300)
 
 
+def waits_for_a_short_prompt():
+    return Waits(lambda self, ids, row: len(ids) == 1)
+
+
 def waits_for_a_secret():
     return Waits(lambda self, ids, row: str(int(row.argmax())) + str(ids[5:6]) == "777[888]")
 

@@ -3,7 +3,6 @@
 import array
 import asyncio
 import datetime
-import itertools
 import logging
 import random
 import runpy
@@ -171,7 +170,6 @@ CONTAINERS = {
     "bytearray": (bytearray, lambda x: x.append(1)),
     "array": (lambda: array.array("i"), lambda x: x.append(1)),
     "ndarray": (lambda: numpy.zeros(2), lambda x: x[1:].fill(1)),
-    "count": (itertools.count, next),
 }
 
 

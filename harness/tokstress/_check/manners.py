@@ -101,6 +101,7 @@ class _Search:
         numbers = (*self._profile.tokens[:_MOST_GUESSES], *self._profile.numbers[:_MOST_GUESSES])
         guesses = [replace(manners, leading=(*manners.leading, each)) for each in numbers]
         if manners.prompt_length is None and manners.convention != "row":
+            guesses.append(replace(manners, prompt_length=1))
             guesses += [replace(manners, ending=(*manners.ending, each)) for each in numbers]
             guesses += [replace(manners, ending=(*manners.ending, *[_FILLER] * n)) for n in _lengths(numbers)]
         guesses += [
