@@ -23,8 +23,9 @@ _Clone = Callable[[Any], Any]
 _Copy = tuple[Any, dict[int, Any], list[Any]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Replica:
+    root: Any
     blueprint: "Blueprint"
     twins: Mapping[int, Any]
     """Its nodes, by the ids of the original's."""
@@ -107,9 +108,9 @@ class Blueprint:
         # A write to a shared array would outlive a lease, or a call that fails.
         views = {id(each): _read_only(each) for each in self.anatomy.arrays if is_array(each, "numpy")}
         backends = [self.twins[id(each)] for each in self.anatomy.backends]
-        mine = self._copy(self.source, backends, self._shared | views)[1]
+        root, mine, _ = self._copy(self.source, backends, self._shared | views)
         twins = {key: mine[id(each)] for key, each in self.twins.items() if id(each) in mine}
-        return Replica(self, twins, Snapshot.of(twins.values()))
+        return Replica(root, self, twins, Snapshot.of(twins.values()))
 
 
 def _read_only(array: Any) -> Any:

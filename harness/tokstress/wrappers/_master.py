@@ -42,7 +42,7 @@ class Master:
         self._cheap, self._guard = cheap, guard
         self.proxies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._lent: set[int] = set()
-        self._watched: tuple[Blueprint, Snapshot | None, list[Any], list[Any]]
+        self.watched: tuple[Blueprint, Snapshot | None, list[Any], list[Any]]
         """The blueprint, and what was lent as of then: exactly, and `as_values`. One field, so they agree."""
         self.handed: dict[int, Any] = {}
         """What `lend` gave for a node, since the last change."""
@@ -52,7 +52,7 @@ class Master:
 
     def current(self) -> Blueprint:
         is_stale = self.stamp is not _edits.stamp
-        blueprint, lent, _, _ = self._watched
+        blueprint, lent, _, _ = self.watched
         if is_stale or (lent and not lent.holds()):
             self.refresh()
             return self.blueprint
@@ -64,7 +64,7 @@ class Master:
         None if calls take turns.
         """
         is_fresh = self.stamp is _edits.stamp
-        blueprint, _, lent, saved = self._watched
+        blueprint, _, lent, saved = self.watched
         try:
             if is_fresh and lent == saved:
                 return blueprint
@@ -103,7 +103,7 @@ class Master:
         lent = self.blueprint.snapshot.only(self._lent)
         if lent.size > MOST_COMPARED:
             self.take_turns("what it has lent out is too much to compare before each call")
-        self._watched = self.blueprint, lent if self._lent and not self.turns else None, *lent.as_values()
+        self.watched = self.blueprint, lent if self._lent and not self.turns else None, *lent.as_values()
 
     def take_turns(self, reason: str, *, quietly: bool = False) -> None:
         with self.lock:

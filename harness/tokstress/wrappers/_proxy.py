@@ -11,6 +11,7 @@ from operator import attrgetter, methodcaller
 from types import GeneratorType, MethodType
 from typing import Any, ClassVar
 
+from tokstress.wrappers import _edits
 from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of
 from tokstress.wrappers._code import LOOKUPS, is_computed, is_known, is_lazy
 from tokstress.wrappers._pool import Call, Pool
@@ -222,11 +223,20 @@ def _guarded(name: str, original: Any, cls: type) -> Callable[..., Any]:
         slots, master, pool.was_called = pool.slots, pool.master, True
         slot = slots.take()
         try:
-            replica, blueprint = slot.replica, master.current_by_value()
-            if replica is None or replica.blueprint is not blueprint:
-                replica = pool.fill(slot) if blueprint else None
-            if replica and (own := replica.twins.get(id(self._tokstress_part))) is not None:
-                return getattr(own, name)(*args, **options)
+            # `current_by_value`, in line: threads that share short calls wait for every step of this.
+            is_fresh = master.stamp is _edits.stamp
+            replica, (blueprint, _, lent, saved) = slot.replica, master.watched
+            try:
+                is_fresh = is_fresh and lent == saved
+            except Exception:
+                is_fresh = False
+            if not is_fresh or replica is None or replica.blueprint is not blueprint:
+                replica = None if master.turns else pool.fill(slot)
+            if replica is not None:
+                part = self._tokstress_part
+                own = replica.root if part is master.root else replica.twins.get(id(part))
+                if own is not None:
+                    return getattr(own, name)(*args, **options)
         except BaseException:
             pool.mend(slot)
             raise
