@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tokstress._check.library import check
     from tokstress._data.errors import UsageError
     from tokstress._data.report import Finding, Report, Result
-    from tokstress._views.terminal import render
+    from tokstress._views.summary import render
 
 __all__ = ["Finding", "Report", "Result", "UsageError", "assert_round_trips", "check", "render"]
 
@@ -23,7 +23,7 @@ _HOMES = {
     "UsageError": "_data.errors",
     "assert_round_trips": "_assertion",
     "check": "_check.library",
-    "render": "_views.terminal",
+    "render": "_views.summary",
 }
 
 if not TYPE_CHECKING:

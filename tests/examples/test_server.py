@@ -7,7 +7,7 @@ def test_the_servers_bug_is_real_and_is_found_cured_and_gated(follow, tmp_path):
     assert "changed backend.truncation" in found
     assert "changes backend.truncation" in (tmp_path / "server/report.html").read_text(encoding="utf-8")
     assert cured.startswith("0 of 4,000")
-    assert "PASS race.truncation" in green
+    assert "\nPASSED: " in green
     assert "gate.speed" in green
     assert "FAIL race.truncation" in red
     failure = ElementTree.parse(tmp_path / "server/junit.xml").find(".//*[@name='race.truncation']/failure")

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tokstress._cli import main, measuring
+from tokstress._cli import follow, main
 from tokstress._data.workloads import SHORT, Work
 from tokstress._gate import survey
 
@@ -19,7 +19,7 @@ def only(monkeypatch):
 @pytest.fixture
 def tokstress(server, monkeypatch, capsys):
     """The command, in this process and on the one server of all tests."""
-    monkeypatch.setattr(measuring, "Server", lambda: contextlib.nullcontext(server))
+    monkeypatch.setattr(follow, "Server", lambda: contextlib.nullcontext(server))
 
     def tokstress(*arguments, out="out.json"):
         status = main([*map(str, arguments), "--json", out])

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -64,7 +65,7 @@ def test_replay_follows_a_moved_line_and_sees_a_real_cure(command, tmp_path):
 
 def test_a_pass_states_its_work_and_leaves_nothing_but_the_report(command, tmp_path):
     done = command(
-        "check", "--strategy", "lock", "--scenario", "race.tokenize", "--seed", 7, "--json", "o/r.json"
+        "check", "--strategy", "lock", "--scenario", "race.tokenize", "--seed", 7, "-v", "--json", "o/r.json"
     )
     assert done.returncode == 0
     assert re.search(r"PASS race.tokenize +[\d,]+ calls, [\d,]+ overlaps, [\d,]+ schedules", done.stdout)
@@ -160,11 +161,12 @@ def test_list_prints_each_scenarios_own_words(capsys):
 def test_a_terminal_is_shown_progress():
     ours, theirs = pty.openpty()
     line = [sys.executable, "-m", "tokstress", "check", "--scenario", "race.tokenize"]
-    subprocess.run(line, stdout=subprocess.DEVNULL, stderr=theirs, timeout=300, check=False)
-    shown = b""
-    os.set_blocking(ours, False)
-    while b"[1/1] race.tokenize" not in shown:
-        shown += os.read(ours, 4096)
+    shown, environment = b"", {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=theirs, env=environment):
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # how Linux says that the other end has closed
+            while more := os.read(ours, 4096):
+                shown += more
     os.close(ours)
-    os.close(theirs)
     assert b"loading builtin:bpe" in shown
+    assert b"[1/1] race.tokenize" in shown

@@ -70,7 +70,7 @@ def test_the_gate_takes_its_thresholds_from_the_table():
 def test_bare_check_runs_every_subject_into_one_file_that_replay_and_report_take(command):
     write(TABLE.replace('"lock", ', ""))
     done = command("check", "--json", "r.json")
-    assert (done.returncode, done.stdout.count("PASS race.tokenize")) == (1, 1), done.stdout
+    assert (done.returncode, done.stdout.count("PASSED: 1 pass")) == (1, 1), done.stdout
     assert "FAILED: 1 of 2 passed" in done.stdout
     stored = json.loads(Path("r.json").read_text())
     assert (stored["format"], stored["verdict"], stored["seed"]) == (1, "fail", 5)

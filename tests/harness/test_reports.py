@@ -184,7 +184,7 @@ def test_an_interrupted_run_keeps_what_it_had_and_no_file_says_that_it_passed(st
     for name in VIEWS[1::2]:
         Path(name).write_text("a stale pass")
     line = ["check", "--strategy", "lock", "--scenario", "race.tokenize", "--scenario", "stress.*"]
-    line = [sys.executable, "-m", "tokstress", *line, "--budget", "200", "--json", "r.json", *VIEWS]
+    line = [sys.executable, "-m", "tokstress", *line, "-v", "--budget", "200", "--json", "r.json", *VIEWS]
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
         next(each for each in process.stdout if each.startswith("PASS"))
         process.send_signal(stop)

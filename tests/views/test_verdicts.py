@@ -81,7 +81,7 @@ def test_a_benchmark_does_not_call_its_subject_safe(make, draw, parse):
 
 
 def test_a_speed_that_the_gate_could_not_judge_is_amber_and_no_pass(make, draw, parse):
-    undecided = make.result("skipped", "gate.speed", reason="inconclusive: too noisy")
+    undecided = make.result("skipped", "gate.speed", reason="inconclusive: too noisy", code="undecided")
     report = make.report(make.result("pass"), undecided)
     page = parse(draw("html", report))
     assert banner(page) == "inconclusive"

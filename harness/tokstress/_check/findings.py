@@ -18,6 +18,7 @@ from tokstress._engine.oracle import Violation
 from tokstress._engine.state import FILE
 
 _BORROWED = "backend already borrowed"
+UNSEEN = "unseen state left over"
 _LARGEST_VALUE = 20_000
 POOL = "tok = tokstress.wrappers.make_thread_safe(tok)"
 AFTER_FORK = (
@@ -191,13 +192,17 @@ def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
     return _CURES["wrapped"] if wrapped else POOL
 
 
+def left_over(state: str) -> str:
+    return f"{state} left over"
+
+
 def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> Finding:
     earlier = [write for write in _notable(writes) if write.by != f"call {len(plan.calls)}"]
     changes = _telling(lasting(earlier) or net_changes(earlier))
     names = sorted(each.state for each in changes)
     return make(
         violation.kind,
-        [f"{name} left over" for name in names] or ["unseen state left over"],
+        [*map(left_over, names)] or [UNSEEN],
         [each.place.function for each in changes if each.place],
         **_evidence(f"With no threads, call {len(plan.calls)}", violation, (each.place for each in changes)),
         changes=tuple(changes),

@@ -77,7 +77,7 @@ def run_stress(references: References, tally: Tally, plan: Stress) -> None:
     plan = replace(plan, calls=references.offered(tally, plan.calls))
     if not plan.calls:
         return
-    tally.concurrent = True
+    tally.concurrent = tally.sampled = True
     try:
         events, wrong = stress_round(references, plan, _seconds(tally))
     except BrokeDown as error:

@@ -15,7 +15,7 @@ from tokstress._check import storage, waivers
 from tokstress._check.registry import Scenario
 from tokstress._check.session import Session
 from tokstress._data.errors import HarnessError, OutOfBudget
-from tokstress._data.report import Report, Result, Shard, Verdict, overall
+from tokstress._data.report import Report, Result, Shard, overall
 from tokstress._data.settings import Settings
 from tokstress._data.subject import Recipe
 from tokstress._runner.lab import Lab
@@ -68,8 +68,9 @@ def share_end(end: float, scenarios_left: int) -> float:
 
 
 def stopped(scenario: Scenario, error: OutOfBudget | HarnessError) -> Result:
-    verdict: Verdict = "error" if isinstance(error, HarnessError) else "inconclusive"
-    return Result(scenario=scenario.id, verdict=verdict, reason=str(error))
+    if isinstance(error, HarnessError):
+        return Result(scenario=scenario.id, verdict="error", reason=str(error))
+    return Result(scenario=scenario.id, verdict="inconclusive", reason=str(error), code="out-of-budget")
 
 
 def _commit() -> str | None:

@@ -16,9 +16,9 @@ from tokstress._check.subject import Subject
 from tokstress._check.tally import Tally
 from tokstress._data.audits import Audit, Crossing
 from tokstress._data.calls import DECODE
-from tokstress._data.errors import HarnessError, Inconclusive, OutOfBudget, Skip, UsageError
+from tokstress._data.errors import HarnessError, Inconclusive, OtherKind, OutOfBudget, Skip, UsageError
 from tokstress._data.plans import Race, Serial, Stress
-from tokstress._data.report import Finding, Result, Verdict
+from tokstress._data.report import Code, Finding, Result, Verdict
 from tokstress._data.requests import Manners
 from tokstress._data.settings import Settings
 from tokstress._engine.profile import describe
@@ -97,6 +97,7 @@ class Session:
         tally = Tally(share_end, soak=share_end != float("inf") and not self._known)
         tally.strict, tally.asked_for = scenario.named, scenario.asked_for
         stopped: tuple[Verdict, str] | None = None
+        code: Code = ""
         try:
             with self._references.lab.bounded() as bound:
                 self._play(scenario, tally)
@@ -104,9 +105,11 @@ class Session:
             tally.add(fault.finding)
         except Skip as skip:
             stopped = None if tally.calls else ("skipped", str(skip))
+            code = "other-kind" if isinstance(skip, OtherKind) else ""
         except OutOfBudget as error:
             late = f"it had not ended after {bound or 0:.0f} s; give it longer with --budget"
             stopped = None if tally.earned else ("inconclusive", str(error) if bound is None else late)
+            code = "out-of-budget" if bound is None else ""
         except Inconclusive as error:
             stopped = "inconclusive", str(error)
         except BrokeDown as error:
@@ -116,7 +119,7 @@ class Session:
         except Exception:
             stopped = "error", traceback.format_exc()
         self.measurements += [{"scenario": scenario.id, **each} for each in tally.measurements]
-        return tally.result(scenario.id, time.monotonic() - started, stopped)
+        return tally.result(scenario.id, time.monotonic() - started, stopped, code)
 
     def _named(self, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
         named: dict[str, Finding] = {}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tokstress._data.errors import UsageError
-from tokstress._data.report import FORMAT, Report, combined, overall
+from tokstress._data.report import FORMAT, TIMED, Code, Report, Result, combined, overall
 
 POOLED = ("results", "measurements")
 """A file of several reports keeps these at the top too, so a script reads it as it reads a file of one."""
@@ -161,7 +161,21 @@ def _checked(data: dict[str, Any], name: str) -> Report:
         raise UsageError(f"{name} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     if contradiction := _contradiction(report):
         raise UsageError(f"{name} cannot be trusted: {contradiction}")
-    return report
+    pairs = zip(report.results, data["results"], strict=True)
+    return replace(report, results=tuple(each if "code" in raw else _coded(each) for each, raw in pairs))
+
+
+def _coded(result: Result) -> Result:
+    """For a result that was stored without a code. These are its words, whatever ours are now."""
+    code: Code = ""
+    if result.reason.endswith(("this scenario is for tokenizers", "this scenario is for logits processors")):
+        code = "other-kind" if result.verdict == "skipped" else ""
+    elif result.scenario in TIMED and result.reason.startswith(("inconclusive:", "advisory:")):
+        code = "undecided"
+    elif result.reason.endswith("the budget ran out first; raise --budget"):
+        code = "out-of-budget"
+    stress = ("stress.", "logits.threads", "logits.asyncio", "logits.processes", "logits.mixed")
+    return replace(result, code=code, sampled=result.scenario.startswith(stress) and bool(result.calls))
 
 
 def _contradiction(report: Report) -> str | None:

@@ -14,9 +14,8 @@ from tokstress._check.tally import Tally
 from tokstress._data import transports
 from tokstress._data.audits import Step
 from tokstress._data.calls import Call
-from tokstress._data.errors import Inconclusive, Skip
+from tokstress._data.errors import Inconclusive, OtherKind, Skip
 from tokstress._data.history import Write
-from tokstress._data.report import FOR_LOGITS, FOR_TOKENIZERS
 from tokstress._data.requests import Manners
 from tokstress._data.settings import Settings
 from tokstress._engine import serial
@@ -41,13 +40,13 @@ class Subject:
     @property
     def _repertoire(self) -> Repertoire:
         if isinstance(self._offer, Manners):
-            raise Skip(FOR_TOKENIZERS)
+            raise OtherKind("it is a logits processor, and this scenario is for tokenizers")
         return self._offer
 
     @property
     def _manners(self) -> Manners:
         if not isinstance(self._offer, Manners):
-            raise Skip(FOR_LOGITS)
+            raise OtherKind("it is a tokenizer, and this scenario is for logits processors")
         return self._offer
 
     @property
@@ -164,6 +163,7 @@ class Subject:
     def generated(self, seed: int) -> tuple[Call, ...]:
         """Sequences of calls from Hypothesis, end to end. Some of them raise."""
         self.calls()
+        self._tally.sampled = True
         return self._repertoire.draw(seed)
 
     def scripts(self, changes: Sequence[Call], probes: Sequence[Call], seed: int) -> list[tuple[Step, ...]]:

@@ -1,13 +1,13 @@
 """Runs the checks of an agenda in turn, within one budget."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tokstress._check import storage
 from tokstress._check.agenda import Check
-from tokstress._check.run import Draft, unfold
+from tokstress._check.run import Draft
 from tokstress._data.errors import OutOfBudget
 from tokstress._data.report import Report
 from tokstress._runner.server import Server
@@ -20,11 +20,8 @@ def draft(check: Check) -> Draft:
     return Draft(check.recipe, check.settings, check.ids, shard=check.shard, store=False)
 
 
-def reports_of(
-    server: Server, checks: Sequence[Check], tick: Callable[[], None] = lambda: None
-) -> Generator[tuple[int, Report], None, None]:
-    """Which check is under way and its report so far: once its subject is built, and after each scenario."""
-    started = time.monotonic()
+def shares(server: Server, checks: Sequence[Check], started: float) -> Iterator[tuple[int, Check]]:
+    """Each check by its number, with its share of what is left of the budget when its turn comes."""
     for number, check in enumerate(checks):
         if not check.ids:  # this shard has no share of the subject
             continue
@@ -35,10 +32,7 @@ def reports_of(
             left = started + settings.budget - time.monotonic()
             share = len(check.ids) / sum(len(each.ids) for each in checks[number:])
             settings = replace(settings, budget=max(left * share, _NO_TIME))
-        steps = unfold(server, check.recipe, check.scenarios(), settings, tick, draft=draft(check))
-        with closing(steps):
-            for report in steps:
-                yield number, report
+        yield number, replace(check, settings=settings)
 
 
 def kept(checks: Sequence[Check], reports: Sequence[Report]) -> list[Report]:

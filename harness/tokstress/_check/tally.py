@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tokstress._data.calls import Outcome
-from tokstress._data.report import Finding, Result, Verdict
+from tokstress._data.report import Code, Finding, Result, Verdict
 from tokstress._data.wording import count
 
 
@@ -23,6 +23,7 @@ class Tally:
     earned: bool = False
     """The work that a pass needs is done, so running out of budget is no longer inconclusive."""
     concurrent: bool = False
+    sampled: bool = False
     calls: int = 0
     returned: int = 0
     overlaps: int = 0
@@ -58,12 +59,16 @@ class Tally:
         elif all(finding.cause != each.cause for each in self.advisories):
             self.advisories.append(finding)
 
-    def result(self, scenario: str, seconds: float, stopped: tuple[Verdict, str] | None) -> Result:
+    def result(
+        self, scenario: str, seconds: float, stopped: tuple[Verdict, str] | None, code: Code
+    ) -> Result:
         verdict, reason = self._verdict(stopped)
         return Result(
             scenario=scenario,
             verdict=verdict,
             reason=reason,
+            code=code if (verdict, reason) == stopped else "",
+            sampled=self.sampled,
             seconds=round(seconds, 3),
             calls=self.calls,
             overlaps=self.overlaps,

@@ -17,7 +17,7 @@ from tokstress._data.audits import Crossing, Plan
 from tokstress._data.calls import Call
 from tokstress._data.errors import OutOfBudget
 from tokstress._data.plans import Interleaving, Race, Serial, Stress
-from tokstress._data.report import Finding, Report, Result, Waived
+from tokstress._data.report import SIZE, SPEED, Finding, Report, Result, Waived
 from tokstress._data.settings import Waiver
 
 _ATTEMPTS = 40
@@ -52,13 +52,13 @@ def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list
 
 def _is_vague(finding: Finding) -> bool:
     """Its id names no state and no function, so any other unexplained fault would get the same one."""
-    return finding.cause == finding.kind or finding.cause.startswith("unseen state")
+    return finding.cause in (finding.kind, findings.UNSEEN)
 
 
 def _ids(finding: Finding, states: list[str]) -> Iterator[str]:
     """The ids that these states, as this finding saw them written, have as a cause of their own."""
-    names = {state.removesuffix(" left over") for state in states}
-    functions = [each.place.function for each in finding.changes if each.place and each.state in names]
+    writes = [each for each in finding.changes if {each.state, findings.left_over(each.state)} & {*states}]
+    functions = [each.place.function for each in writes if each.place]
     for kind in _OF_ONE_RACE:
         yield findings.make(kind, states, functions, summary="", where=(), cure="", plan=finding.plan).id
 
@@ -90,8 +90,9 @@ def run(
             "it cannot get past the waived fault, so another may hide behind it; "
             "cure the fault, or leave this scenario out"
         )
-        why = str(OutOfBudget()) if time.monotonic() > end else why
         result = replace(result, verdict="inconclusive", reason=why, findings=())
+        if time.monotonic() > end:
+            result = replace(result, reason=str(OutOfBudget()), code="out-of-budget")
     elif result.verdict == "skipped" or (detour.is_spent and not result.findings):
         result = replace(result, verdict="skipped", reason="nothing is left to try beside the waived fault")
     elif result.verdict == "pass":
@@ -174,7 +175,7 @@ def with_unused(report: Report) -> Report:
         return report
     used = {(e.waiver, e.reason, e.expires) for result in report.results for e in result.waived}
     failing = {each.id for result in report.results for each in result.findings}
-    was_timed = any(result.scenario.startswith("gate.") for result in report.results)
+    was_timed = any(result.scenario in (SPEED, SIZE) for result in report.results)
     notes = [
         f"the waiver of {each.finding} is unused: "
         + (

@@ -4,13 +4,15 @@ import argparse
 from dataclasses import replace
 
 from tokstress._cli import options as common
-from tokstress._cli.measuring import follow
+from tokstress._cli.follow import follow
+from tokstress._data.report import BENCH
 from tokstress._gate.bench import bench
+from tokstress._gate.sitting import Sitting
 
 
 def register(commands: common.Commands) -> None:
     command = commands.add_parser("bench", help="record throughput, latency, memory and pickling cost")
-    command.set_defaults(run=_bench, takes_several=True)
+    command.set_defaults(run=_bench, takes_several=True, verbose=False)
     add = command.add_argument
     common.add_target(command)
     add(
@@ -36,8 +38,9 @@ def register(commands: common.Commands) -> None:
 def _bench(options: argparse.Namespace) -> int:
     # It looks for no fault, so it could only report every waiver as unused.
     options.configuration = replace(options.configuration, waivers=())
-    checks = common.checks_from(options, options.target)
-    outputs = common.outputs_from(options)
+    checks = [replace(each, ids=(BENCH,)) for each in common.checks_from(options, options.target)]
     return follow(
-        checks, lambda server, number, sitting: bench(server, checks[number].recipe, sitting), outputs
+        options,
+        checks,
+        lambda server, check, to: bench(server, check.recipe, Sitting(check.settings, to.show, to.tick)),
     )

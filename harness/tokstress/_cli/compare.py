@@ -1,9 +1,9 @@
 """`tokstress compare`."""
 
 import argparse
-import sys
 
 from tokstress._check import comparison, registry
+from tokstress._cli.console import Progress, say
 from tokstress._cli.options import (
     PASSED,
     STRATEGY_HELP,
@@ -16,8 +16,7 @@ from tokstress._cli.options import (
 )
 from tokstress._data.errors import Inconclusive
 from tokstress._runner.server import Server
-from tokstress._views import table, terminal
-from tokstress._views.progress import Progress
+from tokstress._views import table
 
 
 def register(commands: Commands) -> None:
@@ -32,15 +31,15 @@ def _compare(options: argparse.Namespace) -> int:
     recipes = [recipe_from(options, options.target, name) for name in names]
     scenarios = registry.select(options.scenario)
     outputs = outputs_from(options)
-    progress = Progress(sys.stderr)
+    progress = Progress()
     try:
         with Server() as server:
             report = comparison.compare(server, recipes, scenarios, settings, progress.show, progress.tick)
     except Inconclusive as error:
-        print(terminal.printable(f"No comparison was made: {error}"))
+        say(f"No comparison was made: {error}")
         return UNSURE
     finally:
         progress.clear()
     outputs.write([report])
-    print(table.render(report))
+    say(table.render(report))
     return PASSED

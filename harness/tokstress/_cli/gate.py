@@ -4,8 +4,10 @@ import argparse
 from collections.abc import Generator
 from contextlib import ExitStack
 
-from tokstress._cli.measuring import follow
-from tokstress._cli.options import STRATEGY_HELP, Commands, add_run_options, checks_from, outputs_from
+from tokstress._check.agenda import Check
+from tokstress._cli.console import Progress
+from tokstress._cli.follow import follow
+from tokstress._cli.options import STRATEGY_HELP, Commands, add_run_options, add_verbose, checks_from
 from tokstress._data.errors import UsageError
 from tokstress._data.report import Report
 from tokstress._gate import baselines
@@ -48,6 +50,7 @@ def register(commands: Commands) -> None:
         default=[],
         help=f"for both sides: {STRATEGY_HELP}; repeatable (default: none)",
     )
+    add_verbose(command)
 
 
 def _gate(options: argparse.Namespace) -> int:
@@ -68,14 +71,14 @@ def _gate(options: argparse.Namespace) -> int:
             f"{options.baseline} is a report, so --baseline-rev and --baseline-python cannot apply to it"
         )
     reports = baselines.stored(options.baseline, [each.recipe for each in checks]) if is_stored else None
-    outputs = outputs_from(options, spare=[options.baseline] * is_stored)
+    stored = iter(reports or ())
 
-    def steps(server: Server, number: int, sitting: Sitting) -> Generator[Report, None, None]:
-        check = checks[number]
+    def steps(server: Server, check: Check, progress: Progress) -> Generator[Report, None, None]:
+        sitting = Sitting(check.settings, progress.show, progress.tick)
         with ExitStack() as stack:
-            baseline: Live | Report | None = reports[number] if reports else None
+            baseline: Live | Report | None = next(stored, None)
             if any(named) and not reports:
                 baseline = stack.enter_context(baselines.live(server, check.recipe, *named))
             yield from gate(server, check.recipe, baseline, check.scenarios(), limits, sitting)
 
-    return follow(checks, steps, outputs)
+    return follow(options, checks, steps, spare=[options.baseline] * is_stored, revised=True)

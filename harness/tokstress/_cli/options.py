@@ -87,6 +87,10 @@ def add_outputs(command: argparse.ArgumentParser) -> None:
     add("--markdown", metavar="FILE", help="write it as Markdown, for a job summary")
 
 
+def add_verbose(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--verbose", "-v", action="store_true", help="list every scenario and advisory")
+
+
 def add_logits_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(

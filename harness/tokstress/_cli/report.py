@@ -3,10 +3,11 @@
 import argparse
 
 from tokstress._check import merging, storage
-from tokstress._cli.options import Commands, add_outputs, outputs_from, status_of
+from tokstress._cli.console import say
+from tokstress._cli.options import Commands, add_outputs, add_verbose, outputs_from, status_of
 from tokstress._data.errors import UsageError
 from tokstress._data.report import Report
-from tokstress._views import speed, table, terminal
+from tokstress._views import summary, table
 
 
 def register(commands: Commands) -> None:
@@ -14,22 +15,24 @@ def register(commands: Commands) -> None:
     command.set_defaults(run=_report)
     command.add_argument("reports", nargs="+", metavar="REPORT")
     add_outputs(command)
+    add_verbose(command)
 
 
 def _report(options: argparse.Namespace) -> int:
     outputs = outputs_from(options, spare=options.reports)
     reports = merging.runs([report for path in options.reports for report in storage.load_all(path)])
     for report in reports:  # before any file is written
-        _drawn(report)
+        _drawn(report, verbose=True)
     reports = outputs.write(reports)
-    print("\n\n".join([*map(_drawn, reports), *[terminal.overview(reports)] * (len(reports) > 1)]))
+    drawn = [_drawn(report, verbose=options.verbose) for report in reports]
+    say("\n\n".join([*drawn, *[summary.overview(reports)] * (len(reports) > 1)]))
     return status_of(reports)
 
 
-def _drawn(report: Report) -> str:
+def _drawn(report: Report, *, verbose: bool) -> str:
     is_comparison = any(each.get("name") == "strategy" for each in report.measurements)
     try:
-        return table.render(report) if is_comparison else terminal.around(report, speed.render(report))
+        return table.render(report) if is_comparison else summary.whole(report, verbose=verbose)
     except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
         # Measurements are of any shape, so loading a report does not check them.
         raise UsageError(f"{report.path or 'a shard'} is damaged: cannot draw it: {error!r}") from None

@@ -12,6 +12,10 @@ class Skip(Exception):
     """Raised by a scenario that does not apply to the subject. The message is the reason."""
 
 
+class OtherKind(Skip):
+    """The scenario is for another kind of subject."""
+
+
 class Inconclusive(Exception):
     """The scenario cannot earn a verdict. The message is the reason."""
 

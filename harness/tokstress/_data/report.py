@@ -12,10 +12,12 @@ from tokstress._data.subject import Recipe
 FORMAT = 1
 AND = " + "
 """Between the parts of a cause."""
-FOR_TOKENIZERS = "it is a logits processor, and this scenario is for tokenizers"
-FOR_LOGITS = "it is a tokenizer, and this scenario is for logits processors"
+SPEED, SIZE, BENCH = TIMED = ("gate.speed", "gate.memory", "bench.workloads")
+"""The results of `gate` and `bench`, which no scenario gives."""
 
 Verdict = Literal["pass", "fail", "inconclusive", "skipped", "error"]
+Code = Literal["", "other-kind", "out-of-budget", "undecided"]
+"""The reasons that code acts on. "undecided" is for figures that a gate could not judge."""
 WORST_FIRST: tuple[str, ...] = ("fail", "error", "inconclusive", "pass", "skipped")
 
 
@@ -65,6 +67,9 @@ class Result:
     scenario: str
     verdict: Verdict
     reason: str = ""
+    code: Code = ""
+    sampled: bool = False
+    """Its calls were drawn at random, or raced freely: which of several faults it meets is luck."""
     seconds: float = 0.0
     calls: int = 0
     overlaps: int = 0

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from tokstress._check.run import Draft
 from tokstress._data.errors import Inconclusive
-from tokstress._data.report import Report, Result
+from tokstress._data.report import BENCH, Report, Result
 from tokstress._data.subject import Recipe
 from tokstress._gate import regressions
 from tokstress._gate.rounds import Halted
@@ -24,7 +24,7 @@ def bench(server: Server, recipe: Recipe, sitting: Sitting) -> Generator[Report,
                 yield sitting.joined(draft.report(), timed, complete=bool(timed.results))
         return
     except Halted as halted:
-        result = regressions.broken(regressions.BENCH, halted)
+        result = regressions.broken(BENCH, halted)
     except Inconclusive as error:
-        result = Result(scenario=regressions.BENCH, verdict="inconclusive", reason=str(error))
+        result = Result(scenario=BENCH, verdict="inconclusive", reason=str(error))
     yield sitting.joined(draft.report(), Timed([result]), complete=True)

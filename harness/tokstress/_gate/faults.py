@@ -32,10 +32,10 @@ def judged(result: Result, theirs: Mapping[str, Result], shows: Callable[[Findin
     before = theirs.get(result.scenario)
     if result.verdict == "skipped" and before and before.verdict == "pass":
         reason = f"it passed in the baseline and no longer runs: {result.reason}"
-        return replace(result, verdict="inconclusive", reason=reason)
+        return replace(result, verdict="inconclusive", reason=reason, code="")
     if not result.findings:
         return result
-    known = [each for each in result.findings if _is_known(each, result.scenario, theirs, shows)]
+    known = [each for each in result.findings if _is_known(each, result, theirs, shows)]
     new = tuple(each for each in result.findings if each not in known)
     waived = (*result.waived, *(Waived(finding=each, reason=_KNOWN, expires=_UNTIL) for each in known))
     if new:
@@ -48,13 +48,13 @@ def _faults(result: Result | None) -> list[Finding]:
 
 
 def _is_known(
-    finding: Finding, scenario: str, theirs: Mapping[str, Result], shows: Callable[[Finding], bool]
+    finding: Finding, ours: Result, theirs: Mapping[str, Result], shows: Callable[[Finding], bool]
 ) -> bool:
     # Scenario by scenario: a known cause that now spoils a call which was safe is a new fault.
-    before = theirs.get(scenario)
+    before = theirs.get(ours.scenario)
     if among(finding, _faults(before)):
         return True
-    if scenario.startswith("stress.") or not finding.deterministic:
+    if ours.sampled or not finding.deterministic:
         # Stress meets one of several faults as luck has it, and does not always learn which.
         if among(finding, [each for result in theirs.values() for each in _faults(result)]):
             return True
@@ -76,14 +76,10 @@ def has_verdict(result: Result | None) -> bool:
     return result is not None and result.verdict not in ("inconclusive", "error")
 
 
-def ran_out(result: Result) -> bool:
-    return result.verdict == "inconclusive" and result.reason == str(OutOfBudget())
-
-
 def unconfirmed(result: Result, theirs: Mapping[str, Result]) -> Result:
     """A skip is neutral only once a live baseline has shown that it did not pass there."""
     before = theirs.get(result.scenario)
-    if result.verdict == "skipped" and (before is None or ran_out(before)):
+    if result.verdict == "skipped" and (before is None or before.code == "out-of-budget"):
         reason = f"it was skipped, and before the baseline could try it, {OutOfBudget()}"
-        return replace(result, verdict="inconclusive", reason=reason)
+        return replace(result, verdict="inconclusive", reason=reason, code="out-of-budget")
     return result

@@ -45,7 +45,7 @@ class Reference:
             if any(each.findings for each in results):
                 break
             # Stress meets its faults in no set order, so nothing stays hidden behind another for long.
-            if first.findings and not first.scenario.startswith("stress."):
+            if first.findings and not first.sampled:
                 session = session or Session(candidate, self._sitting.settings)
                 results[number] = self._looked_past(first, by_id[first.scenario], session)
         return results
@@ -58,8 +58,9 @@ class Reference:
         if not all(faults.among(each, theirs.findings) for each in ours.findings):
             self.results[scenario.id] = _with_every_fault(theirs, scenario, self._session)[0]
         result = faults.judged(ours, self.results, self._shows)
-        if not result.findings and faults.ran_out(last):
-            return replace(result, verdict="inconclusive", reason=f"past its known faults, {last.reason}")
+        if not result.findings and last.code == "out-of-budget":
+            reason = f"past its known faults, {last.reason}"
+            return replace(result, verdict="inconclusive", reason=reason, code=last.code)
         return result
 
     def _shows(self, finding: Finding) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import median
 
 from tokstress._check import findings, waivers
-from tokstress._data.report import Finding, Result, Verdict, Waived
+from tokstress._data.report import BENCH, SIZE, SPEED, Finding, Result, Verdict, Waived
 from tokstress._data.settings import Waiver
 from tokstress._data.subject import Recipe
 from tokstress._data.wording import count
@@ -14,11 +14,8 @@ from tokstress._gate.judge import Judged, Limits
 from tokstress._gate.leeway import UNSTATED, Leeway
 from tokstress._gate.rounds import Halted
 
-SPEED, SIZE, BENCH = "gate.speed", "gate.memory", "bench.workloads"
-OURS = (SPEED, SIZE, BENCH)
 _NAMED = 3
 _NEAR = 0.95
-_UNDECIDED = "inconclusive: "
 _STOPPED = "timing stopped at the first failure"
 _CURES = {
     SPEED: "profile that workload; a slowdown only with many workers points to a lock or a smaller pool.",
@@ -76,13 +73,13 @@ def stoppage(judged: Sequence[Judged]) -> list[str]:
 def undecided(scenario: str, reason: str, limits: Limits) -> Result:
     """Without --strict it must neither pass nor turn the job red, and only a skip does neither."""
     verdict: Verdict = "inconclusive" if limits.strict else "skipped"
-    return Result(scenario=scenario, verdict=verdict, reason=_UNDECIDED + reason)
+    return Result(scenario=scenario, verdict=verdict, reason=f"inconclusive: {reason}", code="undecided")
 
 
 def caveats(results: Sequence[Result]) -> list[str]:
     """So that a green run cannot be read as saying more than it does."""
-    skipped = [each for each in results if each.verdict == "skipped" and each.reason.startswith(_UNDECIDED)]
-    names = " and ".join(each.scenario.removeprefix("gate.") for each in skipped)
+    skipped = [each for each in results if each.verdict == "skipped" and each.code == "undecided"]
+    names = " and ".join("speed" if each.scenario == SPEED else "memory" for each in skipped)
     return [f"inconclusive on {names}; that fails the gate only with --strict"] * (
         bool(skipped) and not any(each.findings for each in results)
     )

@@ -9,9 +9,9 @@ from functools import cache
 
 from tokstress._check import waivers
 from tokstress._check.registry import Scenario
-from tokstress._check.run import Draft, unfold
+from tokstress._check.run import Draft, stopped, unfold
 from tokstress._data.errors import Inconclusive, OutOfBudget, UsageError
-from tokstress._data.report import Report, Result
+from tokstress._data.report import SIZE, SPEED, TIMED, Report, Result
 from tokstress._data.settings import Waiver
 from tokstress._data.subject import Recipe
 from tokstress._gate import faults, regressions, stored
@@ -19,7 +19,6 @@ from tokstress._gate.baselines import Live
 from tokstress._gate.judge import Limits
 from tokstress._gate.leeway import Leeway
 from tokstress._gate.reference import Reference
-from tokstress._gate.regressions import SIZE, SPEED
 from tokstress._gate.rounds import Halted
 from tokstress._gate.sitting import Sitting
 from tokstress._gate.timing import Timed
@@ -48,9 +47,7 @@ def gate(
         try:
             theirs = _opened(baseline, sitting, stack) if isinstance(baseline, Live) else baseline
         except OutOfBudget as error:
-            draft.results += [
-                Result(scenario=e.id, verdict="inconclusive", reason=str(error)) for e in scenarios
-            ]
+            draft.results += [stopped(each, error) for each in scenarios]
             yield sitting.joined(draft.report(), Timed(), complete=True)
             return
         left = settings.budget and max(_CHECKING_SHARE * (sitting.end - time.monotonic()), 1e-3)
@@ -59,10 +56,6 @@ def gate(
             closing(unfold(server, recipe, scenarios, checking, sitting.tick, draft=draft))
         ):
             report = _introduced(report, baseline, theirs)
-            if not report.complete:
-                sitting.show(
-                    f"[{len(report.results) + 1}/{len(scenarios)}] {scenarios[len(report.results)].id}"
-                )
             yield sitting.joined(report, Timed(), complete=False)
         candidate = cache(lambda: stack.enter_context(closing(sitting.lab(server, recipe))))
         report = _reconciled(report, theirs, scenarios, candidate)
@@ -119,7 +112,7 @@ def _reconciled(
     if theirs is None:
         return report
     if isinstance(theirs, Report):
-        before = {each.scenario: each for each in theirs.results if each.scenario not in regressions.OURS}
+        before = {each.scenario: each for each in theirs.results if each.scenario not in TIMED}
         results = faults.reconciled(results, before)
     else:
         before = theirs.results

@@ -5,7 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokstress._check.comparison import WORDS
@@ -33,7 +33,7 @@ class Sitting:
     settings: Settings
     show: Callable[[str], None] = lambda _: None
     tick: Callable[[], None] = lambda: None
-    started: float = 0.0
+    started: float = field(default_factory=time.monotonic)
 
     @property
     def end(self) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tokstress._data.errors import UsageError
-from tokstress._data.report import Report, Result
+from tokstress._data.report import SIZE, Report, Result
 from tokstress._data.workloads import YARDSTICKS, Work
 from tokstress._gate import machine, regressions
 from tokstress._gate.figures import Figure, Figures
@@ -34,7 +34,7 @@ class Stored:
         return [then / now for then, now in zip(self.yardsticks, yardsticks, strict=True)]
 
     def explain(self, result: Result, judged: Sequence[Judged], limits: Limits) -> Result:
-        is_size = result.scenario == regressions.SIZE
+        is_size = result.scenario == SIZE
         if not any(each.figure.is_size == is_size for each in judged):
             reason = "the stored report has no such figures; store one from tokstress gate or bench"
             return (

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokstress._data.errors import OutOfBudget
-from tokstress._data.report import Result, Verdict
+from tokstress._data.report import BENCH, SIZE, SPEED, Result, Verdict
 from tokstress._data.wording import count
 from tokstress._data.workloads import PICKLE, Work
 from tokstress._gate import judge, regressions
 from tokstress._gate.figures import Figures, entry_for, figures_of, summary, yardsticks_of
 from tokstress._gate.judge import Judged, Limits
-from tokstress._gate.regressions import BENCH, SIZE, SPEED
 from tokstress._gate.rounds import Halted, Rounds
 from tokstress._gate.stored import Stored
 from tokstress._gate.survey import Survey
@@ -55,7 +54,9 @@ class Timer:
         done = f"{count(len(self.rounds.works), 'workload')} in {count(self.rounds.played, 'round')}"
         result = Result(scenario=BENCH, verdict="pass", reason=done)
         if not self.rounds.played:
-            result = Result(scenario=BENCH, verdict=otherwise, reason=str(OutOfBudget()))
+            result = Result(
+                scenario=BENCH, verdict=otherwise, reason=str(OutOfBudget()), code="out-of-budget"
+            )
         yield replace(timed, results=[result])
 
     def against(self, stored: Stored | None, limits: Limits) -> Iterator[Timed]:

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from tokstress._data.report import WORST_FIRST, Finding, Report, Result, Verdict, overall
-from tokstress._data.wording import count
-
-_NAMED = 3
+from tokstress._data.report import BENCH, WORST_FIRST, Finding, Report, Result, Verdict, overall
+from tokstress._data.wording import count, some
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -30,12 +28,12 @@ def of_result(result: Result) -> Verdict:
 
 def is_undecided(result: Result) -> bool:
     """A gate that is not strict stores a speed that it could not judge as a skip, so as to exit 0."""
-    return result.verdict == "skipped" and result.reason.startswith("inconclusive:")
+    return result.verdict == "skipped" and result.code == "undecided"
 
 
 def only_measures(report: Report) -> bool:
     """A benchmark or a comparison that went well does not say that its subject is safe."""
-    return all(result.scenario.startswith("bench.") for result in report.results)
+    return all(result.scenario == BENCH for result in report.results)
 
 
 def subject(report: Report) -> str:
@@ -88,8 +86,7 @@ def uncovered(report: Report) -> str:
     """What a run that found nothing says nothing about, to follow its tally."""
     if report.shard or report.findings or not (names := report.unexercised):
         return ""
-    more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-    return f"; not covered: {', '.join(names[:_NAMED])}{more}"
+    return f"; not covered: {some(names)}"
 
 
 def remark(result: Result) -> str:
@@ -100,7 +97,7 @@ def remark(result: Result) -> str:
 
 def rate(result: Result) -> str:
     """How often stress went wrong, to follow the scenario's name."""
-    measured = result.wrong and result.scenario.startswith("stress.")
+    measured = result.wrong and result.sampled
     return f" ({result.wrong:,} of {count(result.calls, 'call')})" if measured else ""
 
 

@@ -1,0 +1,138 @@
+"""How a run ends in a terminal: its causes, what was not checked, what to do next, and the verdict."""
+
+import re
+import shlex
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from tokstress._data.report import TIMED, Report, Result
+from tokstress._data.wording import count, some
+from tokstress._views import crossings, digest, speed, standing, terminal
+from tokstress._views.terminal import LABELS, printable
+
+_WIDTH = 110
+
+
+def render(report: Report) -> str:
+    """The whole report as text: each scenario, each cause once, and the verdict."""
+    return whole(report, verbose=True)
+
+
+def whole(report: Report, *, verbose: bool) -> str:
+    steps = terminal.steps(report, report.results, verbose=verbose)
+    return "\n".join([terminal.heading(report, ()), *steps, ending(report, report.notes, verbose=verbose)])
+
+
+def ending(report: Report, notes: Sequence[str], *, verbose: bool) -> str:
+    """What follows the scenarios' own lines."""
+    told = digest.of([report])
+    paragraphs = [
+        speed.render(report).splitlines(),
+        [terminal.step(report, each) for each in report.results if each.scenario in TIMED],
+        *(_in_full(report) if verbose else [[*_undecided(report), *_set_aside(told)]]),
+        list(_causes(told)),
+        [f"Note: {note}" for note in notes],
+        [*([] if verbose else _unchecked(report)), *_next(told, verbose), _verdict(told, report)],
+    ]
+    return printable("\n\n".join("\n".join(lines).strip("\n") for lines in paragraphs if lines))
+
+
+def _verdict(told: digest.Digest, report: Report) -> str:
+    return f"{_loud(told.headline)}{' (incomplete)' * (not report.complete)}: {standing.tally(report)}"
+
+
+def _loud(headline: str) -> str:
+    first, comma, rest = headline.partition(",")
+    return first.upper() + comma + rest
+
+
+def _causes(told: digest.Digest) -> Iterator[str]:
+    for cause in told.faults:
+        finding, (first, *others) = cause.finding, cause.results
+        yield f"{finding.id}  {finding.kind}: {finding.cause}, in {first.scenario}{standing.rate(first)}"
+        for words, is_sure in (("Also shows in", True), ("Probably also in", False)):
+            met = [e.scenario + standing.rate(e) for e in others if terminal.is_sure(e) == is_sure]
+            yield from textwrap.wrap(
+                f"{words}: {', '.join(met)}" * bool(met), _WIDTH,
+                initial_indent=" " * 10, subsequent_indent=" " * 12, break_on_hyphens=False,
+            )  # fmt: skip
+
+
+def _undecided(report: Report) -> Iterator[str]:
+    """The scenarios that keep a run from its pass. Those with one reason share a line."""
+    results = [each for each in report.results if each.scenario not in TIMED]
+    ran = [each for each in results if each.verdict != "skipped"]
+    alike: dict[tuple[str, str], list[str]] = {}
+    for result in ran or [*filter(terminal.applies, results)] or results:
+        if result.verdict != "pass" and not result.findings:
+            alike.setdefault((result.verdict, result.reason), []).append(result.scenario)
+    for (verdict, reason), names in alike.items():
+        yield f"{LABELS[verdict]} {some(names)}: {reason}"
+
+
+def _set_aside(told: digest.Digest) -> Iterator[str]:
+    for cause in told.advisories:
+        yield f"ADVISORY {cause.results[0].scenario}: {cause.finding.summary.splitlines()[0]}"
+    for cause in told.waived:
+        if cause.waiver and cause.results[0].scenario not in TIMED:
+            yield terminal.waived(cause.waiver).lstrip()
+
+
+def _ran(report: Report) -> list[Result]:
+    return [result for result in report.results if result.verdict != "skipped"]
+
+
+def _unchecked(report: Report) -> list[str]:
+    skipped = [e.scenario for e in report.results if e.verdict == "skipped" and terminal.applies(e)]
+    calls = {reason for result in _ran(report) for reason in result.skipped}
+    parts = [some(skipped), count(len(calls), "kind") + " of call" if calls else ""]
+    parts.append(
+        count(len(report.unexercised), "public method") * bool(report.unexercised and not report.shard)
+    )
+    return [f"Not checked: {'; '.join(filter(None, parts))}"] * any(parts)
+
+
+def _in_full(report: Report) -> Iterator[list[str]]:
+    if unmet := [result for result in report.results if not terminal.applies(result)]:
+        yield [f"SKIP {count(len(unmet), 'scenario'):<22} they are for another kind of subject"]
+    if rows := crossings.rows(report):
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    if not report.shard and report.unexercised:
+        yield textwrap.wrap(f"Public methods never called: {', '.join(report.unexercised)}", _WIDTH)
+    alike: dict[str, list[str]] = {}  # calls that are skipped for one reason share a line
+    for reason in dict.fromkeys(reason for result in _ran(report) for reason in result.skipped):
+        alike.setdefault(re.sub(r"^.* even alone: |'\w+'$", "", reason), []).append(reason)
+    if alike:
+        yield ["Calls skipped:", *(f"  {a}" + f" (and {len(b)} more)" * bool(b) for a, *b in alike.values())]
+
+
+def _next(told: digest.Digest, verbose: bool) -> list[str]:
+    report, steps = told.runs[0].report, []
+    if told.faults:
+        can_replay = any(standing.replay_command(report, cause.finding) for cause in told.faults)
+        steps.append(f"apply each Cure above, then run {'its Replay line' if can_replay else 'this again'}")
+    elif told.mark == "inconclusive":
+        steps.append(told.runs[0].shortfall or "see to the reasons above, then run this again")
+    if not verbose and not standing.only_measures(report):
+        how = f"run tokstress report {shlex.quote(report.path)} --verbose" if report.path else "add --verbose"
+        steps.append(f"for every scenario{' and advisory' * bool(told.advisories)}, {how}")
+    return [f"{'Next:' * (not number):<6}{step}" for number, step in enumerate(steps)]
+
+
+def overview(reports: Sequence[Report]) -> str:
+    """Several subjects or runs, a line for each, and the verdict on them all."""
+    told = digest.of(reports)
+    width = max(len(str(report.subject)) for report in reports)
+    lines = []
+    for run in told.runs:
+        report = run.report
+        when = (str(report.environment.get(name) or "") for name in ("started", "commit"))
+        details = [next(when), next(when)[:8], " ".join(finding.id for finding in report.findings)]
+        details += ["incomplete"] * (not report.complete)
+        details += ["nothing to check in this shard"] * (run.verdict == "skipped")
+        line = f"{LABELS[run.mark]:<6} {report.subject!s:<{width}}  {'  '.join(filter(None, details))}"
+        lines.append(line.rstrip())
+    tally = f": {sum(run.verdict == 'pass' for run in told.runs)} of {len(reports)} passed"
+    word = "FAILED" if told.mark == "fail" else _loud(told.headline)
+    return printable("\n".join([*lines, "", word + tally * (not reports[0].shard)]))
