@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pytest
 
-from tokstress._check import registry
-from tokstress._check.on_demand import OnDemand
-from tokstress._check.targets import recipe_for
-from tokstress._data.settings import Settings
-from tokstress._data.subject import STRATEGIES
+from tokstress._core.settings import Settings
+from tokstress._core.subject import STRATEGIES
+from tokstress._run.loop import OnDemand
+from tokstress._run.scenarios import discovery
+from tokstress._run.targets import recipe_for
 
 pytest_plugins = ["pytester"]
 
@@ -80,7 +80,7 @@ _TABLE = [
     ("T9", "race.lease", f"{STATEFUL}:leaks_out_of_a_lease", "truncation_side", f"{WRAPPERS}:pooled_by_us"),
     ("", "stress.sequence", f"{STATEFUL}:CachesByTextAlone", "_cache left over", f"{WRAPPERS}:pooled_by_us"),
     ("", "stress.sequence", f"{RAW}:translator", "left over", "queue"),
-    ("", "stress.processes", f"{STATEFUL}:SharesAScratchFile", "", f"{RAW}:shared"),
+    ("", "stress.processes", f"{STATEFUL}:SharesAScratchFile", "what processes share", f"{RAW}:shared"),
     ("", "api.agreement", f"{POOLS}:DropsOptions", "disagreement in __call__", f"{POOLS}:cache_over_pool"),
     ("W5", "api.changes", f"{POOLS}:copies_when_empty", "do not reach calls", f"{POOLS}:refuses_changes"),
     ("W9", "api.changes", f"{POOLS}:CachesForEver", "unseen by vocab", f"{POOLS}:cache_over_pool"),
@@ -130,7 +130,7 @@ _TABLE = [
     ("L1", "logits.threads", f"{LOGITS}:shallow_copy", "_by_row", f"{LOGITS}:Sound"),
     ("L1", "logits.asyncio", f"{LOGITS}:shallow_copy", "_by_row", f"{LOGITS}:Sound"),
     ("L1", "logits.mixed", f"{LOGITS}:shallow_copy", "_by_row", f"{LOGITS}:Sound"),
-    ("", "logits.processes", f"{LOGITS}:SharesAFileBetweenProcesses", "", f"{LOGITS}:Sound"),
+    ("", "logits.processes", f"{LOGITS}:SharesAFileBetweenProcesses", "what processes share", f"{LOGITS}:Sound"),
     ("L8", "offload.graphs", f"{LOGITS}:MasksRowByRowOnTheDevice", "for each row", f"{LOGITS}:row_by_row_offloaded"),
     ("", "offload.tokens", f"{LOGITS}:MasksACopy", "other tokens on the device", f"{LOGITS}:Sound"),
     ("P9", "pickle.cloudpickle", f"{LOGITS}:HoldsAMatcher", "processor.matcher", f"{LOGITS}:guided"),
@@ -155,7 +155,7 @@ def _case(scenario, target, values, name):
 
 def pytest_generate_tests(metafunc):
     if "sound" in metafunc.fixturenames:
-        ids = [each.id for each in registry.select([]) if not each.id.startswith(("logits.", "offload."))]
+        ids = [each.id for each in discovery.select([]) if not each.id.startswith(("logits.", "offload."))]
         cases = [_case(id, t, (id, t, s), f"{_short(t)}-{s}") for t, s in SOUND for id in ids]
         metafunc.parametrize("sound", cases)
     if "control" in metafunc.fixturenames:

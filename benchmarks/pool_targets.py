@@ -13,10 +13,10 @@ from contextlib import ExitStack, closing
 
 import psutil
 
-from tokstress._check.comparison import measure
-from tokstress._check.targets import recipe_for
-from tokstress._runner.lab import Lab
-from tokstress._runner.server import Server
+from tokstress._bench.comparison import measure
+from tokstress._processes.lab import Lab
+from tokstress._processes.server import Server
+from tokstress._run.targets import recipe_for
 from tokstress.wrappers import lease, make_thread_safe
 
 REPLICAS = 16

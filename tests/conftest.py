@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tokstress._check import registry
-from tokstress._check.run import unfold
-from tokstress._check.targets import recipe_for
-from tokstress._data.settings import Settings
-from tokstress._runner.server import Server
+from tokstress._core.settings import Settings
+from tokstress._processes.server import Server
+from tokstress._run.loop import unfold
+from tokstress._run.scenarios import discovery
+from tokstress._run.targets import recipe_for
 
 SUBJECTS = Path(__file__).parent / "subjects"
 
@@ -38,7 +38,7 @@ def run(server):
 
     def run(target, *scenarios, strategy="none", **settings):
         *_, report = unfold(
-            server, recipe_for(target, strategy), registry.select(scenarios), Settings(**settings)
+            server, recipe_for(target, strategy), discovery.select(scenarios), Settings(**settings)
         )
         return report
 

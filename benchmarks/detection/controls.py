@@ -12,15 +12,17 @@ from typing import Any
 from journal import Journal, Result, table
 
 from tokstress import render
-from tokstress._check import registry, replay, storage
-from tokstress._check.run import unfold
-from tokstress._check.session import references_for
-from tokstress._data.errors import Inconclusive
-from tokstress._data.report import Report
-from tokstress._data.settings import Settings
-from tokstress._data.subject import Recipe
-from tokstress._runner.lab import Lab
-from tokstress._runner.server import Server
+from tokstress._core.errors import Inconclusive
+from tokstress._core.report import Report
+from tokstress._core.settings import Settings
+from tokstress._core.subject import Recipe
+from tokstress._processes.lab import Lab
+from tokstress._processes.server import Server
+from tokstress._run import replay
+from tokstress._run.loop import unfold
+from tokstress._run.reports import storage
+from tokstress._run.scenarios import discovery
+from tokstress._run.session import references_for
 
 CONTROLS = runpy.run_path(str(Path(__file__).parents[2] / "conftest.py"))["CONTROLS"]
 TIMEOUT = 3.0
@@ -39,7 +41,7 @@ def server() -> Server:
 def checked(recipe: Recipe, scenario: str, seed: int) -> Report:
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(seed=seed, timeout=TIMEOUT, json=f"{folder}/report.json")
-        *_, report = unfold(server(), recipe, registry.select([scenario]), settings)
+        *_, report = unfold(server(), recipe, discovery.select([scenario]), settings)
         assert report.path
         return storage.load(report.path)
 

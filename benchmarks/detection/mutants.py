@@ -19,13 +19,13 @@ from mutation import RULES, Mutant, instrumented, mark_of, mutants_of
 from survivors import HARMLESS, HELD_BY_A_TEST
 
 import tokstress
-from tokstress._check import registry
-from tokstress._check.run import unfold
-from tokstress._check.targets import recipe_for
-from tokstress._data.errors import UsageError
-from tokstress._data.report import Report
-from tokstress._data.settings import Settings
-from tokstress._runner.server import Home, Server, import_path
+from tokstress._core.errors import UsageError
+from tokstress._core.report import Report
+from tokstress._core.settings import Settings
+from tokstress._processes.server import Home, Server, import_path
+from tokstress._run.loop import unfold
+from tokstress._run.scenarios import discovery
+from tokstress._run.targets import recipe_for
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = Path(tokstress.__file__).parent
@@ -63,12 +63,12 @@ def steps(server: Server, home: Home, subject: str, ids: Sequence[str]) -> Itera
     sharing = "shared" if subject.startswith("shared") else "per-request"
     recipe = recipe_for(f"{Path(__file__).with_name('subjects.py')}:{subject}", sharing=sharing)
     settings = Settings(timeout=5, transports=TRANSPORTS, json=f"{home.folder}/report.json")
-    with closing(unfold(server, recipe, registry.select(ids), settings)) as reports:
+    with closing(unfold(server, recipe, discovery.select(ids), settings)) as reports:
         yield from reports
 
 
 def survey(subject: str) -> Result:
-    ids = [each.id for each in registry.select(SUBJECTS[subject])]
+    ids = [each.id for each in discovery.select(SUBJECTS[subject])]
     reached: dict[str, list[str]] = {}
     with tempfile.TemporaryDirectory() as name:
         marks = Path(name)

@@ -8,21 +8,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tokstress._assertion import assert_round_trips
-    from tokstress._check.library import check
-    from tokstress._data.errors import UsageError
-    from tokstress._data.report import Finding, Report, Result
+    from tokstress._core.errors import UsageError
+    from tokstress._core.report import Finding, Report, Result
+    from tokstress._run.assertion import assert_round_trips
+    from tokstress._run.library import check
     from tokstress._views.summary import render
 
 __all__ = ["Finding", "Report", "Result", "UsageError", "assert_round_trips", "check", "render"]
 
 _HOMES = {
-    "Finding": "_data.report",
-    "Report": "_data.report",
-    "Result": "_data.report",
-    "UsageError": "_data.errors",
-    "assert_round_trips": "_assertion",
-    "check": "_check.library",
+    "Finding": "_core.report",
+    "Report": "_core.report",
+    "Result": "_core.report",
+    "UsageError": "_core.errors",
+    "assert_round_trips": "_run.assertion",
+    "check": "_run.library",
     "render": "_views.summary",
 }
 

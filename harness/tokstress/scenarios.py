@@ -1,31 +1,29 @@
 """What a scenario plugin is written with. The built-in scenarios use nothing else."""
 
-from tokstress._check.registry import scenario
-from tokstress._check.subject import Subject
-from tokstress._data.audits import (
-    Arguments,
-    Cancel,
-    Churn,
-    Collision,
-    Contest,
-    Copied,
-    Crossing,
-    Crowd,
-    Drift,
-    Fork,
-    Mirror,
-    OnDevice,
-    Pace,
-    Plan,
-    Reuse,
-    Stall,
-    Step,
-    Variation,
-)
-from tokstress._data.calls import DECODE_STREAM, FLOOD, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
-from tokstress._data.errors import Skip
-from tokstress._data.plans import Race, Serial, Stress
-from tokstress._engine.builtin import builtin_tokenizer
+from tokstress._core.calls import DECODE_STREAM, FLOOD, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
+from tokstress._core.errors import Skip
+from tokstress._plans.api.arguments import Arguments
+from tokstress._plans.api.contest import Contest
+from tokstress._plans.api.mirror import Mirror, Step
+from tokstress._plans.api.reuse import Reuse
+from tokstress._plans.boundaries.copied import Copied
+from tokstress._plans.boundaries.crossing import Crossing
+from tokstress._plans.boundaries.drift import Drift
+from tokstress._plans.boundaries.fork import Fork
+from tokstress._plans.crowd import Crowd
+from tokstress._plans.event_loop import Cancel, Stall
+from tokstress._plans.logits.churn import Churn
+from tokstress._plans.logits.collision import Collision
+from tokstress._plans.logits.on_device import OnDevice
+from tokstress._plans.logits.pace import Pace
+from tokstress._plans.logits.variation import Variation
+from tokstress._plans.plan import Plan
+from tokstress._plans.race.races import Race
+from tokstress._plans.serial import Serial
+from tokstress._plans.stress.stress import Stress
+from tokstress._run.scenarios.discovery import scenario
+from tokstress._run.scenarios.subject import Subject
+from tokstress._subjects.builtin import builtin_tokenizer
 
 __all__ = [
     "DECODE_STREAM",

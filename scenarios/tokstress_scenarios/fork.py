@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokstress.scenarios import Fork, Plan, Subject, scenario
-from tokstress_scenarios.travelling import luggage
+from tokstress_scenarios.probes import probes_for
 
 _LONG = 1500
 
@@ -16,8 +16,8 @@ def after_use(tok: Subject) -> Iterator[Plan]:
     Cure: make them anew in os.register_at_fork(after_in_child=...).
     """
     tok.transports("fork")
-    bags = luggage(tok)
-    yield Fork(bags.probes, bags.use)
+    asked = probes_for(tok)
+    yield Fork(asked.probes, asked.use)
 
 
 @scenario("fork.parallel")
@@ -42,9 +42,9 @@ def busy(tok: Subject) -> Iterator[Plan]:
     Cure: make_thread_safe(tok), which starts afresh in the child.
     """
     tok.transports("fork")
-    bags = luggage(tok)
-    probes = (bags.marking, bags.plain)
-    yield Fork(probes, probes, beside=bags.plain)
+    asked = probes_for(tok)
+    probes = (asked.marking, asked.plain)
+    yield Fork(probes, probes, beside=asked.plain)
     if not tok.is_logits_processor:
         yield Fork(probes, probes, beside=tok.encoding(" ".join([tok.text] * _LONG)), running=True)
-        yield Fork(probes, probes, beside=bags.plain, crowded=True)
+        yield Fork(probes, probes, beside=asked.plain, crowded=True)

@@ -3,28 +3,29 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokstress import plugins
 from tokstress.scenarios import Copied, Crossing, Drift, Plan, Race, Skip, Subject, scenario
-from tokstress_scenarios.travelling import luggage
+from tokstress_scenarios.probes import probes_for
 
 
 def _in_every_state(tok: Subject, transports: tuple[str, ...]) -> Iterator[Crossing]:
-    bags = luggage(tok)
-    used = Crossing(transports, bags.probes, bags.use)
-    yield Crossing(transports, bags.first_probes)
+    asked = probes_for(tok)
+    used = Crossing(transports, asked.probes, asked.use)
+    yield Crossing(transports, asked.first_probes)
     yield used
-    if bags.changes:
-        yield replace(used, changes=bags.changes)
-    yield replace(used, changes=bags.changes, twice=True)
+    if asked.changes:
+        yield replace(used, changes=asked.changes)
+    yield replace(used, changes=asked.changes, twice=True)
     if tok.is_logits_processor:  # it has no one place at which to hold a call
-        yield replace(used, beside=bags.marking)
+        yield replace(used, beside=asked.marking)
     else:
-        yield replace(used, beside=bags.marking, held=True)
-        yield replace(used, beside=bags.marking, transports=transports[-1:])
+        yield replace(used, beside=asked.marking, held=True)
+        yield replace(used, beside=asked.marking, transports=transports[-1:])
 
 
 def _used_and_changed(tok: Subject, transports: tuple[str, ...]) -> Crossing:
-    bags = luggage(tok)
-    return Crossing(transports, bags.probes, bags.use, bags.changes)
+    asked = probes_for(tok)
+    return Crossing(transports, asked.probes, asked.use, asked.changes)
 
 
 @scenario("pickle.protocols")
@@ -84,6 +85,17 @@ def data_loader(tok: Subject) -> Iterator[Plan]:
     yield _used_and_changed(tok, tok.transports("dataloader"))
 
 
+def _over(transport: plugins.Transport) -> object:
+    def plans(tok: Subject) -> Iterator[Plan]:
+        yield _used_and_changed(tok, tok.transports(transport.name))
+
+    plans.__doc__ = f"It is used, changed and sent by {transport.name}: {transport.description}."
+    return scenario(f"pickle.{transport.name.replace(':', '-')}")(plans)
+
+
+ADDED = [*map(_over, plugins.transports())]
+
+
 @scenario("pickle.thread-safety")
 def thread_safety(tok: Subject) -> Iterator[Plan]:
     """The explorer runs on a pickled copy and on a deep copy.
@@ -91,12 +103,12 @@ def thread_safety(tok: Subject) -> Iterator[Plan]:
     A wrapper that hands out its bare tokenizer when it is copied answers rightly, until threads share that.
     Cure: make_thread_safe(tok), whose copies are pools too.
     """
-    bags = luggage(tok)
-    races = [Race(bags.marking, bags.plain, "wrapper-lines")]
+    asked = probes_for(tok)
+    races = [Race(asked.marking, asked.plain, "wrapper-lines")]
     if not tok.is_logits_processor:  # each way through a wrapper may have lost its guard
         plainest = {call.method: call for call in reversed(tok.calls()) if tok.writes(call)}
         ways = {tok.wrapper_lines(call): call for call in plainest.values()}
-        races += [Race(bags.marking, call, "writes") for call in ways.values()]
+        races += [Race(asked.marking, call, "writes") for call in ways.values()]
     elif not tok.logits.is_shared:
         raise Skip("it serves one request, so no threads share its copy")
     chosen = tok.transports("pickle", "cloudpickle", "deepcopy")
@@ -112,7 +124,7 @@ def drift(tok: Subject) -> Iterator[Plan]:
     Caches keyed on the bytes miss, and the last call's truncation travels with the copy.
     Cure: make_thread_safe(tok).
     """
-    bags = luggage(tok)
+    asked = probes_for(tok)
     # What one request's own processor has seen is its state, and must travel.
-    use = (bags.plain, bags.marking) if tok.is_logits_processor else bags.use
+    use = (asked.plain, asked.marking) if tok.is_logits_processor else asked.use
     yield Drift(tok.transports("pickle", "cloudpickle")[-1], use)

@@ -69,7 +69,7 @@ def test_a_command_does_what_the_readme_says(line, in_a_project, pretrained):
         pytest.importorskip("llguidance")
     done = in_a_project(line)
     assert done.returncode == ("# finds" in line), done.stdout + done.stderr
-    assert re.search(r"FAILED, 1 cause|PASSED|Recommended: (?!none)|1 passed", done.stdout)
+    assert re.search(r"FAILED, 1 cause|PASSED|NOTHING FAILED|Recommended: (?!none)|1 passed", done.stdout)
     assert "--html" not in line or Path("report.html").exists()
 
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from tokstress._bench import survey
+from tokstress._bench.workloads import SHORT, Work
 from tokstress._cli import follow, main
-from tokstress._data.workloads import SHORT, Work
-from tokstress._gate import survey
 
 
 @pytest.fixture

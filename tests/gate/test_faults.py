@@ -2,9 +2,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tokstress._check.session import Session
-from tokstress._data.report import Finding, Result
-from tokstress._gate import faults
+from tokstress._bench.gate import faults
+from tokstress._core.report import Finding, Result
+from tokstress._run.session import Session
 
 WRAPPER = """
 import contextlib
@@ -127,7 +127,7 @@ def failing(scenario, cause, id="aaaaaaaa", **fields):
         expected={},
         **fields,
     )
-    return Result(scenario=scenario, verdict="fail", findings=(finding,))
+    return Result(scenario=scenario, verdict="fail", findings=(finding,), sampled=scenario == "stress.a")
 
 
 PADDING = failing("race.padding", "padding", "bbbbbbbb")

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from tokstress._data.requests import Request
-from tokstress._data.workloads import LOOPS, Work
-from tokstress._engine import chores, devices
-from tokstress._gate import survey, timing
+from tokstress._bench import survey, timed_calls, timing
+from tokstress._bench.workloads import LOOPS, Work
+from tokstress._core.requests import Request
+from tokstress._subjects.logits import devices
 
 pytestmark = pytest.mark.torch
 GUIDED = "guided, fixed lengths"
@@ -61,11 +61,11 @@ def test_the_device_is_waited_for_before_each_reading_of_the_clock(monkeypatch):
     device = replace(devices.open_device("cpu"), synchronise=lambda: events.append("wait"))
     monkeypatch.setattr(devices, "open_device", lambda _: device)
     request = Request(convention="batch", width=64, prompts=[[1, 2]], own=True)
-    chore = chores.chore_for(GUIDED, lambda _, scores: events.append("processor") or scores, request)
-    prepared = chore.prepare(0)
+    timed_call = timed_calls.call_for(GUIDED, lambda _, scores: events.append("processor") or scores, request)
+    prepared = timed_call.prepare(0)
     monkeypatch.setattr(
-        chores, "time", type("Clock", (), {"perf_counter": lambda: events.append("clock") or 0})
+        timed_calls, "time", type("Clock", (), {"perf_counter": lambda: events.append("clock") or 0})
     )
-    tokens, _ = chore.call(prepared)
+    tokens, _ = timed_call.call(prepared)
     assert tokens > 1
     assert events == ["wait", "clock", "processor", "wait", "clock"] * tokens

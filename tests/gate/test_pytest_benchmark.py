@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tokstress._data.workloads import FOR_TOKENIZERS
+from tokstress._bench.workloads import FOR_TOKENIZERS
 
 APP = "import sys; sys.path.insert(0, {folder!r})\nfrom costs import {name} as make\n"
 

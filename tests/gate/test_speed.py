@@ -2,9 +2,9 @@
 
 import pytest
 
+from tokstress._bench import timing
+from tokstress._bench.workloads import DECODE, FOR_TOKENIZERS, LONG, SHORT, Work
 from tokstress._cli import main
-from tokstress._data.workloads import DECODE, FOR_TOKENIZERS, LONG, SHORT, Work
-from tokstress._gate import timing
 
 SPREAD = {"samples", "median", "low", "high"}
 

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from tokstress._data.workloads import Work
-from tokstress._gate import sequential
-from tokstress._gate.figures import MEMORY, P99, THROUGHPUT, Figure
-from tokstress._gate.judge import Limits, apart, paired
-from tokstress._gate.rounds import TURNS
+from tokstress._bench.figures import MEMORY, P99, THROUGHPUT, Figure
+from tokstress._bench.gate import sequential
+from tokstress._bench.gate.judge import Limits, apart, paired
+from tokstress._bench.rounds import TURNS
+from tokstress._bench.workloads import Work
 
 FIGURES = 20
 ROUNDS = 40

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tokstress._data.workloads import SHORT
-from tokstress._gate import timing
+from tokstress._bench import timing
+from tokstress._bench.workloads import SHORT
 
 
 @pytest.fixture

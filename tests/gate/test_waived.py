@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tokstress._data.history import Breakdown
-from tokstress._data.workloads import DECODE, SHORT, YARDSTICKS, Sizes, Turn, Work
-from tokstress._gate.rounds import TURNS, Halted, Rounds
+from tokstress._bench.rounds import TURNS, Halted, Rounds
+from tokstress._bench.workloads import DECODE, SHORT, YARDSTICKS, Sizes, Turn, Work
+from tokstress._core.history import Breakdown
 
 # The ids are those that released versions print.
 SLOWDOWN, GROWTH = "200119fb", "8297fa1d"

@@ -31,7 +31,7 @@ def test_an_object_that_its_probe_moves_on_passes_every_transport():
     assert_round_trips(counter, lambda each: each.step())
     assert counter.seen == [7, 1]
     lines = (each.as_dict(["cmdline"])["cmdline"] or () for each in psutil.Process().children())
-    assert [line for line in lines if "tokstress._engine.interpreter" in " ".join(line)] == []
+    assert [line for line in lines if "tokstress._transports.interpreter" in " ".join(line)] == []
 
 
 def test_a_copy_that_answers_differently_fails_with_the_attribute():

@@ -1,6 +1,6 @@
 import json
 
-from tokstress._check.comparison import _ranked, strategies
+from tokstress._bench.comparison import _ranked, strategies
 
 MINE = """
 from tokstress.wrappers import make_thread_safe

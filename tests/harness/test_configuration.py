@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from tokstress import UsageError, check
-from tokstress._check import agenda
 from tokstress._cli import _parser, main
 from tokstress._cli.options import configure
-from tokstress._data.errors import OutOfBudget
-from tokstress._input import configuration, keys
-from tokstress._runner.server import Server
+from tokstress._core.errors import OutOfBudget
+from tokstress._processes.server import Server
+from tokstress._run import agenda
+from tokstress._run.inputs import configuration, keys
 
 TABLE = """
     [tool.tokstress]

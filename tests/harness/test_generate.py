@@ -1,12 +1,12 @@
 import pytest
 
-from tokstress._check import catalogue
-from tokstress._check.targets import recipe_for
-from tokstress._data.calls import Call
-from tokstress._engine.generate import generate
-from tokstress._runner.lab import Lab
+from tokstress._core.calls import Call
+from tokstress._processes.lab import Lab
+from tokstress._run.scenarios.generate import generate
+from tokstress._run.targets import recipe_for
+from tokstress._subjects import catalog
 
-TEXTS = (catalogue.TEXT, catalogue.OTHER_TEXT)
+TEXTS = (catalog.TEXT, catalog.OTHER_TEXT)
 TEMPLATES = [
     Call("__call__", TEXTS),
     Call("__call__", TEXTS[:1], {"truncation": True, "max_length": 8, "stride": 2}),

@@ -1,6 +1,8 @@
 """Imports point one way."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,23 +10,30 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+STACK = ["_core", "_tracing", "_subjects", "_transports", "_processes", "_plans", "_run", "_bench"]
+LEAVES = {"_options", "_signatures", "offload", "wrappers"}
 # Each part of the package, and what it may import besides itself.
 ALLOWED = {
-    "wrappers": set(),
+    **{layer: {*STACK[:place], *LEAVES} for place, layer in enumerate(STACK)},
+    **{top: {*STACK, *LEAVES, "_views"} for top in ("_cli", "_pytest")},
+    "_run": {*STACK[:-1], *LEAVES, "_views"},
+    "_views": {"_core"},
     "offload": {"_signatures", "wrappers"},
-    "_data": set(),
-    "_engine": {"_data", "_signatures", "offload", "wrappers"},
-    "_runner": {"_data", "_engine"},
-    "_input": {"_data"},
-    "_check": {"_data", "_engine", "_input", "_runner"},
-    "_gate": {"_check", "_data", "_engine", "_runner"},
-    "_views": {"_data"},
+    "wrappers": set(),
 }
 
 
-def imported(folder):
-    for path in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
+def running(node):
+    """Without what only a type checker reads."""
+    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from running(child)
+
+
+def imported(folder, walk=ast.walk):
+    for path in [folder] if folder.is_file() else folder.rglob("*.py"):
+        for node in walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 assert not node.level, f"{path} has a relative import"
                 names = [f"{node.module}.{alias.name}" for alias in node.names]
@@ -38,6 +47,24 @@ def test_a_layer_imports_only_those_below_it(layer):
     used = {parts[0] for parts in imported(ROOT / "harness/tokstress" / layer)}
     assert layer in used
     assert used - {layer} <= ALLOWED[layer]
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    package = ROOT / "harness/tokstress"
+    files = {path.relative_to(package).with_suffix("").parts: path for path in package.rglob("*.py")}
+    graph = {
+        name: {
+            each for parts in imported(path, running) for each in ((*parts,), (*parts[:-1],)) if each in files
+        }
+        for name, path in files.items()
+    }
+    assert graph["_processes", "keeper"] == {("_processes", "forkserver"), ("_processes", "system")}
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_the_architecture_page_lists_the_layers_in_their_order():
+    listed = re.findall(r"^\| `(\w+)`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert [each for each in listed if each in STACK] == STACK[::-1]
 
 
 def test_the_built_in_scenarios_use_the_public_api_alone():

@@ -6,12 +6,12 @@ import psutil
 import pytest
 
 from tokstress import UsageError, check, render
-from tokstress._check import storage
-from tokstress._check.registry import scenario
-from tokstress._check.run import unfold
-from tokstress._check.targets import recipe_for
 from tokstress._cli import main
-from tokstress._data.settings import Settings
+from tokstress._core.settings import Settings
+from tokstress._run.loop import unfold
+from tokstress._run.reports import storage
+from tokstress._run.scenarios.discovery import scenario
+from tokstress._run.targets import recipe_for
 from tokstress.scenarios import Call, Serial, Skip, Stress, builtin_tokenizer
 
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tokstress._data.calls import Call, Outcome
-from tokstress._data.history import Event
-from tokstress._data.wording import contrast
-from tokstress._engine.oracle import overlaps, violations
-from tokstress._engine.outcomes import Raised, outcome_of
+from tokstress._core.calls import Call, Outcome
+from tokstress._core.history import Event
+from tokstress._core.oracle import overlaps, violations
+from tokstress._core.wording import contrast
+from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress.scenarios import builtin_tokenizer
 
 

@@ -6,12 +6,12 @@ import textwrap
 import pytest
 
 
-def install(folder, source):
+def install(folder, source, entry="[tokstress.scenarios]\ntheirs = theirs\n"):
     (folder / "theirs.py").write_text(textwrap.dedent(source))
     info = folder / "theirs-1.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: theirs\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[tokstress.scenarios]\ntheirs = theirs\n")
+    (info / "entry_points.txt").write_text(entry)
     return {**os.environ, "PYTHONPATH": str(folder)}
 
 
@@ -37,6 +37,36 @@ def test_a_plugin_that_cannot_load_is_an_error_and_not_a_pass(command, tmp_path)
     done = command(*line, env=environment)
     assert done.returncode == 3
     assert "no_such_module" in done.stdout
+
+
+@pytest.mark.parametrize("group", ["subjects", "transports"])
+@pytest.mark.parametrize("source", ["import no_such_module", "class Mine: pass"])
+def test_a_seam_that_cannot_load_stops_the_run(command, tmp_path, group, source):
+    environment = install(tmp_path, source, f"[tokstress.{group}]\ntheirs = theirs:Mine\n")
+    done = command("check", "--strategy", "lock", "--scenario", "race.tokenize", env=environment)
+    assert (done.returncode, "cannot load the plugin theirs:Mine" in done.stderr) == (2, True), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("carry", "words"),
+    [
+        ("raise OSError('no cluster')", "fails whatever it carries"),
+        ("return True", "must return what the task"),
+    ],
+)
+def test_a_broken_transport_neither_passes_nor_blames_the_subject(command, tmp_path, carry, words):
+    source = f"""
+        from tokstress.plugins import Transport
+
+        class Mine(Transport):
+            name, description = "mine", "ours"
+
+            def carry(self, subject, task):
+                {carry}
+        """
+    environment = install(tmp_path, source, "[tokstress.transports]\ntheirs = theirs:Mine\n")
+    done = command("check", "--scenario", "pickle.mine", env=environment)
+    assert (done.returncode, words in done.stdout) == (3, True), done.stdout
 
 
 @pytest.mark.parametrize("workers", [(), ("-n", "2")])
@@ -67,7 +97,7 @@ def test_a_pytest_run_that_does_not_ask_for_us_loads_next_to_nothing(pytester):
 
         def test_modules():
             ours = {name for name in sys.modules if name.startswith("tokstress")}
-            assert ours == {"tokstress", "tokstress._pytest_plugin"}
+            assert ours == {"tokstress", "tokstress._pytest_plugin", "tokstress._options"}
             assert not {"transformers", "torch"} & set(sys.modules)
         """
     )

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tokstress._check import agenda, merging, schema, storage, suite
 from tokstress._cli import main
-from tokstress._data.report import Result
-from tokstress._input.configuration import Configuration
+from tokstress._core.report import Result
+from tokstress._run import agenda, loop
+from tokstress._run.inputs.configuration import Configuration
+from tokstress._run.reports import merging, schema, storage
 
 STORED = Path(__file__).parent / "stored"
 REFERENCE = Path(__file__).parents[2] / "reports"
@@ -23,7 +24,7 @@ def shard(which, name=None, *, targets=("builtin:bpe",), change=lambda report: r
     """Stores the report of a shard in which every scenario passed."""
     reports = []
     for check in agenda.checks(Configuration(), targets, {"scenarios": ["race.*"], **given}, which):
-        draft = suite.draft(check)
+        draft = loop.draft(check)
         draft.results += [Result(scenario=each, verdict="pass") for each in check.ids]
         reports.append(change(draft.report()))
     storage.write(name := name or f"{which[0]}.json", storage.dumps(reports))
@@ -53,7 +54,9 @@ def test_shards_of_format_1_with_several_subjects_still_merge():
 
 
 def test_the_shipped_schema_is_current():
-    assert json.loads(schema.PATH.read_text()) == schema.schema(), "run python -m tokstress._check.schema"
+    assert json.loads(schema.PATH.read_text()) == schema.schema(), (
+        "run python -m tokstress._run.reports.schema"
+    )
 
 
 def test_real_reports_fit_the_schema_which_allows_new_fields_but_not_wrong_ones(run):

@@ -83,10 +83,10 @@ def test_no_child_outlives_the_harness(subject, tmp_path, number, status):
     ) as harness:
         try:
             _wait_until(lambda: started.exists() and started.read_text())
-            family = psutil.Process(harness.pid).children(recursive=True)
+            daemon, family = int(started.read_text()), psutil.Process(harness.pid).children(recursive=True)
         finally:
             harness.send_signal(number)
-        assert int(started.read_text()) in [process.pid for process in family]
+        assert daemon in [process.pid for process in family]
         assert b"Traceback" not in harness.communicate(timeout=60)[1]
     assert harness.returncode == status
     _wait_until(lambda: all(map(_is_gone, family)))

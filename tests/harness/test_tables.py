@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tokstress import UsageError
-from tokstress._input import corpus, textfile
+from tokstress._run.inputs import corpus, textfile
 
 
 def sampled(rows, field=None, name="c.csv"):

@@ -4,11 +4,12 @@ from pathlib import Path
 import pytest
 
 from tokstress import Result, render
-from tokstress._check import findings, waivers
-from tokstress._check.registry import Scenario
-from tokstress._data.calls import Place
-from tokstress._data.history import Write
-from tokstress._data.settings import Waiver
+from tokstress._core.calls import Place
+from tokstress._core.history import Write
+from tokstress._core.settings import Waiver
+from tokstress._plans import findings
+from tokstress._run import waivers
+from tokstress._run.scenarios.discovery import Scenario
 
 
 def waiver(id, *scenarios):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tokstress._check import storage
 from tokstress._cli import main
 from tokstress._pytest_plugin import _asks_for_stress
+from tokstress._run.reports import storage
 
 TABLE = """
 [tool.tokstress]
@@ -132,7 +132,7 @@ def test_a_table_does_not_touch_a_run_that_does_not_ask_for_stress(pytester, lin
 
         def test_modules():
             ours = {name for name in sys.modules if name.startswith("tokstress")}
-            assert ours == {"tokstress", "tokstress._pytest_plugin"}
+            assert ours == {"tokstress", "tokstress._pytest_plugin", "tokstress._options"}
         """
     )
     pytester.runpytest_subprocess(*line, "--tokstress-json", "r.json").assert_outcomes(passed=1, deselected=0)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tokstress import UsageError, render
-from tokstress._input import corpus, declared, textfile
+from tokstress._run.inputs import corpus, declared, textfile
 
 TEXTS = ["Write a poem, please.", "Résumé: café; naïve", 'He said "stop" twice', "Plain words here"]
 
@@ -90,6 +90,28 @@ def test_a_plain_text_stays_as_it_is(text):
     assert sampled("c.txt", f"{text}\n").texts == (text,)
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("mały", "cp1250"),
+        ("Příliš žluťoučký kůň", "cp1250"),
+        ("ждёшь людьми", "cp1251"),
+        ("詩を書いてください。今日の天気は", "cp932"),
+        ("ačiū už žinutę", "cp1257"),
+        ("it\u2019s fine", "cp1252"),
+        ("Perché è così?", "cp1252"),
+        ("It costs £5, or 6 €", "cp1252"),
+        ("Grüße aus München", "cp1252"),
+        ("\x1b[31mcafé\x1b(B", "utf-8"),
+    ],
+)
+@pytest.mark.parametrize("above", [0, 20_000])
+def test_a_code_page_is_read_as_itself_and_the_note_names_it(text, encoding, above):
+    got = sampled("c.txt", ("plain words\n" * above + text + "\n").encode(encoding))
+    assert set(got.texts) - {"plain words"} == {text}
+    assert (encoding[-3:] in got.note.partition("taken for ")[2]) == (encoding != "utf-8")
+
+
 def test_a_cell_may_span_lines():
     assert sampled("c.csv", 'id,text\r\n1,"two\r\n\r\nlines"\r\n').texts == ("two\n\nlines",)
 
@@ -118,10 +140,10 @@ def test_a_field_can_be_named(name, content, field):
         ("c.jsonl", '{"a": "x", "b": "y"}', "name one of 'a', 'b' with --corpus-field"),
         ("c.jsonl", '{"text": "x"}\n{"id": "y"}', "line 2 has no field"),
         ("c.jsonl", '{"text": 7}', "line 1 has 7 where a text should be"),
-        ("c.txt", "one\nждёшь людьми\n".encode("cp1251"), "line 2, is not UTF-8"),
         ("c.txt", "é\n".encode() + "é and more words\n".encode("cp1252"), "line 2, is not UTF-8"),
         ("c.txt", "one two".encode("utf-16")[:-1], "is cut short"),
         ("c.txt.gz", gzip.compress(b"one", mtime=0), "compressed with gzip"),
+        ("c.txt", "詩を書いてください\n".encode("cp932"), "its encoding is unclear"),
         ("c.bin", bytes(range(256)), "not a text file"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "bytes",

@@ -5,8 +5,8 @@
 import pytest
 
 from tokstress import UsageError, check, render
-from tokstress._data import transports
-from tokstress._views.crossings import rows
+from tokstress._transports import registry
+from tokstress._views.round_trips import rows
 
 CONTROLS = "tokstress_scenarios.controls.travellers"
 
@@ -132,11 +132,11 @@ def test_a_class_of_the_callers_own_file_is_not_blamed_for_how_it_reached_us():
         (["fork"], ["queue:fork", "pipe:fork", "process:fork", "pool:fork", "dataloader:fork"]),
         (["pickle:2", "deepcopy"], ["pickle:2", "deepcopy"]),
         (["none"], []),
-        ([], list(transports.ALL)),
+        ([], list(registry.ALL)),
     ],
 )
 def test_transports_are_chosen_by_channel_or_start_method(names, chosen):
-    assert list(transports.select(names)) == chosen
+    assert list(registry.select(names)) == chosen
 
 
 @pytest.mark.parametrize(

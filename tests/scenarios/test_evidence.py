@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from tokstress import UsageError, render
-from tokstress._check import loads, registry
-from tokstress._check.run import unfold
-from tokstress._check.targets import recipe_for
-from tokstress._data.settings import Settings, Waiver
-from tokstress._gate.faults import among
+from tokstress._bench.gate.faults import among
+from tokstress._core.settings import Settings, Waiver
+from tokstress._run.loop import unfold
+from tokstress._run.scenarios import discovery
+from tokstress._run.targets import recipe_for
 
 STATEFUL = "tokstress_scenarios.controls.stateful"
 
@@ -28,7 +28,7 @@ def check(server, subject):
 
     def check(name, *scenarios, recipe=None, **settings):
         chosen = recipe_for(name if ":" in name else subject(f"evidence:{name}"), **recipe or {})
-        return [*unfold(server, chosen, registry.select(scenarios), Settings(**settings))][-1]
+        return [*unfold(server, chosen, discovery.select(scenarios), Settings(**settings))][-1]
 
     return check
 
@@ -164,7 +164,7 @@ def test_a_librarys_loading_is_one_step(check, pretrained, name, verdict):
 
 
 def test_with_no_budget_a_scenario_still_has_a_bound(check, monkeypatch):
-    monkeypatch.setattr("tokstress._runner.lab.Lab._longest_scenario", 0.0)
+    monkeypatch.setattr("tokstress._processes.lab.Lab._longest_scenario", 0.0)
     [result] = check("Safe", "race.discovered").results
     assert result.verdict == "inconclusive"
     assert "had not ended after" in result.reason
@@ -182,7 +182,7 @@ def test_a_subject_whose_main_method_never_ran_has_not_passed(command, subject):
 def test_every_text_of_the_corpus_reaches_a_thread_however_late_it_is(subject, monkeypatch):
     from tokstress import check
 
-    monkeypatch.setattr(loads, "ROUND_SECONDS", 0.01)
+    monkeypatch.setattr("tokstress._plans.attempt.ROUND_SECONDS", 0.01)
     Path("texts.txt").write_text("".join(f"text {n}\n" for n in range(100)))
     Path("seen.log").touch()
     assert check(subject("evidence:NotesEachThreadsTexts"), scenarios="stress.threads", corpus="texts.txt")

@@ -3,10 +3,10 @@
 import pytest
 
 from tokstress import UsageError, render
-from tokstress._check import registry
-from tokstress._check.run import unfold
-from tokstress._check.targets import recipe_for
-from tokstress._data.settings import Settings
+from tokstress._core.settings import Settings
+from tokstress._run.loop import unfold
+from tokstress._run.scenarios import discovery
+from tokstress._run.targets import recipe_for
 
 pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch")
@@ -21,7 +21,7 @@ def run(server, subject):
     def run(name, *scenarios, transports=NO_IMPORTS, timeout=10, **recipe):
         target = name if ":" in name else subject(f"processors:{name}")
         settings = Settings(transports=transports, timeout=timeout)
-        *_, report = unfold(server, recipe_for(target, **recipe), registry.select(scenarios), settings)
+        *_, report = unfold(server, recipe_for(target, **recipe), discovery.select(scenarios), settings)
         return report
 
     return run

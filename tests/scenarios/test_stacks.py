@@ -5,10 +5,11 @@ import os
 import pytest
 
 from tokstress import render
-from tokstress._check import replay, storage
-from tokstress._check.session import references_for
-from tokstress._data.settings import Waiver
-from tokstress._runner.lab import Lab
+from tokstress._core.settings import Waiver
+from tokstress._processes.lab import Lab
+from tokstress._run import replay
+from tokstress._run.reports import storage
+from tokstress._run.session import references_for
 
 pytestmark = pytest.mark.stress
 

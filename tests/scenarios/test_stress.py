@@ -3,17 +3,19 @@
 import pytest
 
 from tokstress import render
-from tokstress._check import registry, replay, storage
-from tokstress._check.session import references_for
-from tokstress._check.targets import recipe_for
-from tokstress._data.plans import Interleaving
-from tokstress._runner.lab import Lab
+from tokstress._plans.race.interleaving import Interleaving
+from tokstress._processes.lab import Lab
+from tokstress._run import replay
+from tokstress._run.reports import storage
+from tokstress._run.scenarios import discovery
+from tokstress._run.session import references_for
+from tokstress._run.targets import recipe_for
 
 
 @pytest.mark.stress
 def test_the_strategy_passes(sound, on_demand):
     scenario_id, target, strategy = sound
-    [scenario] = registry.select([scenario_id])  # by its id, so that an advisory would be a fault
+    [scenario] = discovery.select([scenario_id])  # by its id, so that an advisory would be a fault
     report = on_demand.run(recipe_for(target, strategy), scenario)
     [result] = report.results
     no_template = scenario.id == "race.chat-template" and target != "builtin:bpe"
@@ -24,7 +26,7 @@ def test_the_strategy_passes(sound, on_demand):
 
 @pytest.mark.stress
 def test_the_broken_control_is_caught_and_replays(control, on_demand, server):
-    [scenario] = registry.select([control.scenario])
+    [scenario] = discovery.select([control.scenario])
     report = on_demand.run(control.recipe(), scenario)
     assert report.verdict == "fail", render(report)
     stored = storage.load(report.path)
@@ -44,10 +46,10 @@ def test_the_broken_control_is_caught_and_replays(control, on_demand, server):
 
 @pytest.mark.stress
 def test_the_sound_twin_passes(control, on_demand):
-    [scenario] = registry.select([control.scenario])
+    [scenario] = discovery.select([control.scenario])
     report = on_demand.run(control.recipe(sound=True), scenario)
     assert report.passed, render(report)
 
 
 def test_every_scenario_has_a_control(controlled_scenarios):
-    assert {each.id for each in registry.installed()} == controlled_scenarios
+    assert {each.id for each in discovery.installed()} == controlled_scenarios

@@ -3,7 +3,8 @@
 import pytest
 
 from tokstress import render
-from tokstress._data.plans import Interleaving, Serial
+from tokstress._plans.race.interleaving import Interleaving
+from tokstress._plans.serial import Serial
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from tokstress._check import storage
-from tokstress._data.calls import Call, Place
-from tokstress._data.history import Write
-from tokstress._data.plans import Interleaving, Pause, Schedule, Serial
-from tokstress._data.report import Finding, Report, Result, Waived, overall
-from tokstress._data.subject import Recipe
-from tokstress._views.outputs import Outputs
+from tokstress._core.calls import Call, Place
+from tokstress._core.history import Write
+from tokstress._core.report import Finding, Report, Result, Waived, overall
+from tokstress._core.schedules import Pause, Schedule
+from tokstress._core.subject import Recipe
+from tokstress._plans.race.interleaving import Interleaving
+from tokstress._plans.serial import Serial
+from tokstress._run.reports import storage
+from tokstress._run.reports.outputs import Outputs
 
 REPORTS = Path(__file__).parents[2] / "reports"
 

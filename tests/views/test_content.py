@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tokstress._run.reports.outputs import Outputs
 from tokstress._views import charts, digest, figures, speed
-from tokstress._views.outputs import Outputs
 
 
 def plots(page):
@@ -52,7 +52,7 @@ def test_the_replay_command_holds_on_another_machine_and_only_where_there_is_a_p
 def test_a_figure_that_a_failure_left_open_is_shown_as_stopped_and_not_as_unsure(view, make, draw, parse):
     def shown(**fields):
         report = make.report(make.result("fail"), measurements=(make.figure(10, 100, **fields),))
-        text = speed.render(report) if view == "terminal" else parse(draw(view, report)).text
+        text = speed.of_figures(report) if view == "terminal" else parse(draw(view, report)).text
         return {word for word in ("unsure", "inconclusive", "stopped", "waived") if word in text.lower()}
 
     assert shown(verdict="inconclusive", stopped=True) == {"stopped"}
@@ -147,8 +147,8 @@ def test_only_the_views_that_were_asked_for_are_drawn(make):
 def test_matplotlib_loads_only_for_a_plot(make):
     code = (
         "import sys, tokstress._cli\n"
-        "from tokstress._check.storage import load\n"
-        "from tokstress._views.outputs import Outputs\n"
+        "from tokstress._run.reports.storage import load\n"
+        "from tokstress._run.reports.outputs import Outputs\n"
         "page, others = Outputs(html='a'), Outputs(junit='a', markdown='b')\n"
         "for path, outputs in zip(sys.argv[1:], [page, others, page]):\n"
         "    outputs.texts([load(path)])\n"

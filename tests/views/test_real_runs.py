@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from tokstress._check import storage
+from tokstress._run.reports import storage
 from tokstress._views import figures
 
 TRAVELLERS = "tokstress_scenarios.controls.travellers"

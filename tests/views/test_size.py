@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from tokstress._data.report import Waived
-from tokstress._data.subject import Recipe
+from tokstress._core.report import Waived
+from tokstress._core.subject import Recipe
 
 COMMENT = 65_536
 LONG = "😀`|<b>" * 200

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tokstress import render
-from tokstress._check import storage
 from tokstress._cli import main
-from tokstress._data.report import Waived
+from tokstress._core.report import Waived
+from tokstress._run.reports import storage
 from tokstress._views import digest
 
 REPORTS = Path(__file__).parents[2] / "reports"

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tokstress._data.report import Shard, Waived
+from tokstress._core.report import Shard, Waived
 
 NO_PASS = {
     "no report": lambda m: [],

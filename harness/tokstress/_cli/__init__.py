@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from tokstress._cli import bench, check, compare, gate, listing, replay, report
 from tokstress._cli.options import BAD_USAGE, UNSURE, configure
-from tokstress._data.errors import HarnessError, UsageError
+from tokstress._core.errors import HarnessError, UsageError
 from tokstress._views import terminal
 
 

@@ -3,21 +3,21 @@
 import argparse
 from collections.abc import Generator
 
-from tokstress._check import suite
-from tokstress._check.agenda import Check
-from tokstress._check.run import unfold
 from tokstress._cli.console import Progress
 from tokstress._cli.follow import follow
-from tokstress._cli.options import STRATEGY_HELP, Commands, add_run_options, add_verbose, checks_from
-from tokstress._data.report import Report
-from tokstress._runner.server import Server
+from tokstress._cli.options import Commands, add_run, add_verbose, checks_from
+from tokstress._core.report import Report
+from tokstress._options import OF_A_CHECK, SHARD
+from tokstress._processes.server import Server
+from tokstress._run import loop
+from tokstress._run.agenda import Check
+from tokstress._run.loop import unfold
 
 
 def register(commands: Commands) -> None:
     command = commands.add_parser("check", help="look for faults in a tokenizer, wrapper or logits processor")
     command.set_defaults(run=_check, takes_several=True)
-    add_run_options(command, action="append", default=[], help=f"{STRATEGY_HELP}; repeatable (default: none)")
-    command.add_argument("--shard", metavar="I/N", help="run one part of N; `tokstress report` merges them")
+    add_run(command, *OF_A_CHECK, SHARD)
     add_verbose(command)
 
 
@@ -26,5 +26,5 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _steps(server: Server, check: Check, progress: Progress) -> Generator[Report, None, None]:
-    scenarios, draft = check.scenarios(), suite.draft(check)
+    scenarios, draft = check.scenarios(), loop.draft(check)
     return unfold(server, check.recipe, scenarios, check.settings, progress.tick, draft=draft)

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 
-from tokstress._check import suite
-from tokstress._check.agenda import Check
 from tokstress._cli.console import Progress, say
 from tokstress._cli.options import outputs_from, status_of
-from tokstress._data.report import Report
-from tokstress._runner.server import Server
+from tokstress._core.report import Report
+from tokstress._processes.server import Server
+from tokstress._run import loop
+from tokstress._run.agenda import Check
 from tokstress._views import summary, terminal
 
 Steps = Callable[[Server, Check, Progress], Generator[Report, None, None]]
@@ -26,17 +26,17 @@ def follow(
 ) -> int:
     """Returns the exit status. Results that may yet be `revised`, as by a baseline, are told at the end."""
     outputs, progress = outputs_from(options, spare=spare), Progress()
-    reports = [suite.draft(each).report() for each in checks]
+    reports = [loop.draft(each).report() for each in checks]
     told = _Told(options.verbose, gap=len(checks) > 1)
 
     def store(*, last: bool = False) -> None:
-        reports[:] = outputs.write(reports if outputs.stores_json else suite.kept(checks, reports), last=last)
+        reports[:] = outputs.write(reports if outputs.stores_json else loop.kept(checks, reports), last=last)
 
     started = time.monotonic()
     try:
         with Server() as server:
             store()  # a stale green report must not outlive a run that fails to start
-            for number, check in suite.shares(server, checks, started):
+            for number, check in loop.shares(server, checks, started):
                 progress.show(f"loading {check.recipe}")
                 with closing(steps(server, check, progress)) as growing:
                     for reports[number] in growing:

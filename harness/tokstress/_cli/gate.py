@@ -4,18 +4,19 @@ import argparse
 from collections.abc import Generator
 from contextlib import ExitStack
 
-from tokstress._check.agenda import Check
+from tokstress._bench.bench import BenchRun
+from tokstress._bench.gate import baselines
+from tokstress._bench.gate.baselines import Live
+from tokstress._bench.gate.judge import DEFAULT_PERCENT, Limits
+from tokstress._bench.gate.run import gate
 from tokstress._cli.console import Progress
 from tokstress._cli.follow import follow
-from tokstress._cli.options import STRATEGY_HELP, Commands, add_run_options, add_verbose, checks_from
-from tokstress._data.errors import UsageError
-from tokstress._data.report import Report
-from tokstress._gate import baselines
-from tokstress._gate.baselines import Live
-from tokstress._gate.judge import DEFAULT_PERCENT, Limits
-from tokstress._gate.run import gate
-from tokstress._gate.sitting import Sitting
-from tokstress._runner.server import Server
+from tokstress._cli.options import Commands, add_run, add_verbose, checks_from
+from tokstress._core.errors import UsageError
+from tokstress._core.report import Report
+from tokstress._options import LIMITS, OF_A_CHECK
+from tokstress._processes.server import Server
+from tokstress._run.agenda import Check
 
 
 def register(commands: Commands) -> None:
@@ -34,22 +35,8 @@ def register(commands: Commands) -> None:
         metavar="PATH",
         help="the candidate in another environment; its folder or its python",
     )
-    default = f"(default: {DEFAULT_PERCENT:g})"
-    add("--max-slowdown", type=float, metavar="PERCENT", help=f"more time for any one workload {default}")
-    add(
-        "--max-memory-growth",
-        type=float,
-        metavar="PERCENT",
-        help=f"more memory, or a larger pickle {default}",
-    )
     add("--strict", action="store_true", help="exit 3, and not 0, if speed or memory is inconclusive")
-    add_run_options(
-        command,
-        takes_target=False,
-        action="append",
-        default=[],
-        help=f"for both sides: {STRATEGY_HELP}; repeatable (default: none)",
-    )
+    add_run(command, *LIMITS, *OF_A_CHECK, takes_target=False)
     add_verbose(command)
 
 
@@ -74,11 +61,11 @@ def _gate(options: argparse.Namespace) -> int:
     stored = iter(reports or ())
 
     def steps(server: Server, check: Check, progress: Progress) -> Generator[Report, None, None]:
-        sitting = Sitting(check.settings, progress.show, progress.tick)
+        bench_run = BenchRun(check.settings, progress.show, progress.tick)
         with ExitStack() as stack:
             baseline: Live | Report | None = next(stored, None)
             if any(named) and not reports:
                 baseline = stack.enter_context(baselines.live(server, check.recipe, *named))
-            yield from gate(server, check.recipe, baseline, check.scenarios(), limits, sitting)
+            yield from gate(server, check.recipe, baseline, check.scenarios(), limits, bench_run)
 
     return follow(options, checks, steps, spare=[options.baseline] * is_stored, revised=True)

@@ -3,13 +3,14 @@
 import argparse
 import textwrap
 
-from tokstress._check import registry
 from tokstress._cli.options import (
     PASSED,
     Commands,
 )
-from tokstress._data.subject import BUILTINS, STRATEGIES
-from tokstress._data.transports import CHANNELS, START_METHODS
+from tokstress._core.subject import BUILTINS, STRATEGIES
+from tokstress._run.scenarios import discovery
+from tokstress._transports import registry
+from tokstress._transports.multiprocess import START_METHODS
 from tokstress._views import terminal
 
 
@@ -20,10 +21,11 @@ def register(commands: Commands) -> None:
 
 def _list(_: argparse.Namespace) -> int:
     lines = ["Scenarios", ""]
-    for each in registry.installed():
+    for each in discovery.installed():
         lines += [each.id + " (opt-in)" * each.opt_in, textwrap.indent(each.description, "    "), ""]
     lines += ["Strategies", "", *(f"{name:<20}{what}" for name, what in STRATEGIES.items()), ""]
-    lines += ["Transports", "", *(f"{name:<20}{what}" for name, what in CHANNELS.items())]
+    channels = {registry.channel(name): registry.named(name).description for name in registry.select(())}
+    lines += ["Transports", "", *(f"{name:<20}{what}" for name, what in channels.items())]
     lines += [
         f"Narrow one as in pickle:4 or queue:spawn, or name a start method: {', '.join(START_METHODS)}.",
         "",

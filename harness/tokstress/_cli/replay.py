@@ -4,24 +4,26 @@ import argparse
 from contextlib import closing
 from dataclasses import replace
 
-from tokstress._check import replay, storage
-from tokstress._check.session import references_for
-from tokstress._check.targets import recipe_for
 from tokstress._cli.options import (
     FAILED,
     PASSED,
     UNSURE,
     Commands,
-    add_supervision,
+    add_options,
     settings_from,
 )
-from tokstress._data.errors import Inconclusive, UsageError
-from tokstress._data.report import Finding, Report
-from tokstress._data.settings import Settings
-from tokstress._data.subject import DEFAULT_TARGET
-from tokstress._data.wording import count
-from tokstress._runner.lab import Lab
-from tokstress._runner.server import Server
+from tokstress._core.errors import Inconclusive, UsageError
+from tokstress._core.report import Finding, Report
+from tokstress._core.settings import Settings
+from tokstress._core.subject import DEFAULT_TARGET
+from tokstress._core.wording import count
+from tokstress._options import SUPERVISION
+from tokstress._processes.lab import Lab
+from tokstress._processes.server import Server
+from tokstress._run import replay
+from tokstress._run.reports import storage
+from tokstress._run.session import references_for
+from tokstress._run.targets import recipe_for
 from tokstress._views import terminal
 
 
@@ -35,7 +37,7 @@ def register(commands: Commands) -> None:
     add("finding", nargs="?", metavar="FINDING_ID", help="default: one of each cause")
     add("--strategy", metavar="NAME", help="try the finding under another strategy")
     add("--times", type=int, metavar="N", help="default: once, or 10 if it depends on timing")
-    add_supervision(command)
+    add_options(command, *SUPERVISION)
 
 
 def _replay(options: argparse.Namespace) -> int:

@@ -2,19 +2,20 @@
 
 import argparse
 
-from tokstress._check import merging, storage
 from tokstress._cli.console import say
-from tokstress._cli.options import Commands, add_outputs, add_verbose, outputs_from, status_of
-from tokstress._data.errors import UsageError
-from tokstress._data.report import Report
-from tokstress._views import summary, table
+from tokstress._cli.options import Commands, add_options, add_verbose, outputs_from, status_of
+from tokstress._core.errors import UsageError
+from tokstress._core.report import Report
+from tokstress._options import OUTPUTS
+from tokstress._run.reports import merging, storage
+from tokstress._views import comparison, summary
 
 
 def register(commands: Commands) -> None:
     command = commands.add_parser("report", help="draw stored reports; the shards of a run become one")
     command.set_defaults(run=_report)
     command.add_argument("reports", nargs="+", metavar="REPORT")
-    add_outputs(command)
+    add_options(command, *OUTPUTS)
     add_verbose(command)
 
 
@@ -32,7 +33,7 @@ def _report(options: argparse.Namespace) -> int:
 def _drawn(report: Report, *, verbose: bool) -> str:
     is_comparison = any(each.get("name") == "strategy" for each in report.measurements)
     try:
-        return table.render(report) if is_comparison else summary.whole(report, verbose=verbose)
+        return comparison.of_strategies(report) if is_comparison else summary.whole(report, verbose=verbose)
     except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
         # Measurements are of any shape, so loading a report does not check them.
         raise UsageError(f"{report.path or 'a shard'} is damaged: cannot draw it: {error!r}") from None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tokstress._views import figures, standing
+from tokstress._views import figures, status
 from tokstress._views.digest import Run
 from tokstress._views.figures import Figure, Spread
 
@@ -118,4 +118,4 @@ def _joined(*parts: str) -> str:
 
 def _counts_faults(run: Run) -> bool:
     """A run that earned no verdict found no faults either, and must not be drawn as a zero."""
-    return run.verdict in ("pass", "fail") and not standing.only_measures(run.report)
+    return run.verdict in ("pass", "fail") and not status.only_measures(run.report)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from tokstress._data.report import WORST_FIRST, Finding, Report, Result, Verdict, Waived, combined
-from tokstress._data.wording import count
-from tokstress._views import standing
+from tokstress._core.report import WORST_FIRST, Finding, Report, Result, Verdict, Waived, combined
+from tokstress._core.wording import count
+from tokstress._views import status
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class Run:
         """What a reader is shown. It is a pass only if the run says without reserve that all is well."""
         if self.verdict != "pass":
             return self.verdict
-        if any(map(standing.is_undecided, self.report.results)):
+        if any(map(status.is_undecided, self.report.results)):
             return "inconclusive"
-        return "measured" if standing.only_measures(self.report) else "pass"
+        return "measured" if status.only_measures(self.report) else "pass"
 
     @property
     def shortfall(self) -> str:
-        return "" if self.verdict == "skipped" else standing.shortfall(self.report)
+        return "" if self.verdict == "skipped" else status.shortfall(self.report)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Digest:
 
     @property
     def _outcome(self) -> tuple[str, str]:
-        verdict, marks = standing.worst(run.verdict for run in self.current), {r.mark for r in self.current}
+        verdict, marks = status.worst(run.verdict for run in self.current), {r.mark for r in self.current}
         if verdict == "fail":
             return verdict, f"Failed, {count(len(self.faults), 'cause')}" if self.faults else "Failed"
         if verdict != "pass":
@@ -104,20 +104,20 @@ def of(reports: Sequence[Report]) -> Digest:
 
 def _runs(reports: Sequence[Report]) -> list[Run]:
     """In the order given, unless every report says when it started."""
-    if all(map(standing.started, reports)):
-        reports = sorted(reports, key=lambda report: standing.started(report) or datetime.min)
-    subjects = [standing.subject(report) for report in reports]
+    if all(map(status.started, reports)):
+        reports = sorted(reports, key=lambda report: status.started(report) or datetime.min)
+    subjects = [status.subject(report) for report in reports]
     together = combined(reports)
     runs = []
     for index, (report, subject) in enumerate(zip(reports, subjects, strict=True)):
         alike = [other for other, its in zip(reports, subjects, strict=True) if its == subject]
         number = subjects[: index + 1].count(subject)
         name = f"{subject}, run {number}" if alike[1:] else subject
-        verdict = standing.of_report(report)
+        verdict = status.of_report(report)
         if report.shard:
             name += f", shard {report.shard.index}/{report.shard.count}"
             # A shard's subjects earn their pass together, since its share of one may be all skips.
-            if together == "pass" and all(standing.of_result(each) == "skipped" for each in report.results):
+            if together == "pass" and all(status.of_result(each) == "skipped" for each in report.results):
                 verdict = "skipped"
         current = not any(_replaces(later, report) for later in alike[number:])
         runs.append(Run(report, subject, name, verdict, current))
@@ -130,7 +130,7 @@ def _replaces(later: Report, earlier: Report) -> bool:
 
 
 def _work(report: Report) -> set[str]:
-    judged = {result.scenario for result in report.results if standing.of_result(result) in ("pass", "fail")}
+    judged = {result.scenario for result in report.results if status.of_result(result) in ("pass", "fail")}
     return judged or {str(entry.get("name")) for entry in report.measurements}
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from tokstress._data.report import Report
+from tokstress._core.report import Report
 
 _Number = Annotated[float, Field(gt=-1e30, lt=1e30)]  # which also keeps NaN off every axis
 _Count = Annotated[int, Field(ge=0, lt=10**9)]

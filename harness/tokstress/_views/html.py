@@ -1,20 +1,22 @@
-"""Reports as one HTML page, which runs no script and fetches nothing."""
+"""Reports as one HTML page, which runs no script and fetches nothing.
+
+Its templates are in `templates/`. `tests/views` opens it in a browser if `chromium` is on the path.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Literal
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tokstress._data.audits import Contest, Copied
-from tokstress._data.history import Write
-from tokstress._data.plans import Interleaving
-from tokstress._data.report import Finding, Report
-from tokstress._data.wording import Names, count
-from tokstress._views import charts, digest, figures, standing, tabulation
-from tokstress._views.story import Move, evidence, moves, story
+from tokstress._core.history import Write
+from tokstress._core.report import Finding, Report
+from tokstress._core.schedules import Schedule
+from tokstress._core.wording import Names, count
+from tokstress._views import charts, digest, figures, status, tabulation
+from tokstress._views.story import Move, evidence, moves, told
 from tokstress._views.terminal import printable
 
 
@@ -49,7 +51,7 @@ def render(reports: Sequence[Report]) -> str:
         lstrip_blocks=True,
     )
     templates.tests["mark"] = lambda cell: isinstance(cell, tabulation.Mark)
-    templates.globals |= {"charts": charts, "figures": figures, "standing": standing, "tables": tabulation}
+    templates.globals |= {"charts": charts, "figures": figures, "status": status, "tables": tabulation}
     templates.globals |= {"count": count, "plot": _plot, "tell": _tell}
     return templates.get_template("page.html").render(given=digest.of(reports))
 
@@ -66,13 +68,10 @@ def _plot(chart: charts.Lines | charts.Costs) -> Markup:
 
 
 def _tell(finding: Finding) -> _Telling:
-    names, plan, race = Names(), finding.plan, None
-    if isinstance(plan, Interleaving):
-        plan, race = None, plan
-    elif isinstance(plan, Copied | Contest):
-        plan, race = replace(plan, shown=None), plan.shown
-    steps = list(story(replace(finding, plan=plan), names))
-    schedules = race.schedules if race else ()
+    names = Names()
+    parts = list(told(finding, names))
+    steps = [each for each in parts if isinstance(each, str)]
+    schedules = [each for each in parts if isinstance(each, Schedule)]
     timelines = [
         list(_lanes(list(moves(each, finding.blocked, names)), finding.changes * (each is schedules[-1])))
         for each in schedules
@@ -92,7 +91,7 @@ def _lanes(rows: Sequence[Move], changes: Sequence[Write]) -> Iterator[list[_Lan
         return [lane if t == lane.thread else _Lane(t, "held" if t in held else "idle") for t in threads]
 
     for row in rows:
-        if row.text.startswith(("paused", "waits")) and not row.is_call:
+        if row.is_held:
             held.add(row.thread)
         else:
             held.discard(row.thread)

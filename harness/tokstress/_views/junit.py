@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tokstress._data.report import Report, Result
-from tokstress._views import digest, standing
+from tokstress._core.report import Report, Result
+from tokstress._views import digest, status
 from tokstress._views.terminal import block, printable
 
 # Inconclusive is an error and not a skip, because CI systems draw skips green.
@@ -33,7 +33,7 @@ def render(reports: Sequence[Report]) -> str:
 def _suite(run: digest.Run) -> Element:
     report = run.report
     suite = Element("testsuite", name=run.name, time=f"{report.seconds:.3f}")
-    if moment := standing.started(report):
+    if moment := status.started(report):
         suite.set("timestamp", moment.replace(tzinfo=None).isoformat(timespec="seconds"))
     properties = SubElement(suite, "properties")
     for name, value in {"seed": report.seed, **report.environment}.items():
@@ -56,7 +56,7 @@ def _results(run: digest.Run) -> Iterator[Result]:
 
 def _case(run: digest.Run, result: Result) -> Element:
     case = Element("testcase", classname=run.name, name=result.scenario, time=f"{result.seconds:.3f}")
-    verdict = standing.of_result(result)
+    verdict = status.of_result(result)
     if verdict != "pass":
         first = result.findings[0] if result.findings else None
         message = first.summary if first else result.reason

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
-from tokstress._data.report import Report
-from tokstress._data.wording import count
-from tokstress._views import digest, figures, standing, tabulation
+from tokstress._core.report import Report
+from tokstress._core.wording import count
+from tokstress._views import digest, figures, status, tabulation
 from tokstress._views.digest import Cause, Digest, Run
 from tokstress._views.tabulation import Mark, Table
 from tokstress._views.terminal import block, printable
@@ -70,7 +70,7 @@ def _within(texts: Sequence[str], room: int) -> Sequence[str]:
 
 def _pieces(given: Digest) -> Iterator[_Piece]:
     for run in given.current:
-        line = f"- **{Mark(run.mark).word}** {_text(run.name)}: {_text(standing.tally(run.report))}"
+        line = f"- **{Mark(run.mark).word}** {_text(run.name)}: {_text(status.tally(run.report))}"
         yield _SUBJECT, line + f"\n  - **No pass:** {run.shortfall}" * bool(run.shortfall)
         yield from ((_NOTE, f"  - Note: {_text(note)}") for note in run.report.notes)
     yield from ((_FAULT, _cause(cause, "FAIL")) for cause in given.faults)
@@ -99,7 +99,7 @@ def _cause(cause: Cause, label: str) -> str:
     told = block(cause.run.report, first.scenario, cause.finding, label)
     lines = [f"\n### {label} {_text(cause.finding.cause)}\n", _fenced(told)]
     if others:
-        named = _within([_text(each.scenario + standing.rate(each)) for each in others], _HALF_A_FINDING)
+        named = _within([_text(each.scenario + status.rate(each)) for each in others], _HALF_A_FINDING)
         more = len(others) - len(named)
         lines.append(f"\nAlso shows in: {', '.join(named)}" + f" and {more:,} more" * bool(more))
     if cause.waiver:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tokstress._data.report import Report
-from tokstress._views.table import aligned
+from tokstress._core.report import Report
+from tokstress._views.comparison import aligned
 from tokstress._views.terminal import printable
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ _WORDS = {"fail": "FAIL", "inconclusive": "unsure"}
 _LATENCIES = ("latency p50", "latency p99")
 
 
-def render(report: Report) -> str:
+def of_figures(report: Report) -> str:
     """Empty if the report has no such figures."""
     from tokstress._views import figures  # it loads pydantic, which would slow every command's start
 

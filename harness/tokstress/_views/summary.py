@@ -5,9 +5,9 @@ import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from tokstress._data.report import TIMED, Report, Result
-from tokstress._data.wording import count, some
-from tokstress._views import crossings, digest, speed, standing, terminal
+from tokstress._core.report import TIMED, Report, Result
+from tokstress._core.wording import count, some
+from tokstress._views import digest, round_trips, speed, status, terminal
 from tokstress._views.terminal import LABELS, printable
 
 _WIDTH = 110
@@ -27,7 +27,7 @@ def ending(report: Report, notes: Sequence[str], *, verbose: bool) -> str:
     """What follows the scenarios' own lines."""
     told = digest.of([report])
     paragraphs = [
-        speed.render(report).splitlines(),
+        speed.of_figures(report).splitlines(),
         [terminal.step(report, each) for each in report.results if each.scenario in TIMED],
         *(_in_full(report) if verbose else [[*_undecided(report), *_set_aside(told)]]),
         list(_causes(told)),
@@ -38,7 +38,7 @@ def ending(report: Report, notes: Sequence[str], *, verbose: bool) -> str:
 
 
 def _verdict(told: digest.Digest, report: Report) -> str:
-    return f"{_loud(told.headline)}{' (incomplete)' * (not report.complete)}: {standing.tally(report)}"
+    return f"{_loud(told.headline)}{' (incomplete)' * (not report.complete)}: {status.tally(report)}"
 
 
 def _loud(headline: str) -> str:
@@ -49,9 +49,9 @@ def _loud(headline: str) -> str:
 def _causes(told: digest.Digest) -> Iterator[str]:
     for cause in told.faults:
         finding, (first, *others) = cause.finding, cause.results
-        yield f"{finding.id}  {finding.kind}: {finding.cause}, in {first.scenario}{standing.rate(first)}"
+        yield f"{finding.id}  {finding.kind}: {finding.cause}, in {first.scenario}{status.rate(first)}"
         for words, is_sure in (("Also shows in", True), ("Probably also in", False)):
-            met = [e.scenario + standing.rate(e) for e in others if terminal.is_sure(e) == is_sure]
+            met = [e.scenario + status.rate(e) for e in others if terminal.is_sure(e) == is_sure]
             yield from textwrap.wrap(
                 f"{words}: {', '.join(met)}" * bool(met), _WIDTH,
                 initial_indent=" " * 10, subsequent_indent=" " * 12, break_on_hyphens=False,
@@ -95,7 +95,7 @@ def _unchecked(report: Report) -> list[str]:
 def _in_full(report: Report) -> Iterator[list[str]]:
     if unmet := [result for result in report.results if not terminal.applies(result)]:
         yield [f"SKIP {count(len(unmet), 'scenario'):<22} they are for another kind of subject"]
-    if rows := crossings.rows(report):
+    if rows := round_trips.rows(report):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         yield ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if not report.shard and report.unexercised:
@@ -110,11 +110,11 @@ def _in_full(report: Report) -> Iterator[list[str]]:
 def _next(told: digest.Digest, verbose: bool) -> list[str]:
     report, steps = told.runs[0].report, []
     if told.faults:
-        can_replay = any(standing.replay_command(report, cause.finding) for cause in told.faults)
+        can_replay = any(status.replay_command(report, cause.finding) for cause in told.faults)
         steps.append(f"apply each Cure above, then run {'its Replay line' if can_replay else 'this again'}")
     elif told.mark == "inconclusive":
         steps.append(told.runs[0].shortfall or "see to the reasons above, then run this again")
-    if not verbose and not standing.only_measures(report):
+    if not verbose and not status.only_measures(report):
         how = f"run tokstress report {shlex.quote(report.path)} --verbose" if report.path else "add --verbose"
         steps.append(f"for every scenario{' and advisory' * bool(told.advisories)}, {how}")
     return [f"{'Next:' * (not number):<6}{step}" for number, step in enumerate(steps)]

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokstress._data.report import WORST_FIRST, Report, Result
-from tokstress._views import crossings, standing
+from tokstress._core.report import WORST_FIRST, Report, Result
+from tokstress._views import round_trips, status
 from tokstress._views.digest import Run
 from tokstress._views.figures import Figure, Measured, amount, legend, number, scale
 
@@ -54,20 +54,20 @@ def not_passed(report: Report) -> Table:
 
 
 def _mark(result: Result) -> Mark:
-    return Mark("inconclusive" if standing.is_undecided(result) else standing.of_result(result))
+    return Mark("inconclusive" if status.is_undecided(result) else status.of_result(result))
 
 
 def _results(title: str, results: Iterable[Result]) -> Table:
     def row(result: Result) -> list[str]:
         seconds = f"{result.seconds:.1f} s" if result.seconds and result.verdict != "skipped" else ""
-        return [_mark(result), result.scenario, standing.remark(result), seconds]
+        return [_mark(result), result.scenario, status.remark(result), seconds]
 
     rows = sorted(map(row, results), key=lambda row: WORST_FIRST.index(row[0]))
     return _table(title, ["verdict", "scenario", "why", "time"], rows)
 
 
 def transports(report: Report) -> Table:
-    header, *rows = crossings.rows(report) or [[]]
+    header, *rows = round_trips.rows(report) or [[]]
     marks = {"ok": Mark("pass"), "FAIL": Mark("fail"), "-": ""}
     cells = ([row[0], *(marks.get(cell, cell) for cell in row[1:])] for row in rows)
     note = (
@@ -138,7 +138,7 @@ def _others(measured: Measured) -> Table:
             value = f"{value} {unit}"
         return [scenario, name, value, "; ".join(f"{key}: {_cell(each)}" for key, each in rest.items())]
 
-    unshown = (entry for entry in measured.others if not crossings.is_trip(entry))
+    unshown = (entry for entry in measured.others if not round_trips.is_trip(entry))
     return _table("Measurements", ["scenario", "name", "value", "details"], map(row, unshown))
 
 
@@ -170,11 +170,11 @@ def history(runs: Sequence[Run]) -> Table:
         return ", ".join(f"{name} {_cell(now[name])}" for name in changed)
 
     def row(place: int, run: Run) -> list[str]:
-        moment, commit = standing.started(run.report), run.report.environment.get("commit")
+        moment, commit = status.started(run.report), run.report.environment.get("commit")
         found = ", ".join(finding.cause for finding in run.report.findings)
         return [
             *(Mark(run.mark), str(place), f"{moment:%Y-%m-%d %H:%M}" if moment else ""),
-            *(str(commit or "")[:10], changes(place), found or run.shortfall or standing.tally(run.report)),
+            *(str(commit or "")[:10], changes(place), found or run.shortfall or status.tally(run.report)),
         ]
 
     rows = [row(place, run) for place, run in enumerate(runs, 1)]

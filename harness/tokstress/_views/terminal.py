@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from tokstress._data.report import TIMED, Finding, Report, Result, Waived
-from tokstress._data.wording import Names
-from tokstress._views.standing import rate, replay_command
+from tokstress._core.report import TIMED, Finding, Report, Result, Waived
+from tokstress._core.wording import Names
+from tokstress._views.status import rate, replay_command
 from tokstress._views.story import evidence, story
 
 LABELS = {

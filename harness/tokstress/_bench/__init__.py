@@ -1,0 +1,1 @@
+"""Timing subjects: `bench`, `compare` and `gate`."""

@@ -1,0 +1,105 @@
+"""`bench`, and what it shares with `gate`: the settings, the clock and the report's form."""
+
+import hashlib
+import math
+import random
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tokstress._bench import machine
+from tokstress._bench.comparison import WORDS
+from tokstress._bench.gate import regressions
+from tokstress._bench.rounds import Halted, Rounds
+from tokstress._bench.survey import Survey, survey
+from tokstress._bench.timing import Timed, Timer
+from tokstress._core.errors import Inconclusive, UsageError
+from tokstress._core.report import BENCH, Report, Result, overall
+from tokstress._core.settings import Settings
+from tokstress._core.subject import Recipe
+from tokstress._processes.lab import Lab
+from tokstress._processes.server import Server
+from tokstress._run.reports.draft import Draft
+
+_WORDS = 10_000
+
+
+def text_for(settings: Settings) -> str:
+    """What prompts are cut from."""
+    return " ".join(settings.texts or random.Random(0).choices(WORDS, k=_WORDS))
+
+
+@dataclass(frozen=True)
+class BenchRun:
+    settings: Settings
+    show: Callable[[str], None] = lambda _: None
+    tick: Callable[[], None] = lambda: None
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def end(self) -> float:
+        return self.started + (self.settings.budget or math.inf)
+
+    def lab(self, server: Server, recipe: Recipe) -> Lab:
+        settings = self.settings
+        return Lab(
+            server,
+            recipe,
+            timeout=settings.timeout,
+            max_memory=settings.max_memory,
+            end=self.end,
+            tick=self.tick,
+        )
+
+    def survey(self, lab: Lab) -> Survey:
+        return survey(lab, text_for(self.settings), pickling="none" not in self.settings.transports)
+
+    def timer(self, labs: Sequence[Lab], surveys: Sequence[Survey]) -> Timer:
+        """Raises `Halted` if a survey broke down, and `Inconclusive` if there is nothing to time."""
+        for side, each in enumerate(surveys):
+            if each.broke:
+                raise Halted(side, *each.broke)
+            if refusal := each.refusal:
+                who = "the baseline" if side else "it"
+                raise Inconclusive(f"{who} cannot be timed: '{each.works[0]}' raises {refusal.error}")
+        if len({type(each.material) for each in surveys}) > 1:
+            raise UsageError(
+                "one side is a tokenizer and the other a logits processor, so they cannot be compared"
+            )
+        rounds = Rounds(labs, surveys, self.settings.seed)
+        return Timer(rounds, surveys, labs[0].recipe.device, self.end, self.show)
+
+    def environment(self) -> dict[str, Any]:
+        texts = hashlib.sha256(text_for(self.settings).encode(errors="replace")).hexdigest()[:12]
+        return {**machine.describe(), "texts": texts}
+
+    def joined(self, report: Report, timed: Timed, *, complete: bool) -> Report:
+        results = (*report.results, *timed.results)
+        return replace(
+            report,
+            verdict=overall((each.verdict for each in results), complete=complete),
+            complete=complete,
+            seconds=round(time.monotonic() - self.started, 3),
+            environment={**report.environment, **self.environment(), **timed.environment},
+            notes=(*report.notes, *timed.notes),
+            results=results,
+            measurements=(*report.measurements, *timed.measurements),
+        )
+
+
+def bench(server: Server, recipe: Recipe, bench_run: BenchRun) -> Generator[Report, None, None]:
+    """The report so far: after each round."""
+    draft = Draft(recipe, bench_run.settings, [], store=False)
+    try:
+        with closing(bench_run.lab(server, recipe)) as lab:
+            draft.describe(lab)
+            for timed in bench_run.timer([lab], [bench_run.survey(lab)]).record():
+                yield bench_run.joined(draft.report(), timed, complete=bool(timed.results))
+        return
+    except Halted as halted:
+        result = regressions.broken(BENCH, halted)
+    except Inconclusive as error:
+        result = Result(scenario=BENCH, verdict="inconclusive", reason=str(error))
+    yield bench_run.joined(draft.report(), Timed([result]), complete=True)

@@ -1,0 +1,1 @@
+"""Baselines, and judging a candidate against one."""

@@ -1,0 +1,123 @@
+"""Sets each of the candidate's figures against the baseline's, and gives it a verdict."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from tokstress._bench.figures import MEMORY, PICKLE_SIZE, PICKLE_TIME, Figure, Figures
+from tokstress._bench.gate import sequential
+from tokstress._bench.gate.allowances import Allowances
+from tokstress._core.errors import UsageError
+from tokstress._core.settings import Waiver
+
+DEFAULT_PERCENT = 10.0
+_FLOORS = {MEMORY: 4.0, PICKLE_SIZE: 4.0, PICKLE_TIME: 1.0}
+"""MiB, KiB and ms. Less growth than this is no regression, however small the baseline."""
+_FEWEST_TO_SUSPECT = 6
+_SUSPECT_SHARE = 0.8
+_UNSEEN_DRIFT = (1.25, 1.5)
+"""How far two runs of the same code may part beyond what the yardstick shows: one worker, and many."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    slowdown: float = DEFAULT_PERCENT
+    """Percent more time for the same work."""
+    growth: float = DEFAULT_PERCENT
+    strict: bool = False
+    allowances: Allowances = field(default_factory=Allowances)
+
+    def __post_init__(self) -> None:
+        for name, value in (("slowdown", self.slowdown), ("memory growth", self.growth)):
+            if not 0 <= value < math.inf:
+                raise UsageError(f"the largest {name} must be a percentage of 0 or more; got {value:g}")
+
+    def of(self, figure: Figure) -> float:
+        return 1 + (self.growth if figure.is_size else self.slowdown) / 100
+
+
+@dataclass(frozen=True)
+class Judged:
+    figure: Figure
+    ours: Sequence[float]
+    theirs: Sequence[float]
+    ratios: Sequence[float]
+    limit: float
+    """On the cost, once the floor and any waiver are allowed for."""
+    verdict: Literal["pass", "fail", "inconclusive", "advisory"]
+    unwaived: float
+    """The limit with no waiver."""
+    waiver: Waiver | None
+
+    @property
+    def cost(self) -> float:
+        return self.figure.cost(statistics.median(self.ratios))
+
+    @property
+    def beyond(self) -> int:
+        """How many of the ratios are past the limit."""
+        return sum(self.figure.cost(each) > self.limit for each in self.ratios)
+
+    @property
+    def is_waived(self) -> bool:
+        return self.waiver is not None and self.verdict == "pass" and self.cost > self.unwaived
+
+    @property
+    def is_suspect(self) -> bool:
+        return len(self.ratios) >= _FEWEST_TO_SUSPECT and self.beyond >= _SUSPECT_SHARE * len(self.ratios)
+
+
+def paired(ours: Figures, theirs: Figures, limits: Limits) -> list[Judged]:
+    """For figures that were read in turns."""
+    common = {figure: theirs[figure] for figure in ours if len(theirs.get(figure, ())) == len(ours[figure])}
+    return [
+        _judged(figure, ours[figure], each, each, limits, len(_tested(common)))
+        for figure, each in common.items()
+    ]
+
+
+def apart(ours: Figures, theirs: Figures, limits: Limits, drift: Sequence[float] | None) -> list[Judged]:
+    """For a baseline's figures from another time.
+
+    `drift` is how many times slower each yardstick is now; None if the machine is another.
+    """
+    common = {figure: theirs[figure] for figure in ours if figure in theirs}
+    judged = []
+    for figure, stored in common.items():
+        middle = [statistics.median(stored)] * len(ours[figure])
+        crowded = figure.work.workers > 1
+        seen = drift[: 1 + crowded] if drift else [1.0]
+        # A faster machine could hide a slowdown, and a changed one of either kind could fake it.
+        doubt = min(1.0, *seen), max(max(each, 1 / each) for each in seen) * _UNSEEN_DRIFT[crowded]
+        tests = len(_tested(common)) if drift else 0
+        judged.append(_judged(figure, ours[figure], stored, middle, limits, tests, doubt))
+    return judged
+
+
+def _tested(figures: Figures) -> list[Figure]:
+    return [figure for figure in figures if figure.is_judged]
+
+
+def _judged(
+    figure: Figure,
+    ours: Sequence[float],
+    theirs: Sequence[float],
+    partners: Sequence[float],
+    limits: Limits,
+    tests: int,
+    doubt: tuple[float, float] = (1.0, 1.0),
+) -> Judged:
+    ratios = [one / other for one, other in zip(ours, partners, strict=True)]
+    unwaived = max(limits.of(figure), 1 + _FLOORS.get(figure.name, 0) / statistics.median(theirs))
+    limit, waiver = limits.allowances.raised(figure, unwaived)
+    judged = Judged(figure, ours, theirs, ratios, limit, "advisory", unwaived, waiver)
+    if not tests or not figure.is_judged:
+        return judged
+    if figure.is_size:
+        verdict = sequential.decide_size(ours, [each * limit for each in partners], tests)
+        return replace(judged, verdict=verdict)
+    costs = [figure.cost(each) for each in ratios]
+    verdict = sequential.decide(costs, limit * doubt[0], limit * doubt[1], tests)
+    return replace(judged, verdict=verdict)

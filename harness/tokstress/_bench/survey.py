@@ -1,0 +1,108 @@
+"""A first, unrecorded visit to a subject: which workloads it does, and about how fast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tokstress._bench.stopwatch import Stopwatch
+from tokstress._bench.timed_calls import LONGEST_PROMPT
+from tokstress._bench.worker import Material
+from tokstress._bench.workloads import FOR_LOGITS, FOR_TOKENIZERS, PICKLE, YARDSTICKS, Refusal, Work
+from tokstress._core import calls
+from tokstress._core.history import Breakdown
+from tokstress._core.requests import CallStyle, Request
+from tokstress._core.settings import Settings
+from tokstress._plans.findings import Fault
+from tokstress._processes.child import BrokeDown
+from tokstress._processes.lab import Lab
+from tokstress._run.scenarios.call_style import request_for
+from tokstress._run.session import offer_of, references_for
+from tokstress._subjects.logits import decoding
+
+_SLOW = 0.05
+"""Seconds. What takes longer is not done more often than it must be."""
+_ROWS = 8
+_WIDTH = 32_000
+
+
+@dataclass
+class Survey:
+    works: Sequence[Work]
+    """Those for its kind, the plainest first."""
+    material: Material
+    pace: dict[Work, float] = field(default_factory=dict)
+    """The seconds in which each worker makes one call."""
+    refused: dict[Work, Refusal] = field(default_factory=dict)
+    modules: dict[str, str] = field(default_factory=dict)
+    broke: tuple[Work, Breakdown] | None = None
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """Why it cannot be timed at all."""
+        return self.refused.get(self.works[0])
+
+    @property
+    def environment(self) -> dict[str, str]:
+        if isinstance(self.material, str):
+            return {}
+        return {"logits": f"{len(self.material.prompts)} x {self.material.width}"}
+
+
+def survey(lab: Lab, text: str, *, pickling: bool) -> Survey:
+    found, work = Survey(FOR_TOKENIZERS, text), FOR_TOKENIZERS[0]
+    references = references_for(lab)
+    offer = offer_of(references, Settings()) if calls.DECODE in references.profile.methods else None
+    try:
+        if isinstance(offer, CallStyle):
+            work = FOR_LOGITS[0]
+            found = _for_logits(lab, offer)
+        elif isinstance(offer, Fault):
+            what = f"broke down at its first call ({offer.finding.summary})"
+            breakdown = Breakdown("hang" if offer.finding.kind == "hang" else "crash", what)
+            return replace(found, broke=(Work("first call"), breakdown))
+        with Stopwatch(lab, found.material) as watch:
+            found.modules = watch.modules()
+            for work in (*found.works, *YARDSTICKS):
+                if pickling or work != PICKLE:
+                    _try(watch, work, found)
+                if work.workers == 1:  # a call may import more
+                    found.modules = watch.modules()
+    except BrokeDown as error:
+        found.broke = work, error.breakdown
+    return found
+
+
+def _for_logits(lab: Lab, style: CallStyle) -> Survey:
+    """With a batch and a width like a server's, if the processor takes them."""
+    recipe = lab.recipe
+    is_costly = style.seconds > _SLOW and recipe.sharing != "shared"  # as if its factory loads a tokenizer
+    rows = style.rows if style.rows > 1 or (is_costly and style.convention != "batch") else _ROWS
+    width = style.width if recipe.vocab_size or recipe.logits_width else max(style.width, _WIDTH)
+    shapes = dict.fromkeys([(rows, width), (rows, style.width), (style.rows, style.width)])
+    requests = [
+        request_for(replace(style, width=w), recipe, 0, n, prompt_length=LONGEST_PROMPT, steps=2)
+        for n, w in shapes
+    ]
+    least = request_for(style, recipe, 0)
+    request: Request = next((each for each in requests if not lab.run(decoding.in_full, each).error), least)
+    # A started device does not survive a fork, and a crowd needs many processors.
+    works = [
+        work
+        for work in FOR_LOGITS
+        if not (work.driver == "processes" and recipe.device != "cpu")
+        and not (is_costly and work.workers > 1)
+    ]
+    return Survey(works, request)
+
+
+def _try(watch: Stopwatch, work: Work, found: Survey) -> None:
+    if refusal := found.refused.get(Work(work.name)):
+        found.refused[work] = refusal
+        return
+    # What raises alone is not on offer; what raises only in company is a fault.
+    first = watch.attempt(work, 1) if work.workers == 1 else watch.time(work, 1)
+    if isinstance(first, Refusal):
+        found.refused[work] = first
+    elif work == PICKLE and first.pace > _SLOW:
+        found.pace[work] = first.pace
+    else:
+        found.pace[work] = min(first.pace, watch.time(work, 2 if first.pace < _SLOW else 1).pace)

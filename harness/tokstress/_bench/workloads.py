@@ -1,0 +1,90 @@
+"""What is timed. A stored figure is found by its workload, so a name keeps its meaning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+THREADS = 8
+PROCESSES = 2
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    driver: Literal["threads", "asyncio", "processes"] = "threads"
+    workers: int = 1
+
+    def __str__(self) -> str:
+        crew = {"threads": "threads", "asyncio": "asyncio tasks", "processes": "processes"}[self.driver]
+        return self.name if self.workers == 1 else f"{self.name}, {self.workers} {crew}"
+
+
+SHORT, LONG, BATCH = "short prompt", "long prompt", "batch"
+ENCODE, DECODE, CHAT = "encode", "decode", "chat template"
+MIXED, REQUESTS = "mixed prompts", "requests"
+"""Not timed: they are the loads under which memory is read."""
+PICKLE = Work("pickle round trip")
+YARDSTICKS = (Work("yardstick"), Work("yardstick", workers=THREADS))
+"""They never call the subject, and so show how fast the machine was."""
+FOR_TOKENIZERS = (
+    *(Work(name, workers=workers) for name in (SHORT, LONG) for workers in (1, 2, THREADS)),
+    Work(SHORT, "asyncio", THREADS),
+    Work(LONG, "processes", PROCESSES),
+    *map(Work, (BATCH, ENCODE, DECODE, CHAT)),
+    PICKLE,
+)
+REPEATED = {
+    "16 tokens": (16, False),
+    "1,000 tokens": (1000, False),
+    "16 tokens, through a processor": (16, True),
+}
+"""One prompt of so many tokens, again and again; and whether a processor passes it on."""
+FOR_STRATEGIES = tuple(
+    Work(name, workers=workers)
+    for name, (_, through_processor) in REPEATED.items()
+    for workers in ((1,) if through_processor else (1, 2, THREADS))
+)
+WAYS: dict[str, Literal["direct", "offloaded", "unguided"]] = {
+    "guided": "direct",
+    "offloaded": "offloaded",
+    "unguided": "unguided",
+}
+LOOPS = {f"{way}, {lengths} lengths": (way, lengths) for lengths in ("fixed", "varying") for way in WAYS}
+_GUIDED = next(iter(LOOPS))
+FOR_LOGITS = (
+    *map(Work, LOOPS),
+    *(Work(_GUIDED, workers=workers) for workers in (2, THREADS)),
+    Work(_GUIDED, "asyncio", THREADS),
+    Work(_GUIDED, "processes", PROCESSES),
+    PICKLE,
+)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One stretch of calls."""
+
+    seconds: float
+    latencies: Sequence[float]
+    """One for each call; or in a decoding loop, for the processor's part of each step."""
+    units: int
+    """What throughput counts: calls, or tokens."""
+    pace: float
+    """The seconds in which each worker made one call, with what was prepared for it off the clock."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Bytes, after a fixed load."""
+
+    memory: int
+    pickled: int | None
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A workload that raises even from one thread."""
+
+    error: str
+    offered: bool
+    """The subject has the method and takes the arguments, so it is broken and not just narrow."""

@@ -1,1 +1,0 @@
-"""From scenarios to a report: runs plans, judges histories, shrinks and explains failures."""

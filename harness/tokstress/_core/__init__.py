@@ -1,0 +1,1 @@
+"""Calls, histories, findings and reports as plain data, and the oracle. Nothing here runs a subject."""

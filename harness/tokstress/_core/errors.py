@@ -1,0 +1,45 @@
+"""The ways in which a run stops short of a verdict."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """Bad usage or input. The message names the cause."""
+
+
+class Skip(Exception):
+    """Raised by a scenario that does not apply to the subject. The message is the reason."""
+
+
+class OtherKind(Skip):
+    """The scenario is for another kind of subject."""
+
+
+class Inconclusive(Exception):
+    """The scenario cannot earn a verdict. The message is the reason."""
+
+
+class OutOfBudget(Inconclusive):
+    def __init__(self) -> None:
+        super().__init__("the budget ran out first; raise --budget")
+
+
+class HarnessError(Exception):
+    """Our own failure, never the subject's."""
+
+
+def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
+    choices = list(choices)
+    near = difflib.get_close_matches(name, choices, n=1)
+    hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(choices)}"
+    return UsageError(f"unknown {what} {name!r}; {hint}")
+
+
+def require_one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+class WorkerDied(Exception):
+    """A pool worker ended with this exit status."""

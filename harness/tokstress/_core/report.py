@@ -1,0 +1,157 @@
+"""The report, as it is stored. Add fields with defaults only: older reports must keep opening."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tokstress._core.history import Write
+from tokstress._core.settings import Waiver
+from tokstress._core.subject import Recipe
+
+FORMAT = 1
+AND = " + "
+"""Between the parts of a cause."""
+SPEED, SIZE, BENCH = TIMED = ("gate.speed", "gate.memory", "bench.workloads")
+"""The results of `gate` and `bench`, which no scenario gives."""
+
+Verdict = Literal["pass", "fail", "inconclusive", "skipped", "error"]
+Code = Literal["", "other-kind", "out-of-budget", "undecided"]
+"""The reasons that code acts on. "undecided" is for figures that a gate could not judge."""
+WORST_FIRST: tuple[str, ...] = ("fail", "error", "inconclusive", "pass", "skipped")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One cause, with its evidence and the smallest plan that shows it."""
+
+    id: str
+    kind: str
+    summary: str
+    where: tuple[str, ...]
+    cure: str
+    cause: str
+    """Findings that share it are told once: one race can corrupt one call and make another raise."""
+    changes: tuple[Write, ...] = ()
+    expected: Any = None
+    actual: Any = None
+    stacks: tuple[tuple[str, ...], ...] = ()
+    output: str = ""
+    deterministic: bool = True
+    blocked: bool = False
+    broad_id: str = ""
+    """The id without the exception that was raised. A waiver or a baseline may know it by that."""
+    plan: Any
+    """A `Plan`; None for what only `bench` or `gate` can show again."""
+
+    @property
+    def causes(self) -> frozenset[str]:
+        return frozenset(self.cause.split(AND))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waived:
+    """A fault that the user's configuration lets pass for now."""
+
+    finding: Finding
+    reason: str
+    expires: str
+    waiver: str = ""
+    """The finding id that the waiver names. One cause can show under other ids too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One scenario's verdict, and the work that stands behind it."""
+
+    scenario: str
+    verdict: Verdict
+    reason: str = ""
+    code: Code = ""
+    sampled: bool = False
+    """Its calls were drawn at random, or raced freely: which of several faults it meets is luck."""
+    seconds: float = 0.0
+    calls: int = 0
+    overlaps: int = 0
+    schedules: int = 0
+    wrong: int = 0
+    skipped: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    advisories: tuple[Finding, ...] = ()
+    waived: tuple[Waived, ...] = ()
+
+    @property
+    def evidence(self) -> tuple[Finding, ...]:
+        """All that can be replayed."""
+        return (*self.findings, *self.advisories, *(each.finding for each in self.waived))
+
+
+def overall(verdicts: Iterable[Verdict], *, complete: bool) -> Verdict:
+    seen = set(verdicts)
+    if "fail" in seen:
+        return "fail"
+    if "error" in seen:
+        return "error"
+    return "pass" if complete and "pass" in seen and "inconclusive" not in seen else "inconclusive"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    """Which part of a run a report holds."""
+
+    index: int
+    count: int
+    run: str
+    """A digest of all that was asked for. The shards of one run agree on it."""
+    scenarios: tuple[str, ...]
+    """Those of the whole run on this subject, in order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Everything that one run found."""
+
+    format: int = FORMAT
+    verdict: Verdict
+    complete: bool
+    seed: int
+    seconds: float
+    subject: Recipe
+    environment: Mapping[str, Any]
+    notes: tuple[str, ...] = ()
+    results: tuple[Result, ...]
+    measurements: tuple[Mapping[str, Any], ...] = ()
+    shard: Shard | None = None
+    waivers: tuple[Waiver, ...] = ()
+    """Those in force for this subject, used or not."""
+    unexercised: tuple[str, ...] = ()
+    """The subject's public methods that no scenario called."""
+    path: str | None = field(default=None, compare=False)
+    """Where the report is stored, if it is. Not part of the file."""
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The first finding of each cause."""
+        first: dict[str, Finding] = {}
+        for result in self.results:
+            for finding in result.findings:
+                first.setdefault(finding.cause, finding)
+        return tuple(first.values())
+
+    def __bool__(self) -> bool:
+        # Otherwise `assert check(...)` would be a check that cannot fail.
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"<Report {self.subject}: {self.verdict}, {len(self.findings)} finding(s)>"
+
+
+def combined(reports: Sequence[Report]) -> Verdict:
+    """The verdict on several reports. Each must earn its pass, but a shard's subjects earn one together."""
+    if all(report.shard for report in reports):
+        verdicts = (result.verdict for report in reports for result in report.results)
+        return overall(verdicts, complete=all(report.complete for report in reports))
+    return overall((report.verdict for report in reports), complete=True)

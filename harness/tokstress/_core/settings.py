@@ -1,0 +1,51 @@
+"""How a run goes, whatever its subject."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tokstress._core.errors import UsageError
+
+DEFAULT_TIMEOUT = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiver:
+    """Lets one known fault pass, up to and including the day on which it expires."""
+
+    finding: str
+    reason: str
+    expires: str
+    scenarios: tuple[str, ...] = ()
+    """Globs of the scenarios in which it holds; empty for all."""
+    up_to: tuple[tuple[str, float], ...] = ()
+    """For the gate: globs of workloads or sizes, each with the largest ratio that it covers."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    seed: int = 0
+    budget: float | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    max_memory: int | None = None
+    frozen: bool = False
+    transports: Sequence[str] = ()
+    """As the user named them; empty for all."""
+    soak: bool = True
+    """Use all of the budget, and not only as much as a verdict needs."""
+    json: str | None = None
+    texts: Sequence[str] = ()
+    """A seeded sample of the user's corpus; empty if there is none."""
+    calls: Sequence[str] = ()
+    """The user's own calls, as they were declared."""
+    waivers: Sequence[Waiver] = ()
+    notes: Sequence[str] = ()
+    """For the report, on how the user's files were read."""
+
+    def __post_init__(self) -> None:
+        if type(self.seed) is not int:
+            raise UsageError(f"the seed must be a whole number; got {self.seed!r}")
+        limits = {"budget": self.budget, "timeout": self.timeout, "memory limit": self.max_memory}
+        for name, value in limits.items():
+            if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):
+                raise UsageError(f"the {name} must be a number above 0; got {value!r}")

@@ -1,0 +1,101 @@
+"""A subject as data: how any process can build it, and what it turned out to offer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+BUILTINS = {
+    "bpe": "byte-level BPE with a pad token and a chat template",
+    "wordpiece": "WordPiece with [CLS] and [SEP]",
+    "unigram": "Unigram with a closing </s>",
+}
+DEFAULT_TARGET = "builtin:bpe"
+STRATEGIES = {
+    "none": "the target as it is",
+    "lock": "one call at a time",
+    "thread-local": "a replica for each thread",
+    "queue": "a bounded pool of replicas",
+    "deepcopy-queue": "a baseline: deep copies, and one more whenever none is free",
+}
+TOKENIZER, PROCESSOR, LOGITS = "tokenizer", "processor", "logits-processor"
+"""The built-in kinds of subject."""
+SHARING = ("per-request", "shared")
+DEVICES = ("cpu", "cuda", "hpu")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    target: str
+    source: Literal["builtin", "pretrained", "json", "file", "module", "pickle"]
+    strategy: str = "none"
+    trust_remote_code: bool = False
+    roots: tuple[str, ...] = ()
+    """Folders in which local files and modules are looked for, after the current one."""
+    pickled: str = ""
+    """A factory that was handed over as an object: cloudpickle, zlib, base64."""
+    sharing: str = "per-request"
+    """For a logits processor: whether the factory is called for each request, or once for all."""
+    vocab_size: int | None = None
+    """For a logits processor that is a constraint: ids from here up must be banned."""
+    device: str = "cpu"
+    copied_by: str = ""
+    """The subject is a copy, made over this transport."""
+    logits_width: int | None = None
+    prompt_ids: tuple[int, ...] = ()
+    leading_ids: tuple[int, ...] = ()
+    """What the user says that a logits processor needs in order to act."""
+
+    @property
+    def label(self) -> str:
+        """In a test's name."""
+        return self.target if self.strategy == "none" else f"{self.target}-{self.strategy}"
+
+    def __str__(self) -> str:
+        return self.target if self.strategy == "none" else f"{self.target} [{self.strategy}]"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    annotation: str
+    required: bool
+    default: Any = None
+    """Only if it is a bool, number or string."""
+
+
+@dataclass(frozen=True)
+class Method:
+    listed: bool
+    """`dir()` shows it; it is not just something that `__getattr__` hands out."""
+    is_coroutine: bool = False
+    parameters: tuple[Parameter, ...] | None = None
+    """Only for methods written outside transformers, whose options we cannot know beforehand."""
+    is_constructor: bool = False
+
+
+@dataclass(frozen=True)
+class Profile:
+    kind: str
+    type_name: str
+    methods: Mapping[str, Method]
+    attributes: Mapping[str, Any]
+    public_names: tuple[str, ...]
+    """Of the methods and attributes of the tokenizer that it wraps."""
+    special_tokens: tuple[str, ...]
+    own_settings: tuple[str, ...]
+    """Its own public attributes that hold a number, a truth value or a text."""
+    parameters: tuple[Parameter, ...]
+    """The positional ones of its call, if it may be a logits processor."""
+    widths: tuple[int, ...]
+    """Numbers in it that look like the size of a vocabulary, the likeliest first."""
+    tokens: tuple[int, ...]
+    """Ids that it holds, by the names of their attributes; and its tokenizers' stop tokens."""
+    numbers: tuple[int, ...]
+    """Any other whole numbers in it or its code, which may be ids or lengths."""
+    leasable: bool
+    torch_loaded: bool
+
+    @property
+    def root(self) -> str:
+        """What an attribute path into it starts with."""
+        return PROCESSOR if self.kind == LOGITS else self.kind

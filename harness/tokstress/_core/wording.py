@@ -1,0 +1,204 @@
+"""Calls and outcomes in words that fit on a line."""
+
+import json
+import reprlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tokstress._core.calls import (
+    CALL,
+    DECODE,
+    DECODE_STREAM,
+    FLOOD,
+    READ,
+    RELOAD,
+    VIA_PROCESSOR,
+    WRITE,
+    Call,
+    Outcome,
+)
+from tokstress._core.requests import Request, request_of
+
+LISTED = 6
+"""How many calls a finding spells out."""
+_INLINE = 24
+_brief = reprlib.Repr()
+_brief.maxstring = 72
+_brief.maxlist = 10
+_brief.maxlevel = 3
+
+
+def brief(value: Any) -> str:
+    return _brief.repr(value)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+class Names:
+    """Names for arguments that are too long to spell out, and the legend that explains them."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, tuple[str, Any]] = {}
+
+    def spell(self, call: Call) -> str:
+        if call.method == DECODE:
+            return self._request(request_of(call))
+        parts = [self._value(each) for each in call.args]
+        parts += [f"{name}={self._value(each)}" for name, each in call.options.items()]
+        tok = "own" if call.leased else "tok"
+        if call.method == DECODE_STREAM:
+            made = f"DecodeStream().step({tok}.backend_tokenizer, each of {parts[0]})"
+        elif call.method == FLOOD:
+            made = f"{self.spell(Call(call.args[0]))[:-2]}(each of {call.args[1]:,} new texts)"
+        elif call.method == READ:
+            made = f"{tok}.{call.args[0]}"
+        elif call.method == WRITE:
+            made = f"{tok}.{call.args[0]} = {parts[1]}"
+        elif call.method == RELOAD:
+            made = f"{tok}.save_pretrained(folder); AutoTokenizer.from_pretrained(folder)({parts[0]})"
+        elif call.method == VIA_PROCESSOR:
+            made = f"Processor({tok})(text={', '.join(parts)})"
+        elif call.method == "__len__":
+            made = f"len({tok})"
+        else:
+            made = f"{tok}{'' if call.method == CALL else '.' + call.method}({', '.join(parts)})"
+        steps = [f"{tok}.{name} = {value!r}" for name, value in call.settings.items()]
+        return ("with lease(tok) as own: " if call.leased else "") + "; ".join([*steps, made])
+
+    def some(self, calls: Sequence[Call]) -> Iterator[str]:
+        """Each spelt out; or of many, the last two."""
+        if len(calls) > LISTED:
+            yield f"... {count(len(calls) - 2, 'earlier call')}"
+        yield from map(self.spell, calls[-2:] if len(calls) > LISTED else calls)
+
+    def _request(self, request: Request) -> str:
+        prompts = request.prompts if request.prompts[1:] else request.prompts[0]
+        parts = ["processor" if request.own else "factory()", self._value(prompts), f"steps={request.steps}"]
+        plain = Request(convention=request.convention, width=request.width, prompts=())
+        names = ("seed", "start", "apart", "beams", "dtype", "layout", "padding", "device", "leading")
+        parts += [f"{n}={getattr(request, n)!r}" for n in names if getattr(request, n) != getattr(plain, n)]
+        return f"decode({', '.join(parts)})"
+
+    def legend(self) -> list[str]:
+        lines = []
+        for name, value in self._names.values():
+            size = count(len(value), "character" if isinstance(value, str) else "item")
+            lines.append(f"{name} = {brief(value)} ({size})")
+        return lines
+
+    def _value(self, value: Any) -> str:
+        if not isinstance(value, str | list | dict) or len(repr(value)) <= _INLINE:
+            return repr(value)
+        stem = _stem(value)
+        taken = sum(name.rstrip("0123456789") == stem for name, _ in self._names.values())
+        return self._names.setdefault(json.dumps(value), (stem + (str(taken + 1) if taken else ""), value))[0]
+
+
+def _stem(value: Any) -> str:
+    if isinstance(value, str):
+        return "text"
+    if isinstance(value, dict):
+        return "features"
+    return {int: "ids", str: "texts", dict: "messages"}.get(type(value[0]), "batch")
+
+
+def spell(call: Call) -> str:
+    return Names().spell(call)
+
+
+def first_sentence(text: str) -> str:
+    sentence = " ".join(text.split()).partition(". ")[0].partition("! ")[0].rstrip(".")
+    return sentence if len(sentence) <= 160 else sentence[:157] + "..."
+
+
+def contrast(expected: Outcome, actual: Outcome, norm: str = "alone it") -> tuple[str, Any, Any]:
+    """How `actual` differs, to follow the caller's name; and the part of each value that does."""
+    want, got = expected.value, actual.value
+    if expected.raised or actual.raised:
+        now = f"raised {first_sentence(got)}" if actual.raised else f"returned {_size('', got)}"
+        then = f"raises {first_sentence(want)}" if expected.raised else f"returns {_size('', want)}"
+        return f"{now}; {norm} {then}", want, got
+    if _is_decoded(want) and _is_decoded(got):
+        return _contrast_steps(want, got, norm)
+    name, want, got = next(_differing("", want, got), ("", want, got))
+    now, then = _size(name, got), _size(name, want)
+    if now != then:
+        return f"returned {now}; {norm} returns {then}", want, got
+    if type(want) is type(got) and isinstance(want, list | str) and want != got:
+        at = first_difference(want, got)
+        return (
+            f"returned {now} with {brief(got[at])} at index {at}; {norm} has {brief(want[at])}",
+            want,
+            got,
+        )
+    return f"returned {brief(got)}; {norm} returns {brief(want)}", want, got
+
+
+def _is_decoded(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"decoded", "raised", "start"}
+
+
+def _contrast_steps(want: dict[str, Any], got: dict[str, Any], norm: str) -> tuple[str, Any, Any]:
+    step = first_difference(want["decoded"], got["decoded"])
+    at = f"at step {want['start'] + step + 1}"
+    if step in (len(want["decoded"]), len(got["decoded"])):
+        now, then = (
+            "went on" if each["decoded"][step:] else f"raised {each['raised']}" if each["raised"] else "ended"
+            for each in (got, want)
+        )
+        return f"{first_sentence(now)} {at}; {norm} {first_sentence(then)}", then, now
+    row = first_difference(want["decoded"][step], got["decoded"][step])
+    right, wrong = want["decoded"][step][row], got["decoded"][step][row]
+    at += f", row {row}" * (len(got["decoded"][step]) > 1)
+    if (right["allowed"], right["first"]) != (wrong["allowed"], wrong["first"]):
+        how = f"allowed {count(wrong['allowed'], 'token')} {at}; {norm} allows {right['allowed']:,}"
+        return how + " others" * (right["allowed"] == wrong["allowed"]), right["first"], wrong["first"]
+    differing = [key for key in right if right[key] != wrong[key]]
+    right, wrong = ({key: each[key] for key in differing} for each in (right, wrong))
+    return f"returned other scores {at} than {norm} does", right, wrong
+
+
+def first_difference(want: Sequence[Any], got: Sequence[Any]) -> int:
+    unequal = (index for index, (one, other) in enumerate(zip(want, got, strict=False)) if one != other)
+    return next(unequal, min(len(want), len(got)))
+
+
+def _differing(name: str, want: Any, got: Any) -> Iterator[tuple[str, Any, Any]]:
+    alike = isinstance(want, dict) and isinstance(got, dict) and want.keys() == got.keys()
+    if alike and want.get("<tensor>") == got.get("<tensor>"):
+        for key in sorted(want, key=lambda key: key not in ("input_ids", "ids", "values")):
+            yield from _differing(name if key == "values" else key, want[key], got[key])
+    elif _rows(want) and _rows(got) and len(want) == len(got):
+        for row, pair in enumerate(zip(want, got, strict=True)):
+            yield from _differing(f"{name or 'result'}[{row}]", *pair)
+    elif want != got:
+        yield name, want, got
+
+
+def _rows(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, list | dict) for row in value)
+
+
+def _size(name: str, value: Any) -> str:
+    if _is_decoded(value):
+        return count(len(value["decoded"]), "step")
+    if isinstance(value, dict):
+        if "<tensor>" in value:
+            return f"a tensor ({value['<tensor>']})"
+        key = next((key for key in ("input_ids", "ids", "values") if key in value), None)
+        return _size(name, value[key]) if key else brief(value)
+    where = "" if name in ("", "input_ids", "ids") else f" in {name}"
+    if isinstance(value, str):
+        return count(len(value), "character") + where
+    if not isinstance(value, list):
+        return f"{value} entries" if name == "entries" else brief(value) + where
+    if _rows(value):
+        return count(len(value), "row") + where
+    numbers = "id" if not where or "ids" in name or "result" in name else "value"
+    return count(len(value), "token" if value and isinstance(value[0], str) else numbers) + where

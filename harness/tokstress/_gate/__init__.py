@@ -1,1 +1,0 @@
-"""Measures subjects, and judges a candidate against its baseline."""

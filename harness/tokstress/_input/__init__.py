@@ -1,1 +1,0 @@
-"""Reads what users write: configuration, corpora and declared calls."""

@@ -1,0 +1,1 @@
+"""What a wrapper owes to its callers."""

@@ -1,0 +1,98 @@
+"""`Arguments`: what a caller passes stays the caller's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.history import Write
+from tokstress._core.jobs import Build
+from tokstress._core.report import Finding
+from tokstress._core.wording import Names, brief, contrast, spell
+from tokstress._plans import findings
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._subjects.invoke import arguments_of, perform
+from tokstress._subjects.logits import decoding
+from tokstress._subjects.outcomes import outcome_of
+from tokstress._tracing import heartbeat, hooks
+from tokstress._tracing.frames import in_wrapper
+
+
+@dataclass(frozen=True)
+class Arguments(Plan):
+    """Make each call twice with the same objects, as a caller who keeps a chat does. None may be edited."""
+
+    calls: tuple[Call, ...]
+    type: Literal["arguments"] = "arguments"
+
+    def run(self, attempt: Attempt) -> None:
+        calls = attempt.offered(self.calls)
+        seen = attempt.lab.run(with_kept_arguments, calls)
+        for call, (first, again, writes) in zip(calls, seen, strict=True):
+            attempt.count([first, again])
+            own = [each for each in writes if each.place and in_wrapper(each.place)]
+            # transformers tidies some arguments in place, which is harmless while it changes no answer.
+            if not own and not (writes and again != first):
+                continue
+            changes = findings.net_changes(own or writes)
+            summary = f"{spell(call)} edits what its caller passed"
+            if again != first:
+                summary += f".\nGiven the same objects again, it {contrast(first, again, 'at first it')[0]}"
+            finding = findings.make(
+                "wrong-result",
+                [f"the arguments of {call.method}"],
+                [each.place.function for each in changes if each.place],
+                summary=summary,
+                where=tuple(dict.fromkeys(str(each.place) for each in changes if each.place)),
+                changes=tuple(changes),
+                expected=findings.stored(first) if again != first else None,
+                actual=findings.stored(again) if again != first else None,
+                cure="edit a copy: copy.deepcopy(messages) for a chat, since a shallow one shares each "
+                "message",
+                plan=Arguments((call,)),
+            )
+            attempt.add(finding)
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        return names.some(self.calls)
+
+
+class Edited(NamedTuple):
+    """One call made twice with the same objects, and what the first did to them."""
+
+    first: Outcome
+    again: Outcome
+    writes: tuple[Write, ...]
+
+
+def with_kept_arguments(build: Build, calls: Sequence[Call]) -> list[Edited]:
+    hooks.follow_new_threads()
+    subject, seen = build(), []
+    for step, call in enumerate(calls):
+        heartbeat.mark(step)
+        kept, decoding.edits = arguments_of(call), []
+        first = outcome_of(perform(subject, call, kept))
+        writes = [Write("ids", *each, _first_line(subject, call), "the call") for each in decoding.edits[:1]]
+        decoding.edits = None
+        if outcome_of(kept) != outcome_of(arguments_of(call)):  # only now is it worth following each line
+            log = hooks.WriteLog(watched := arguments_of(call))
+            with hooks.listening(log):
+                perform(subject, call, watched)
+            log.look()
+            writes = [replace(each, state="an argument", by="the call") for each in log.writes]
+            writes = writes or [
+                Write("an argument", brief(arguments_of(call)), brief(kept), None, "the call")
+            ]
+        seen.append(Edited(first, outcome_of(perform(subject, call, kept)), tuple(writes)))
+    return seen
+
+
+def _first_line(subject: Any, call: Call) -> Place | None:
+    (tracer := hooks.Tracer(subject)).open()
+    with hooks.listening(tracer):
+        perform(subject, call)
+    places = [pause.place for pause in tracer.trace().pauses]
+    return next(
+        (each for each in places if each.function in ("__call__", "forward")), next(iter(places), None)
+    )

@@ -1,0 +1,146 @@
+"""Says why a copy did not arrive, or arrived different: the attribute at fault, the reason and the cure."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tokstress._core.calls import Outcome
+from tokstress._core.history import Write
+from tokstress._core.report import Finding
+from tokstress._core.wording import contrast, first_sentence
+from tokstress._plans import findings
+from tokstress._plans.plan import Plan
+from tokstress._transports import registry
+from tokstress._transports.arrival import Arrival, Culprit
+
+OPT_OUT = "If you never send it this way, name the ways that you do: --transport NAME, or --transport none."
+_REMAKE = "leave it out in __getstate__, and make it anew in __setstate__"
+_OBSTACLES = {
+    "local": ("{name}, which is defined inside a function", "define it at the top level of a module"),
+    "lambda": ("a lambda", "use a function at the top level of a module, or a functools.partial of one"),
+    "lru_cache": (
+        "an lru_cache around {name}, which pickles only by a name that another process can import",
+        "define it at the top level of an importable module; or keep the cache in an attribute,\n" + _REMAKE,
+    ),
+    "misnamed": (
+        "{name}, which cannot be imported under that name",
+        "let that name refer to it, or give the class a __reduce__ that builds it again",
+    ),
+    "resource": ("a {name}, which belongs to one process", _REMAKE),
+    "inherited": (
+        "a {name}, which only a process's own children may inherit",
+        f"pass it as a Process argument; or {_REMAKE}",
+    ),
+    "component": (
+        "a {name} written in Python, which tokenizers cannot serialise",
+        "use a built-in one; or take it off in __getstate__, and attach it again in __setstate__",
+    ),
+    "native": (
+        "a {name}, which does not support pickling",
+        f"{_REMAKE};\nkeep what brings it back to the same state, such as the tokens that it has accepted",
+    ),
+    "other": ("a {name}", f"mend its __getstate__ or __reduce__; or {_REMAKE}"),
+}
+_NOT_IMPORTABLE = (
+    "install that module wherever workers run, or load it there before the object arrives;\n"
+    "with cloudpickle, cloudpickle.register_pickle_by_value(module) sends the code along"
+)
+_SHOWN_CHANGES = 3
+
+
+def troubles(arrival: Arrival, root: str, sent: Mapping[str, str], plan: Plan | None) -> Iterator[Finding]:
+    """Why no copy answered; nothing if one did. `root` is what the subject is called in paths."""
+    for culprit in arrival.culprits:
+        yield _undumpable(arrival.transport, root, culprit, plan)
+    if arrival.unloadable:
+        yield _unloadable(arrival, arrival.unloadable, root, sent, plan)
+    if arrival.breakdown:
+        found = findings.of_breakdown(arrival.breakdown, plan)
+        forked = registry.variant(arrival.transport) == "fork" and arrival.breakdown.kind == "hang"
+        cure = "make its locks, threads and pools anew in __setstate__, and fill a pool however busy it was"
+        yield replace(
+            found,
+            summary=f"Sent by {arrival.transport}, it {arrival.breakdown.what}",
+            cure=f"{findings.AFTER_FORK if forked else cure}\n{OPT_OUT}",
+        )
+
+
+def _undumpable(transport: str, root: str, culprit: Culprit, plan: Plan | None) -> Finding:
+    what, cure = (each.format(name=culprit.name) for each in _OBSTACLES[culprit.obstacle])
+    summary = f"{transport} cannot copy {root}{culprit.path}: it is {what}.\n{first_sentence(culprit.error)}"
+    if registry.channel(transport) == "queue":
+        summary += ".\nput() succeeds, only a background thread logs this, and the consumer waits for ever"
+    where = findings.lines(culprit.place)
+    fields = {"summary": summary, "where": where, "cure": f"{cure}\n{OPT_OUT}", "plan": plan}
+    return findings.make("unpicklable", [root + culprit.path], [], **fields)
+
+
+def _unloadable(
+    arrival: Arrival, error: Outcome, root: str, sent: Mapping[str, str], plan: Plan | None
+) -> Finding:
+    path, name = _holder(sent, arrival.suspect)
+    if error.text.startswith(("ModuleNotFoundError", "ImportError")) or "<module" in error.text:
+        why, cure = f"the far side cannot import {name}", _NOT_IMPORTABLE
+    elif error.text.startswith("RecursionError"):
+        why = "__getattr__ looks for an attribute that is not there yet, and so calls itself"
+        cure = "let __getattr__ raise AttributeError for names that start with an underscore"
+    else:
+        why, cure = "loading it raises", "let __setstate__ or __reduce__ rely on nothing but what was dumped"
+    return findings.make(
+        "unpicklable",
+        [root + path],
+        summary=f"{arrival.transport} dumps {root}{path}, but {why}.\n{first_sentence(error.text)}",
+        where=findings.lines(error.place),
+        cure=f"{cure}\n{OPT_OUT}",
+        plan=plan,
+    )
+
+
+def _holder(sent: Mapping[str, str], suspect: str) -> tuple[str, str]:
+    """The first path to something of that class, or from that module; and the full name."""
+    for path, words in sent.items() if suspect else ():
+        name = words.strip("<>")
+        if f"{name}.".startswith(f"{suspect}.") or suspect.startswith(f"{name}."):
+            return path + ".__class__" * words.startswith("<"), name
+    return "", suspect
+
+
+def of_difference(
+    who: str,
+    outcomes: tuple[Outcome, Outcome],
+    root: str,
+    changes: Sequence[Write],
+    plan: Plan | None,
+    *,
+    is_original: bool = False,
+) -> Finding:
+    """`outcomes` are the right one and the other. The first of the changes is taken for the cause."""
+    expected, actual = outcomes
+    shown = tuple(replace(e, state=root + e.state, by="the round trip") for e in changes[:_SHOWN_CHANGES])
+    cause = shown[0].state if shown else "state that pickling leaves behind"
+    if is_original:
+        cause, cure = (
+            "pickling harms the original",
+            "let __getstate__ edit a copy of __dict__, not the real one",
+        )
+    elif not shown:
+        cure = "its answers depend on something outside it, such as a global or a hash; carry that along"
+    elif not changes[0].state:
+        cure = "let __reduce__ name a function that builds the object again, and returns it"
+    elif cause.endswith("encode_special_tokens"):
+        cure = (
+            f"a backend's own pickle leaves this flag out; set it again after loading, or:\n{findings.POOL}"
+        )
+    else:
+        cure = f"carry {cause} in __getstate__ or __reduce__"
+    fields: dict[str, Any] = {"expected": findings.stored(expected), "actual": findings.stored(actual)}
+    return findings.make(
+        "wrong-result",
+        [cause],
+        summary=f"{who} {contrast(expected, actual, 'before, it' if is_original else 'the original')[0]}",
+        where=findings.lines(actual.place),
+        changes=shown,
+        cure=cure,
+        plan=plan,
+        **fields,
+    )

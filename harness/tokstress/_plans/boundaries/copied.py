@@ -1,0 +1,54 @@
+"""`Copied`: a copy of a subject that is safe to share must be safe too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tokstress._core.errors import Inconclusive, Skip, UsageError
+from tokstress._core.report import Finding
+from tokstress._core.schedules import Schedule
+from tokstress._core.wording import Names
+from tokstress._plans import findings
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._plans.race import races
+from tokstress._plans.race.interleaving import Interleaving
+from tokstress._plans.race.races import Race
+from tokstress._plans.references import References
+
+
+@dataclass(frozen=True)
+class Copied(Plan):
+    """Run the races on a copy of the subject. Whatever the original survives, the copy must."""
+
+    transport: str
+    races: tuple[Race, ...]
+    shown: Interleaving | None = None
+    """In a finding: how the copy failed."""
+    type: Literal["copied"] = "copied"
+
+    def run(self, attempt: Attempt) -> None:
+        try:
+            with attempt.lab.of_copy(self.transport) as lab:
+                of_copy = References(lab, attempt.profile)
+                if races.goes_wrong(on_copy := Attempt(of_copy, attempt.share_end), self.races):
+                    if races.goes_wrong(Attempt(attempt.references), self.races):
+                        raise Skip("the original is not thread-safe either")
+                    races.explore(on_copy := Attempt(of_copy), self.races)
+                    if not on_copy.findings:
+                        raise Inconclusive("the copy went wrong once, and not again")
+        except UsageError:
+            attempt.skip(f"it does not survive {self.transport}")
+            return
+        attempt.absorb(on_copy)
+        for found in on_copy.findings.values():
+            shown = found.plan if isinstance(found.plan, Interleaving) else None
+            named = findings.make(found.kind, ["a copy that is not thread-safe"])
+            cure = f"let __reduce__ and __deepcopy__ give the copy guards of its own, or:\n{findings.POOL}"
+            attempt.add(
+                replace(found, id=named.id, cause=named.cause, cure=cure, plan=replace(self, shown=shown))
+            )
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str | Schedule]:
+        yield f"tok = a copy of it, by {self.transport}"
+        yield from self.shown.schedules if self.shown else ()

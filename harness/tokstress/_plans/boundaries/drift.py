@@ -1,0 +1,84 @@
+"""`Drift`: a subject's pickled bytes should not change with use."""
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tokstress._core.calls import Call, Outcome
+from tokstress._core.history import Write
+from tokstress._core.jobs import Build
+from tokstress._core.report import Finding
+from tokstress._core.wording import Names
+from tokstress._plans import findings
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._subjects.invoke import ask
+from tokstress._tracing import graph
+from tokstress._transports import dumping, registry
+
+_SETTINGS = (".truncation", ".padding")
+
+
+@dataclass(frozen=True)
+class Drift(Plan):
+    """Pickle the subject before and after the calls. The bytes, and the settings in them, should agree."""
+
+    transport: str
+    calls: tuple[Call, ...]
+    type: Literal["drift"] = "drift"
+
+    def run(self, attempt: Attempt) -> None:
+        seen = attempt.lab.run(dump_twice, self)
+        if seen.sizes is None:
+            attempt.skip(f"it does not survive {self.transport}")
+            return
+        attempt.count(seen.outcomes)
+        attempt.other_work["dump"] += 2
+        if seen.same:
+            return
+        root = attempt.profile.root
+        changes = [replace(each, state=root + each.state, by="use") for each in seen.changes]
+        left = [each for each in changes if each.state.endswith(_SETTINGS)]
+        summary = (
+            "Its pickled bytes change with use ({:,} before, {:,} after), so a cache keyed on them misses"
+        )
+        summary = summary.format(*seen.sizes)
+        cure = "leave caches and counters out in __getstate__, or key your cache on something else"
+        if left:
+            summary += ".\nA call's settings stay on the backend, and travel with the copy "
+            summary += "to whoever uses that directly"
+            cure = f"pickle it before it is used, or:\n{findings.POOL}"
+        cause = "settings left behind on the backend" if left else "pickled bytes that drift"
+        shown = tuple(left or changes)[:3]
+        attempt.advise(findings.make("drift", [cause], summary=summary, changes=shown, cure=cure, plan=self))
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        yield f"before = dumps(tok)   # {self.transport}"
+        yield from (*names.some(self.calls), "after = dumps(tok)")
+
+
+@dataclass(frozen=True)
+class Drifted:
+    sizes: tuple[int, int] | None
+    """Of the bytes before and after; None if it cannot be pickled."""
+    same: bool = True
+    changes: tuple[Write, ...] = ()
+    """How a copy made afterwards differs from one made before."""
+    outcomes: tuple[Outcome, ...] = ()
+
+
+def dump_twice(build: Build, plan: Drift) -> Drifted:
+    subject = build()
+    before = dumping.pack(subject, registry.named(plan.transport)).payload
+    outcomes = ask(plan.calls, subject)
+    after = dumping.pack(subject, registry.named(plan.transport)).payload
+    if before is None or after is None:
+        return Drifted(None)
+    changes: tuple[Write, ...] = ()
+    if before != after:
+        try:
+            changes = graph.differences(*(graph.describe(pickle.loads(each)) for each in (before, after)))
+        except Exception:
+            return Drifted(None)
+    return Drifted((len(before), len(after)), before == after, changes, outcomes)

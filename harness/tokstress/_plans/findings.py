@@ -1,0 +1,199 @@
+"""Turns evidence into a finding: its cause, its id, its words and its cure."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import PurePath
+from typing import Any
+
+from tokstress._core.calls import DECODE, Call, Outcome, Place
+from tokstress._core.history import Breakdown, Write
+from tokstress._core.oracle import Violation
+from tokstress._core.report import AND, Finding
+from tokstress._core.wording import contrast, spell
+from tokstress._plans.plan import Plan
+from tokstress._tracing.frames import Owner, in_wrapper, owner
+
+BORROWED = "backend already borrowed"
+UNSEEN = "unseen state left over"
+_LARGEST_VALUE = 20_000
+POOL = "tok = tokstress.wrappers.make_thread_safe(tok)"
+AFTER_FORK = (
+    "a fork has only the thread that forked; make locks, threads and executors anew in the child,\n"
+    f"with os.register_at_fork(after_in_child=...); or start workers with spawn; or:\n{POOL}"
+)
+CURES = {
+    "logits": "two requests use {state} at once; make it anew for each request or call, or key it\n"
+    "by the sequence and hold a lock from each write to its last use",
+    "lease": "no per-call lock can cure this; set and call inside a lease:\n"
+    f"{POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",
+    "wrapped": f"the wrapper lets these two calls reach one tokenizer; give it a safe one:\n{POOL}",
+    "own-state": "keep {state} to the call that wrote it, or hold one lock from the write to its last use",
+    "past-the-pool": "it is pooled already, and a pool does not separate what is on a class, in a module,\n"
+    "in a file or in a thread; keep that on the instance, or guard it where it is used",
+    "file": "write to a new file beside it, with a name of its own, and then os.replace() that into place",
+    "no-pause": f"the calls need not even overlap; tie no state to a thread, and return no buffer:\n{POOL}",
+    "history": "no lock can cure this: do not let {state} outlive a call, even one that raises,\n"
+    "and key any cache by every argument",
+    "borrowed": "one call changed the backend's settings while another was inside it. A retry or a newer\n"
+    f"tokenizers ends the error, but leaves the race for those settings:\n{POOL}",
+    "processes": "give each process its own copy of what they share, such as a file, or lock it across them",
+    "hollow": f"wrap only the methods that the tokenizer has, or let the pool cover them all:\n{POOL}",
+    "hang": "take locks in one order, and free them in `finally`; the stacks show who waits where.\n"
+    f"If one is inside a tokenizer component written in Python: {POOL}",
+    "hang-alone": "this needs no threads: the call must return or raise, and the stack shows where it stays",
+    "crash": "the call must raise instead of ending the process; if it takes threads to show:\n" + POOL,
+    "unbounded-growth": "bound what the call keeps or allocates; if it needs this much, raise --max-memory",
+    "exception": "let the factory be called in several processes at once, as a server's workers will",
+}
+
+
+def make(kind: str, states: Iterable[str], functions: Iterable[str] = (), **fields: Any) -> Finding:
+    """The id comes from these three alone: never from a seed, an input, a line number or a path."""
+    states, functions = sorted(set(states)), sorted(set(functions))
+    digest = hashlib.sha256(repr((kind, states, functions)).encode(errors="replace")).hexdigest()
+    causes = states or [f"{kind} in {function}" for function in functions] or [kind]
+    blank: dict[str, Any] = {"summary": "", "where": (), "cure": "", "plan": None}
+    return Finding(id=digest[:8], kind=kind, cause=AND.join(causes), **blank | fields)
+
+
+def by_error(finding: Finding, outcome: Outcome | None) -> Finding:
+    """For a cause that names nothing of the subject: another exception there is another fault."""
+    if outcome is None or not outcome.raised:
+        return finding
+    place, error = outcome.place, outcome.text.partition(":")[0]
+    origin = f"{error} in {PurePath(place.file).stem}.{place.function}" if place else error
+    narrow = make(finding.kind, finding.causes, [origin])
+    return replace(finding, id=narrow.id, broad_id=finding.id)
+
+
+def past_the_pool(finding: Finding) -> Finding:
+    """The finding on a subject that is in our pool already, and so is not to be told to get one."""
+    if POOL not in finding.cure:
+        return finding
+    return replace(
+        finding,
+        cure=CURES["lease" if "lease(tok)" in finding.cure else "past-the-pool"].replace(f"{POOL}\n", ""),
+    )
+
+
+def stored(outcome: Outcome) -> dict[str, Any]:
+    if len(outcome.text) > _LARGEST_VALUE:
+        return {"abridged": outcome.text[:_LARGEST_VALUE]}
+    return {"raised" if outcome.raised else "returned": outcome.value}
+
+
+def evidence(who: str, violation: Violation, places: Iterable[Place | None]) -> dict[str, Any]:
+    where = [*places, violation.actual.place]
+    return {
+        "summary": f"{who} {contrast(violation.expected, violation.actual)[0]}",
+        "where": lines(*where),
+        "expected": stored(violation.expected),
+        "actual": stored(violation.actual),
+    }
+
+
+def lines(*places: Place | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(place) for place in places if place))
+
+
+def of_difference(
+    cause: str, who: str, expected: Outcome, actual: Outcome, norm: str = "alone it", **fields: Any
+) -> Finding:
+    """For a plan whose cause is in its own words, and names no state of the subject."""
+    finding = make(
+        "exception" if actual.raised else "wrong-result",
+        [cause],
+        summary=f"{who} {contrast(expected, actual, norm)[0]}",
+        expected=stored(expected),
+        actual=stored(actual),
+        **fields,
+    )
+    return by_error(finding, actual)
+
+
+def net_changes(writes: Iterable[Write]) -> list[Write]:
+    """For each state, its first value and its last write."""
+    net: dict[str, Write] = {}
+    for write in writes:
+        net[write.state] = replace(write, before=net[write.state].before) if write.state in net else write
+    return list(net.values())
+
+
+def lasting(writes: Iterable[Write]) -> list[Write]:
+    return [write for write in net_changes(writes) if write.before != write.after]
+
+
+def telling(changes: list[Write]) -> list[Write]:
+    """A backend's settings decide its answers; a wrapper's other writes are then only bookkeeping."""
+    return [each for each in changes if each.state.startswith("backend.")] or changes
+
+
+def notable(writes: Iterable[Write]) -> list[Write]:
+    """Without the bookkeeping of our own pools, which every call does, unless there is nothing else."""
+    writes = list(writes)
+    ours = [each for each in writes if each.place and each.place.is_ours]
+    return [each for each in writes if each not in ours] or writes
+
+
+def left_over(state: str) -> str:
+    return f"{state} left over"
+
+
+def of_chance(plan: Plan, violation: Violation) -> Finding:
+    """A wrong outcome that was seen, but that no schedule brings back at will."""
+    if violation.is_borrow:  # it is raised at whichever line meets the other call, so no line is in its id
+        seen = evidence(spell(violation.call), violation, [])
+        return make("exception", [BORROWED], **seen, cure=CURES["borrowed"], deterministic=False, plan=plan)
+    place = violation.actual.place
+    usual = CURES["logits"].format(state="its state") if violation.call.method == DECODE else POOL
+    return make(
+        violation.kind,
+        [],
+        [place.function] if place else [],
+        **evidence(spell(violation.call), violation, []),
+        cure=usual,
+        deterministic=False,
+        plan=plan,
+    )
+
+
+def of_breakdown(breakdown: Breakdown, plan: Plan | None, *, deterministic: bool = True) -> Finding:
+    stacks = [stack for stack in map(_in_subject, breakdown.stacks) if stack]
+    if breakdown.kind == "crash":
+        stacks = stacks[:1]
+    innermost = [next(place for place in stack if owner(place.file) is not Owner.OTHER) for stack in stacks]
+    # Under stress, other threads stop wherever the GIL left them; the wrapper's lines are the telling ones.
+    own = [place for place in innermost if in_wrapper(place)] or innermost
+    calls: Sequence[Call] = getattr(plan, "calls", ())
+    alone = deterministic and len(calls) == 1
+    who = spell(calls[0]) if alone else "The subject"
+    return make(
+        breakdown.kind,
+        [],
+        [place.function for place in own],
+        summary=f"{who} {breakdown.what}",
+        where=tuple(dict.fromkeys(str(place) for place in (*own, *innermost))),
+        stacks=tuple(dict.fromkeys(tuple(f"{p} in {p.function}" for p in stack) for stack in stacks)),
+        output=breakdown.output,
+        cure=CURES["hang-alone" if alone and breakdown.kind == "hang" else breakdown.kind],
+        deterministic=deterministic,
+        plan=plan,
+    )
+
+
+def _in_subject(stack: tuple[Place, ...]) -> list[Place]:
+    """The frames from the innermost out to the subject's outermost; none if the thread is not in it."""
+    frames = list(takewhile(lambda place: not place.file.startswith("tokstress/_processes/"), stack))
+    while frames and owner(frames[-1].file) is Owner.OTHER:
+        frames.pop()
+    return [place for place in frames if not place.file.startswith("tokstress/_")]
+
+
+class Fault(Exception):
+    """A finding that ends its scenario."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.summary)
+        self.finding = finding

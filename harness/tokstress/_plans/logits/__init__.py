@@ -1,0 +1,1 @@
+"""What only logits processors are asked."""

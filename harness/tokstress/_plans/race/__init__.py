@@ -1,0 +1,1 @@
+"""Two calls, interleaved at each line in turn."""

@@ -1,0 +1,124 @@
+"""What each call gives alone, on a fresh subject: the answers that the oracle compares against."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import nullcontext
+from itertools import takewhile
+
+from tokstress._core.calls import CALL, DECODE, DECODE_STREAM, Call, Outcome, Place
+from tokstress._core.errors import Inconclusive
+from tokstress._core.history import Solo, Trace
+from tokstress._core.jobs import Build
+from tokstress._core.report import Finding
+from tokstress._core.subject import PROCESSOR, Profile
+from tokstress._core.wording import first_sentence, spell
+from tokstress._plans import findings
+from tokstress._plans.findings import Fault
+from tokstress._plans.serial import Serial
+from tokstress._processes.child import BrokeDown
+from tokstress._processes.lab import Lab
+from tokstress._subjects.invoke import perform
+from tokstress._subjects.outcomes import outcome_of
+from tokstress._tracing import hooks
+from tokstress._tracing.frames import in_wrapper
+
+_REMEMBERED = 512
+"""Bounded, so that memory does not grow with the budget."""
+
+
+class References:
+    def __init__(self, lab: Lab, profile: Profile) -> None:
+        self.lab = lab
+        self.profile = profile
+        self._solos: OrderedDict[Call, Solo | Finding] = OrderedDict()
+
+    def solo(self, call: Call, *, traced: bool = False) -> Solo:
+        known = self._solos.get(call)
+        if known is None or (traced and isinstance(known, Solo) and known.trace is None):
+            try:
+                known = self.lab.run(alone, call, traced)
+            except BrokeDown as error:
+                known = findings.of_breakdown(error.breakdown, Serial((call,)))
+            assert known is not None
+            self._solos[call] = known
+            if len(self._solos) > _REMEMBERED:
+                self._solos.popitem(last=False)
+        self._solos.move_to_end(call)
+        if isinstance(known, Finding):
+            raise Fault(known)
+        return known
+
+    def forget(self, call: Call) -> None:
+        self._solos.pop(call, None)
+
+    def outcome(self, call: Call) -> Outcome:
+        return self.solo(call).outcome
+
+    def trace(self, call: Call) -> Trace:
+        trace = self.solo(call, traced=True).trace
+        assert trace is not None
+        return trace
+
+    def where(self, call: Call, otherwise: Place | None) -> tuple[str, ...]:
+        """The wrapper's last line before the call enters the tokenizer."""
+        places = (
+            [pause.place for pause in self.trace(call).pauses] if call.method in self.profile.methods else []
+        )
+        own = [place for place in takewhile(in_wrapper, places) if not place.is_ours]
+        if call.method == DECODE:  # there is no tokenizer to enter, so it is the processor's first line
+            own = [place for place in places if place.function in ("__call__", "forward")][:1] or own[-1:]
+        place = own[-1] if own else otherwise
+        return findings.lines(place)
+
+    def refusal(self, call: Call, *, traced: bool = False) -> str | None:
+        """Why the subject does not offer this call; None if it does."""
+        if call.leased and not self.profile.leasable:
+            return "it offers no lease"
+        if call.method not in self.profile.methods:
+            special = {CALL: "it is not callable", DECODE_STREAM: "it shows no backend to decode on"}
+            return special.get(call.method, f"it has no {call.method}()")
+        outcome = self.solo(call, traced=traced).outcome
+        if outcome.raised and not call.may_raise:
+            return f"{spell(call)} raises even alone: {first_sentence(outcome.text)}"
+        return None
+
+    def require_offered(self, calls: Iterable[Call]) -> None:
+        for call in dict.fromkeys(calls):
+            if reason := self.refusal(call):
+                raise Inconclusive(f"the subject no longer offers the stored calls: {reason}")
+
+    def is_hollow(self, call: Call) -> bool:
+        """The subject lists the method, but hands it on to a tokenizer that has none of that name."""
+        method = self.profile.methods.get(call.method)
+        if method is None or not method.listed or call.may_raise or self.profile.kind == PROCESSOR:
+            return False
+        outcome = self.outcome(call)
+        words = outcome.text.replace("'", " ").split()
+        return outcome.raised and words[0] == "AttributeError:" and words[-1] == call.method
+
+    def require_repeatable(self, call: Call, *, rebuild: bool = False) -> None:
+        """A difference proves nothing if fresh subjects disagree among themselves."""
+        expected = self.outcome(call)
+        for _ in range(2):
+            if self.lab.run(alone, call, False, rebuild=rebuild).outcome != expected:
+                raise Inconclusive(
+                    f"{spell(call)} gives different results on fresh subjects, so there is nothing to "
+                    "compare with; turn off sampling, such as BPE dropout, for the check"
+                )
+
+
+def alone(build: Build, call: Call, traced: bool) -> Solo:
+    if traced:
+        hooks.follow_new_threads()
+    subject = build()
+    tracer = hooks.Tracer(subject) if traced else None
+    if tracer:
+        tracer.open()
+    lead = time.perf_counter() - time.process_time()
+    with hooks.listening(tracer) if tracer else nullcontext():
+        result = perform(subject, call)
+    asleep = max(0.0, time.perf_counter() - time.process_time() - lead)
+    if tracer:
+        tracer.close()
+    return Solo(outcome_of(result), asleep, tracer.trace() if tracer else None)

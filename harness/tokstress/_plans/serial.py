@@ -1,0 +1,177 @@
+"""`Serial`: with no threads at all, a call must not depend on those before it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from tokstress._core import oracle
+from tokstress._core.calls import Call, Outcome
+from tokstress._core.errors import OutOfBudget
+from tokstress._core.history import Write
+from tokstress._core.jobs import Build
+from tokstress._core.oracle import Violation, violations
+from tokstress._core.report import Finding
+from tokstress._core.wording import LISTED, Names, count
+from tokstress._plans import findings, shrink
+from tokstress._plans.findings import Fault
+from tokstress._plans.plan import Plan
+from tokstress._processes.child import BrokeDown
+from tokstress._subjects.invoke import perform
+from tokstress._subjects.outcomes import outcome_of
+from tokstress._tracing import heartbeat, hooks
+
+if TYPE_CHECKING:
+    from tokstress._plans.attempt import Attempt
+    from tokstress._plans.references import References
+
+
+@dataclass(frozen=True)
+class Serial(Plan):
+    """Make the calls one after another on one subject, with no threads."""
+
+    calls: tuple[Call, ...]
+    type: Literal["serial"] = "serial"
+
+    def run(self, attempt: Attempt) -> None:
+        for call in dict.fromkeys(self.calls):
+            if attempt.references.is_hollow(call):
+                attempt.add(of_hollow_method(call, attempt.outcome(call)))
+        calls = attempt.offered(self.calls)
+        if not calls:
+            return
+        try:
+            outcomes = attempt.lab.run(in_order, calls, attempt.round_seconds)
+        except BrokeDown as error:
+            made = calls[: error.breakdown.step + 1]
+            with suppress(OutOfBudget):
+                try:
+                    run_serially(attempt.references, made[-2:])
+                except BrokeDown:
+                    made = made[-2:]
+            raise Fault(findings.of_breakdown(error.breakdown, Serial(made))) from None
+        attempt.count(outcomes)
+        wrong = list(oracle.violations(calls, outcomes, attempt.outcome))
+        attempt.wrong += len(wrong)
+        if not wrong:
+            return
+        made, found = calls[: wrong[0].step + 1], None
+        with attempt.lab.overtime(), suppress(OutOfBudget, BrokeDown):
+            attempt.references.require_repeatable(wrong[0].call)
+            found = history(attempt.references, made)
+        attempt.add(found or findings.of_chance(Serial(made), wrong[0]))
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        if len(self.calls) > LISTED:
+            yield f"... {count(len(self.calls) - LISTED, 'earlier call')}"
+        for number, call in list(enumerate(self.calls, 1))[-LISTED:]:
+            yield f"call {number}: {names.spell(call)}"
+
+    def replay(self, attempt: Attempt, finding: Finding) -> str:
+        if len(self.calls) == 1:  # it can only break down, or be of a method that is not there
+            attempt.references.forget(call := self.calls[0])
+            attempt.outcome(call)
+            return finding.summary if attempt.references.is_hollow(call) else ""
+        attempt.references.require_offered(self.calls)
+        return str(run_serially(attempt.references, self.calls) or "")
+
+
+def in_order(build: Build, calls: Sequence[Call], seconds: float) -> list[Outcome]:
+    """The outcomes of the calls. After `seconds` it stops as soon as each has been made once."""
+    subject = build()
+    end = time.monotonic() + seconds
+    known: dict[Outcome, Outcome] = {}
+    outcomes, unmade = [], set(calls)
+    for step, call in enumerate(calls):
+        if not unmade and time.monotonic() > end:
+            break
+        unmade.discard(call)
+        heartbeat.mark(step)
+        outcome = outcome_of(perform(subject, call))
+        outcomes.append(known.setdefault(outcome, outcome))
+    return outcomes
+
+
+def leftovers(build: Build, calls: Sequence[Call]) -> tuple[Write, ...]:
+    """The writes that these calls make, in order."""
+    hooks.follow_new_threads()
+    subject = build()
+    log = hooks.WriteLog(subject)
+    for step, call in enumerate(calls, 1):
+        log.turn_to(f"call {step}", None)
+        with hooks.listening(log):
+            perform(subject, call)
+    log.look()
+    return tuple(log.writes)
+
+
+def run_serially(references: References, calls: Sequence[Call]) -> Violation | None:
+    outcomes = references.lab.run(in_order, calls, math.inf)
+    return next(violations(calls, outcomes, references.outcome), None)
+
+
+def history(references: References, calls: Sequence[Call]) -> Finding | None:
+    """The finding, if these calls go wrong one after another with no threads at all."""
+    seen = run_serially(references, calls)
+    if seen is None:
+        return None
+    references.require_repeatable(seen.call)
+    evidence = {(start := tuple(calls[: seen.step + 1])): seen}
+
+    def shows(candidate: tuple[Call, ...]) -> bool:
+        try:
+            again = run_serially(references, candidate)
+        except (BrokeDown, Fault):
+            return False
+        if again is None or again.step != len(candidate) - 1 or not again.is_like(seen):
+            return False
+        evidence[candidate] = again
+        return True
+
+    def simpler(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
+        for simplify in (shrink.fewer_options, shrink.shorter_inputs):
+            for call in list(dict.fromkeys(calls))[-4:]:
+                for new in simplify(call):
+                    # A cache that mixes two calls up needs them to keep the same input.
+                    yield tuple(
+                        replace(c, args=new.args) if c.args == call.args != new.args else c for c in calls
+                    )
+                    yield tuple(new if each == call else each for each in calls)
+
+    best = shrink.smallest(shrink.smallest(start, shrink.fewer, shows), simpler, shows)
+    writes = references.lab.run(leftovers, best)
+    return of_history(Serial(best), writes, evidence[best])
+
+
+def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> Finding:
+    earlier = [write for write in findings.notable(writes) if write.by != f"call {len(plan.calls)}"]
+    changes = findings.telling(findings.lasting(earlier) or findings.net_changes(earlier))
+    names = sorted(each.state for each in changes)
+    return findings.make(
+        violation.kind,
+        [*map(findings.left_over, names)] or [findings.UNSEEN],
+        [each.place.function for each in changes if each.place],
+        **findings.evidence(
+            f"With no threads, call {len(plan.calls)}", violation, (each.place for each in changes)
+        ),
+        changes=tuple(changes),
+        cure=findings.CURES["history"].format(state=" and ".join(names) or "state"),
+        plan=plan,
+    )
+
+
+def of_hollow_method(call: Call, outcome: Outcome) -> Finding:
+    return findings.make(
+        "exception",
+        [],
+        [call.method],
+        summary=f"It offers {call.method}(), but the tokenizer behind it does not: {outcome.text}",
+        where=findings.lines(outcome.place),
+        actual=findings.stored(outcome),
+        cure=findings.CURES["hollow"],
+        plan=Serial((call,)),
+    )

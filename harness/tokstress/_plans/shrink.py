@@ -1,0 +1,83 @@
+"""Makes a failure smaller, one step at a time, for as long as it still shows.
+
+Hypothesis's own shrinker is not used: it can only shrink an example that it drew whole, and the calls that
+collide under stress come from different workers' sequences.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tokstress._core.calls import DECODE, Call
+from tokstress._core.errors import OutOfBudget
+from tokstress._core.requests import request_of
+
+T = TypeVar("T")
+
+_TRIES = 80
+_SECONDS = 3.0
+
+
+def smallest(start: T, smaller: Callable[[T], Iterator[T]], shows: Callable[[T], bool]) -> T:
+    best, end = start, time.monotonic() + _SECONDS
+    tried: set[T] = set()
+    candidates = smaller(best)
+    with suppress(OutOfBudget):
+        while (candidate := next(candidates, None)) and len(tried) < _TRIES and time.monotonic() < end:
+            if candidate not in tried and candidate != best:
+                tried.add(candidate)
+                if shows(candidate):
+                    best, candidates = candidate, smaller(candidate)
+    return best
+
+
+def fewer(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
+    """Drop ever smaller runs of calls. The last stays: it is the one that goes wrong."""
+    earlier = len(calls) - 1
+    if earlier > 1:
+        yield calls[-2:]
+    yield tuple(call for call in calls if call.method == calls[-1].method)
+    size = earlier
+    while size:
+        for start in range(0, earlier, size):
+            yield calls[:start] + calls[min(start + size, earlier) :]
+        size //= 2
+
+
+def fewer_options(call: Call) -> Iterator[Call]:
+    if call.method == DECODE:  # its options describe the processor, and only its length is ours to cut
+        request = request_of(call)
+        yield from (request.call(steps=steps) for steps in (1, 2, 4) if request.start < steps < request.steps)
+        return
+    if len(call.options) > 1:
+        yield replace(call, options={})
+    for name in call.options:
+        yield replace(call, options={key: value for key, value in call.options.items() if key != name})
+
+
+def shorter_inputs(call: Call) -> Iterator[Call]:
+    for index, argument in enumerate(call.args):
+        for value in _shorter(argument):
+            yield replace(call, args=(*call.args[:index], value, *call.args[index + 1 :]))
+    for name, option in call.options.items():
+        for value in _shorter(option) if name.startswith("text") else ():
+            yield replace(call, options={**call.options, name: value})
+
+
+def _shorter(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        for key in value.keys() - {"role"}:
+            yield from ({**value, key: each} for each in _shorter(value[key]))
+    if not isinstance(value, str | list):
+        return
+    size = len(value)
+    if size > 1:
+        yield from (value[:length] for length in (1, size // 16, size // 2) if length)
+        yield value[size // 2 :]
+        if size > 3:
+            yield value[: size * 3 // 4]
+    if isinstance(value, list) and size <= 2:
+        for index, item in enumerate(value):
+            yield from ([*value[:index], each, *value[index + 1 :]] for each in _shorter(item))

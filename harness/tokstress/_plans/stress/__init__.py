@@ -1,0 +1,1 @@
+"""Many calls at once, as timing has it."""

@@ -1,0 +1,156 @@
+"""Stress drivers: real threads, processes and asyncio tasks. They record and never judge."""
+
+from __future__ import annotations
+
+import asyncio
+import multiprocessing
+import random
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tokstress._core.calls import Outcome
+from tokstress._core.errors import WorkerDied
+from tokstress._core.history import Event
+from tokstress._core.jobs import Build
+from tokstress._subjects import invoke
+from tokstress._subjects.outcomes import outcome_of
+
+if TYPE_CHECKING:
+    from tokstress._plans.stress.stress import Stress
+
+_SWITCH_INTERVAL = 2e-5
+_MIXED_PROCESSES = 2
+_LONGEST_RUN = 4
+_FEWEST_CALLS = 5
+"""Each worker makes this many even if time is up, so that a slow first call cannot end the round."""
+
+
+def stress(build: Build, plan: Stress, seconds: float) -> list[Event]:
+    """The events of one round, whose workers stop repeating calls after `seconds`."""
+    workers = range(plan.workers)
+    if plan.driver == "threads":
+        return _Workers(build(), plan, seconds).run(threads=workers)
+    if plan.driver == "asyncio":
+        return _Workers(build(), plan, seconds).run(tasks=workers)
+    if plan.driver == "processes":
+        return _in_processes(build, plan, seconds, [([worker], []) for worker in workers])
+    shares = [workers[process::_MIXED_PROCESSES] for process in range(_MIXED_PROCESSES)]
+    return _in_processes(build, plan, seconds, [(share[::2], share[1::2]) for share in shares if share])
+
+
+@dataclass
+class _Workers:
+    """The threads and tasks of one process, which share one subject."""
+
+    subject: Any
+    plan: Stress
+    seconds: float
+    process: int = 0
+    _end: float = 0.0
+    # Workers only append, add and `setdefault` on these, each of which is atomic.
+    _made: set[int] = field(default_factory=set)
+    _events: list[Event] = field(default_factory=list)
+    _known: dict[Outcome, Outcome] = field(default_factory=dict)
+
+    def run(
+        self, threads: Sequence[int] = (), tasks: Sequence[int] = (), wait: Callable[[], Any] = lambda: None
+    ) -> list[Event]:
+        def release() -> None:
+            wait()
+            self._end = time.monotonic() + self.seconds
+
+        barrier = threading.Barrier(len(threads) + bool(tasks), action=release)
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        try:
+            with ThreadPoolExecutor(len(threads) + 1) as pool:
+                running = [pool.submit(self._thread, worker, barrier) for worker in threads]
+                if tasks:
+                    loop = invoke.event_loop()
+                    running.append(asyncio.run_coroutine_threadsafe(self._tasks(tasks, barrier), loop))
+                for each in running:
+                    each.result()
+        finally:
+            sys.setswitchinterval(interval)
+        return self._events
+
+    def _turns(self, worker: int) -> Iterator[int]:
+        """However late it is, a worker ends with those of its share of the calls that nobody has made."""
+        for index in self._runs(worker):
+            self._made.add(index)
+            yield index
+        share = range(worker, len(self.plan.calls), self.plan.workers)
+        yield from (index for index in share if index not in self._made)
+
+    def _runs(self, worker: int) -> Iterator[int]:
+        """Short runs of neighbouring calls, so that generated sequences stay in their order."""
+        rng = random.Random(f"{self.plan.seed} {worker}")
+        index = left = 0
+        for made in range(self.plan.calls_each):
+            if made >= _FEWEST_CALLS and time.monotonic() > self._end:
+                return
+            if not left:
+                index, left = rng.randrange(len(self.plan.calls)), rng.randint(1, _LONGEST_RUN)
+            index, left = (index + 1) % len(self.plan.calls), left - 1
+            yield index
+
+    def _record(self, worker: int, index: int, result: Any, start: float, end: float) -> None:
+        outcome = outcome_of(result)
+        outcome = self._known.setdefault(outcome, outcome)
+        self._events.append(Event(index, outcome, self.process, worker, start, end))
+
+    def _timed(self, index: int) -> tuple[Any, float, float]:
+        start = time.monotonic()
+        return invoke.perform(self.subject, self.plan.calls[index]), start, time.monotonic()
+
+    def _thread(self, worker: int, barrier: threading.Barrier) -> None:
+        barrier.wait()
+        for index in self._turns(worker):
+            self._record(worker, index, *self._timed(index))
+
+    async def _tasks(self, workers: Sequence[int], barrier: threading.Barrier) -> None:
+        await asyncio.to_thread(barrier.wait)
+        await asyncio.gather(*(self._task(worker) for worker in workers))
+
+    async def _task(self, worker: int) -> None:
+        for index in self._turns(worker):
+            call = self.plan.calls[index]
+            if invoke.is_coroutine(self.subject, call.method):
+                start = time.monotonic()
+                result = await invoke.perform_on_loop(self.subject, call)
+                self._record(worker, index, result, start, time.monotonic())
+            else:
+                self._record(worker, index, *await asyncio.to_thread(self._timed, index))
+
+
+_Share = tuple[Sequence[int], Sequence[int]]
+_inherited: tuple[Build, Any]
+"""How a pool worker builds its subject, and the barrier that it starts on."""
+
+
+def _in_processes(build: Build, plan: Stress, seconds: float, shares: list[_Share]) -> list[Event]:
+    global _inherited
+    # Safe here: this process comes from the preloaded server, and has no subject and no threads.
+    context = multiprocessing.get_context("fork")
+    _inherited = build, context.Barrier(len(shares))
+    pool = ProcessPoolExecutor(len(shares), mp_context=context)
+    running = [pool.submit(_work, plan, seconds, process, share) for process, share in enumerate(shares)]
+    workers = multiprocessing.active_children()
+    try:
+        # As they end, because a worker that fails to build leaves the others at the barrier.
+        return [event for done in as_completed(running) for event in done.result()]
+    except BrokenProcessPool:
+        pool.shutdown()
+        # The pool ends the survivors with SIGTERM.
+        raise WorkerDied(next((each.exitcode for each in workers if each.exitcode != -15), -15)) from None
+
+
+def _work(plan: Stress, seconds: float, process: int, share: _Share) -> list[Event]:
+    build, barrier = _inherited
+    return _Workers(build(), plan, seconds, process).run(*share, wait=barrier.wait)

@@ -1,0 +1,148 @@
+"""Forks a child for each job, so that none pays for importing transformers or building the subject.
+
+Two processes run `serve`. The bare server has only imported; it never tokenizes. The template is a child
+of it that has built the subject and never calls it, so each of its forks has a subject that is fresh in
+every way, module globals and native state included.
+"""
+
+import faulthandler
+import gc
+import importlib
+import os
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+from tokstress._core.errors import UsageError, WorkerDied
+from tokstress._core.subject import Recipe
+from tokstress._processes import system
+from tokstress._processes.system import die_with_parent
+from tokstress._subjects import invoke
+from tokstress._subjects.building import blaming, build
+from tokstress._subjects.logits import devices
+from tokstress._tracing import files, heartbeat, hooks
+from tokstress._transports import registry
+
+_PRELOAD = (
+    *("numpy", "tokenizers", "transformers.tokenization_utils_fast", "jinja2.ext", "jinja2.sandbox"),
+    *(
+        "cloudpickle",
+        "tokstress.wrappers",
+        "tokstress._run.session",
+        "tokstress._plans.stored",
+    ),  # all the jobs
+)
+
+
+def main(requests: int) -> NoReturn:
+    try:
+        hooks.leave_deep_copies_alone()
+        files.install()
+        devices.note_the_bridges_mode()
+        _preload(_PRELOAD)
+        system.exit_if_threads_cannot_start()
+        serve(Connection(requests), None)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _preload(names: tuple[str, ...]) -> None:
+    for name in names:
+        # Only a saving: whatever needs the module imports it again, and reports the error then.
+        with suppress(Exception):
+            importlib.import_module(name)
+
+
+def serve(requests: Connection, template: Callable[[], Any] | None) -> NoReturn:
+    released: list[int] = []
+    while True:
+        # The collector would write to every object's page in every fork.
+        gc.freeze()
+        try:
+            verb, argument = requests.recv()
+        except EOFError:
+            os._exit(0)
+        if verb == "fork":
+            requests.send(_fork(requests, template))
+            released = [pid for pid in released if not os.waitpid(pid, os.WNOHANG)[0]]
+        elif verb == "wait":
+            requests.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
+        elif verb == "release":  # until now its pid could not be reused, so it was safe to kill
+            released.append(argument)
+        elif verb == "ping":
+            requests.send(0)
+        elif verb == "preload":
+            _preload(argument)
+
+
+def _fork(requests: Connection, template: Callable[[], Any] | None) -> int:
+    with socket.socket(fileno=os.dup(requests.fileno())) as carrier:
+        descriptors = socket.recv_fds(carrier, 1, 6)[1]
+    pid = os.fork()
+    if pid == 0:
+        try:
+            requests.close()
+            _run_job(template, *descriptors)
+        finally:
+            os._exit(0)
+    # Both sides make the group, so that it exists whichever runs first.
+    with suppress(OSError):
+        os.setpgid(pid, pid)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    return pid
+
+
+channel: Connection
+"""In a child: its connection to the supervisor."""
+
+
+def _run_job(template: Callable[[], Any] | None, *descriptors: int) -> None:
+    global channel
+    messages, beats, stacks, output, files.journal, files.lock = descriptors
+    os.setpgid(0, 0)
+    die_with_parent()
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    heartbeat.attach(beats)
+    sys.meta_path.insert(0, heartbeat.ImportsAreProgress())
+    invoke.stacks_descriptor = stacks
+    # Both write from the signal handler itself, so they work while another thread holds the GIL.
+    faulthandler.enable(stacks, all_threads=True)
+    faulthandler.register(heartbeat.STACKS_SIGNAL, stacks, all_threads=True)
+    channel = Connection(messages)
+    try:
+        recipe, job, arguments = channel.recv()
+        job(template or (lambda: _rebuild(recipe)), lambda item: channel.send(("item", item)), *arguments)
+        ending: tuple[str, Any] = ("done", None)
+    except UsageError as error:
+        ending = ("usage", str(error))
+    except WorkerDied as error:
+        ending = ("died", error.args[0])
+    except BaseException:
+        ending = ("error", traceback.format_exc())
+    with suppress(Exception):
+        sys.stdout.flush()
+    channel.send(ending)
+    # Stay, so that the supervisor can still find whatever the subject started.
+    with suppress(EOFError, OSError):
+        channel.recv()
+
+
+def _rebuild(recipe: Recipe) -> Any:
+    subject = copied(build(recipe, again=True), recipe)
+    heartbeat.beat()
+    return subject
+
+
+def copied(subject: Any, recipe: Recipe) -> Any:
+    with blaming(f"it does not survive {recipe.copied_by}"):
+        return registry.round_trip(subject, recipe.copied_by) if recipe.copied_by else subject

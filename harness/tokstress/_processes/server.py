@@ -1,0 +1,132 @@
+"""The harness's end of the keeper and the fork servers."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Self
+
+from tokstress._core.errors import HarnessError, OutOfBudget, UsageError
+
+_BOOTSTRAP = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from tokstress._processes.keeper import main; main(*map(int, sys.argv[2:]))"
+)
+_DEFAULTS = {
+    "TRANSFORMERS_VERBOSITY": "error",
+    # Progress bars and BLAS start threads, which would be taken for the subject's.
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",  # torch hangs in a fork once it has used its own
+}
+_LONGEST_SILENCE = 300.0
+
+
+class Forker:
+    """Talks to one fork server."""
+
+    def __init__(self, requests: Connection, last_words: Callable[[], str]) -> None:
+        self._requests = requests
+        self._last_words = last_words
+        self._pinged = False
+
+    def ready(self, seconds: float) -> None:
+        """Wait until the server has done its imports."""
+        # An earlier subject may have given up waiting. A second answer would be taken for a process id.
+        if not self._pinged:
+            self.tell("ping", None)
+        self._pinged = True
+        if not self._requests.poll(min(max(seconds, 0), _LONGEST_SILENCE)) and seconds < _LONGEST_SILENCE:
+            raise OutOfBudget
+        self._answer()
+        self._pinged = False
+
+    def fork(self, descriptors: Sequence[int]) -> int:
+        self.tell("fork", None)
+        with suppress(OSError), socket.socket(fileno=os.dup(self._requests.fileno())) as carrier:
+            socket.send_fds(carrier, [b"."], descriptors)
+        return self._answer()
+
+    def wait(self, pid: int) -> int:
+        self.tell("wait", pid)
+        return self._answer()
+
+    def tell(self, verb: str, argument: Any) -> None:
+        with suppress(OSError):  # the next answer reports a server that has gone
+            self._requests.send((verb, argument))
+
+    def _answer(self) -> int:
+        with suppress(EOFError, OSError):
+            if self._requests.poll(_LONGEST_SILENCE):
+                return int(self._requests.recv())
+        raise HarnessError(f"the fork server stopped answering. {self._last_words()}".strip())
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a server runs, if that is not where the harness does. It must find this very tokstress."""
+
+    python: str
+    path: tuple[str, ...]
+    folder: str
+
+
+class Server:
+    """A keeper and its bare fork server. Several subjects may use one, in turn."""
+
+    def __init__(self, home: Home | None = None) -> None:
+        if not hasattr(os, "fork"):
+            raise UsageError("checks need fork(), which this system lacks; on Windows, use WSL")
+        ours, theirs = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        descriptors = (theirs.fileno(), lifeline)
+        python, path = (home.python, list(home.path)) if home else (sys.executable, import_path())
+        # Interpreters that the subject starts must find the same code.
+        inherited = {"PYTHONPATH": os.pathsep.join(path), "PWD": home.folder} if home else {}
+        self._keeper = subprocess.Popen(
+            [python, "-P", "-c", _BOOTSTRAP, json.dumps(path), *map(str, descriptors)],
+            cwd=home.folder if home else None,
+            env={**_DEFAULTS, **os.environ, **inherited},
+            pass_fds=descriptors,
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=self._output,
+            start_new_session=True,  # Ctrl-C goes to the harness alone, which then closes the lifeline
+        )
+        theirs.close()
+        os.close(lifeline)
+        self._requests = Connection(ours.detach())
+        self.bare = Forker(self._requests, lambda: tail(self._output.fileno()))
+
+    def close(self) -> None:
+        """Returns once no descendant is left."""
+        if self._output.closed:
+            return
+        with suppress(OSError):
+            os.write(self._lifeline, b".")
+        os.close(self._lifeline)
+        self._requests.close()
+        self._output.close()
+        self._keeper.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def import_path() -> list[str]:
+    return [os.path.abspath(entry) for entry in sys.path]
+
+
+def tail(descriptor: int, size: int = 1500) -> str:
+    start = max(0, os.fstat(descriptor).st_size - size)
+    return os.pread(descriptor, size, start).decode(errors="replace").strip()

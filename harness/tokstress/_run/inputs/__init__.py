@@ -1,0 +1,1 @@
+"""What users write: configuration, corpora and declared calls."""

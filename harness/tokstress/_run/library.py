@@ -1,0 +1,67 @@
+"""`tokstress.check`."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from tokstress._core.errors import UsageError
+from tokstress._core.report import Report
+from tokstress._options import OF_A_CHECK, Option
+from tokstress._processes.server import Server
+from tokstress._run import agenda
+from tokstress._run.inputs import configuration
+from tokstress._run.loop import unfold
+
+_Path = str | os.PathLike[str]
+_OMITTED: Any = ...
+"""Not None, which a mistaken factory returns, and which must not check the built-in tokenizer instead."""
+
+
+def check(
+    target: _Path | Callable[[], object] = _OMITTED,
+    *,
+    strategy: str | None = None,
+    scenarios: str | Iterable[str] = (),
+    seed: int | None = None,
+    budget: float | None = None,
+    timeout: float | None = None,
+    max_memory: int | None = None,
+    frozen: bool | None = None,
+    transports: str | Iterable[str] = (),
+    sharing: str | None = None,
+    vocab_size: int | None = None,
+    logits_width: int | None = None,
+    prompt_ids: Iterable[int] = (),
+    leading_ids: Iterable[int] = (),
+    device: str | None = None,
+    corpus: _Path | None = None,
+    corpus_field: str | None = None,
+    calls: str | Iterable[str] = (),
+    trust_remote_code: bool | None = None,
+    json: _Path | None = None,
+    config: _Path | None = None,
+) -> Report:
+    """Check a target or a factory, which may be a closure. Arguments and defaults are `tokstress check`'s.
+
+    No configuration is read unless `config` names a pyproject.toml. A fault is a failing report, not an
+    exception; bad input raises `UsageError`.
+    """
+    arguments = {**locals(), "strategies": strategy}
+    given = {each.key: value for each in OF_A_CHECK if (value := _value(each, arguments)) not in (None, [])}
+    table = configuration.Configuration() if config is None else configuration.load(config)
+    only, *others = agenda.checks(table, [] if target is _OMITTED else [target], given)
+    if others:
+        raise UsageError(f"{config} has {len(others) + 1} subjects; choose one with a target and a strategy")
+    settings = replace(only.settings, json=None if json is None else os.fspath(json))
+    with Server() as server:
+        *_, report = unfold(server, only.recipe, only.scenarios(), settings)
+    return report
+
+
+def _value(option: Option, arguments: dict[str, Any]) -> Any:
+    """As the configuration would have it."""
+    value = arguments[option.key] if option.takes or option.plural else None
+    if value is not None and (option.plural or option.takes == "ids"):
+        return [value] if isinstance(value, str) else list(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

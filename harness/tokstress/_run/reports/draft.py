@@ -1,0 +1,105 @@
+"""A report in the making."""
+
+import os
+import platform
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from tokstress._core.report import Report, Result, Shard, overall
+from tokstress._core.settings import Settings
+from tokstress._core.subject import Recipe
+from tokstress._processes.lab import Lab
+from tokstress._run import waivers
+from tokstress._run.reports import storage
+from tokstress._run.scenarios.discovery import Scenario
+from tokstress._run.session import Session
+
+
+def _commit() -> str | None:
+    """Of the project in the current folder. A CI job's container may lack git, but is told the commit."""
+    with suppress(OSError, subprocess.SubprocessError):
+        line = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+        done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
+        return done.stdout.decode().strip()
+    return os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA")
+
+
+class Draft:
+    """A report in the making. One that `is_part` of a larger one cannot tell which waivers are unused."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        settings: Settings,
+        scenarios: Sequence[str],
+        *,
+        shard: Shard | None = None,
+        store: bool = True,
+        is_part: bool = False,
+    ) -> None:
+        self.unexercised: tuple[str, ...] = ()
+        self._shard = shard
+        self._store = store
+        self._is_part = is_part
+        self.results: list[Result] = []
+        self.measurements: list[dict[str, Any]] = []
+        self._recipe = recipe
+        self._settings = settings
+        self._scenarios = scenarios
+        self._started = time.monotonic()
+        self._path = settings.json
+        self._notes = list(settings.notes)
+        self._environment: dict[str, Any] = {
+            "python": platform.python_version(),
+            "system": platform.system(),
+            "machine": platform.machine(),
+            "cpus": os.cpu_count(),
+            "commit": _commit(),
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+
+    def describe(self, lab: Lab) -> None:
+        self._environment |= lab.built.environment
+        self._notes += lab.built.warnings
+        if lab.built.unforkable:
+            self._notes.append(
+                f"the subject holds {lab.built.unforkable}, so each fresh one is built anew and not forked; "
+                "that is slower"
+            )
+
+    def run(self, session: Session, scenario: Scenario, share_end: float) -> None:
+        before = len(session.measurements)
+        self.results.append(session.run(scenario, share_end))
+        self.measurements += session.measurements[before:]
+        self.unexercised = session.unexercised()
+
+    def report(self) -> Report:
+        complete = len(self.results) == len(self._scenarios)
+        found = any(result.evidence for result in self.results)
+        report = Report(
+            verdict=overall((result.verdict for result in self.results), complete=complete),
+            complete=complete,
+            seed=self._settings.seed,
+            seconds=round(time.monotonic() - self._started, 3),
+            # A pickled factory can be large, and only a replay needs it.
+            subject=self._recipe if found else replace(self._recipe, pickled=""),
+            environment=dict(self._environment),
+            notes=tuple(self._notes),
+            results=tuple(self.results),
+            measurements=tuple(self.measurements),
+            shard=self._shard,
+            waivers=tuple(self._settings.waivers),
+            unexercised=self.unexercised,
+        )
+        if not self._is_part:
+            report = waivers.with_unused(report)
+        if not self._store:
+            return report
+        if found and not self._path:
+            self._path = storage.default_path(self._recipe, self._settings.seed, self._scenarios)
+        return storage.save(report, self._path) if self._path else report

@@ -1,0 +1,66 @@
+"""The JSON Schema of a stored report. Run as a module, it writes that into the package."""
+
+import json
+from functools import reduce
+from operator import or_
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from tokstress._core.report import FORMAT, Report
+from tokstress._plans import stored
+from tokstress._run.reports.storage import POOLED
+
+PATH = Path(__file__).parents[2] / "report.schema.json"
+_OF_THE_WHOLE = ("format", "verdict", "complete", "seed", "seconds", "environment")
+
+
+def schema() -> dict[str, Any]:
+    one = _bare(TypeAdapter(Report).json_schema())
+    types, fields = one.pop("$defs"), one["properties"]
+    del fields["path"]
+    plans = _bare(TypeAdapter[Any](reduce(or_, stored.OURS)).json_schema())
+    ours = {"enum": [vars(each)["type"] for each in stored.OURS]}
+    plugged = {"type": "object", "properties": {"type": {"not": ours}}}
+    types |= plans["$defs"]
+    types["Finding"]["properties"]["plan"] = {"anyOf": [*plans["anyOf"], plugged, {"type": "null"}]}
+    fields["format"] = {"const": FORMAT}
+    one["required"].insert(0, "format")
+    part = {
+        "type": "object",
+        "properties": {name: each for name, each in fields.items() if name not in POOLED},
+        "required": [name for name in one["required"] if name not in POOLED],
+    }
+    numbered = {"properties": {"part": {"type": "integer", "minimum": 0}}, "required": ["part"]}
+    pooled = {
+        name: {"type": "array", "items": {"allOf": [fields[name]["items"], numbered]}} for name in POOLED
+    }
+    parts = {"parts": {"type": "array", "items": part, "minItems": 1}}
+    properties = {name: fields[name] for name in _OF_THE_WHOLE} | parts | pooled
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"A tokstress report, format {FORMAT}",
+        "if": {"required": ["parts"]},
+        "then": {"type": "object", "properties": properties, "required": list(properties)},
+        "else": one,
+        "$defs": types,
+    }
+
+
+def _bare(value: Any, *, names: bool = False) -> Any:
+    """Without what constrains nothing, which would change with a docstring or pydantic's version."""
+    if isinstance(value, list):
+        return [_bare(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    idle = ("title", "description", "default", *["enum", "type"] * ("const" in value))
+    return {
+        key: _bare(each, names=not names and key in ("properties", "$defs"))
+        for key, each in value.items()
+        if names or not (key in idle or (key == "additionalProperties" and each is True))
+    }
+
+
+if __name__ == "__main__":
+    PATH.write_text(json.dumps(schema(), indent=1) + "\n")

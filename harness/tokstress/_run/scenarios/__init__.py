@@ -1,0 +1,1 @@
+"""Finding scenarios, and answering what they ask about a subject."""

@@ -1,0 +1,56 @@
+"""Finds the options that a method takes through `**kwargs`, which no signature shows."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from tokstress._core.calls import Call
+from tokstress._core.jobs import Build
+from tokstress._subjects.invoke import perform
+from tokstress._tracing.frames import file_of, is_loading, is_wrapper_code
+from tokstress._tracing.graph import ATOMS
+from tokstress._tracing.state import Watch
+
+_SMALL = 32
+
+
+def looked_up(build: Build, call: Call) -> dict[str, Any]:
+    """The words that the subject's own code may look for, each with its default where one was seen.
+
+    They are the keys of the dictionaries that it works with, and the words that it spells out.
+    """
+    subject, codes, keys = build(), dict[CodeType, None](), dict[str, Any]()
+
+    loading: list[None] = []
+
+    def note(values: Any) -> None:
+        for each in values:
+            if type(each) is dict and len(each) <= _SMALL:
+                keys.update((k, v if type(v) in ATOMS else None) for k, v in each.items() if type(k) is str)
+
+    def hear(frame: FrameType, event: str, _: Any) -> None:
+        if event in ("call", "return") and is_loading(frame.f_code):
+            loading.append(None) if event == "call" else loading.pop()
+        file = event == "return" and not loading and file_of(frame)
+        if file and is_wrapper_code(frame.f_code) and not file.startswith("tokstress/"):
+            codes[frame.f_code] = None
+            note(frame.f_locals.values())
+
+    sys.setprofile(hear)
+    perform(subject, call)
+    sys.setprofile(None)
+    if not any(code.co_flags & inspect.CO_VARKEYWORDS for code in codes):
+        return {}
+    note(Watch(subject, past_pools=True).own_containers())
+    words = dict.fromkeys(word for code in codes for word in _words(code.co_consts))
+    return {word: keys.get(word) for word in (*words, *keys) if word.isidentifier()}
+
+
+def _words(constants: Any) -> Iterator[str]:
+    for each in constants:
+        if type(each) is str:
+            yield each
+        elif type(each) in (tuple, frozenset):
+            yield from sorted(_words(each))

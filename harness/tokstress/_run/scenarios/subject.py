@@ -1,0 +1,180 @@
+"""The subject, as a scenario sees it."""
+
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tokstress._core.calls import Call
+from tokstress._core.errors import Inconclusive, OtherKind, Skip
+from tokstress._core.history import Write
+from tokstress._core.requests import CallStyle
+from tokstress._core.settings import Settings
+from tokstress._core.subject import PROCESSOR
+from tokstress._plans import findings, serial
+from tokstress._plans.api.mirror import Step
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.references import References
+from tokstress._run.scenarios.logits import Logits
+from tokstress._run.scenarios.scripts import scripts
+from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
+from tokstress._subjects import catalog
+from tokstress._tracing.frames import in_wrapper
+from tokstress._transports import registry
+
+
+class Subject:
+    """What a scenario may ask while it makes its plans. The subject itself lives in other processes."""
+
+    def __init__(
+        self, references: References, offer: TokenizerCalls | CallStyle, attempt: Attempt, settings: Settings
+    ) -> None:
+        self.frozen = settings.frozen
+        """The user says that the tokenizer is never changed after it is built."""
+        self._transports = settings.transports
+        self._references = references
+        self._offer = offer
+        self._attempt = attempt
+        self._seed = settings.seed
+
+    @property
+    def _tokenizer_calls(self) -> TokenizerCalls:
+        if isinstance(self._offer, CallStyle):
+            raise OtherKind("it is a logits processor, and this scenario is for tokenizers")
+        return self._offer
+
+    @property
+    def _style(self) -> CallStyle:
+        if not isinstance(self._offer, CallStyle):
+            raise OtherKind("it is a tokenizer, and this scenario is for logits processors")
+        return self._offer
+
+    @property
+    def is_logits_processor(self) -> bool:
+        """Asking for what only the other kind of subject has skips the scenario."""
+        return isinstance(self._offer, CallStyle)
+
+    @property
+    def logits(self) -> Logits:
+        return Logits(self._references, self._style, self._seed)
+
+    @property
+    def text(self) -> str:
+        """A text of 25 tokens or more."""
+        return self._tokenizer_calls.samples.text
+
+    @property
+    def other_text(self) -> str:
+        """A different one, a little shorter."""
+        return self._tokenizer_calls.samples.other_text
+
+    @property
+    def special_text(self) -> str:
+        """A text that spells the subject's special tokens."""
+        return self._tokenizer_calls.samples.special_text
+
+    @property
+    def ids(self) -> list[int]:
+        """Some token ids that it can decode."""
+        return list(self._tokenizer_calls.samples.ids)
+
+    @property
+    def is_processor(self) -> bool:
+        """It holds a tokenizer. `encoding` then calls the processor; other methods go to the tokenizer."""
+        return self._references.profile.kind == PROCESSOR
+
+    @property
+    def public_names(self) -> tuple[str, ...]:
+        """The public methods and attributes of the tokenizer that it wraps."""
+        return self._tokenizer_calls.profile.public_names
+
+    @property
+    def own_settings(self) -> tuple[str, ...]:
+        """The names of its own public attributes that hold a number, a truth value or a text."""
+        return self._references.profile.own_settings
+
+    def transports(self, *names: str) -> tuple[str, ...]:
+        """Those of these transports that the user relies on, in full. With none, the scenario is skipped."""
+        chosen = [each for each in registry.select(names) if each in registry.select(self._transports)]
+        if not chosen:
+            raise Skip("--transport leaves this out")
+        if (device := self._references.lab.recipe.device) != "cpu" and self.is_logits_processor:
+            # A started device does not survive a fork, and a Gaudi card serves one process at a time.
+            alone = [e for e in chosen if registry.named(e).is_bytes or e == "deepcopy"]
+            chosen = alone if device == "hpu" else [e for e in chosen if registry.variant(e) != "fork"]
+            if not chosen:
+                raise Skip(f"this cannot be done once {device} has been started")
+        usable = tuple(each for each in chosen if not registry.named(each).missing())
+        if not usable:
+            asked = registry.channel(chosen[0]) in map(registry.channel, self._transports)
+            raise (Inconclusive if asked else Skip)(registry.named(chosen[0]).missing())
+        return usable
+
+    def setting(self, name: str) -> str | None:
+        """Its `truncation_side`, `padding_side`, `src_lang` or `tgt_lang`, if it shows one."""
+        return self._tokenizer_calls.profile.attributes.get(name)
+
+    def encoding(self, *args: Any, **options: Any) -> Call:
+        """`tok(...)`, or `tok.encode(...)` where only that takes these arguments."""
+        calls = [Call(method, args, options) for method in self._tokenizer_calls.encoders]
+        return next((call for call in calls if not self._references.refusal(call, traced=True)), calls[0])
+
+    def calls(self) -> tuple[Call, ...]:
+        """A sample of every call that it offers and that changes nothing; each method's plainest first."""
+        calls = self._tokenizer_calls.calls
+        self._attempt.unoffered = self._tokenizer_calls.refused
+        return calls
+
+    def candidates(self) -> tuple[Call, ...]:
+        """`calls()`, and also the usual calls that raise on it."""
+        samples = self._tokenizer_calls.samples
+        usual = catalog.usual(self._references.profile, samples)
+        return tuple(dict.fromkeys([*usual, *self._tokenizer_calls.calls]))
+
+    def is_coroutine(self, call: Call) -> bool:
+        method = self._references.profile.methods.get(call.method)
+        return method is not None and method.is_coroutine
+
+    def twin(self, call: Call) -> Call:
+        """One of `calls()`, on other input."""
+        return self._tokenizer_calls.twins[call]
+
+    def writes(self, call: Call) -> frozenset[str]:
+        """The names of the state that the call was seen to write, if only for a moment."""
+        return frozenset(write.state for write in self._references.trace(call).writes)
+
+    def keeps(self, call: Call) -> bool:
+        """Whether one of `calls()` leaves more than a count in a wrapper for each input, as in a cache."""
+
+        def is_theirs(write: Write) -> bool:
+            return write.place is not None and in_wrapper(write.place) and not write.place.is_ours
+
+        if not any(map(is_theirs, self._references.trace(call).writes)):
+            return False
+        writes = self._references.lab.run(serial.leftovers, (call, self.twin(call)))
+        left = findings.lasting(each for each in writes if each.by == "call 2" and is_theirs(each))
+        return any(not each.after.replace(".", "", 1).isdigit() for each in left)
+
+    def wrapper_lines(self, call: Call) -> frozenset[str]:
+        """The lines outside transformers that the call runs, each as `file:line`."""
+        pauses = self._references.trace(call).pauses
+        return frozenset(str(pause.place) for pause in pauses if in_wrapper(pause.place))
+
+    def generated(self, seed: int) -> tuple[Call, ...]:
+        """Sequences of calls from Hypothesis, end to end. Some of them raise."""
+        self.calls()
+        self._attempt.sampled = True
+        return self._tokenizer_calls.draw(seed)
+
+    def scripts(self, changes: Sequence[Call], probes: Sequence[Call], seed: int) -> list[tuple[Step, ...]]:
+        """These changes and calls, and tokens added and used, in orders that a state machine draws."""
+        return self._references.lab.aside(scripts, changes, probes, seed)
+
+    def rounds(self) -> Iterator[int]:
+        """A seed for each round of random work: one round, and more while `--budget` leaves time."""
+        number, took = 0, 0.0
+        while number == 0 or (self._attempt.soak and time.monotonic() + took < self._attempt.share_end):
+            started = time.monotonic()
+            yield zlib.crc32(f"{self._seed} {number}".encode())
+            number, took = number + 1, time.monotonic() - started
+            self._attempt.earned = True

@@ -1,0 +1,211 @@
+"""Finds out by trying which calls a subject offers. Shared by all the scenarios of a run."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from tokstress._core.calls import CALL, Call
+from tokstress._core.errors import Inconclusive, OutOfBudget, UsageError, unknown
+from tokstress._core.settings import Settings
+from tokstress._core.wording import first_sentence, spell
+from tokstress._plans import serial
+from tokstress._plans.findings import Fault
+from tokstress._plans.references import References
+from tokstress._processes.child import BrokeDown
+from tokstress._run.inputs import declared
+from tokstress._run.scenarios import hidden_options
+from tokstress._run.scenarios.generate import generate, on_texts
+from tokstress._subjects import catalog, kind, kinds, tokenizer
+from tokstress._tracing.frames import in_wrapper
+
+
+class TokenizerCalls:
+    def __init__(self, references: References, settings: Settings) -> None:
+        self._references = references
+        self._settings = settings
+        self.profile = references.profile
+        self.unmet = ""
+        """Why no scenario can earn a pass; empty if one can."""
+        self._hidden: dict[str, list[dict[str, Any]]] = {}
+        self.encoders, ids = (
+            self._main_call() if self.profile.kind in kinds.added() else self._find_encoders()
+        )
+        self.samples = catalog.samples_for(self.profile, ids)
+        self.refused: list[str] = []
+        self._drawn: dict[int, tuple[Call, ...]] = {}
+        for source, call in zip(settings.calls, self._declared(self.samples), strict=True):
+            self._require(source, call)
+
+    def _declared(self, samples: kind.Samples) -> list[Call]:
+        return [declared.call_of(source, catalog.by_name(samples)) for source in self._settings.calls]
+
+    def _require(self, source: str, call: Call) -> None:
+        """The user relies on a declared call, so one that cannot be made must not be skipped in silence."""
+        subject = self._references.lab.recipe
+        if call.method not in self.profile.methods:
+            raise UsageError(f"{source} on {subject}: {unknown('method', call.method, self.profile.methods)}")
+        with suppress(Fault):  # the scenarios will report it
+            if reason := self._references.refusal(call, traced=True) or self._is_random(call):
+                raise UsageError(f"the declared call {source} cannot be checked on {subject}: {reason}")
+
+    def _candidates(self, samples: kind.Samples) -> dict[str, list[Call]]:
+        """A declared call goes first, as its method's plainest."""
+        candidates = catalog.candidates(self.profile, samples)
+        for call in reversed(self._declared(samples)):
+            candidates[call.method] = [call, *candidates.get(call.method, ())]
+        for method, settings in self._hidden.items():
+            plain = candidates[method][0]
+            candidates[method] += [replace(plain, options={**plain.options, **each}) for each in settings]
+        return candidates
+
+    def _find_hidden_options(self, plain: Call) -> list[dict[str, Any]]:
+        """Those in `**kwargs` that make a difference, to the call itself or to the next."""
+        lab, found = self._references.lab, list[dict[str, Any]]()
+        if self._references.refusal(plain, traced=True) or not any(
+            in_wrapper(each.place) and not each.place.is_ours for each in self._references.trace(plain).pauses
+        ):
+            return []
+        usual, words = self._references.outcome(plain), lab.run(hidden_options.looked_up, plain)
+        left = [each for each in catalog.hidden_options(words) if not each.keys() <= plain.options.keys()]
+        while left:  # one subject serves all tries up to the first that does something
+            calls = [e for each in left for e in (replace(plain, options={**plain.options, **each}), plain)]
+            try:
+                outcomes = lab.run(serial.in_order, calls, float("inf"))
+            except BrokeDown as error:  # a guessed value may be nonsense
+                del left[error.breakdown.step // 2]
+                continue
+            pairs = enumerate(zip(outcomes[::2], outcomes[1::2], strict=True))
+            first = next((n for n, (a, b) in pairs if b != usual or (a != usual and not a.raised)), None)
+            if first is None:
+                break
+            found.append(left[first])
+            left = [each for each in left[first:] if each.keys() != found[-1].keys()]
+        return found
+
+    def _main_call(self) -> tuple[list[str], list[int]]:
+        """Of a plugin's kind, whose results need not be ids."""
+        call = next(iter(catalog.usual(self.profile, catalog.samples_for(self.profile, []))), None)
+        with suppress(Fault):  # the scenarios will report it
+            if reason := self._references.refusal(call, traced=True) if call else "it is offered no call":
+                raise UsageError(
+                    f"{self._references.lab.recipe} is taken for a {self.profile.kind}, but {reason}"
+                )
+        return [call.method if call else CALL], []
+
+    def _find_encoders(self) -> tuple[list[str], list[int]]:
+        encoders, problems = [], []
+        ids: list[int] = []
+        candidates = catalog.candidates(self.profile, catalog.samples_for(self.profile, []))
+        for method in (CALL, "encode"):
+            if method not in candidates:
+                continue
+            call = candidates[method][0]
+            # One that hangs or crashes is offered, and the scenarios will report it.
+            with suppress(Fault):
+                outcome = self._references.solo(call, traced=True).outcome
+                if outcome.raised:
+                    problems.append(f"{spell(call)} raises {first_sentence(outcome.text)}")
+                    continue
+                found = tokenizer.ids_in(outcome.value)
+                if not found and not self._may_hold_ids(outcome.value):
+                    problems.append(f"{spell(call)} returns {first_sentence(outcome.text)}, not token ids")
+                    continue
+                ids = found or ids
+            encoders.append(method)
+        if not encoders and self._settings.calls:
+            self._require_main_method(candidates)
+            # Scenarios that need it are skipped, and the others make the declared calls.
+            return ["encode"], ids
+        if not encoders:
+            why = problems[-1] if problems else "it has no encode() and is not callable"
+            raise UsageError(
+                f"{self._references.lab.recipe} gave a {self.profile.type_name}, which is not a "
+                f"tokenizer, a wrapper of one or a processor: {why}"
+            )
+        return encoders, ids
+
+    def _require_main_method(self, candidates: dict[str, list[Call]]) -> None:
+        """Calls that only decode or count ids say nothing of a tokenizer that cannot be made to encode."""
+        main = [name for name in self.profile.methods if catalog.encodes(name)]
+        given = self._declared(catalog.samples_for(self.profile, []))
+        if not main or any(catalog.encodes(e.method) or catalog.takes_text(e) for e in given):
+            return
+        with suppress(Fault):  # the scenarios will report it
+            if all(self._references.refusal(candidates[name][0]) for name in main if name in candidates):
+                self.unmet = (
+                    f"its main method never ran: {', '.join(main)}. Declare a call of it with --call, "
+                    "or check a wrapper whose encode(text) makes one"
+                )
+
+    @staticmethod
+    def _may_hold_ids(value: object) -> bool:
+        """A wrapper's own result type, which we can compare without understanding it."""
+        return bool(value) and isinstance(value, list | dict) and "<object>" not in value
+
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        offered: list[Call] = []
+        plainest = {name: calls[0] for name, calls in self._candidates(self.samples).items()}
+        self._hidden = {name: self._find_hidden_options(call) for name, call in plainest.items()}
+        candidates = self._candidates(self.samples)
+        usual = {*catalog.usual(self.profile, self.samples), *self._declared(self.samples)}
+        own = [
+            n for n, e in self.profile.methods.items() if e.parameters is not None and not e.is_constructor
+        ]
+        untried = ", ".join(f"{name}()" for name in own if name not in candidates)
+        refused = [f"not called, as they may be changes or take no text or ids: {untried}"] * bool(untried)
+        for method, calls in candidates.items():
+            unseen = method not in catalog.KNOWN_METHODS
+            for call in dict.fromkeys(calls):
+                reason = self._references.refusal(call, traced=True)
+                if not reason and call not in usual:
+                    reason = self._is_change(call) if unseen else self._is_random(call)
+                if not reason or self._references.is_hollow(call):
+                    offered.append(call)
+                else:
+                    refused.append(reason)
+        self.refused = refused
+        return tuple(offered)
+
+    def _is_random(self, call: Call) -> str | None:
+        """An option of the wrapper's own may turn on sampling, which must not cost the rest their verdict."""
+        try:
+            self._references.require_repeatable(call)
+        except OutOfBudget:
+            raise
+        except Inconclusive:
+            return f"{spell(call)} gives different results on fresh subjects"
+        return None
+
+    def _is_change(self, call: Call) -> str | None:
+        """The oracle is for calls that change nothing, and a method we have never seen might not be one."""
+        alone = self._references.outcome(call)
+        value = alone.value
+        if value is None or (isinstance(value, dict) and "<object>" in value):
+            return f"{spell(call)} returns nothing to compare"
+        try:
+            twice = self._references.lab.run(serial.in_order, (call, call), float("inf"))
+        except BrokeDown:
+            return None  # that is no change but a fault, which the scenarios will meet and report
+        if twice != [alone, alone]:
+            return f"{spell(call)} answers differently when repeated, so it is taken for a change"
+        return None
+
+    @cached_property
+    def twins(self) -> dict[Call, Call]:
+        """Each candidate call, and the same call on other input."""
+        _ = self.calls  # which finds the hidden options
+        ours, others = (self._candidates(s) for s in (self.samples, self.samples.swapped()))
+        return {call: twin for name in ours for call, twin in zip(ours[name], others[name], strict=True)}
+
+    def draw(self, seed: int) -> tuple[Call, ...]:
+        if seed not in self._drawn:
+            s = self.samples
+            texts = (s.text, s.other_text, s.special_text)
+            special = catalog.special_tokens(self.profile)
+            drawn = self._references.lab.aside(generate, self.calls, texts, s.ids, special, seed)
+            drawn += on_texts(self.calls, texts, self._settings.texts, seed)
+            # The first draw is kept, because every driver starts with it; of the others only the latest.
+            self._drawn = dict(list(self._drawn.items())[:1]) | {seed: tuple(drawn)}
+        return self._drawn[seed]

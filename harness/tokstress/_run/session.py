@@ -1,0 +1,164 @@
+"""One subject under test: runs scenarios on it, one at a time."""
+
+import time
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tokstress._core.calls import DECODE
+from tokstress._core.errors import HarnessError, Inconclusive, OtherKind, OutOfBudget, Skip, UsageError
+from tokstress._core.report import Code, Finding, Result, Verdict
+from tokstress._core.requests import CallStyle
+from tokstress._core.settings import Settings
+from tokstress._core.subject import LOGITS, TOKENIZER
+from tokstress._plans import findings
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.findings import Fault
+from tokstress._plans.race.interleaving import Interleaving
+from tokstress._plans.references import References
+from tokstress._plans.serial import Serial
+from tokstress._plans.stress.stress import Stress
+from tokstress._processes.child import BrokeDown
+from tokstress._processes.lab import Lab
+from tokstress._run import waivers
+from tokstress._run.inputs import declared
+from tokstress._run.scenarios import call_style
+from tokstress._run.scenarios.coverage import Coverage
+from tokstress._run.scenarios.discovery import Scenario
+from tokstress._run.scenarios.subject import Subject
+from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
+from tokstress._subjects import catalog, kinds
+from tokstress._subjects.profile import describe
+
+
+def references_for(lab: Lab, methods: Sequence[str] = ()) -> References:
+    try:
+        return References(lab, lab.run(describe, (*catalog.KNOWN_METHODS, *methods)))
+    except BrokeDown as error:
+        raise UsageError(f"{lab.recipe} {error} before any call was made") from None
+
+
+def offer_of(references: References, settings: Settings) -> TokenizerCalls | CallStyle | Fault:
+    """The kind is told from behaviour; the signature only says which to try first."""
+    claimed = references.profile
+    is_likely = claimed.kind == LOGITS
+    problem: UsageError | None = None
+    is_sure = any(each.name in ("scores", "logits") for each in references.profile.parameters[1:3])
+    order = (False,) if claimed.kind in kinds.added() else (True,) if is_sure else (is_likely, not is_likely)
+    for as_logits in order:
+        other = replace(claimed, kind=LOGITS if as_logits else TOKENIZER)
+        references.profile = claimed if as_logits == is_likely else other
+        try:
+            if not as_logits:
+                offer: TokenizerCalls | CallStyle = TokenizerCalls(references, settings)
+            elif DECODE in references.profile.methods:
+                offer = call_style.discover(references)
+            else:
+                continue
+        except Fault as fault:  # it hangs or crashes as soon as it is called
+            return fault
+        except UsageError as error:
+            problem = problem or error
+            continue
+        return offer
+    raise problem or UsageError(f"{references.lab.recipe} is no factory, and a logits processor needs one")
+
+
+class Session:
+    def __init__(self, lab: Lab, settings: Settings) -> None:
+        self.measurements: list[dict[str, Any]] = []
+        self._settings = settings
+        self._references = references_for(lab, [declared.method_of(each) for each in settings.calls])
+        self._offer = offer_of(self._references, settings)
+        self._coverage = Coverage(self._references)
+        self._known: list[Finding] = []
+
+    def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
+        watched = self._coverage.watching(scenario)
+        attempt = partial(self._attempt, share_end=share_end)
+        result = waivers.run(watched, self._settings.waivers, attempt, self._references.lab.end)
+        self._coverage.settle(result)
+        if result.verdict == "pass" and (unmet := self._unmet()):
+            result = replace(result, verdict="inconclusive", reason=unmet)
+        advisories = tuple(map(self._uncured, result.advisories))
+        return replace(result, findings=self._named(result.findings), advisories=advisories)
+
+    def _unmet(self) -> str:
+        """Why the subject was never made to do its work; empty if it was."""
+        if isinstance(self._offer, CallStyle):
+            return "" if self._offer.acts else call_style.INERT
+        return self._offer.unmet if isinstance(self._offer, TokenizerCalls) else ""
+
+    def _uncured(self, finding: Finding) -> Finding:
+        if self._references.profile.leasable:
+            return findings.past_the_pool(finding)
+        cure = kinds.named(self._references.profile.kind).cure
+        return replace(finding, cure=finding.cure.replace(findings.POOL, cure)) if cure else finding
+
+    def unexercised(self) -> tuple[str, ...]:
+        return self._coverage.missing()
+
+    def _attempt(self, scenario: Scenario, share_end: float) -> Result:
+        started = time.monotonic()
+        # Once the run has failed, more random rounds would only keep the user from the news.
+        attempt = Attempt(self._references, share_end, soak=share_end != float("inf") and not self._known)
+        attempt.strict, attempt.asked_for = scenario.named, scenario.asked_for
+        stopped: tuple[Verdict, str] | None = None
+        code: Code = ""
+        try:
+            with self._references.lab.bounded() as bound:
+                if isinstance(self._offer, Fault):
+                    raise self._offer
+                attempt.play(scenario.plans(Subject(self._references, self._offer, attempt, self._settings)))
+        except Fault as fault:
+            attempt.add(fault.finding)
+        except Skip as skip:
+            stopped = None if attempt.calls else ("skipped", str(skip))
+            code = "other-kind" if isinstance(skip, OtherKind) else ""
+        except OutOfBudget as error:
+            late = f"it had not ended after {bound or 0:.0f} s; give it longer with --budget"
+            stopped = None if attempt.earned else ("inconclusive", str(error) if bound is None else late)
+            code = "out-of-budget" if bound is None else ""
+        except Inconclusive as error:
+            stopped = "inconclusive", str(error)
+        except BrokeDown as error:
+            stopped = "inconclusive", f"the subject {error} while a result was being checked again"
+        except HarnessError as error:
+            stopped = "error", str(error)
+        except Exception:
+            stopped = "error", traceback.format_exc()
+        self.measurements += [{"scenario": scenario.id, **each} for each in attempt.measurements]
+        return attempt.result(scenario.id, time.monotonic() - started, stopped, code)
+
+    def _named(self, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        named: dict[str, Finding] = {}
+        for finding in found:
+            self._known.append(finding := merged(self._uncured(finding), self._known))
+            named.setdefault(finding.cause, finding)
+        return tuple(named.values())
+
+
+def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
+    """The finding named after an earlier one with the same state, or the same stuck function."""
+    related = [each for each in known if finding.causes & each.causes]
+    is_unexplained = (
+        finding.expected is not None and not finding.deterministic and finding.cause != findings.BORROWED
+    )
+    if not related and is_unexplained:
+        related = [each for each in known if _could_explain(each, finding)]
+    if not related:
+        return finding
+    alike = (each.id for each in related if each.kind == finding.kind and not finding.broad_id)
+    return replace(finding, cause=related[0].cause, id=next(alike, finding.id))
+
+
+def _could_explain(known: Finding, unexplained: Finding) -> bool:
+    """Stress does not always give up its cause. A fault already shown to spoil results is the likely one."""
+    alone_in_process = isinstance(unexplained.plan, Stress) and unexplained.plan.driver == "processes"
+    return (
+        isinstance(known.plan, Interleaving | Serial)
+        and known.expected is not None
+        and not (alone_in_process and isinstance(known.plan, Interleaving))
+    )

@@ -1,1 +1,0 @@
-"""Supervised child processes: starting them cheaply, watching them, and leaving none behind."""

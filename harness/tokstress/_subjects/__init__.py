@@ -1,0 +1,1 @@
+"""Building a subject, telling its kind, and making calls on it. This runs in children."""

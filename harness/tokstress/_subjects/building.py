@@ -1,0 +1,180 @@
+"""Builds a subject from its recipe."""
+
+import base64
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tokstress._core.errors import UsageError
+from tokstress._core.subject import STRATEGIES, Recipe
+from tokstress._subjects import by_value, wrapped
+from tokstress._subjects.builtin import builtin_tokenizer
+from tokstress._subjects.logits import devices, processors
+from tokstress._tracing import state
+from tokstress._tracing.frames import subject_file
+
+_PATH_AT_START = tuple(sys.path)
+
+
+def build(recipe: Recipe, *, again: bool = False) -> Any:
+    """The target under its strategy. `again` says that an earlier build has fetched its files."""
+    target = load_target(recipe, again=again)
+    return strategy_of(recipe.strategy, recipe.roots)(target)
+
+
+def load_target(recipe: Recipe, *, again: bool = False) -> Any:
+    sys.path[:0] = [root for root in (os.getcwd(), *recipe.roots) if root not in sys.path]
+    if recipe.source == "builtin":
+        return builtin_tokenizer(recipe.target.removeprefix("builtin:"))
+    if recipe.source == "pretrained":
+        return _pretrained(recipe, again)
+    if recipe.source == "json":
+        with blaming(f"cannot load {recipe.target} as a tokenizer.json"):
+            return _from_json(_locate(recipe.target, recipe.roots))
+    factory = load_factory(recipe)
+    if hasattr(factory, "encode") and not inspect.isclass(factory):
+        raise UsageError(f"{recipe.target} is a tokenizer, not a factory; name a function that returns it")
+    state.factory = factory
+    if recipe.device == "hpu":  # after the user's module, which may choose the mode
+        devices.load_bridge()
+    with blaming(f"the factory {recipe.target} raised"):
+        subject = factory()
+    if recipe.device == "hpu" and processors.looks_like_a_processor(subject):
+        devices.open_device("hpu")  # now, and not inside a call that is traced or timed
+    return subject
+
+
+def load_factory(recipe: Recipe) -> Any:
+    """Import it, without calling it."""
+    if recipe.source != "pickle":
+        return _import_callable(recipe.target, recipe.roots)
+    with blaming(f"cannot unpickle {recipe.target} in a child process"):
+        return by_value.receive(zlib.decompress(base64.b64decode(recipe.pickled)))
+
+
+def deployed_path(recipe: Recipe) -> list[str]:
+    """Where a worker on another machine would find code: none of what the subject added as it ran."""
+    home = recipe.target.rpartition(":")[0]
+    files = [home] * (recipe.source == "file") + [recipe.strategy.rpartition(":")[0]]
+    folders = [str(_locate(file, recipe.roots).resolve().parent) for file in files if file.endswith(".py")]
+    return [*folders, os.getcwd(), *recipe.roots, *_PATH_AT_START]
+
+
+def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
+    def apply(target: Any) -> Any:
+        if name == "none":
+            return target
+        wrapped.targets.append(target)
+        if name in STRATEGIES:
+            from tokstress import wrappers
+
+            wrap, blame = partial(wrappers.make_thread_safe, strategy=name), "cannot wrap the target"
+        else:
+            wrap, blame = _import_callable(name, roots), "raised"
+        processors.strategy = wrap
+        with blaming(f"the strategy {name} {blame}"):
+            return wrap(target)
+
+    return apply
+
+
+@contextmanager
+def blaming(context: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except BaseException as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        places = [f" ({file}:{frame.lineno})" for frame in frames if (file := subject_file(frame.filename))]
+        text = " ".join(str(error).split())
+        is_bridges = "habana" in "".join(traceback.format_exception(error))
+        hint = devices.bridge_hint(f"{error} {error.__cause__}") * is_bridges
+        raise UsageError(f"{context}: {type(error).__name__}: {text}{''.join(places[:1])}{hint}") from None
+
+
+def _locate(path: str, roots: tuple[str, ...]) -> Path:
+    candidates = [Path(root, os.path.expanduser(path)) for root in (os.getcwd(), *roots)]
+    return next((candidate for candidate in candidates if candidate.exists()), Path(path))
+
+
+def _pretrained(recipe: Recipe, again: bool) -> Any:
+    from transformers import AutoTokenizer
+
+    folder = _locate(recipe.target, recipe.roots)
+    what = "the folder" if folder.is_dir() else "the hub model"
+    with blaming(f"cannot load a tokenizer from {what} {recipe.target}"):
+        configured = any((folder / name).exists() for name in ("config.json", "tokenizer_config.json"))
+        if (folder / "tokenizer.json").exists() and not configured:
+            return _from_json(folder / "tokenizer.json")
+        try:
+            return AutoTokenizer.from_pretrained(
+                str(folder) if folder.is_dir() else recipe.target,
+                trust_remote_code=recipe.trust_remote_code,
+                local_files_only=again,
+            )
+        except ValueError as error:
+            if "trust_remote_code" not in str(error) or recipe.trust_remote_code:
+                raise
+            raise UsageError(
+                f"{recipe.target} needs its own code to load; pass --trust-remote-code if you trust it"
+            ) from None
+
+
+def _from_json(path: Path) -> Any:
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_file(str(path)))
+
+
+def _import_callable(spec: str, roots: tuple[str, ...]) -> Any:
+    home, _, name = spec.rpartition(":")
+    with blaming(f"cannot import {home}"), _hinting(roots):
+        found: Any = (
+            _import_file(_locate(home, roots)) if home.endswith(".py") else importlib.import_module(home)
+        )
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise UsageError(f"{home} has nothing named {name!r}")
+        found = getattr(found, part)
+    if not callable(found):
+        raise UsageError(f"{spec} is a {type(found).__name__}, not a function")
+    return found
+
+
+@contextmanager
+def _hinting(roots: tuple[str, ...]) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        top = (error.name or "").partition(".")[0]
+        if top and any(_locate(f"src/{top}{end}", roots).exists() for end in ("", ".py")):
+            error.msg += "; it is in src/, so install the project (pip install -e .) or set PYTHONPATH=src"
+        raise
+
+
+def _import_file(path: Path) -> ModuleType:
+    path = path.resolve()
+    # As for a script, the file's neighbours are importable.
+    sys.path.insert(0, str(path.parent))
+    name = path.stem
+    while name in sys.modules:
+        if getattr(sys.modules[name], "__file__", None) == str(path):
+            return sys.modules[name]
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None  # noqa: PT018
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,135 @@
+"""Holds a call inside the tokenizer, on whichever thread it gets there, until it is told to go on."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from types import FrameType
+from typing import Any, Literal
+
+from tokstress._core.calls import DECODE, Call, Place
+from tokstress._subjects.invoke import perform
+from tokstress._tracing.frames import Owner, in_wrapper, owner, subject_file
+from tokstress._tracing.hooks import line_of
+from tokstress._tracing.idleness import comes_true
+
+Point = Literal["entry", "core"]
+"""Before the tokenizer has set anything; or with everything set, as it starts to encode."""
+
+UNREACHED = "its calls do not reach a tokenizer of transformers or tokenizers in this process"
+_ENTRIES = {"__call__", "encode", "tokenize", "apply_chat_template", "encode_plus", "batch_encode_plus"}
+_SLOW_CORES = {"_encode_plus", "_batch_encode_plus"}
+
+_serial_numbers = itertools.count()
+_armed: list["Hold"] = []  # at most one; the thread that pops it has sprung it
+
+
+class Hold:
+    """Catches the next call that reaches `point`."""
+
+    def __init__(self, point: Point = "core") -> None:
+        self.point = point
+        self.replica: Any = None
+        self.place: Place | None = None
+        self.caught = threading.Event()
+        self._released = threading.Event()
+        _armed[:] = [self]
+
+    def disarm(self) -> None:
+        _armed[:] = [each for each in _armed if each is not self]
+
+    def release(self) -> None:
+        self.disarm()
+        self._released.set()
+
+    def _catch(self, replica: Any, frame: FrameType | None) -> None:
+        places = []
+        while frame is not None:
+            places += [Place(*line)] if (line := line_of(frame)) else []
+            frame = frame.f_back
+        self.replica, self.place = replica, next(filter(in_wrapper, places), places[0] if places else None)
+        self.caught.set()
+        self._released.wait()
+
+
+def catch_new_threads() -> None:
+    """Call before the subject is built, so that its own threads are hooked too."""
+    threading.setprofile(_hook)
+
+
+def _hook(frame: FrameType, event: str, arg: Any) -> None:
+    for hold in _armed[:1]:
+        replica = _replica_at(hold.point, frame, event, arg)
+        if replica is None:
+            return
+        try:
+            _armed.remove(hold)
+        except ValueError:
+            return
+        hold._catch(replica, frame)
+
+
+def _replica_at(point: Point, frame: FrameType, event: str, arg: Any) -> Any:
+    if event == "c_call":
+        backend = getattr(arg, "__self__", None)
+        names = ("encode",) if point == "core" else ("encode", "enable_", "no_")
+        is_backend = type(backend).__module__ == "tokenizers" and type(backend).__name__ == "Tokenizer"
+        return backend if is_backend and arg.__name__.startswith(names) else None
+    if event != "call" or frame.f_code.co_name not in (_SLOW_CORES if point == "core" else _ENTRIES):
+        return None
+    file = subject_file(frame.f_code.co_filename)
+    tokenizer = frame.f_locals.get("self") if file and owner(file) is Owner.LIBRARY else None
+    return None if point == "core" and "_tokenizer" in getattr(tokenizer, "__dict__", ()) else tokenizer
+
+
+def unseen(call: Call) -> Call:
+    """The call on a text that is new each time, so that no cache keeps it from reaching the tokenizer."""
+    if call.method == DECODE:
+        return replace(call, options={**call.options, "seed": next(_serial_numbers)})
+    if not call.args or not isinstance(call.args[0], str):
+        return call
+    return replace(call, args=(f"{call.args[0]} {next(_serial_numbers)}", *call.args[1:]))
+
+
+def _in_new_thread(work: Callable[[], Any]) -> tuple[threading.Thread, Future[Any]]:
+    future: Future[Any] = Future()
+    thread = threading.Thread(target=lambda: future.set_result(work()), daemon=True)
+    thread.start()
+    return thread, future
+
+
+class Held:
+    """A call on a thread of its own, held inside the tokenizer if it gets that far."""
+
+    def __init__(self, subject: Any, call: Call, quiet: float, longest: float) -> None:
+        self.hold = Hold()
+        self._thread, self._result = _in_new_thread(lambda: perform(subject, unseen(call)))
+        moved = comes_true(lambda: self.hold.caught.is_set() or self._result.done(), quiet, longest)
+        self.hold.disarm()
+        self.inside = self.hold.caught.is_set()
+        self.waiting = not moved
+
+    def finish(self) -> Any:
+        """What the call gave, once its thread has ended."""
+        self.hold.release()
+        self._thread.join()
+        return self._result.result()
+
+
+@contextmanager
+def crowd(subject: Any, call: Call, most: int, quiet: float, longest: float) -> Iterator[int]:
+    """Callers come until one has to wait, so that a small pool runs out. Gives how many got inside."""
+    callers: list[Held] = []
+    started = time.monotonic()
+    while len(callers) < most and all(each.inside for each in callers):
+        callers.append(Held(subject, call, quiet, longest))
+        if len(callers) > 1 and time.monotonic() - started > 1:  # it makes a costly copy for each
+            break
+    yield sum(each.inside for each in callers)
+    for each in callers:
+        each.hold.release()
+    for each in callers:
+        each.finish()

@@ -1,0 +1,200 @@
+"""Makes one call on a subject, whatever shape the subject has."""
+
+import asyncio
+import faulthandler
+import inspect
+import os
+import pickle
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from tokstress._core.calls import CALL, DECODE_STREAM, FLOOD, Call, Outcome
+from tokstress._signatures import signature_of
+from tokstress._subjects import operations
+from tokstress._subjects.outcomes import Raised, outcome_of
+from tokstress._tracing import files, heartbeat
+
+OUT_OF_MEMORY = 251
+"""The exit status of a child whose subject raised MemoryError."""
+
+FLOOD_SECONDS = 0.6
+"""Of CPU. A slow subject gets fewer texts."""
+
+LOOP_THREAD = "tokstress event loop"
+
+_loop: asyncio.AbstractEventLoop | None = None  # guarded by _loop_lock
+_loop_lock = threading.Lock()
+
+
+def held_tokenizer(subject: Any) -> Any:
+    """The tokenizer of a processor: something that holds one in public and does not encode by itself."""
+    if hasattr(subject, "encode"):
+        return None
+    held = getattr(subject, "tokenizer", None)
+    return held if hasattr(held, "encode") and _takes_text_by_name(subject) else None
+
+
+def tokenizer_of(subject: Any) -> Any:
+    """The tokenizer that a processor holds; any other subject is its own."""
+    held = held_tokenizer(subject)
+    return subject if held is None else held
+
+
+def _takes_text_by_name(subject: Any) -> bool:
+    if hasattr(subject, "get_attributes") or hasattr(subject, "attributes"):  # transformers' processors
+        return True
+    return callable(subject) and "text" in signature_of(subject).parameters
+
+
+def backend_of(subject: Any) -> Any:
+    from tokenizers import Tokenizer
+
+    tokenizer = tokenizer_of(subject)
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    return backend if issubclass(type(backend), Tokenizer) else None
+
+
+def resolve(subject: Any, method: str) -> Any:
+    if method == CALL:
+        return subject
+    try:
+        return getattr(subject, method)
+    except AttributeError:
+        held = held_tokenizer(subject)
+        if held is None or (not hasattr(subject, "get_attributes") and not hasattr(subject, "attributes")):
+            raise
+        return getattr(held, method)
+
+
+def is_coroutine(subject: Any, method: str) -> bool:
+    function = type(subject).__call__ if method == CALL else getattr(subject, method, None)
+    return inspect.iscoroutinefunction(function)
+
+
+def perform(subject: Any, call: Call, arguments: Any = None) -> Any:
+    """What the call returned, or a `Raised`. A caller who keeps them passes `arguments_of(call)`."""
+    try:
+        result = start(subject, call, arguments)
+        if inspect.isawaitable(result):
+            result = asyncio.run_coroutine_threadsafe(_settle(result), event_loop()).result()
+        return list(result) if isinstance(result, Iterator) else result
+    except BaseException as error:
+        return failure(error)
+    finally:
+        files.settle()
+        heartbeat.beat()
+
+
+async def perform_on_loop(subject: Any, call: Call) -> Any:
+    """For a coroutine method. Being cancelled is not an outcome, and is passed on."""
+    try:
+        return await start(subject, call)
+    except asyncio.CancelledError:
+        raise
+    except BaseException as error:
+        return failure(error)
+    finally:
+        files.settle()
+        heartbeat.beat()
+
+
+async def _settle(pending: Awaitable[Any]) -> Any:
+    try:
+        return await pending
+    except BaseException as error:
+        return failure(error)
+
+
+def start(subject: Any, call: Call, arguments: Any = None) -> Any:
+    files.is_watching, arguments = True, arguments or arguments_of(call)
+    if call.leased:
+        from tokstress.wrappers import lease
+
+        with lease(tokenizer_of(subject)) as own:
+            return _set_and_call(own, call, *arguments)
+    return _set_and_call(subject, call, *arguments)
+
+
+@lru_cache(maxsize=1024)
+def _frozen_arguments(call: Call) -> bytes:
+    return pickle.dumps((call.args, dict(call.options)))
+
+
+def arguments_of(call: Call) -> Any:
+    """Each call gets its own: `pad`, for one, changes what it is given."""
+    return pickle.loads(_frozen_arguments(call))
+
+
+def _set_and_call(subject: Any, call: Call, args: Any, options: Any) -> Any:
+    for name, value in call.settings.items():
+        setattr(tokenizer_of(subject), name, value)
+    if call.method == FLOOD:
+        return _flood(subject, *args)
+    if call.method == DECODE_STREAM:
+        return operations.decode_stream(backend_of(subject), *args)
+    if operation := operations.BY_NAME.get(call.method):
+        return operation(subject, *args, **options)
+    if call.method == CALL and args and held_tokenizer(subject) is not None:
+        # A processor's first argument is an image or a sound.
+        return subject(**dict(zip(("text", "text_pair"), args, strict=False)), **options)
+    return resolve(subject, call.method)(*args, **options)
+
+
+def _flood(subject: Any, method: str, texts: int) -> Raised | None:
+    cpu_end, end = time.process_time() + FLOOD_SECONDS, time.monotonic() + 3 * FLOOD_SECONDS
+    for number in range(texts):
+        if isinstance(result := perform(subject, Call(method, (f"new {number}",))), Raised):
+            return result
+        if time.process_time() > cpu_end or time.monotonic() > end:
+            break
+    return None
+
+
+def failure(error: BaseException) -> Raised:
+    """A server would not survive an exit or running out of memory, so neither does this process."""
+    if isinstance(error, SystemExit):
+        _die(error, error.code if isinstance(error.code, int) else 1)
+    if isinstance(error, MemoryError):
+        _die(error, OUT_OF_MEMORY)
+    return Raised(error)
+
+
+stacks_descriptor = 2
+"""Where `faulthandler` writes in this process."""
+
+
+def _die(error: BaseException, status: int) -> NoReturn:
+    # The frames that matter have already unwound, so write them down in faulthandler's format.
+    faulthandler.disable()
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    lines = [f'  File "{frame.filename}", line {frame.lineno} in {frame.name}\n' for frame in frames]
+    os.write(stacks_descriptor, "".join(["Current thread\n", *lines]).encode(errors="replace"))
+    print(repr(error), file=sys.stderr, flush=True)
+    os._exit(status)
+
+
+def event_loop() -> asyncio.AbstractEventLoop:
+    """This process's one loop. A subject's asyncio locks belong to one loop, as they would in a server."""
+    global _loop
+    with _loop_lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name=LOOP_THREAD, daemon=True).start()
+        return _loop
+
+
+def _forget_the_loop() -> None:
+    global _loop, _loop_lock
+    _loop, _loop_lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_the_loop)  # its thread stays with the parent
+
+
+def ask(calls: Sequence[Call], subject: Any) -> tuple[Outcome, ...]:
+    return tuple(outcome_of(perform(subject, call)) for call in calls)

@@ -1,0 +1,25 @@
+"""The kinds of subject that there are."""
+
+from functools import cache
+from typing import Any
+
+from tokstress._core import plugins
+from tokstress._subjects.kind import SubjectKind
+from tokstress._subjects.logits.processors import LogitsProcessor
+from tokstress._subjects.tokenizer import Processor, Tokenizer
+
+_OURS = {each.name: each for each in (Processor(), LogitsProcessor(), Tokenizer())}
+
+
+@cache
+def added() -> dict[str, SubjectKind]:
+    """Those of plugins."""
+    return plugins.by_name("tokstress.subjects", SubjectKind, _OURS)
+
+
+def named(name: str) -> SubjectKind:
+    return _OURS.get(name) or added()[name]
+
+
+def of(subject: Any) -> SubjectKind:
+    return next(each for each in (added() | _OURS).values() if each.claims(subject))

@@ -1,0 +1,1 @@
+"""Logits processors: the decoding loop, and the devices that it runs on."""

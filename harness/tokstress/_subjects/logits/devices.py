@@ -1,0 +1,154 @@
+"""Where logits live: finding a device, waiting for it, ending a step on it, and counting what it ran."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+from tokstress._core.errors import UsageError
+
+LAZY_MODE = "PT_HPU_LAZY_MODE"
+_BRIDGE = "habana_frameworks.torch"
+STAND_IN = "lazy"
+"""PyTorch's lazy backend on the CPU. It shows the counts of a lazy accelerator, and nothing of its speed."""
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    identity: dict[str, Any] = field(default_factory=dict)
+    synchronise: Callable[[], Any] = _nothing
+    """Call before reading a clock."""
+    mark_step: Callable[[], Any] = _nothing
+    counters: Callable[[], dict[str, int]] = dict
+    """Running totals, where the device keeps any."""
+
+
+def load_torch() -> Any:
+    try:
+        return importlib.import_module("torch")
+    except ImportError:
+        raise UsageError(
+            "logits need torch, which is not installed; install tokstress's torch extra"
+        ) from None
+
+
+@cache
+def open_device(name: str) -> Device:
+    """This starts the device, so the process must not fork afterwards. There is no falling back."""
+    if name == "hpu":
+        return _hpu()
+    torch = load_torch()
+    return {"cpu": lambda _: Device("cpu"), "cuda": _cuda, STAND_IN: _stand_in}[name](torch)
+
+
+def identify(_: object, name: str) -> dict[str, Any]:
+    return open_device(name).identity
+
+
+def _cuda(torch: Any) -> Device:
+    if not torch.backends.cuda.is_built():
+        raise UsageError(f"--device cuda: torch {torch.__version__} was built without CUDA")
+    if not torch.cuda.is_available():
+        raise UsageError(
+            "--device cuda: no CUDA device is available; check the driver and CUDA_VISIBLE_DEVICES"
+        )
+    identity = {"device_name": torch.cuda.get_device_name(), "device_runtime": f"CUDA {torch.version.cuda}"}
+    return Device("cuda", identity, torch.cuda.synchronize)
+
+
+class _BridgeWatch:
+    """A finder that finds nothing. Gaudi's bridge fixes its mode as it is imported, often by torch itself."""
+
+    mode: str | None = None
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == _BRIDGE:
+            _BridgeWatch.mode = os.environ.get(LAZY_MODE)
+
+
+def note_the_bridges_mode() -> None:
+    sys.meta_path.insert(0, _BridgeWatch())
+
+
+def bridge_hint(error: object) -> str:
+    if os.environ.get(LAZY_MODE) == "0" or "lazy" not in str(error).lower():
+        return ""
+    return f". Lazy mode needs Intel's own build of PyTorch; on any other, set {LAZY_MODE}=0"
+
+
+def load_bridge() -> Any:
+    """This leaves the card free: the first tensor on it takes it."""
+    if find_spec("habana_frameworks") is None:
+        raise UsageError("--device hpu: habana_frameworks is not installed")
+    with _starting_the_bridge():
+        load_torch()
+        return importlib.import_module(f"{_BRIDGE}.core")
+
+
+@contextmanager
+def _starting_the_bridge() -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:  # with no driver, it can raise almost anything
+        hint = bridge_hint(f"{error} {error.__cause__}")
+        raise UsageError(f"--device hpu: habana_frameworks did not start: {error!r}{hint}") from None
+
+
+def _mode() -> str:
+    """Its default has changed between releases, so then the bridge is asked."""
+    if _BridgeWatch.mode is not None:
+        return "eager" if _BridgeWatch.mode == "0" else "lazy"
+    is_lazy = getattr(sys.modules.get(f"{_BRIDGE}.utils.internal"), "is_lazy", None)
+    if is_lazy is None:
+        return "the default"
+    later = os.environ.pop(LAZY_MODE, None)  # a release that reads it anew would give a later value
+    try:
+        return "lazy" if is_lazy() else "eager"
+    finally:
+        os.environ.update({} if later is None else {LAZY_MODE: later})
+
+
+def _hpu() -> Device:
+    core, torch = load_bridge(), load_torch()
+    with _starting_the_bridge():
+        if not torch.hpu.is_available():
+            raise UsageError("--device hpu: no Gaudi card is available")
+        torch.zeros(1).to("hpu", torch.float32)
+        name = torch.hpu.get_device_name()
+    setting = f"{LAZY_MODE} unset" if _BridgeWatch.mode is None else f"{LAZY_MODE}={_BridgeWatch.mode}"
+    identity = {"device_name": name, "device_runtime": f"{_mode()} mode, {setting}"}
+    return Device("hpu", identity, torch.hpu.synchronize, core.mark_step, _hpu_counters)
+
+
+def _hpu_counters() -> dict[str, int]:
+    metrics = importlib.import_module("habana_frameworks.torch.hpu.metrics")
+    return {"compilations": int(dict(metrics.metric_global("graph_compilation").stats())["TotalNumber"])}
+
+
+def _stand_in(torch: Any) -> Device:
+    try:
+        metrics = importlib.import_module("torch._lazy.metrics")
+        try:
+            torch.zeros(1, device=STAND_IN)
+        except RuntimeError:  # it can be started only once
+            importlib.import_module("torch._lazy.ts_backend").init()
+    except (ImportError, AttributeError, RuntimeError) as error:  # it is private API
+        raise UsageError(f"torch {torch.__version__} has no lazy backend: {error}") from None
+
+    def counters() -> dict[str, int]:
+        new, reused = (metrics.counter_value(name) or 0 for name in ("UncachedCompile", "CachedCompile"))
+        return {"graph runs": new + reused, "compilations": new}
+
+    return Device(STAND_IN, {}, torch._lazy.wait_device_ops, torch._lazy.mark_step, counters)

@@ -1,0 +1,59 @@
+"""Recognising a logits processor, and where that of a new request comes from in this process."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tokstress._core.calls import Call
+from tokstress._core.subject import LOGITS
+from tokstress._signatures import positional
+from tokstress._subjects.kind import Samples, SubjectKind
+from tokstress._tracing import state
+
+strategy: Callable[[Any], Any] | None = None
+spares: list[Any] = []
+"""One made ahead by the template. Most forks need only one, and a factory may load a tokenizer."""
+is_slow = False
+_SLOW = 0.005
+
+
+class LogitsProcessor(SubjectKind):
+    name = LOGITS
+
+    def claims(self, subject: Any) -> bool:
+        return looks_like_a_processor(subject)
+
+    def calls(self, samples: Samples) -> Iterable[Call]:
+        return ()  # its calls are whole decoding loops, whose shape is found by trying
+
+
+def new_processor() -> Any:
+    try:
+        return spares.pop()
+    except IndexError:
+        pass
+    factory = state.factory
+    assert factory is not None
+    trace = sys.gettrace()
+    if is_slow:  # there would be millions of lines to pause at
+        sys.settrace(None)
+    try:
+        return strategy(factory()) if strategy else factory()
+    finally:
+        if is_slow:
+            sys.settrace(trace)
+
+
+def stock() -> None:
+    global is_slow
+    started = time.thread_time()
+    spares.append(new_processor())
+    is_slow = time.thread_time() - started > _SLOW
+
+
+def looks_like_a_processor(subject: Any) -> bool:
+    """A first guess, from the signature. It is settled by calling."""
+    parameters = positional(subject) or []
+    required = sum(each.default is each.empty for each in parameters)
+    return required in (2, 3) or any(each.name in ("scores", "logits") for each in parameters[1:3])

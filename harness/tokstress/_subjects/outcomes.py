@@ -1,0 +1,75 @@
+"""Turns whatever a call gave into text that is equal exactly when the whole results are."""
+
+import dataclasses
+import json
+import re
+import traceback
+import zlib
+from collections.abc import Mapping, Sequence, Set
+from enum import Enum
+from typing import Any
+
+from tokstress._core.calls import Outcome, Place
+from tokstress._tracing.frames import subject_file
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_VOCABULARY = 200
+_ENCODING_FIELDS = ("ids", "type_ids", "tokens", "offsets", "attention_mask", "special_tokens_mask")
+
+
+@dataclasses.dataclass(frozen=True)
+class Raised:
+    error: BaseException
+
+
+def outcome_of(result: Any) -> Outcome:
+    if isinstance(result, Raised):
+        return _raised(result.error)
+    if type(result) is dict and len(result) > _VOCABULARY and set(map(type, result.values())) <= {int, str}:
+        # Not `hash`, which differs from one interpreter to the next.
+        entries = (f"{key!r}{value}".encode() for key, value in result.items())
+        result = {"entries": len(result), "hash": sum(map(zlib.crc32, entries))}
+    try:
+        return Outcome(_encode(result))
+    except (TypeError, ValueError, RecursionError):  # keys that JSON lacks, or a cycle
+        return Outcome(_encode(_opaque(result)))
+
+
+def _raised(error: BaseException) -> Outcome:
+    places = [
+        Place(file, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (file := subject_file(frame.f_code.co_filename))
+    ]
+    text = _ADDRESS.sub("", f"{type(error).__name__}: {error}").encode(errors="backslashreplace").decode()
+    return Outcome(text, raised=True, place=places[-1] if places else None)
+
+
+def _opaque(value: Any) -> dict[str, str]:
+    return {"<object>": _ADDRESS.sub("", repr(value))}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist") and hasattr(value, "dtype"):
+        kind = f"{type(value).__name__} {value.dtype} {list(value.shape)}"
+        return {"<tensor>": kind, "values": value.tolist()}
+    if hasattr(value, "overflowing") and hasattr(value, "ids"):
+        return {name: getattr(value, name, None) for name in (*_ENCODING_FIELDS, "overflowing")}
+    if isinstance(value, Set):
+        return sorted(value, key=repr)
+    if isinstance(value, Sequence):
+        return list(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {
+            field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare
+        }
+    if isinstance(value, Enum) or callable(value) or hasattr(value, "encode"):
+        return _opaque(value)
+    slots = [name for cls in type(value).__mro__ for name in getattr(cls, "__slots__", ())]
+    fields = {name: getattr(value, name) for name in slots if name[:2] != "__" and hasattr(value, name)}
+    return fields | getattr(value, "__dict__", {}) or _opaque(value)
+
+
+_encode = json.JSONEncoder(default=_plain, sort_keys=True, separators=(",", ":")).encode

@@ -1,0 +1,173 @@
+"""Looks at a subject, without calling it, to learn what it offers."""
+
+import inspect
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from tokstress._core.calls import CALL, DECODE, DECODE_STREAM
+from tokstress._core.jobs import Build
+from tokstress._core.subject import Method, Parameter, Profile
+from tokstress._signatures import positional, signature_of
+from tokstress._subjects import kinds
+from tokstress._subjects.invoke import backend_of, is_coroutine, resolve, tokenizer_of
+from tokstress._subjects.wrapped import wrapped_by
+from tokstress._tracing import state
+from tokstress._tracing.frames import is_wrapper_code
+from tokstress._tracing.graph import ATOMS, parts, walk
+from tokstress._tracing.state import Watch, is_tokenizer_class, next_id
+from tokstress.wrappers._anatomy import is_array
+from tokstress.wrappers._proxy import pool_of
+
+_ATTRIBUTES = ("truncation_side", "padding_side", "src_lang", "tgt_lang")
+_BOOKKEEPING = ("deprecation_warnings", "cache")
+_MOST_SPECIAL_TOKENS = 6
+_MOST_LOOKED_AT = 2000
+_MOST_ITEMS = 64
+_TOKEN = re.compile(r"(eos|stop|trigger|(?<!max_)(?<!new_)(?<!num_)token|_ids?\b)[^.]*$", re.IGNORECASE)
+_WIDTH = re.compile(r"\.\w*(vocab(_?size|_?len)?|width)$", re.IGNORECASE)
+
+
+def describe(build: Build, known: Iterable[str]) -> Profile:
+    """`known` names the methods to look for even where `dir()` does not show them."""
+    tokenizer = tokenizer_of(subject := build())
+    listed = {name for name in dir(subject) if not name.startswith("_")}
+    methods = {}
+    for name in sorted({*known, *listed, CALL} - {DECODE_STREAM}):
+        if isinstance(member := inspect.getattr_static(subject, name, None), property):
+            continue
+        function = _quietly(resolve, subject, name)
+        if callable(function):
+            builds = name != CALL and _is_constructor(name, member, function)
+            methods[name] = Method(
+                name in listed, is_coroutine(subject, name), _own_parameters(function), builds
+            )
+    if _quietly(backend_of, subject) is not None:
+        methods[DECODE_STREAM] = Method(listed=False)
+    parameters = positional(subject) if state.factory else None
+    if parameters is not None:
+        methods[DECODE] = Method(listed=False)
+    attributes = {name: _quietly(getattr, tokenizer, name) for name in _ATTRIBUTES}
+    return Profile(
+        kind=kinds.of(subject).name,
+        type_name=type(subject).__name__,
+        methods=methods,
+        attributes={name: value for name, value in attributes.items() if isinstance(value, str)},
+        public_names=_public_names(wrapped_by(tokenizer)),
+        special_tokens=_special_tokens(subject, tokenizer),
+        own_settings=tuple(
+            step[1:] for step, value in parts(subject) if step[1:2].isalpha() and type(value) in ATOMS
+        ),
+        parameters=tuple(map(_parameter, parameters or ())),
+        **_numbers(subject if parameters is not None else None),
+        leasable=pool_of(tokenizer) is not None,
+        torch_loaded="torch" in sys.modules,
+    )
+
+
+def _is_constructor(name: str, member: Any, function: Any) -> bool:
+    """Or any other way to load something, for which a guessed text would be a name to download."""
+    if isinstance(function, type) or name.startswith("from_"):
+        return True
+    if not isinstance(member, classmethod | staticmethod):
+        return False
+    # A helper on the class is told from a constructor by what it is declared to return.
+    returns = getattr(_quietly(signature_of, function), "return_annotation", "")
+    return not re.match(
+        r"(typing\.)?(int|str|list|tuple|dict)\b", inspect.formatannotation(returns).lower().strip("'")
+    )
+
+
+def _public_names(tokenizer: Any) -> tuple[str, ...]:
+    kinds = getattr(type(tokenizer), "SPECIAL_TOKENS_ATTRIBUTES", ())
+    names = [*dir(tokenizer), *kinds, *(f"{kind}_id" for kind in kinds)] if tokenizer is not None else []
+    return tuple(name for name in dict.fromkeys(names) if name[0] != "_" and name not in _BOOKKEEPING)
+
+
+def _quietly(function: Any, *args: Any) -> Any:
+    try:
+        return function(*args)
+    except Exception:
+        return None
+
+
+def _own_parameters(function: Any) -> tuple[Parameter, ...] | None:
+    inner = function if inspect.isroutine(function) else type(function).__call__
+    code = getattr(inspect.unwrap(inner), "__code__", None)
+    signature = _quietly(signature_of, function)
+    if code is None or signature is None or not is_wrapper_code(code):
+        return None
+    kept = (e for e in signature.parameters.values() if e.kind not in (e.VAR_POSITIONAL, e.VAR_KEYWORD))
+    return tuple(map(_parameter, kept))
+
+
+def _parameter(each: inspect.Parameter) -> Parameter:
+    return Parameter(
+        name=each.name,
+        annotation="" if each.annotation is each.empty else inspect.formatannotation(each.annotation),
+        required=each.default is each.empty,
+        default=each.default if type(each.default) in (bool, int, float, str) else None,
+    )
+
+
+def _numbers(subject: Any) -> dict[str, Any]:
+    """The `widths`, `tokens` and `numbers` of a logits processor."""
+    watch, found = Watch(subject), list[tuple[str, Any]]()
+    for path, value in islice(walk(subject, _with_closures), _MOST_LOOKED_AT):
+        found += [(path, value), *((f".{name}", each) for name, each in _constants(value))]
+    whole = [(path, n) for path, value in found for n in _whole_numbers(value) if 0 <= n < 1 << 21]
+    held = [_quietly(len, each) or 0 for each in watch.tokenizers] + list(map(next_id, watch.backends))
+    widths = [*sorted((n for path, n in whole if _WIDTH.search(path)), reverse=True), *held]
+    named = sorted((each for each in whole if _TOKEN.search(each[0])), key=lambda each: "[" in each[0])
+    stops = [_quietly(getattr, each, "eos_token_id") for each in watch.tokenizers]
+    tokens = [*(n for _, n in named), *(each for each in stops if type(each) is int)]
+    return {
+        "widths": tuple(dict.fromkeys(each for each in widths if 1 < each < 1 << 21)),
+        "tokens": tuple(dict.fromkeys(tokens)),
+        "numbers": tuple(dict.fromkeys(n for _, n in whole if n not in tokens and n not in widths)),
+    }
+
+
+def _with_closures(value: Any) -> Iterator[tuple[str, Any]]:
+    if inspect.isfunction(value):
+        yield from (
+            (f".{name}", each)
+            for name, each in getattr(_quietly(inspect.getclosurevars, value), "nonlocals", {}).items()
+        )
+    elif issubclass(type(value), set | frozenset):
+        yield from (("[...]", each) for each in islice(value, _MOST_ITEMS))
+    elif not is_tokenizer_class(type(value)):
+        yield from islice(parts(value), _MOST_ITEMS)
+        if issubclass(type(value), dict):
+            yield from (("[...]", each) for each in islice(value, _MOST_ITEMS))
+
+
+def _constants(value: Any) -> Iterator[tuple[str, Any]]:
+    """What its class holds, and what its own code names or spells out."""
+    members = [(name, each) for cls in type(value).__mro__[:-1] for name, each in vars(cls).items()]
+    if type(value) in ATOMS or not callable(value) or is_tokenizer_class(type(value)):
+        return
+    yield from members
+    for function in filter(inspect.isfunction, [value, *(each for _, each in members)]):
+        if is_wrapper_code(code := function.__code__) and not function.__module__.startswith("tokstress."):
+            yield from ((name, function.__globals__.get(name)) for name in code.co_names)
+            yield from (("", each) for each in (*code.co_consts, *(function.__defaults__ or ())))
+
+
+def _whole_numbers(value: Any) -> list[int]:
+    if is_array(value) and "int" in str(value.dtype):
+        return _quietly(lambda: value.reshape(-1)[:_MOST_ITEMS].tolist()) or []
+    items = value[:_MOST_ITEMS] if type(value) in (list, tuple) else [value]
+    return [each for each in items if type(each) is int]
+
+
+def _special_tokens(subject: Any, tokenizer: Any) -> tuple[str, ...]:
+    declared = _quietly(getattr, tokenizer, "all_special_tokens")
+    tokens = [str(token) for token in declared] if isinstance(declared, list | tuple) else []
+    # A narrow wrapper hides them, but the backend that it holds knows.
+    for backend in Watch(subject).backends:
+        added = sorted(backend.get_added_tokens_decoder().items())
+        tokens += [token.content for _, token in added if token.special]
+    return tuple(dict.fromkeys(tokens))[:_MOST_SPECIAL_TOKENS]

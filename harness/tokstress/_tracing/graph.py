@@ -1,0 +1,160 @@
+"""What an object holds, by attribute path: to name the part that does not survive a round trip."""
+
+import reprlib
+import sys
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from tokstress._core.history import Write
+from tokstress._tracing.state import is_tokenizer_class
+from tokstress.wrappers import _backends
+from tokstress.wrappers._proxy import pool_of, source_of
+
+ATOMS = (str, bytes, int, float, bool, type(None))
+CONTAINERS = (dict, list, tuple, deque, set, frozenset)
+_LARGE = 256
+_MOST_DESCRIBED = 3000
+_MOST_SEARCHED = 200_000
+_brief = reprlib.Repr()
+_brief.maxstring = 60
+
+Edges = Callable[[Any], Iterator[tuple[str, Any]]]
+
+
+def walk(root: Any, edges: Edges) -> Iterator[tuple[str, Any]]:
+    """Everything within reach, the shortest paths first. Our pools stand for the tokenizer in them."""
+    seen: dict[int, Any] = {}
+    pending = deque([("", root)])
+    while pending and len(seen) < _MOST_SEARCHED:
+        path, value = pending.popleft()
+        yield path, value
+        if type(value) in ATOMS or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if pool_of(value):
+            pending.appendleft((path, source_of(value)))
+            continue
+        with suppress(RuntimeError):  # another thread changed it
+            pending.extend((path + step, part) for step, part in edges(value))
+
+
+def parts(value: Any) -> Iterator[tuple[str, Any]]:
+    """What it holds as data. None of its own code runs."""
+    cls = type(value)
+    if issubclass(cls, type | ModuleType | FunctionType):
+        return
+    if issubclass(cls, dict):
+        for key, item in list(dict.items(value)):
+            if type(key) not in ATOMS:
+                yield ".keys()", key
+            yield f"[{_brief.repr(key) if type(key) in ATOMS else '...'}]", item
+    elif issubclass(cls, set | frozenset):
+        yield from (("[...]", item) for item in list(value) if type(item) not in ATOMS)
+    elif issubclass(cls, CONTAINERS):
+        yield from ((f"[{index}]", item) for index, item in enumerate(list(value)))
+    names = {MethodType: ("__self__", "__func__"), partial: ("func", "args", "keywords")}.get(cls, ())
+    slots = (name for base in cls.__mro__ for name in vars(base).get("__slots__", ()) if name[:2] != "__")
+    for name in (*names, *slots, "__dict__"):
+        with suppress(AttributeError):
+            held = object.__getattribute__(value, name)
+            for key, item in list(held.items()) if name == "__dict__" else [(name, held)]:
+                yield f".{key}", item
+
+
+def parts_and_code(value: Any) -> Iterator[tuple[str, Any]]:
+    """Also its class and what that refers to, which cloudpickle may send by value."""
+    yield from ((step, part) for step, part in parts(value) if type(part) not in ATOMS)
+    cls = type(value)
+    if issubclass(cls, type):
+        yield from ((f".{name}", member) for name, member in list(vars(value).items()))
+        yield from ((f".__bases__[{index}]", base) for index, base in enumerate(value.__bases__))
+    elif cls is FunctionType:
+        for index, cell in enumerate(value.__closure__ or ()):
+            with suppress(ValueError):  # not yet assigned
+                yield f".__closure__[{index}].cell_contents", cell.cell_contents
+        scope = value.__globals__
+        yield from ((f".__globals__[{n!r}]", scope[n]) for n in value.__code__.co_names if n in scope)
+        yield ".__defaults__", value.__defaults__
+    elif cls in (staticmethod, classmethod):
+        yield "", value.__func__
+    elif cls is property:
+        yield ".fget", value.fget
+    elif cls not in CONTAINERS:
+        yield ".__class__", cls
+
+
+def full_name(definition: Any) -> str:
+    return f"{getattr(definition, '__module__', '')}.{getattr(definition, '__qualname__', '')}"
+
+
+def describe(root: Any) -> dict[str, str]:
+    """Each path and its value in a few words, which are the same in any process for the same value."""
+    state: dict[str, str] = {}
+    for path, value in islice(walk(root, _small_parts), _MOST_DESCRIBED):
+        state[path] = _words(value)
+        if _backends.is_backend(value):
+            state |= {f"{path}.{name}": words for name, words in _backend_settings(value).items()}
+    return state
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[Write, ...]:
+    """The shortest paths first, and nothing that lies inside one already named."""
+    found: list[Write] = []
+    for path in {**old, **new}:
+        before, after = (state.get(path, "<missing>") for state in (old, new))
+        if before != after and not any(path.startswith((f"{e.state}.", f"{e.state}[")) for e in found):
+            found.append(Write(path, before, after, None))
+    return tuple(found)
+
+
+def _small_parts(value: Any) -> Iterator[tuple[str, Any]]:
+    cls = type(value)
+    if issubclass(cls, CONTAINERS):
+        return parts(value) if len(value) <= _LARGE else iter(())
+    if is_tokenizer_class(cls):  # how it was made says nothing of how it answers
+        return (edge for edge in parts(value) if edge[0] not in (".init_kwargs", ".deprecation_warnings"))
+    return iter(()) if is_resource(cls) or cls.__module__.startswith("logging") else parts(value)
+
+
+def is_resource(cls: type) -> bool:
+    """It is one of the standard library's locks, queues, threads, files or the like."""
+    homes = "_thread threading queue _queue concurrent asyncio _asyncio multiprocessing _io socket sqlite3"
+    return cls.__module__.partition(".")[0] in (*homes.split(), "subprocess", "weakref", "_contextvars")
+
+
+def _words(value: Any) -> str:
+    cls = type(value)
+    if cls in ATOMS:
+        return _brief.repr(value)
+    if issubclass(cls, type | FunctionType):
+        return full_name(value)
+    if cls in CONTAINERS:
+        return f"{len(value)} items"
+    return f"<{full_name(cls)}>"
+
+
+def _backend_settings(backend: Any) -> dict[str, str]:
+    names = ("truncation", "padding", "encode_special_tokens")
+    settings = dict(zip(names, map(_setting, _backends.per_call_settings(backend)), strict=True))
+    settings["get_added_tokens_decoder()"] = f"{len(backend.get_added_tokens_decoder())} items"
+    for name in _backends.COMPONENTS:
+        digest = zlib.crc32(_backends.component_state(backend, name) or b"")
+        settings[name] = f"{type(getattr(backend, name)).__name__} {digest:08x}"
+    return settings
+
+
+def _setting(value: Any) -> str:
+    if not isinstance(value, dict):
+        return repr(value)
+    return "{" + ", ".join(f"{key}: {value[key]}" for key in ("max_length", "length") if key in value) + "}"
+
+
+def tensors(root: Any) -> list[Any]:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return [v for _, v in walk(root, _small_parts) if issubclass(type(v), tensor)] if tensor else []

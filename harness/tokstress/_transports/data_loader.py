@@ -1,0 +1,59 @@
+"""Sends a subject to a worker of torch's DataLoader, in its dataset."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from tokstress._transports.arrival import Arrival
+from tokstress._transports.multiprocess import Envelope, awaited, opened, started
+from tokstress._transports.remote import RemoteTask, in_background, report_stacks_to, watchdog
+from tokstress._transports.transport import Task, Transport
+
+
+@dataclass
+class _Dataset:
+    sent: Any
+    remote_task: RemoteTask
+    stacks: str
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, _: int) -> Arrival:
+        report_stacks_to(self.stacks)
+        return opened(self.sent, self.remote_task.start())
+
+
+def _as_it_is(item: Arrival) -> Arrival:
+    return item
+
+
+class DataLoaderWorker(Transport):
+    description = "the dataset of torch's DataLoader workers"
+
+    def __init__(self, start_method: str) -> None:
+        self.name, self._start_method = f"dataloader:{start_method}", start_method
+
+    def missing(self) -> str:
+        return "" if find_spec("torch") else "DataLoader workers need torch, which is not installed"
+
+    def carry(self, subject: Any, task: Task) -> Arrival:
+        from torch.utils.data import DataLoader
+
+        with watchdog(task.patience) as watching:
+            loader = DataLoader(
+                _Dataset(Envelope(subject, self), task.remote_task(True), watching.stacks),
+                batch_size=None,
+                num_workers=1,
+                collate_fn=_as_it_is,
+                multiprocessing_context=self._start_method,
+                generator=sys.modules["torch"].Generator(),  # or it draws its seed from the caller's
+            )
+            # Not on the main thread, where it would install a signal handler that raises when a worker ends.
+            answer = in_background(lambda: list(started(watching, lambda: iter(loader)))[0])  # noqa: RUF015
+            return awaited(watching, self.name, answer)
+
+    def carry_all(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
+        yield self.carry(subject, task)  # it watches its own far side

@@ -1,0 +1,81 @@
+"""Dumping a subject, loading it, and asking the copy: what every transport does at its two ends."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tokstress._core.calls import Outcome
+from tokstress._subjects.outcomes import Raised, outcome_of
+from tokstress._tracing import graph, heartbeat
+from tokstress._transports import culprits
+from tokstress._transports.arrival import Arrival, Packet
+
+if TYPE_CHECKING:
+    from tokstress._transports.transport import Transport
+
+Ask = Callable[[Any], tuple[Outcome, ...]]
+"""Puts the questions to an object."""
+
+
+def dumps(subject: Any, transport: Transport) -> bytes:
+    pickler, protocol = transport.pickler()
+    pickler(file := io.BytesIO(), protocol).dump(subject)
+    return file.getvalue()
+
+
+def refused(subject: Any, transport: Transport, error: BaseException) -> Arrival:
+    return Arrival(transport.name, culprits=culprits.undumpable(subject, transport, error))
+
+
+def pack(subject: Any, transport: Transport) -> Packet:
+    # CPU time, because other jobs run meanwhile.
+    started = time.thread_time()
+    try:
+        payload = dumps(subject, transport)
+    except BaseException as error:
+        return Packet(refused(subject, transport, error))
+    finally:
+        heartbeat.beat()
+    return Packet(
+        Arrival(transport.name, size=len(payload), dump_seconds=time.thread_time() - started), payload
+    )
+
+
+def unpack(packet: Packet, ask: Ask, again: Transport | None = None) -> Arrival:
+    if (payload := packet.payload) is None:
+        return packet.arrival
+    if again is None:
+        return receive(packet.arrival, lambda: pickle.loads(payload), ask)
+    try:
+        repacked = pack(pickle.loads(payload), again)
+    except BaseException as error:
+        return _unloadable(packet.arrival, error)
+    return unpack(repacked, ask)
+
+
+def receive(arrival: Arrival, load: Callable[[], Any], ask: Ask) -> Arrival:
+    started = time.thread_time()
+    try:
+        arrived = load()
+    except BaseException as error:
+        return _unloadable(arrival, error)
+    finally:
+        heartbeat.beat()
+    return answered(replace(arrival, load_seconds=time.thread_time() - started), arrived, ask)
+
+
+def _unloadable(arrival: Arrival, error: BaseException) -> Arrival:
+    return replace(arrival, unloadable=outcome_of(Raised(error)), suspect=culprits.suspect(error))
+
+
+def answered(arrival: Arrival, arrived: Any, ask: Ask) -> Arrival:
+    # multiprocessing shares tensors and does not copy them, so one copy's answers would move the next on.
+    for tensor in graph.tensors(arrived):
+        if tensor.device.type == "cpu" and tensor.is_shared():
+            tensor.data = tensor.data.clone()
+    return replace(arrival, state=graph.describe(arrived), outcomes=ask(arrived))

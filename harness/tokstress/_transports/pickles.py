@@ -1,0 +1,60 @@
+"""Transports with no far side of their own: pickle, cloudpickle and `copy.deepcopy`."""
+
+import copy
+import pickle
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tokstress._transports import dumping, interpreter
+from tokstress._transports.arrival import Arrival
+from tokstress._transports.transport import Task, Transport
+
+
+class Pickle(Transport):
+    description = "the pickle module, protocols 2 to the highest"
+    is_bytes = True
+
+    def __init__(self, protocol: int) -> None:
+        self.name, self._protocol = f"pickle:{protocol}", protocol
+
+    def pickler(self) -> tuple[Any, int | None]:
+        return pickle.Pickler, self._protocol
+
+    def group(self) -> str:
+        return "bytes"
+
+    def carry(self, subject: Any, task: Task) -> Arrival:
+        return next(self.carry_all([self], subject, task))
+
+    def carry_all(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
+        """To a new interpreter, once and twice round. A check loads the bytes in forks, to be quick."""
+        packed = [(dumping.pack(subject, each), each) for each in group]
+        yield from (packet.arrival for packet, _ in packed if packet.payload is None)
+        packed = [each for each in packed if each[0].payload is not None]
+        if sent := [*((packet, None) for packet, _ in packed), *packed]:
+            yield from interpreter.deliver(sent, task.remote_task(True), task.patience)
+
+
+class Cloudpickle(Pickle):
+    description = "as Ray, Dask and serving engines send objects"
+
+    def __init__(self) -> None:
+        self.name = "cloudpickle"
+
+    def pickler(self) -> tuple[Any, int | None]:
+        return interpreter.Interpreter().pickler()
+
+
+class Deepcopy(Transport):
+    name, description = "deepcopy", "copy.deepcopy, within one process"
+
+    def pickler(self) -> tuple[Any, int | None]:
+        return pickle.Pickler, None
+
+    def carry(self, subject: Any, task: Task) -> Arrival:
+        started = time.thread_time()
+        arrived = copy.deepcopy(subject)
+        seconds = time.thread_time() - started
+        return replace(task(arrived), load_seconds=seconds)

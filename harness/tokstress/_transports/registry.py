@@ -1,0 +1,80 @@
+"""The transports that there are, and choosing among them by name."""
+
+import copy
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from tokstress._core import plugins
+from tokstress._core.errors import UsageError, unknown
+from tokstress._transports import dumping
+from tokstress._transports.arrival import Arrival
+from tokstress._transports.data_loader import DataLoaderWorker
+from tokstress._transports.interpreter import Interpreter
+from tokstress._transports.multiprocess import CHANNELS, START_METHODS, Channel
+from tokstress._transports.pickles import Cloudpickle, Deepcopy, Pickle
+from tokstress._transports.transport import Task, Transport
+
+_ALL: tuple[Transport, ...] = (
+    *map(Pickle, range(2, pickle.HIGHEST_PROTOCOL + 1)),
+    *(Cloudpickle(), Deepcopy()),
+    *(Channel(channel, method) for channel in CHANNELS for method in START_METHODS),
+    *(Interpreter(), *map(DataLoaderWorker, START_METHODS)),
+)
+_OURS = {each.name: each for each in _ALL}
+
+
+@cache
+def added() -> dict[str, Transport]:
+    """Those of plugins."""
+    taken = ("all", "none", *START_METHODS, *map(channel, _OURS))
+    return plugins.by_name("tokstress.transports", Transport, taken)
+
+
+def named(name: str) -> Transport:
+    if found := _OURS.get(name) or added().get(name):  # in this order, children need not look for plugins
+        return found
+    raise unknown("transport", name, select(()))
+
+
+def select(names: Sequence[str]) -> tuple[str, ...]:
+    """A name is a channel (`queue`), a start method (`spawn`), both (`queue:spawn`), `all` or `none`."""
+    if "none" in names:
+        if set(names) != {"none"}:
+            raise UsageError("the transport 'none' cannot be combined with others")
+        return ()
+    every = (*_OURS, *added())
+    known = ("all", "none", *map(channel, every), *START_METHODS, *every)
+    for name in names:
+        if name not in known:
+            raise unknown("transport", str(name), dict.fromkeys(known))
+    return tuple(each for each in every if not names or {"all", each, *each.split(":")} & set(names))
+
+
+def channel(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def variant(name: str) -> str:
+    """Its protocol or start method."""
+    return name.partition(":")[2]
+
+
+def groups(names: Iterable[str]) -> list[tuple[str, ...]]:
+    """Those that share a far side."""
+    found: dict[str, list[str]] = {}
+    for name in names:
+        found.setdefault(named(name).group(), []).append(name)
+    return [tuple(group) for group in found.values()]
+
+
+def carry(subject: Any, names: Sequence[str], task: Task) -> Iterator[Arrival]:
+    """Over one of the `groups`."""
+    group = [*map(named, names)]
+    return group[0].carry_all(group, subject, task)
+
+
+def round_trip(subject: Any, name: str) -> Any:
+    """A copy in this process, as the transport would make it."""
+    return copy.deepcopy(subject) if name == "deepcopy" else pickle.loads(dumping.dumps(subject, named(name)))
