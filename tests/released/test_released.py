@@ -1,0 +1,97 @@
+"""The files beside this one were stored by release 6d0ed37. Only the reports' `roots` have been emptied."""
+
+import asyncio
+import json
+import pickle
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tokstress import check, render
+from tokstress._core.settings import Settings, Waiver
+from tokstress._plans import stored
+from tokstress._processes.lab import Lab
+from tokstress._run import replay
+from tokstress._run.loop import unfold
+from tokstress._run.reports import storage
+from tokstress._run.scenarios import discovery
+from tokstress._run.session import references_for
+from tokstress.scenarios import builtin_tokenizer
+
+HERE = Path(__file__).parent
+REPORTS = sorted(HERE.glob("reports/*.json"))
+TORCH = [pytest.mark.torch, pytest.mark.skipif(not find_spec("torch"), reason="needs torch")]
+
+
+def holds(new, old):
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+
+@pytest.mark.parametrize("path", [*REPORTS, HERE / "gate.json"], ids=lambda path: path.stem)
+def test_a_report_opens_whole(path):
+    assert holds(json.loads(storage.dumps(storage.load_all(str(path)))), json.loads(path.read_text()))
+
+
+def test_there_is_a_report_for_each_kind_of_plan_that_it_had():
+    plans = {type(storage.load(str(path)).findings[0].plan) for path in REPORTS}
+    assert {each.__name__ for each in set(stored.OURS) - plans} == {"Arguments"}
+
+
+def test_reason_codes_are_worked_out_for_it():
+    report = storage.load(str(HERE / "gate.json"))
+    assert [each.code for each in report.results] == ["", "other-kind", "undecided", "undecided"]
+    assert render(report).splitlines()[-1].startswith("NOTHING FAILED, but the gate could not decide")
+    assert storage.load(str(HERE / "reports/stress.sequence.json")).results[0].sampled
+
+
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(p, id=p.stem, marks=TORCH * p.stem.startswith(("logits", "offload"))) for p in REPORTS],
+)
+def test_its_finding_replays_and_a_waiver_of_its_id_still_holds(path, server):
+    report = storage.load(str(path))
+    finding, scenario = report.findings[0], report.results[0].scenario
+    with closing(Lab(server, report.subject, timeout=5)) as lab:
+        again = replay.replay(references_for(lab), finding, None)
+    assert again.shown or again.moved.id == finding.id  # a control's lines may have moved since
+    if finding.deterministic:  # otherwise luck decides which of its ids a run meets
+        settings = Settings(
+            timeout=5, waivers=(Waiver(finding=finding.id, reason="known", expires="2999-01-01"),)
+        )
+        *_, now = unfold(server, report.subject, discovery.select([scenario]), settings)
+        assert finding.id in [each.finding.id for each in now.results[0].waived], render(now)
+
+
+def test_its_configuration_waives_what_it_did_and_no_more():
+    report = check(config=HERE / "configuration.toml")
+    assert [each.finding.id for each in report.results[0].waived] == ["70240d8a"]
+    assert [each.id for each in report.findings] == ["e33c0fa2"]
+
+
+def test_its_pickle_of_every_wrapper_loads_with_its_changes():
+    raw, text = builtin_tokenizer(), "the boats come back before the rain <new>"
+    raw.add_tokens(["<new>"])
+    raw.truncation_side = "left"
+    wrappers = pickle.loads((HERE / "wrappers.pickle").read_bytes())
+    assert asyncio.run(wrappers["asyncio"].encode(text)) == raw.encode(text)
+    for each in (wrappers.pop("asyncio").sync, *wrappers.values()):
+        assert each(text, truncation=True, max_length=4) == raw(text, truncation=True, max_length=4)
+        assert each.backend_tokenizer.truncation is None  # a raw tokenizer keeps its last call's
+    assert len(wrappers) == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [pytest.param(*each, marks=TORCH) for each in (("regex", "ad"), ("offloaded", "ad"), ("schema", "ft"))],
+)
+def test_its_pickle_of_guided_loads(name, allowed):
+    import torch
+
+    tok, processors = builtin_tokenizer(), pickle.loads((HERE / "processors.pickle").read_bytes())
+    ids, scores = torch.tensor([[5]]), torch.zeros(1, len(tok))
+    assert tok.decode(processors[name](ids, scores.clone())[0].isfinite().nonzero()[:, 0]) == allowed
+    assert tok.decode(processors["bad words"](ids, scores)[0].isinf().nonzero()[:, 0]) == " rain"
