@@ -74,6 +74,10 @@ OF_A_CHECK = (
     Option("frozen", "", "the tokenizer is never changed, so changes are not tried", "switch"),
     *OF_ANY_RUN,
 )
+OF_A_WATCH = (
+    Option("passive", "", "never pause the program"),
+    Option("keep-text", "", "let the report quote the start of each colliding call's text"),
+)
 LIMITS = (
     Option("max-slowdown", "PERCENT", "more time for any one workload (default: 10)", "percent", of="run"),
     Option("max-memory-growth", "PERCENT", "more memory or pickle size (default: 10)", "percent", of="run"),

@@ -1,10 +1,11 @@
 """The pytest plugin. Every pytest run imports it, so it only declares options until a run asks for it."""
 
+import os
 import re
 
 import pytest
 
-from tokstress._options import CONFIG, OF_A_CHECK, SHARD
+from tokstress._options import CONFIG, OF_A_CHECK, OF_A_WATCH, SHARD
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -14,7 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="add a test for each scenario on this target, marked `stress`; repeatable. "
         "`-m stress` alone adds them for the configured subjects",
     )  # fmt: skip
-    for each in (*OF_A_CHECK, SHARD, CONFIG):
+    for each in (*OF_A_CHECK, *OF_A_WATCH, SHARD, CONFIG):
         each.add(add, "tokstress-", switch="store_true")
         if not each.metavar:
             key = f"tokstress_{each.key}"
@@ -25,6 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
                 default=None,
                 help="the opposite",
             )
+    add("--tokstress-watch", action="store_true", default=None, help="find races as the tests run")
     add(
         "--tokstress-bench",
         action="store_true",
@@ -32,6 +34,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="add pytest-benchmark tests instead",
     )
     add("--tokstress-no-config", action="store_true", default=None, help="read no configuration")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Before any conftest.py makes a tokenizer. An xdist worker is being watched already."""
+    options = early_config.known_args_namespace
+    if options.tokstress_watch and not os.environ.get("TOKSTRESS_WATCH"):
+        from tokstress._pytest.watching import Watching
+
+        Watching(early_config, options)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -44,7 +56,12 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     named = config.getoption("tokstress")
     bench = config.getoption("tokstress_bench") or (named and config.getoption("benchmark_only", False))
-    if bench or named or _asks_for_stress(config.getoption("markexpr", "")):
+    if (
+        bench
+        or named
+        or config.getoption("tokstress_watch")
+        or _asks_for_stress(config.getoption("markexpr", ""))
+    ):
         from tokstress._pytest.controller import start
 
         start(config, bench=bool(bench))

@@ -50,9 +50,10 @@ def test_the_first_run_finds_the_race_after_the_set_up_that_ci_makes(in_a_projec
     set_up, _, command = FIRST_RUN.rpartition(" && ")
     assert TESTS.startswith(f"{set_up} && ")
     assert (ROOT / ".ci/run").read_text().splitlines()[-1] == TESTS
-    done = in_a_project(command)
-    assert done.returncode == 1, done.stdout + done.stderr
-    assert "B changed backend.truncation" in done.stdout
+    done = in_a_project(command.replace(".venv/bin/python ", f"{sys.executable} {ROOT}/"))
+    assert (done.returncode, done.stdout) == (1, "40 documents\n"), done.stderr
+    assert "backend.truncation of the tokenizer from batch_job.py" in done.stderr
+    assert len(done.stderr.splitlines()) <= 90
 
 
 def _case(line):

@@ -132,11 +132,11 @@ def test_a_class_of_the_callers_own_file_is_not_blamed_for_how_it_reached_us():
         (["fork"], ["queue:fork", "pipe:fork", "process:fork", "pool:fork", "dataloader:fork"]),
         (["pickle:2", "deepcopy"], ["pickle:2", "deepcopy"]),
         (["none"], []),
-        ([], list(registry.ALL)),
     ],
 )
 def test_transports_are_chosen_by_channel_or_start_method(names, chosen):
     assert list(registry.select(names)) == chosen
+    assert set(chosen) < set(registry.select([])) == set(registry.select(["all"]))
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def told(capsys):
     return told
 
 
-def test_the_first_command_tells_each_cause_once_and_ends_with_what_to_do(command):
+def test_a_whole_check_tells_each_cause_once_and_ends_with_what_to_do(command):
     lines = command("check").stdout.splitlines()
     assert len(lines) <= 90
     assert sum(line.startswith("FAIL ") for line in lines) == sum("Cure: " in line for line in lines) >= 3

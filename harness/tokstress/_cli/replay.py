@@ -45,6 +45,8 @@ def _replay(options: argparse.Namespace) -> int:
     if options.times is not None and options.times < 1:
         raise UsageError(f"--times must be at least 1; got {options.times}")
     reports = storage.load_all(options.report)
+    if reports[0].subject.source == "command":
+        raise UsageError("these findings were seen in a running program; run tokstress watch on it again")
     chosen = replay.choose_among(reports, options.finding)
     if not chosen:
         print(terminal.printable(f"{options.report} has no findings, so nothing was replayed."))

@@ -26,7 +26,7 @@ DEVICES = ("cpu", "cuda", "hpu")
 @dataclass(frozen=True)
 class Recipe:
     target: str
-    source: Literal["builtin", "pretrained", "json", "file", "module", "pickle"]
+    source: Literal["builtin", "pretrained", "json", "file", "module", "pickle", "command"]
     strategy: str = "none"
     trust_remote_code: bool = False
     roots: tuple[str, ...] = ()

@@ -93,7 +93,7 @@ class Server:
         self._keeper = subprocess.Popen(
             [python, "-P", "-c", _BOOTSTRAP, json.dumps(path), *map(str, descriptors)],
             cwd=home.folder if home else None,
-            env={**_DEFAULTS, **os.environ, **inherited},
+            env={**_DEFAULTS, **os.environ, **inherited, "TOKSTRESS_WATCH": ""},  # it races on purpose
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             stdout=self._output,

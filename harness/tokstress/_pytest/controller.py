@@ -29,6 +29,12 @@ def start(config: pytest.Config, *, bench: bool) -> None:
     targets = config.getoption("tokstress")
     try:
         table = _table(config, given.pop("config", None), given.pop("no_config", False))
+        if given.get("watch"):
+            if watching := config.pluginmanager.get_plugin("tokstress-watching"):
+                watching.begin(table, Destinations(paths, spare=agenda.inputs(table, {})))
+            if targets or bench:
+                raise UsageError("--tokstress-watch watches your own tests; run --tokstress apart from it")
+            return
         if not targets and not table.subjects:
             if given or any(paths.values()):
                 raise UsageError(

@@ -22,6 +22,8 @@ from tokstress._run.scenarios.discovery import Scenario
 from tokstress._run.targets import recipe_for
 from tokstress._transports import registry
 
+WATCH = "watch"
+"""As the target of a waiver."""
 _OF_A_RECIPE = (
     "trust_remote_code",
     "sharing",
@@ -145,23 +147,40 @@ def _subjects(configuration: Configuration, targets: Sequence[object]) -> Iterat
         yield from configured or [{"target": target}]
 
 
+def _waiver(entry: Mapping[str, Any]) -> Waiver:
+    ratios = entry.get("up_to", {})
+    return Waiver(
+        finding=entry["finding"],
+        reason=entry["reason"],
+        expires=str(entry["expires"]),
+        scenarios=tuple(entry.get("scenarios", ())),
+        up_to=tuple(ratios.items()) if isinstance(ratios, dict) else (("*", ratios),),
+    )
+
+
+def _expiry(waiver: Waiver) -> str | None:
+    is_over = waiver.expires < datetime.now(UTC).date().isoformat()
+    return (
+        f"the waiver of {waiver.finding} expired on {waiver.expires}, so it waives nothing"
+        if is_over
+        else None
+    )
+
+
+def settings_for_watching(configuration: Configuration) -> Settings:
+    """With the waivers that name it as their target, or name none."""
+    own = [_waiver(each) for each in configuration.waivers if each.get("target", WATCH) == WATCH]
+    return Settings(waivers=[e for e in own if not _expiry(e)], notes=[*filter(None, map(_expiry, own))])
+
+
 def _with_waivers(found: list[Check], configuration: Configuration, *, is_whole: bool) -> list[Check]:
-    today = datetime.now(UTC).date().isoformat()
     for entry in configuration.waivers:
-        ratios = entry.get("up_to", {})
-        waiver = Waiver(
-            finding=entry["finding"],
-            reason=entry["reason"],
-            expires=str(entry["expires"]),
-            scenarios=tuple(entry.get("scenarios", ())),
-            up_to=tuple(ratios.items()) if isinstance(ratios, dict) else (("*", ratios),),
-        )
+        if entry.get("target") == WATCH:
+            continue
+        waiver = _waiver(entry)
         owner = _owner(entry, configuration, found)
         places = [n for n, each in enumerate(found) if (each.recipe.target, each.recipe.strategy) == owner]
-        note = None
-        if waiver.expires < today:
-            note = f"the waiver of {waiver.finding} expired on {waiver.expires}, so it waives nothing"
-        elif not places:
+        if not (note := _expiry(waiver)) and not places:
             note = f"the waiver of {waiver.finding} is unused: no subject is {owner[0]} [{owner[1]}]"
         for place in places or [0] * is_whole:
             old = found[place].settings

@@ -94,7 +94,8 @@ def _unchecked(report: Report) -> list[str]:
 
 def _in_full(report: Report) -> Iterator[list[str]]:
     if unmet := [result for result in report.results if not terminal.applies(result)]:
-        yield [f"SKIP {count(len(unmet), 'scenario'):<22} they are for another kind of subject"]
+        why = unmet[0].reason.replace("this scenario is", "they are")
+        yield [f"SKIP {count(len(unmet), 'scenario'):<22} {why}"]
     if rows := round_trips.rows(report):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         yield ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -113,8 +114,14 @@ def _next(told: digest.Digest, verbose: bool) -> list[str]:
         can_replay = any(status.replay_command(report, cause.finding) for cause in told.faults)
         steps.append(f"apply each Cure above, then run {'its Replay line' if can_replay else 'this again'}")
     elif told.mark == "inconclusive":
-        steps.append(told.runs[0].shortfall or "see to the reasons above, then run this again")
-    if not verbose and not status.only_measures(report):
+        steps.append(
+            "see to the reasons above, then run this again" if report.complete else "run it to its end"
+        )
+    if (
+        not verbose
+        and not status.only_measures(report)
+        and (told.advisories or report.subject.source != "command")
+    ):
         how = f"run tokstress report {shlex.quote(report.path)} --verbose" if report.path else "add --verbose"
         steps.append(f"for every scenario{' and advisory' * bool(told.advisories)}, {how}")
     return [f"{'Next:' * (not number):<6}{step}" for number, step in enumerate(steps)]

@@ -27,6 +27,7 @@ def heading(report: Report, notes: Sequence[str]) -> str:
     versions = [f"{n} {v}" for n in ("transformers", "tokenizers") if (v := report.environment.get(n))]
     shard = [f"shard {report.shard.index}/{report.shard.count}"] if report.shard else []
     lines = [f"Checking {report.subject} ({', '.join([*shard, f'seed {report.seed}', *versions])})"]
+    lines = [f"Watched {report.subject}"] if report.subject.source == "command" else lines
     lines += [f"Baseline: {baseline}"] if (baseline := report.environment.get("baseline")) else []
     return printable("\n".join([*lines, *(f"Note: {note}" for note in notes), ""]))
 

@@ -1,0 +1,52 @@
+"""`pytest --tokstress-watch`: watches this process, and through its environment every worker and child."""
+
+import importlib
+import sys
+from typing import Any
+
+import pytest
+
+from tokstress._core.report import Report
+from tokstress._run.inputs.configuration import Configuration
+from tokstress._run.reports.outputs import Destinations
+from tokstress._views import summary
+from tokstress._watch.session import STARTUP, Session
+from tokstress._watch.verdict import Judge
+
+
+class Watching:
+    def __init__(self, config: pytest.Config, options: Any) -> None:
+        self._session = Session(
+            passive=bool(options.tokstress_passive), keep_text=bool(options.tokstress_keep_text)
+        )
+        self._report: Report | None = None
+        config.add_cleanup((patch := pytest.MonkeyPatch()).undo)
+        for name, value in self._session.environment.items():
+            patch.setenv(name, value)
+        patch.syspath_prepend(STARTUP)
+        importlib.import_module("_tokstress_watch").start()
+        config.add_cleanup(self._session.close)
+        config.pluginmanager.register(self, "tokstress-watching")
+
+    def begin(self, configuration: Configuration, outputs: Destinations) -> None:
+        self._judge, self._outputs = Judge(self._session, ["pytest"], configuration), outputs
+        outputs.write([self._judge.report()], last=False)
+
+    # Last, so that xdist's workers have ended.
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.config.option.collectonly:
+            return
+        if conflicts := sys.modules.get("_tokstress_watch.conflicts"):
+            conflicts.tell_totals()
+        self._session.collect()
+        [self._report] = self._outputs.write(
+            [self._judge.report("had tests that failed" * bool(session.exitstatus))]
+        )
+        if not self._report.passed and not session.exitstatus:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._report is not None:
+            terminalreporter.section("tokstress", red=not self._report.passed)
+            terminalreporter.write_line(summary.whole(self._report, verbose=terminalreporter.verbosity > 0))

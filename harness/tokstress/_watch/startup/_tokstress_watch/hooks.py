@@ -1,0 +1,203 @@
+"""Puts hooks on the classes of tokenizers and transformers, and says what each call wants or changes."""
+
+from __future__ import annotations
+
+import functools
+import re
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from . import conflicts, note, order
+from .conflicts import STATES, Change, Shared, Wants
+
+_Intent = tuple["Shared | None", Wants, "Change | None"]
+"""With no `Shared`, it is of no interest."""
+_Describe = Callable[[Any, tuple[Any, ...], dict[str, Any]], _Intent]
+
+_KEY = "_tokstress_watch"
+_NOTHING: _Intent = None, (), None
+_WRITES = {
+    **dict.fromkeys(("enable_truncation", "no_truncation"), STATES[0]),
+    **dict.fromkeys(("enable_padding", "no_padding"), STATES[1]),
+    **dict.fromkeys(("add_tokens", "add_special_tokens"), "backend.added_tokens"),
+}
+_PARTS = ("normalizer", "pre_tokenizer", "decoder", "encode_special_tokens")
+_SETTINGS = re.compile(
+    r"(padding|truncation)_side|model_(max_length|input_names)|(src|tgt)_lang|cur_lang_code|chat_template|"
+    r"split_special_tokens|clean_up_tokenization_spaces|add_prefix_space|language|task|[a-z]\w*_token(_id)?"
+)
+_slow: weakref.WeakKeyDictionary[Any, Shared] = weakref.WeakKeyDictionary()
+
+
+def install(module: Any) -> None:
+    _follow_threads()
+    own = [each for each in vars(module).values() if isinstance(each, type)]
+    if module.__name__ == "tokenizers":
+        _on_the_backend(module.Tokenizer)
+        return
+    for cls in (each for each in own if each.__module__ == module.__name__):
+        if cls.__name__ == "PreTrainedTokenizerBase":
+            cls.__setattr__ = _on_attributes(cls.__setattr__)  # type: ignore[method-assign]
+        elif "take" in vars(cls) and not getattr(cls, "_is_protocol", False):  # one of our pools
+            order.follow_items(cls, "give", "take")
+        else:
+            is_fast = hasattr(cls, "set_truncation_and_padding")
+            describe = (
+                {"_encode_plus": _encoding, "_batch_encode_plus": _encoding} if is_fast else _OF_A_SLOW_ONE
+            )
+            for name in describe.keys() & vars(cls).keys():
+                setattr(cls, name, _watched(vars(cls)[name], describe[name]))
+
+
+_follow_threads = functools.cache(order.install)
+
+
+def _watched(original: Callable[..., Any], describe: _Describe) -> Any:
+    @functools.wraps(original)
+    def hook(self: Any, /, *args: Any, **options: Any) -> Any:
+        me = order.me()
+        if me.is_inside:
+            return original(self, *args, **options)
+        me.is_inside, shared, call = True, None, None
+        try:
+            try:
+                shared, wants, change = describe(self, args, options)
+                if shared:
+                    call = conflicts.begin(shared, self, wants, change, args or options.get("text"), me)
+            except Exception as error:  # ours, which must not become the program's
+                _tell_once(repr(error))
+            return original(self, *args, **options)
+        except RuntimeError as error:
+            if shared and call and "borrowed" in str(error):
+                conflicts.borrowed(shared, call)
+            raise
+        finally:
+            me.is_inside = False
+            if call:
+                conflicts.end(call)
+
+    return hook
+
+
+@functools.lru_cache(maxsize=8)
+def _tell_once(error: str) -> None:
+    note("broken", error=error)
+
+
+def _of_backend(backend: Any) -> Shared:
+    shared: Shared = backend.__dict__.get(_KEY) or backend.__dict__.setdefault(_KEY, Shared())
+    return shared
+
+
+def _encoding(tokenizer: Any, _: object, options: dict[str, Any]) -> _Intent:
+    """From the arguments, and not from the backend, which another thread may have changed already."""
+    get, cut, pad = options.get, None, None
+    if (how := get("truncation_strategy")) and how != "do_not_truncate":
+        cut = how.value, get("max_length"), get("stride", 0), tokenizer.truncation_side
+    if (how := get("padding_strategy")) and how != "do_not_pad":
+        length = get("max_length") if how == "max_length" else None
+        pad = length, get("pad_to_multiple_of"), get("padding_side") or tokenizer.padding_side
+    if (split := get("split_special_tokens")) is None:
+        split = tokenizer.split_special_tokens
+    return _of_backend(tokenizer._tokenizer), (cut, pad, bool(split)), None
+
+
+def _bare_encoding(backend: Any, *_: object) -> _Intent:
+    """It counts on what was last set on the backend itself."""
+    values = (shared := _of_backend(backend)).values
+    return (
+        shared,
+        (values.get((STATES[0], 0)), values.get((STATES[1], 0)), values.get((STATES[2], 0), False)),
+        None,
+    )
+
+
+def _decoding(backend: Any, *_: object) -> _Intent:
+    return _of_backend(backend), (), None
+
+
+def _slow_call(tokenizer: Any, *_: object) -> _Intent:
+    return _slow.get(tokenizer) or _slow.setdefault(tokenizer, Shared()), (), None
+
+
+def _writing(shared: Shared | None, change: Change, value: object) -> _Intent:
+    if shared is None:
+        return _NOTHING
+    is_same, shared.values[change] = shared.values.get(change, ...) == value, value
+    if change[0] in ("tokenizer.pad_token", "tokenizer.pad_token_id") and value is not None:
+        shared.made["was_padded"] = True
+    if not shared.is_used:  # it is still being set up
+        return _NOTHING
+    return shared, (), None if is_same else change
+
+
+def _digest(value: object) -> object:
+    """It holds no text of the user's, and no object alive."""
+    return value if value is None or type(value) is bool else hash(repr(value))
+
+
+def _slow_addition(tokenizer: Any, args: object, options: object) -> _Intent:
+    return _writing(_slow.get(tokenizer), ("added_tokens", 0), _digest((args, options)))
+
+
+_OF_A_SLOW_ONE: dict[str, _Describe] = {
+    **dict.fromkeys(("_encode_plus", "_batch_encode_plus", "_decode", "tokenize"), _slow_call),
+    "_add_tokens": _slow_addition,
+}
+
+
+def _on_attributes(original: Callable[..., None]) -> Any:
+    def setting(tokenizer: Any, args: tuple[Any, ...], _: object) -> _Intent:
+        name, value = args
+        own = vars(tokenizer)
+        shared = _of_backend(own["_tokenizer"]) if own.get("_tokenizer") is not None else _slow.get(tokenizer)
+        if name in own and _digest(own[name]) == _digest(value):
+            return _NOTHING
+        return _writing(shared, (f"tokenizer.{name}", id(tokenizer)), _digest(value))
+
+    watched = _watched(original, setting)
+
+    def __setattr__(self: Any, name: str, value: Any) -> None:
+        (watched if name[0] != "_" and _SETTINGS.fullmatch(name) else original)(self, name, value)
+
+    return __setattr__
+
+
+def _on_the_backend(cls: Any) -> None:
+    def write(state: str, backend: Any, args: tuple[Any, ...], options: dict[str, Any]) -> _Intent:
+        value = args[0] if state == STATES[2] else (args, options) if args or options else None
+        shared, _, change = intent = _writing(_of_backend(backend), (state, 0), _digest(value))
+        # The same as last time, it still undoes what a call of transformers has set since.
+        return _bare_encoding(backend) if shared and not change and state in STATES else intent
+
+    describe: dict[str, _Describe] = {
+        name: functools.partial(write, state) for name, state in _WRITES.items()
+    }
+    describe |= dict.fromkeys(("encode", "encode_batch", "encode_batch_fast"), _bare_encoding)
+    describe |= dict.fromkeys(("decode", "decode_batch"), _decoding)
+    for name in describe.keys() & vars(cls).keys():
+        setattr(cls, name, _watched(vars(cls)[name], describe[name]))
+    for name in _PARTS:
+        part = vars(cls)[name]
+        setattr(
+            cls,
+            name,
+            property(part.__get__, _watched(part.__set__, functools.partial(write, f"backend.{name}"))),
+        )
+    for name in ("from_file", "from_str", "from_buffer", "from_pretrained"):
+        setattr(cls, name, staticmethod(_making(getattr(cls, name))))
+    cls.__setstate__ = _making(cls.__setstate__)
+    cls.__init__ = _making(vars(cls).get("__init__", lambda *_, **__: None))
+
+
+def _making(original: Callable[..., Any]) -> Any:
+    @functools.wraps(original)
+    def hook(*args: Any, **options: Any) -> Any:
+        made = original(*args, **options)
+        with suppress(Exception):  # its first call then stands for where it was made
+            _of_backend(args[0] if made is None else made)
+        return made
+
+    return hook

@@ -1,0 +1,124 @@
+"""What the notes of a watch come to."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from tokstress._core.report import Finding, Report, Result, Waived, overall
+from tokstress._core.settings import Settings
+from tokstress._core.subject import Recipe
+from tokstress._core.wording import count
+from tokstress._run import agenda, waivers
+from tokstress._run.inputs.configuration import Configuration
+from tokstress._run.reports.draft import Draft
+from tokstress._watch import causes
+from tokstress._watch.session import Note, Session
+
+RACES, PROGRAM = "watch.races", "watch.program"
+_FAULTS = {"met": causes.race, "borrowed": causes.borrowed, "forked": causes.fork}
+_ADVISORIES = {"fork": causes.fork, "stalled": causes.stalled, "reloaded": causes.reloaded}
+_MOST_NAMED = 3
+
+
+class Judge:
+    def __init__(self, session: Session, command: Sequence[str], configuration: Configuration) -> None:
+        self._session, self._started = session, time.monotonic()
+        # Later arguments may be prompts or secrets.
+        script = next((each for each in command[1:] if not each.startswith("-")), "")
+        words = [
+            command[0].rpartition("/")[2],
+            script if len(script.split()) == 1 and "-c" not in command else "",
+        ]
+        self._settings: Settings = agenda.settings_for_watching(configuration)
+        recipe = Recipe(" ".join(filter(None, words)), "command")
+        self._blank = Draft(recipe, self._settings, [RACES, PROGRAM], store=False).report()
+        if configuration.subjects:  # a waiver that is unused here may be for one of them
+            self._blank = replace(self._blank, waivers=())
+
+    def report(self, failure: str | None = None) -> Report:
+        """`failure` is how the program failed, or empty; None while it runs."""
+        races, complete = self._races(), failure is not None
+        results = [races, *[self._program(failure or "")] * complete]
+        if not races.calls:
+            results = results[1:]
+        paused = sum(each["paused"] for each in self._of("totals"))
+        report = replace(
+            self._blank,
+            verdict=overall((each.verdict for each in results), complete=complete),
+            complete=complete,
+            seconds=round(time.monotonic() - self._started, 3),
+            results=tuple(results),
+            measurements=({"name": "paused", "value": round(paused, 3), "unit": "s"},),
+        )
+        return waivers.with_unused(report)
+
+    def _of(self, *events: str) -> list[Note]:
+        return [each for event in events for each in self._session.notes if each["event"] == event]
+
+    def _found(self, makers: Mapping[str, Callable[[Note], Finding]]) -> list[Finding]:
+        """Each cause once."""
+        alike: dict[str, list[tuple[Finding, Note]]] = {}
+        for note in self._of(*makers):
+            finding = makers[note["event"]](note)
+            alike.setdefault(finding.id, []).append((finding, note))
+        return [causes.with_others(each[0][0], [note for _, note in each]) for each in alike.values()]
+
+    def _races(self) -> Result:
+        found, totals = self._found(_FAULTS), self._of("totals")
+        told = {each.id for each in found}
+        ordered = [_pair(each) for each in self._of("ordered")]
+        apart = [each for each in self._of("apart") if _pair(each) not in ordered]
+        open_ = [(finding, each) for each in apart if (finding := causes.race(each)).id not in told]
+        waived = {
+            finding.id: Waived(finding=finding, reason=each.reason, expires=each.expires, waiver=each.finding)
+            for finding in (*found, *(finding for finding, _ in open_))
+            for each in waivers.covering(self._settings.waivers, RACES, finding)
+        }
+        result = Result(
+            scenario=RACES,
+            verdict="pass",
+            reason="each tokenizer was kept to one thread, used in one way, or guarded",
+            sampled=True,
+            calls=sum(each["count"] for each in totals),
+            overlaps=sum(each["overlaps"] for each in totals),
+            findings=tuple(each for each in found if each.id not in waived),
+            advisories=tuple(each for each in self._found(_ADVISORIES) if each.id not in told),
+            waived=tuple(waived.values()),
+        )
+        if result.findings:
+            return replace(result, verdict="fail", reason=result.findings[0].summary.partition("\n")[0])
+        if doubts := [_doubt(*each) for each in open_ if each[0].id not in waived]:
+            how = "without --passive" if self._session.passive else "under more load"
+            reason = (
+                "threads use one tokenizer in conflicting ways. They never met, and nothing was seen to keep "
+            )
+            lines = [f"{reason}them apart:", *doubts[:_MOST_NAMED], f"  Run it {how}, or cure it:"]
+            cure = next(each for each, _ in open_ if each.id not in waived).cure.replace("\n", "\n    ")
+            return replace(result, verdict="inconclusive", reason="\n".join([*lines, f"    {cure}"]))
+        return result
+
+    def _program(self, failure: str) -> Result:
+        doubts = [f"the program {failure}"] * bool(failure)
+        doubts += [
+            f"a child ran as python {each['flag']}, which cannot be watched" for each in self._of("unwatched")
+        ]
+        doubts += [f"watching broke down: {each['error']}" for each in self._of("broken")]
+        if not self._of("started"):
+            doubts.append(
+                "it started no Python that can be watched; python -I, -E and -S, and a container, shut us out"
+            )
+        elif not self._of("totals"):
+            doubts.append("no call of a tokenizer of transformers or tokenizers was seen")
+        if doubts:
+            return Result(scenario=PROGRAM, verdict="inconclusive", reason="; ".join(doubts))
+        processes = count(len(self._of("totals")), "process").replace("processs", "processes")
+        return Result(scenario=PROGRAM, verdict="pass", reason=f"tokenizers were used in {processes}")
+
+
+def _pair(note: Note) -> object:
+    return note["made"]["line"], sorted(each["line"] for each in note["calls"]), note["states"]
+
+
+def _doubt(finding: Finding, note: Note) -> str:
+    one, other = (causes.place(each["line"]) for each in note["calls"])
+    return f"  {one} and {other}: {finding.cause} ({finding.id})"

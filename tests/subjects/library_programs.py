@@ -1,0 +1,40 @@
+"""Programs whose tokenizer sits inside a library's object: `python library_programs.py NAME [CURE]`.
+
+A cure is a line of code, which is run straight after the object is made.
+"""
+
+import sys
+
+from programs import TEXT, beside
+
+import tokstress.wrappers  # noqa: F401 - for the cure
+
+
+def classifier(cure):
+    from transformers import pipeline
+
+    pipe = pipeline("text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    exec(cure)
+    beside(
+        lambda: pipe(TEXT, truncation=True, max_length=8),  # line A
+        lambda: pipe(TEXT),  # line B
+    )
+
+
+def retrieval(cure):
+    from langchain_text_splitters import RecursiveCharacterTextSplitter
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+    exec(cure)
+    splitter = RecursiveCharacterTextSplitter.from_huggingface_tokenizer(
+        model.tokenizer, chunk_size=8, chunk_overlap=0
+    )
+    beside(
+        lambda: splitter.split_text(TEXT),  # line A
+        lambda: model.encode([TEXT, "Rain."]),  # line B
+    )
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]("".join(sys.argv[2:]))
