@@ -89,6 +89,16 @@ def test_the_check_that_it_prints_finds_the_race_again(watch, command):
     assert (done.returncode, "backend.truncation" in done.stdout) == (1, True), done.stderr
 
 
+def test_a_tokenizer_with_no_backend_is_followed_too(watch):
+    Path("app.py").write_text(
+        f"import sys, random; sys.path.append({str(PROGRAMS.parent)!r})\n"
+        "from programs import beside, whole\nfrom transformers import ByT5Tokenizer\n"
+        "slow = ByT5Tokenizer()\n"
+        "beside(lambda: setattr(slow, 'model_max_length', random.randrange(99, 999)), lambda: whole(slow))\n"
+    )
+    assert "make_thread_safe(slow)   # straight after app.py:4" in watch(python=["app.py"]).told
+
+
 @pytest.mark.parametrize("workers", [(), ("-n", "2")])
 @pytest.mark.parametrize(("program", "status"), [("shared", 1), ("hands_over_by_queue", 0)])
 def test_under_pytest_a_finding_names_its_test(pytester, workers, program, status):

@@ -29,7 +29,10 @@ def _made(note: Note, kind: str, cause: str, fault: str, heading: str, cure: str
     named = findings.make(kind, [fault], [f"{PurePath(file).stem}.{function} {made['variable']}"])
     what = " ".join(filter(None, ["The tokenizer", made.get("name")]))
     lines = [heading, *(line for pair in zip("AB", calls, strict=False) for line in _call(*pair))]
-    lines.append(f"{what} was made at {place(made['line'])}" + f", by {made['maker']}" * bool(made["maker"]))
+    lines.append(
+        f"{what} was {'made' if made['is_new'] else 'first seen'} at {place(made['line'])}"
+        + f", by {made['maker']}" * bool(made["maker"])
+    )
     lines += [f"In the test {note['test']}"] * bool(note["test"])
     return replace(
         named,
@@ -84,7 +87,9 @@ def _safe(note: Note) -> str:
     if made["maker"]:
         paths = map(made["paths"].get, (made["maker"], *(each["holder"] for each in calls)))
         name += next(filter(None, paths), ".tokenizer")
-    return f"{name} = {_SAFE}({name})   # straight after {place(made['line'])}"
+    return f"{name} = {_SAFE}({name})   # " + (
+        f"straight after {place(made['line'])}" if made["is_new"] else "where it is made"
+    )
 
 
 def _explorer(note: Note) -> str:

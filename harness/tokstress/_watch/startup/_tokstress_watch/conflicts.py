@@ -53,11 +53,12 @@ _cut_short: set[Call] = set()
 class Shared:
     """What is known of one backend, or of a slow tokenizer. It holds neither, and dies with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_new: bool = False) -> None:
         frame = sys._getframe(1)
         self.line = _line(frame, order.me())
-        variable, maker, instance = stacks.origin(frame, self.line)
+        variable, maker, instance = stacks.origin(frame, self.line) if is_new else ("", "", None)
         self.made: dict[str, Any] = {"line": self.line, "variable": variable, "maker": maker, "paths": {}}
+        self.made["is_new"] = is_new
         self.maker = weakref.ref(instance) if type(instance).__weakrefoffset__ else lambda: None
         self.is_replica = stacks.is_in_our_pool(frame)
         self.calls: dict[object, Call] = {}

@@ -40,6 +40,7 @@ def install(module: Any) -> None:
     for cls in (each for each in own if each.__module__ == module.__name__):
         if cls.__name__ == "PreTrainedTokenizerBase":
             cls.__setattr__ = _on_attributes(cls.__setattr__)  # type: ignore[method-assign]
+            cls.__init__ = _making(cls.__init__, _new_tokenizer)  # type: ignore[misc]
         elif "take" in vars(cls) and not getattr(cls, "_is_protocol", False):  # one of our pools
             order.follow_items(cls, "give", "take")
         else:
@@ -86,8 +87,8 @@ def _tell_once(error: str) -> None:
     note("broken", error=error)
 
 
-def _of_backend(backend: Any) -> Shared:
-    shared: Shared = backend.__dict__.get(_KEY) or backend.__dict__.setdefault(_KEY, Shared())
+def _of_backend(backend: Any, *, is_new: bool = False) -> Shared:
+    shared: Shared = backend.__dict__.get(_KEY) or backend.__dict__.setdefault(_KEY, Shared(is_new=is_new))
     return shared
 
 
@@ -192,12 +193,21 @@ def _on_the_backend(cls: Any) -> None:
     cls.__init__ = _making(vars(cls).get("__init__", lambda *_, **__: None))
 
 
-def _making(original: Callable[..., Any]) -> Any:
+def _new_backend(backend: Any) -> None:
+    _of_backend(backend, is_new=True)
+
+
+def _new_tokenizer(tokenizer: Any) -> None:
+    if not hasattr(type(tokenizer), "set_truncation_and_padding"):
+        _slow[tokenizer] = Shared(is_new=True)
+
+
+def _making(original: Callable[..., Any], note_it: Callable[[Any], None] = _new_backend) -> Any:
     @functools.wraps(original)
     def hook(*args: Any, **options: Any) -> Any:
         made = original(*args, **options)
         with suppress(Exception):  # its first call then stands for where it was made
-            _of_backend(args[0] if made is None else made)
+            note_it(args[0] if made is None else made)
         return made
 
     return hook

@@ -75,7 +75,7 @@ def _beneath_the_user(frame: FrameType | None) -> list[FrameType]:
 
 def origin(frame: FrameType | None, line: Line) -> tuple[str, str, object]:
     """For a tokenizer in the making: the variable that gets the result, and its maker's name and object."""
-    named = re.match(r"\s*([\w.]+)\s*(:[^=]+)?=[^=]", linecache.getline(*line[:2]))
+    named = re.match(r"\s*([\w.]+)\s*(:[^=(]+)?=[^=]", linecache.getline(*line[:2]))
     name, instance = "", None
     undecorated = (e for e in _beneath_the_user(frame) if not (e.f_code.co_freevars and "args" in e.f_locals))
     for each in [*undecorated][:1]:
