@@ -16,14 +16,14 @@ pytestmark = pytest.mark.stress
 # Every interpreter of a check runs this as it starts.
 NOT_LINUX = """
 import pathlib, time
-from tokstress._engine import idleness
-from tokstress._runner import keeper
+from tokstress._tracing import idleness
+from tokstress._processes import system
 
 def runnable(pid, *, but=0):
     pathlib.Path(__file__).with_name("asked").touch()
 
 idleness.runnable = runnable
-keeper._prctl = None
+system._prctl = None
 vars(time).pop("pthread_getcpuclockid", None)
 """
 

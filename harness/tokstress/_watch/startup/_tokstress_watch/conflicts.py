@@ -13,6 +13,7 @@ import sys
 import threading
 import weakref
 from collections import Counter
+from itertools import count
 from time import monotonic, sleep  # bound now, since tests replace them
 from typing import Any
 
@@ -43,7 +44,7 @@ _told: set[object] = set()
 _dropped: Counter[stacks.Line] = Counter()
 _inside: set[Call] = set()
 _random = random.Random(os.urandom(8))
-_paused, _calls, _overlaps = 0.0, 0, 0
+_paused, _calls, _overlaps, _serials = 0.0, 0, 0, count(1)
 _generation, _forked_at = 0, ("?", 0, "?")
 """How many forks lie behind this process, and the line of the last."""
 _cut_short: set[Call] = set()
@@ -122,10 +123,21 @@ def _conflict(one: Call, other: Call) -> list[str]:
 
 def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, text: Any, me: Caller) -> Call:
     global _calls
-    line = _line(frame := sys._getframe(2), me)
+    frame = sys._getframe(2)
+    line = stacks.users_line(frame) or _line(frame, me)
     key = line, wants, change, me.number, id(tokenizer)
     if (call := shared.calls.get(key)) is None:
         call = Call(shared, tokenizer, line, wants, change)
+    elif not shared.is_contested and shared.generation == _generation and not _KEEPS_TEXT:
+        # Most calls end here, with no lock. A first conflicting one sets the flag and then looks for those
+        # inside, and this one goes inside and then looks at the flag: at least one sees the other.
+        call.started, call.count, me.calls = monotonic(), me.calls + 1, me.calls + 1
+        _inside.add(call)
+        if not shared.is_contested:
+            call.serial = _calls = next(_serials)
+            if _calls & (_calls - 1) == 0:
+                tell_totals()
+            return call
     elif shared.is_contested and call.samples < _LOCK_SAMPLES:
         call.locks, call.samples = stacks.held_locks(frame), call.samples + 1
     if _KEEPS_TEXT:
@@ -133,7 +145,7 @@ def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, t
     if shared.generation != _generation:
         _after_a_fork(shared, call)
     with _lock:
-        me.calls, _calls, pause = me.calls + 1, _calls + 1, 0.0
+        me.calls, _calls, pause = me.calls + 1, next(_serials), 0.0
         before, call.serial, call.count, call.started = call.serial, _calls, me.calls, monotonic()
         if key not in shared.calls:
             _admit(shared, key, call)
@@ -192,9 +204,9 @@ def _meet(shared: Shared, call: Call, before: int, me: Caller) -> float:
 
 
 def end(call: Call) -> None:
-    call.ended = monotonic()
+    call.ended = now = monotonic()
     _inside.discard(call)
-    if (seconds := call.ended - call.started - call.paused) > _LONG_FOR_A_LOOP and order.is_on_a_loop():
+    if (seconds := now - call.started - call.paused) > _LONG_FOR_A_LOOP and order.is_on_a_loop():
         _tell("stalled", call, key=call.line, seconds=round(seconds, 3))
 
 
@@ -239,7 +251,8 @@ def _before_a_fork() -> None:
 
 
 def _in_the_child() -> None:
-    global _lock, _paused, _calls, _overlaps, _generation
+    global _lock, _paused, _calls, _overlaps, _serials, _generation
+    _serials = count(1)
     _lock, _paused, _calls, _overlaps, _generation = threading.Lock(), 0.0, 0, 0, _generation + 1
     _cut_short.update(each for each in _inside if each.thread != order.me().number)
     _inside.clear()

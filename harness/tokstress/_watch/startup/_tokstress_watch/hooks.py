@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from . import conflicts, note, order
-from .conflicts import STATES, Change, Shared, Wants
+from .conflicts import STATES, Change, Shared, Wants, begin, end
+from .order import local
 
 _Intent = tuple["Shared | None", Wants, "Change | None"]
 """With no `Shared`, it is of no interest."""
@@ -29,16 +30,20 @@ _SETTINGS = re.compile(
     r"split_special_tokens|clean_up_tokenization_spaces|add_prefix_space|language|task|[a-z]\w*_token(_id)?"
 )
 _slow: weakref.WeakKeyDictionary[Any, Shared] = weakref.WeakKeyDictionary()
+_hooked: weakref.WeakSet[type] = weakref.WeakSet()
+"""A module can be announced twice: transformers gives some of its modules a second name."""
 
 
 def install(module: Any) -> None:
     _follow_threads()
-    own = [each for each in vars(module).values() if isinstance(each, type)]
-    if module.__name__ == "tokenizers":
-        _on_the_backend(module.Tokenizer)
-        return
-    for cls in (each for each in own if each.__module__ == module.__name__):
-        if cls.__name__ == "PreTrainedTokenizerBase":
+    is_backend = module.__name__ == "tokenizers"
+    for cls in [module.Tokenizer] if is_backend else list(vars(module).values()):
+        if not isinstance(cls, type) or cls.__module__ != module.__name__ or cls in _hooked:
+            continue
+        _hooked.add(cls)
+        if is_backend:
+            _on_the_backend(cls)
+        elif cls.__name__ == "PreTrainedTokenizerBase":
             cls.__setattr__ = _on_attributes(cls.__setattr__)  # type: ignore[method-assign]
             cls.__init__ = _making(cls.__init__, _new_tokenizer)  # type: ignore[misc]
         elif "take" in vars(cls) and not getattr(cls, "_is_protocol", False):  # one of our pools
@@ -58,7 +63,10 @@ _follow_threads = functools.cache(order.install)
 def _watched(original: Callable[..., Any], describe: _Describe) -> Any:
     @functools.wraps(original)
     def hook(self: Any, /, *args: Any, **options: Any) -> Any:
-        me = order.me()
+        try:  # `order.me()`, without the cost of a call
+            me = local.caller
+        except AttributeError:
+            me = order.me()
         if me.is_inside:
             return original(self, *args, **options)
         me.is_inside, shared, call = True, None, None
@@ -66,7 +74,7 @@ def _watched(original: Callable[..., Any], describe: _Describe) -> Any:
             try:
                 shared, wants, change = describe(self, args, options)
                 if shared:
-                    call = conflicts.begin(shared, self, wants, change, args or options.get("text"), me)
+                    call = begin(shared, self, wants, change, args or options.get("text"), me)
             except Exception as error:  # ours, which must not become the program's
                 _tell_once(repr(error))
             return original(self, *args, **options)
@@ -77,7 +85,7 @@ def _watched(original: Callable[..., Any], describe: _Describe) -> Any:
         finally:
             me.is_inside = False
             if call:
-                conflicts.end(call)
+                end(call)
 
     return hook
 
@@ -95,14 +103,15 @@ def _of_backend(backend: Any, *, is_new: bool = False) -> Shared:
 def _encoding(tokenizer: Any, _: object, options: dict[str, Any]) -> _Intent:
     """From the arguments, and not from the backend, which another thread may have changed already."""
     get, cut, pad = options.get, None, None
-    if (how := get("truncation_strategy")) and how != "do_not_truncate":
+    if (how := get("truncation_strategy")) not in ("do_not_truncate", None):
         cut = how.value, get("max_length"), get("stride", 0), tokenizer.truncation_side
-    if (how := get("padding_strategy")) and how != "do_not_pad":
+    if (how := get("padding_strategy")) not in ("do_not_pad", None):
         length = get("max_length") if how == "max_length" else None
         pad = length, get("pad_to_multiple_of"), get("padding_side") or tokenizer.padding_side
     if (split := get("split_special_tokens")) is None:
         split = tokenizer.split_special_tokens
-    return _of_backend(tokenizer._tokenizer), (cut, pad, bool(split)), None
+    backend = tokenizer._tokenizer
+    return backend.__dict__.get(_KEY) or _of_backend(backend), (cut, pad, bool(split)), None
 
 
 def _bare_encoding(backend: Any, *_: object) -> _Intent:

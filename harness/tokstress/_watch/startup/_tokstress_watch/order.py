@@ -22,7 +22,7 @@ _MOST_THREADS = 256
 _MOST_ITEMS = 4096
 """Past these the oldest are forgotten, which can only cost a pass."""
 _numbers = itertools.count()
-_local = threading.local()
+local = threading.local()
 
 
 class Caller:
@@ -56,9 +56,9 @@ _News = tuple[dict[int, int], int, int, "Line | None"]
 
 def me() -> Caller:
     try:
-        caller: Caller = _local.caller
+        caller: Caller = local.caller
     except AttributeError:
-        caller = _local.caller = Caller()
+        caller = local.caller = Caller()
         thread = vars(threading.current_thread())
         caller.learn(thread.get(_KEY))
         thread["_tokstress_caller"] = caller
@@ -88,7 +88,7 @@ def _around(
 
 
 def _leave(self: Any, *_: object) -> None:
-    if caller := getattr(_local, "caller", None):  # a starting thread sets an event before it has a name
+    if caller := getattr(local, "caller", None):  # a starting thread sets an event before it has a name
         vars(self)[_KEY] = caller.news()
 
 
