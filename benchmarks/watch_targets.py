@@ -81,7 +81,7 @@ def served(**environment):
 def names_both_lines(report, file):
     """Those of the two calls, beside the one that made the tokenizer."""
     found = [each for result in report["results"] for each in result["findings"]]
-    return any(len([line for line in each["where"] if line.startswith(file)]) >= 3 for each in found)
+    return any(len([line for line in each["where"] if f"{file}:" in line]) >= 3 for each in found)
 
 
 def paused(report):
