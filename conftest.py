@@ -20,12 +20,18 @@ POOLS = "tokstress_scenarios.controls.pools"
 COROUTINES = "tokstress_scenarios.controls.coroutines"
 STATEFUL = "tokstress_scenarios.controls.stateful"
 LOGITS = "tokstress_scenarios.controls.logits"
+SERVICES = "tokstress_scenarios.controls.services"
 TRAVELLERS = "tokstress_scenarios.controls.travellers"
+
+LIBRARIES = {"dill": "dill", "joblib": "joblib", "datasets": "datasets", "ray": "ray", "dask": "distributed"}
+"""Each transport's module. They are installed where torch is."""
 
 # Before 0.23, a backend that another thread is inside raises "Already borrowed". Now it makes the call wait.
 BORROWS = tuple(map(int, version("tokenizers").split(".")[:2])) < (0, 23)
 
-# Every default scenario runs on each of these.
+# These are for what no tokenizer has, or have tests of their own. Every other default scenario runs on SOUND.
+_NOT_FOR_A_POOL = {"race.first-writes", "race.streams", "race.handouts", "api.getters", "pickle.copy"}
+_NOT_FOR_A_POOL |= {f"pickle.{each}" for each in LIBRARIES}
 SOUND = [
     (f"builtin:{name}", strategy)
     for name in ("bpe", "wordpiece", "unigram")
@@ -135,6 +141,19 @@ _TABLE = [
     ("", "offload.tokens", f"{LOGITS}:MasksACopy", "other tokens on the device", f"{LOGITS}:Sound"),
     ("P9", "pickle.cloudpickle", f"{LOGITS}:HoldsAMatcher", "processor.matcher", f"{LOGITS}:guided"),
     ("P9", "pickle.protocols", f"{LOGITS}:StartsOverInItsCopy", "processor._by_row", f"{LOGITS}:StateFollowsTheRow"),
+    ("O1", "race.discovered", f"{SERVICES}:splitter_beside_an_embedder", "backend.truncation", "queue"),
+    ("O2", "race.handouts", f"{SERVICES}:HandsOutOneDetokenizer", "_Detokenizer._ids", f"{SERVICES}:KeepsRequestsApart"),
+    ("O2", "race.streams", f"{SERVICES}:KeepsItsPositionOnSelf", "._position", f"{SERVICES}:KeepsRequestsApart"),
+    ("W5", "api.edits", f"{POOLS}:LendsTheOriginalsList", "edits in place", f"{POOLS}:cache_over_pool"),
+    ("", "api.getters", f"{SERVICES}:HasAGetterThatSets", "_lowercase left over", f"{SERVICES}:KeepsRequestsApart"),
+    ("", "api.interrupts", f"{SERVICES}:ReleasesOnErrorsAlone", "interrupted call held", f"{WRAPPERS}:locks_everything"),
+    ("", "api.interrupts", f"{RAW}:translator", "left by an interrupt", "queue"),
+    ("", "race.first-writes", f"{SERVICES}:BuildsTwice", "BuildsTwice._prefix", f"{STATEFUL}:EvictsUnderALock"),
+    ("", "race.first-writes", f"{LOGITS}:builds_twice", "._banned", f"{LOGITS}:builds_once"),
+    ("L6", "race.eviction", f"{LOGITS}:EvictsMasksWithoutALock", "keeps for the next", f"{LOGITS}:KeepsSomeMasks"),
+    ("L1", "pickle.copy", f"{LOGITS}:StateFollowsTheRow", "_by_row that a shallow copy", f"{LOGITS}:CopiesItsMatcher"),
+    *(("P3", f"pickle.{each}", f"{TRAVELLERS}:HoldsAGenerator", "tokenizer._numbers", f"{TRAVELLERS}:RemakesItsLock") for each in LIBRARIES if each != "datasets"),
+    ("P6", "pickle.datasets", f"{STATEFUL}:CachesByTextAlone", "bytes that drift", f"{RAW}:shared"),
 ]  # fmt: skip
 CONTROLS = [Control(*row) for row in _TABLE]
 
@@ -149,13 +168,18 @@ def _short(target):
 
 def _case(scenario, target, values, name):
     needs_torch = scenario.startswith(("logits.", "offload.", "pickle.dataloader")) or LOGITS in target
-    marks = [pytest.mark.torch, pytest.mark.skipif(not find_spec("torch"), reason="needs torch")]
-    return pytest.param(values, id=f"{scenario}-{name}", marks=marks * needs_torch)
+    needed = LIBRARIES.get(scenario.removeprefix("pickle."), "torch" * needs_torch)
+    marks = needed and [
+        pytest.mark.torch,
+        pytest.mark.skipif(not find_spec(needed), reason=f"needs {needed}"),
+    ]
+    return pytest.param(values, id=f"{scenario}-{name}", marks=marks or ())
 
 
 def pytest_generate_tests(metafunc):
     if "sound" in metafunc.fixturenames:
         ids = [each.id for each in discovery.select([]) if not each.id.startswith(("logits.", "offload."))]
+        ids = [each for each in ids if each not in _NOT_FOR_A_POOL]
         cases = [_case(id, t, (id, t, s), f"{_short(t)}-{s}") for t, s in SOUND for id in ids]
         metafunc.parametrize("sound", cases)
     if "control" in metafunc.fixturenames:

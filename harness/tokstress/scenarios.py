@@ -1,9 +1,10 @@
 """What a scenario plugin is written with. The built-in scenarios use nothing else."""
 
-from tokstress._core.calls import DECODE_STREAM, FLOOD, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
+from tokstress._core.calls import DECODE_STREAM, EDIT, FLOOD, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
 from tokstress._core.errors import Skip
 from tokstress._plans.api.arguments import Arguments
 from tokstress._plans.api.contest import Contest
+from tokstress._plans.api.interrupt import Interrupt
 from tokstress._plans.api.mirror import Mirror, Step
 from tokstress._plans.api.reuse import Reuse
 from tokstress._plans.boundaries.copied import Copied
@@ -19,6 +20,7 @@ from tokstress._plans.logits.pace import Pace
 from tokstress._plans.logits.variation import Variation
 from tokstress._plans.plan import Plan
 from tokstress._plans.race.races import Race
+from tokstress._plans.race.turns import Turns
 from tokstress._plans.serial import Serial
 from tokstress._plans.stress.stress import Stress
 from tokstress._run.scenarios.discovery import scenario
@@ -27,6 +29,7 @@ from tokstress._subjects.builtin import builtin_tokenizer
 
 __all__ = [
     "DECODE_STREAM",
+    "EDIT",
     "FLOOD",
     "READ",
     "RELOAD",
@@ -43,6 +46,7 @@ __all__ = [
     "Crowd",
     "Drift",
     "Fork",
+    "Interrupt",
     "Mirror",
     "OnDevice",
     "Pace",
@@ -55,6 +59,7 @@ __all__ = [
     "Step",
     "Stress",
     "Subject",
+    "Turns",
     "Variation",
     "builtin_tokenizer",
     "scenario",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokstress.scenarios import (
+    EDIT,
     READ,
     RELOAD,
     VIA_PROCESSOR,
@@ -11,10 +12,12 @@ from tokstress.scenarios import (
     Arguments,
     Call,
     Contest,
+    Interrupt,
     Mirror,
     Plan,
     Race,
     Reuse,
+    Serial,
     Skip,
     Step,
     Subject,
@@ -33,10 +36,12 @@ def agreement(tok: Subject) -> Iterator[Plan]:
     """
     reads = [Call(READ, (name,)) for name in tok.public_names]
     getters = [Call(name) for name in ("__len__", "get_vocab", "get_added_vocab", "get_chat_template")]
-    yield Mirror(tuple(Step(call) for call in (*reads, *getters, *tok.candidates())))
+    calls = (*reads, *getters, *tok.candidates()) if tok.is_tokenizer else tok.calls()
+    yield Mirror(tuple(map(Step, calls)))
 
 
 def _require_changes(tok: Subject) -> None:
+    tok.require_tokenizer()
     if tok.frozen:
         raise Skip("--frozen says that the tokenizer is never changed")
 
@@ -77,6 +82,51 @@ def changes(tok: Subject) -> Iterator[Plan]:
     for seed in tok.rounds():
         for script in tok.scripts([*shown_by, *undo, failing], list(dict.fromkeys(quick)), seed):
             yield Mirror(script)
+
+
+@scenario("api.edits")
+def edits(tok: Subject) -> Iterator[Plan]:
+    """A list or the backend that it hands out is edited in place, as in tok.model_input_names.append(...).
+
+    No setter runs, so a pool's copies never hear of it. Cure: make_thread_safe(tok); or --frozen.
+    """
+    _require_changes(tok)
+    plain, spelt = Call("__call__", (tok.text,)), Call("encode", ("a <new-token>",))
+    for path, argument, probe in (
+        ("model_input_names.append", "token_type_ids", plain),
+        ("model_input_names.remove", "attention_mask", plain),
+        ("backend_tokenizer.add_tokens", ["<new-token>"], spelt),
+    ):
+        after = (Step(probe), Step(probe, thread=1), Step(probe, thread=2, crowded=True))
+        yield Mirror((Step(Call(EDIT, (path, argument)), is_change=True), *after))
+
+
+@scenario("api.getters")
+def getters(tok: Subject) -> Iterator[Plan]:
+    """A method that needs no argument and returns something is called with each of its flags flipped.
+
+    It reads like a getter, and may change what every later call returns. Cure: keep the flag to the call.
+    """
+    plans = list(map(Serial, tok.flipped_getters()))
+    if not plans:
+        raise Skip("it has no getter with a flag")
+    yield from plans
+
+
+@scenario("api.interrupts")
+def interrupts(tok: Subject) -> Iterator[Plan]:
+    """KeyboardInterrupt is raised in the middle of a call, as by Ctrl-C in a notebook or by a timeout signal.
+
+    A copy is then never given back, a lock stays held, or a setting stays behind. Cure: finally, or with.
+    """
+    calls = [call for call in tok.calls() if not tok.is_coroutine(call) and not tok.is_long(call)]
+    if not calls:
+        raise Skip("its methods are coroutines, which asyncio.cancel covers")
+    ways = {(tok.wrapper_lines(call), tok.writes(call)): call for call in reversed(calls)}
+    for call in reversed(ways.values()):
+        probes = tuple(dict.fromkeys([*calls[:2], call] if tok.has_weights else calls))
+        yield from (Interrupt(call, probes, point) for point in ("entry", "core"))
+        yield from [Interrupt(call, probes, "model")] * tok.has_weights
 
 
 @scenario("api.racing-changes")
@@ -136,6 +186,7 @@ def save(tok: Subject) -> Iterator[Plan]:
 
     A wrapper that swaps the class writes a name that nobody can load. Cure: make_thread_safe(tok).
     """
+    tok.require_tokenizer()
     yield Mirror((Step(Call(RELOAD, (tok.special_text + tok.text,))),))
 
 
@@ -146,6 +197,7 @@ def processor(tok: Subject) -> Iterator[Plan]:
     A processor refuses a wrapper that is not quite a tokenizer. One that kept the original tokenizer goes
     on racing. Cure: processor = make_thread_safe(processor).
     """
+    tok.require_tokenizer()
     cut = {"truncation": True, "max_length": 8}
     if tok.is_processor:
         yield Race(tok.encoding(tok.text, **cut), tok.encoding(tok.text), "wrapper-lines")

@@ -35,7 +35,7 @@ def parallel(tok: Subject) -> Iterator[Plan]:
 
 @scenario("fork.busy")
 def busy(tok: Subject) -> Iterator[Plan]:
-    """The process forks while another thread is in a call: at the wrapper's lines, and in the backend.
+    """The process forks while another thread is in a call: at its lines, and in a backend or an engine.
 
     A lock that was held stays held in the child, and a pool's copies that were out stay out. That is an
     advisory, unless this is chosen by id.
@@ -45,6 +45,8 @@ def busy(tok: Subject) -> Iterator[Plan]:
     asked = probes_for(tok)
     probes = (asked.marking, asked.plain)
     yield Fork(probes, probes, beside=asked.plain)
-    if not tok.is_logits_processor:
+    if tok.is_logits_processor:
+        yield Fork(probes, probes, beside=tok.logits.request(3, steps=16), running=True)
+    else:
         yield Fork(probes, probes, beside=tok.encoding(" ".join([tok.text] * _LONG)), running=True)
         yield Fork(probes, probes, beside=asked.plain, crowded=True)

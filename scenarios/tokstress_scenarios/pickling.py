@@ -11,6 +11,10 @@ from tokstress_scenarios.probes import probes_for
 def _in_every_state(tok: Subject, transports: tuple[str, ...]) -> Iterator[Crossing]:
     asked = probes_for(tok)
     used = Crossing(transports, asked.probes, asked.use)
+    if tok.has_weights:  # each copy is hundreds of megabytes
+        yield replace(used, transports=transports[-1:])
+        yield replace(used, transports=transports[-1:], beside=asked.marking, held=True)
+        return
     yield Crossing(transports, asked.first_probes)
     yield used
     if asked.changes:
@@ -56,6 +60,17 @@ def deepcopy(tok: Subject) -> Iterator[Plan]:
     yield _used_and_changed(tok, tok.transports("deepcopy"))
 
 
+@scenario("pickle.copy")
+def shallow_copy(tok: Subject) -> Iterator[Plan]:
+    """A logits processor is copied with copy.copy in mid-generation, and the copy and the original go on.
+
+    Unless it says otherwise, both move one matcher. Cure: define __copy__.
+    """
+    if tok.logits.is_shared:
+        raise Skip("it serves all requests, so nobody copies it")
+    yield _used_and_changed(tok, tok.transports("copy"))
+
+
 @scenario("pickle.multiprocessing")
 def multiprocessing(tok: Subject) -> Iterator[Plan]:
     """It goes through a real Queue, Pipe and pool, and as a Process argument; under each start method.
@@ -96,6 +111,26 @@ def _over(transport: plugins.Transport) -> object:
 ADDED = [*map(_over, plugins.transports())]
 
 
+def _through(library: str, how: str) -> object:
+    def plans(tok: Subject) -> Iterator[Plan]:
+        chosen = tok.transports(library)
+        yield _used_and_changed(tok, chosen)
+        if library == "datasets":
+            yield from _drift(tok, library)
+
+    plans.__doc__ = f"It is used, changed and sent {how}.\n\nThis runs if --transport names {library}."
+    return scenario(f"pickle.{library}")(plans)
+
+
+LIBRARIES = [
+    _through("dill", "by dill to a new interpreter"),
+    _through("joblib", "to a worker of joblib.Parallel"),
+    _through("datasets", "to the workers of Dataset.map; and its fingerprint must not change with use"),
+    _through("ray", "to a task, to an actor and through the object store of a local Ray"),
+    _through("dask", "to a worker of a local Dask cluster"),
+]
+
+
 @scenario("pickle.thread-safety")
 def thread_safety(tok: Subject) -> Iterator[Plan]:
     """The explorer runs on a pickled copy and on a deep copy.
@@ -111,9 +146,9 @@ def thread_safety(tok: Subject) -> Iterator[Plan]:
         races += [Race(asked.marking, call, "writes") for call in ways.values()]
     elif not tok.logits.is_shared:
         raise Skip("it serves one request, so no threads share its copy")
-    chosen = tok.transports("pickle", "cloudpickle", "deepcopy")
-    # Of those that make bytes, the last copes with the most.
-    for transport in [*[each for each in chosen if each != "deepcopy"][-1:], *{"deepcopy"} & set(chosen)]:
+    chosen = tok.transports("pickle", "cloudpickle", "deepcopy", "dill", "joblib", "datasets", "ray", "dask")
+    # Of pickle's protocols and cloudpickle, the last copes with the most.
+    for transport in {each.removeprefix("cloud").partition(":")[0]: each for each in chosen}.values():
         yield Copied(transport, tuple(races))
 
 
@@ -124,7 +159,11 @@ def drift(tok: Subject) -> Iterator[Plan]:
     Caches keyed on the bytes miss, and the last call's truncation travels with the copy.
     Cure: make_thread_safe(tok).
     """
+    yield from _drift(tok, tok.transports("pickle", "cloudpickle")[-1])
+
+
+def _drift(tok: Subject, transport: str) -> Iterator[Plan]:
     asked = probes_for(tok)
     # What one request's own processor has seen is its state, and must travel.
     use = (asked.plain, asked.marking) if tok.is_logits_processor else asked.use
-    yield Drift(tok.transports("pickle", "cloudpickle")[-1], use)
+    yield Drift(transport, use)

@@ -22,12 +22,20 @@ class Probes:
 
 def probes_for(tok: Subject) -> Probes:
     if not tok.is_logits_processor:
-        return _of_a_tokenizer(tok)
+        return _of_a_tokenizer(tok) if tok.is_tokenizer else _of_an_object(tok)
     # It is sent in the middle of a generation, and the copy must take that up where it stands.
     logits = tok.logits
     first_half, second_half = logits.halves(logits.request())
     others = logits.request(1, steps=3), logits.request(2, steps=3)
     return Probes((logits.request(own=True),), (first_half,), (), (second_half,), *others)
+
+
+def _of_an_object(tok: Subject) -> Probes:
+    calls = tuple(call for call in tok.calls() if not (tok.has_weights and tok.is_long(call)))
+    probes = (*calls, *(Call(READ, (name,)) for name in tok.own_settings))
+    plain = tok.encoding(tok.text)
+    marking = next((call for call in reversed(tok.calls()) if tok.writes(call)), tok.twin(calls[0]))
+    return Probes(probes, calls, (), probes, plain, marking)
 
 
 def _of_a_tokenizer(tok: Subject) -> Probes:

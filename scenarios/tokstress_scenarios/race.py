@@ -5,10 +5,22 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Literal
 
-from tokstress.scenarios import DECODE_STREAM, FLOOD, Call, Contest, Plan, Race, Skip, Subject, scenario
+from tokstress.scenarios import (
+    DECODE_STREAM,
+    FLOOD,
+    Call,
+    Contest,
+    Plan,
+    Race,
+    Skip,
+    Subject,
+    Turns,
+    scenario,
+)
 
 _BEYOND_THE_TEXT = 160
 _PAST_USUAL_CACHES = 4200
+_FIRST_WRITES = 120
 _DEEP_SCHEDULES = (100, 30, 30)
 """For each of a few ways through the wrapper. A budget buys the rest."""
 
@@ -122,11 +134,11 @@ def discovered(tok: Subject) -> Iterator[Plan]:
     Cure: make_thread_safe(tok) for the tokenizer; locals or a lock for the wrapper's own state.
     """
     plainest: dict[str, Call] = {}
-    writers: dict[tuple[str, frozenset[str]], Call] = {}
+    writers: dict[tuple[str, frozenset[str], bool], Call] = {}
     for call in tok.calls():
         plain = plainest.setdefault(call.method, call)
         if tok.writes(call):
-            writers.setdefault((call.method, tok.writes(call)), call)
+            writers.setdefault((call.method, tok.writes(call), tok.is_long(call)), call)
         # Not every write can be seen, so each call also meets its own method on other input.
         yield Race(call, tok.twin(plain), "wrapper-lines")
     # Locks leave no trace in the state, so each way through the wrapper meets every other way.
@@ -136,7 +148,7 @@ def discovered(tok: Subject) -> Iterator[Plan]:
     for writer in writers.values():
         # Only a text that spells a special token can show whether they are split.
         special = [call for call in tok.calls() if call.args == writer.args and not call.options]
-        for other in dict.fromkeys([*plainest.values(), *special]):
+        for other in dict.fromkeys([*plainest.values(), *special, *filter(tok.is_long, tok.calls())]):
             if other != writer and not _only_bookkeeping(tok, writer, other, plainest):
                 yield Race(writer, other, "writes")
 
@@ -147,7 +159,8 @@ def _only_bookkeeping(tok: Subject, writer: Call, other: Call, plainest: dict[st
         *(tok.writes(c) for c in plainest.values() if c.method != DECODE_STREAM)
     )
     first = next(iter(plainest.values()))
-    return tok.writes(writer) <= everyones and first not in (writer, other)
+    is_setting = not tok.is_tokenizer or tok.is_long(writer) or tok.is_long(other)
+    return not is_setting and tok.writes(writer) <= everyones and first not in (writer, other)
 
 
 @scenario("race.first-use")
@@ -162,12 +175,60 @@ def first_use(tok: Subject) -> Iterator[Plan]:
         yield Race(call, call, "first-use")
 
 
+@scenario("race.first-writes")
+def first_writes(tok: Subject) -> Iterator[Plan]:
+    """Two calls arrive together on a new subject, and both are paused, one of them twice.
+
+    The later one builds again, and wipes what the earlier is about to read.
+    Cure: build under a lock and test again inside it; or build in a local, and publish that when it is whole.
+    """
+    most = (
+        tok.logits.affordable(2.0, most=_FIRST_WRITES, least=6) if tok.is_logits_processor else _FIRST_WRITES
+    )
+    pairs = {tok.writes(a): (a, b) for a, b in reversed(_ways(tok)) if tok.keeps_state(a)}
+    if not pairs:
+        raise Skip("its first calls write no state of a wrapper's")
+    for a, b in pairs.values():
+        yield Race(a, b, "first-writes", most=most // len(pairs) // (4 if tok.has_weights else 1) or 1)
+
+
+@scenario("race.streams")
+def streams(tok: Subject) -> Iterator[Plan]:
+    """Two streams are read in turns, as by a server that answers two requests token by token.
+
+    A generator that keeps its position on `self` gives each the other's. Cure: keep it in a local variable.
+    """
+    if not (calls := tok.streams()):
+        raise Skip("none of its calls returns a stream")
+    for call in calls:
+        yield from (Turns(call, tok.twin(call), one_thread) for one_thread in (False, True))
+
+
+@scenario("race.handouts")
+def handouts(tok: Subject) -> Iterator[Plan]:
+    """Two requests each get an incremental detokenizer or a streamer from it, and use that in turns.
+
+    If both got the same one, their texts mix. Cure: make a new one for each request.
+    """
+    if not (uses := tok.uses()):
+        raise Skip("it hands out nothing that turns ids into text")
+    for a, b in uses:
+        yield from (Turns(a, b, one_thread) for one_thread in (False, True))
+
+
 @scenario("race.eviction")
 def eviction(tok: Subject) -> Iterator[Plan]:
-    """A call that hits the wrapper's cache is paused at each line, while thousands of new texts go through.
+    """A call that hits a cache is paused at each line, while thousands of new texts or requests go through.
 
     The entry that it has just found can be gone when it reads or moves it. Cure: a lock, or lru_cache.
     """
+    if tok.is_logits_processor:
+        request, others = tok.logits.request(steps=4), tok.logits.request(1, steps=16).options
+        for many in (8, _PAST_USUAL_CACHES)[: 1 + tok.keeps_state(request)]:
+            yield Contest(
+                request, Call(FLOOD, (request.method, many), others), "neither", (request,), (request,), 40
+            )
+        return
     plainest = {call.method: call for call in reversed(tok.calls())}
     caching = [call for call in plainest.values() if call.args == (tok.text,) and tok.keeps(call)]
     if not caching:
@@ -176,15 +237,23 @@ def eviction(tok: Subject) -> Iterator[Plan]:
         yield Contest(call, Call(FLOOD, (call.method, _PAST_USUAL_CACHES)), "neither", (call,), (call,))
 
 
-def _deeper(tok: Subject, depth: Literal["within-lines", "two-pauses", "three-threads"]) -> Iterator[Race]:
+def _ways(tok: Subject) -> list[tuple[Call, Call]]:
+    """A call for each way through the wrapper, and the plainest of its method on other input."""
+    if tok.is_logits_processor:
+        return [(tok.logits.request(0, steps=2), tok.logits.request(1, steps=2, prompt_length=7))]
     plainest = {call.method: call for call in reversed(tok.calls())}
     ways = {tok.wrapper_lines(call): call for call in plainest.values() if tok.wrapper_lines(call)}
-    if not ways:
-        raise Skip("it has no wrapper code, and one pause is enough for the tokenizer's own")
-    cut = [call for call in tok.calls() if "max_length" in call.options][:1]
+    cut = [call for call in tok.calls() if "max_length" in call.options][: bool(ways)]
     calls = (*cut, *(each for each in ways.values() if not cut or each.method != cut[0].method))
-    for call, most in zip(calls, _DEEP_SCHEDULES, strict=False):
-        yield Race(call, tok.twin(plainest[call.method]), depth, most=most)
+    return [(call, tok.twin(plainest[call.method])) for call in calls]
+
+
+def _deeper(tok: Subject, depth: Literal["within-lines", "two-pauses", "three-threads"]) -> Iterator[Race]:
+    if not (ways := _ways(tok)):
+        raise Skip("it has no wrapper code, and one pause is enough for the tokenizer's own")
+    for (a, b), most in zip(ways, _DEEP_SCHEDULES, strict=False):
+        most = tok.logits.affordable(1.0, most, least=3) if tok.is_logits_processor else most
+        yield Race(a, b, depth, most=most // 8 if tok.has_weights else most)
 
 
 @scenario("race.within-lines")

@@ -24,7 +24,7 @@ def _list(_: argparse.Namespace) -> int:
     for each in discovery.installed():
         lines += [each.id + " (opt-in)" * each.opt_in, textwrap.indent(each.description, "    "), ""]
     lines += ["Strategies", "", *(f"{name:<20}{what}" for name, what in STRATEGIES.items()), ""]
-    channels = {registry.channel(name): registry.named(name).description for name in registry.select(())}
+    channels = {registry.channel(name): registry.named(name).description for name in registry.every()}
     lines += ["Transports", "", *(f"{name:<20}{what}" for name, what in channels.items())]
     lines += [
         f"Narrow one as in pickle:4 or queue:spawn, or name a start method: {', '.join(START_METHODS)}.",

@@ -66,9 +66,7 @@ def _again(
         Server() as server,
         closing(Lab(server, recipe, timeout=settings.timeout, max_memory=settings.max_memory)) as lab,
     ):
-        # A declared method may be one that only `__getattr__` hands out.
-        methods = [call.method for each in chosen for call in getattr(each.plan, "calls", ())]
-        references = references_for(lab, methods)
+        references = references_for(lab)
         for finding in chosen:
             try:
                 again = replay.replay(references, finding, options.times)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from tokstress._core.traits import TRAITS, distance
+
 CALL = "__call__"
 DECODE_STREAM = "backend:decode_stream"
 """Not a method: feeds ids one by one to a `DecodeStream` on the subject's backend, as servers do."""
@@ -19,6 +21,16 @@ VIA_PROCESSOR = "processor:call"
 """Not a method: puts the subject in one of transformers' processors, and calls that with a text."""
 FLOOD = "texts:flood"
 """Not a method: given a method's name and a number, calls it on that many new texts. It returns nothing."""
+EDIT = "attribute:edit"
+"""Not a method: given a path such as `model_input_names.append` and its arguments, edits that in place."""
+IGNORED = "result:ignored"
+"""Not a method: calls the one that its argument names, with the options, and drops the result."""
+USE = "object:use"
+"""Not a method: gets an object and uses it, as a stream of what each step gives. It takes two arguments.
+
+The first is a step on the subject, or empty for the subject itself; the second lists steps on that object.
+A step is `[attribute]` or `[method, arguments]`.
+"""
 DECODE = "logits:decode"
 """Not a method: a whole decoding loop through a logits processor. Its options are those of a `Request`."""
 
@@ -71,13 +83,24 @@ class Place:
         return f"{self.file}:{self.line}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Outcome:
     """The whole result of a call as canonical JSON, or `Type: message` of what it raised."""
 
     text: str
     raised: bool = False
-    place: Place | None = field(default=None, compare=False)
+    place: Place | None = None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Outcome) or self.raised != other.raised:
+            return False
+        if self.text == other.text or self.raised or not (tolerance := TRAITS.get().tolerance):
+            return self.text == other.text
+        return distance(self.value, other.value) <= tolerance
+
+    def __hash__(self) -> int:
+        """Outcomes that are only near each other stay apart in a set, which costs nothing but room."""
+        return hash(self.text)
 
     @property
     def value(self) -> Any:

@@ -38,6 +38,7 @@ class Solo:
     asleep: float
     """Seconds in which it used no CPU."""
     trace: Trace | None = None
+    is_stream: bool = False
 
 
 class Trial(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from tokstress._core.history import Write
 from tokstress._core.settings import Waiver
 from tokstress._core.subject import Recipe
+from tokstress._core.traits import Traits
 
 FORMAT = 1
 AND = " + "
@@ -40,6 +41,7 @@ class Finding:
     blocked: bool = False
     broad_id: str = ""
     """The id without the exception that was raised. A waiver or a baseline may know it by that."""
+    traits: Traits = field(default_factory=Traits)
     plan: Any
     """A `Plan`; None for what only `bench` or `gate` can show again."""
 

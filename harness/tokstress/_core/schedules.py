@@ -30,6 +30,8 @@ class Schedule:
     """Where `b` stands still while `a` finishes."""
     c: Call | None = None
     """A third thread makes this call while both stand still."""
+    again: Pause | None = None
+    """Where `a` stops a second time, while `b` finishes. Its visits are counted from the first pause."""
 
     @property
     def calls(self) -> tuple[Call, ...]:

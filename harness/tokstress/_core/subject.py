@@ -17,8 +17,9 @@ STRATEGIES = {
     "queue": "a bounded pool of replicas",
     "deepcopy-queue": "a baseline: deep copies, and one more whenever none is free",
 }
-TOKENIZER, PROCESSOR, LOGITS = "tokenizer", "processor", "logits-processor"
-"""The built-in kinds of subject."""
+TOKENIZER, PROCESSOR, LOGITS, OBJECT = "tokenizer", "processor", "logits-processor", "object"
+"""The general kinds of subject."""
+OTHER_TOKENIZERS = TIKTOKEN, SENTENCEPIECE, MISTRAL = "tiktoken", "sentencepiece", "mistral-common"
 SHARING = ("per-request", "shared")
 DEVICES = ("cpu", "cuda", "hpu")
 
@@ -71,6 +72,12 @@ class Method:
     parameters: tuple[Parameter, ...] | None = None
     """Only for methods written outside transformers, whose options we cannot know beforehand."""
     is_constructor: bool = False
+    flags: tuple[tuple[str, bool], ...] = ()
+    """With their defaults, if it needs no argument."""
+    is_added: bool = True
+    """It is not one of a tokenizer library's own."""
+    usage: str = ""
+    """For a method of a library's model or pipeline, the way in which it is called."""
 
 
 @dataclass(frozen=True)
@@ -94,8 +101,15 @@ class Profile:
     """Any other whole numbers in it or its code, which may be ids or lengths."""
     leasable: bool
     torch_loaded: bool
+    holds: tuple[str, ...] = ()
+    """The paths of the tokenizers in it, such as `.embedder.tokenizer`."""
+    has_weights: bool = False
+    name: str = "tok"
+    """What to call it, should it be no tokenizer."""
 
     @property
     def root(self) -> str:
         """What an attribute path into it starts with."""
+        if self.kind in (OBJECT, *OTHER_TOKENIZERS):  # finding ids are made from it, so it never changes
+            return TOKENIZER
         return PROCESSOR if self.kind == LOGITS else self.kind

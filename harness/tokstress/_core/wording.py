@@ -3,21 +3,26 @@
 import json
 import reprlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tokstress._core.calls import (
     CALL,
     DECODE,
     DECODE_STREAM,
+    EDIT,
     FLOOD,
+    IGNORED,
     READ,
     RELOAD,
+    USE,
     VIA_PROCESSOR,
     WRITE,
     Call,
     Outcome,
 )
 from tokstress._core.requests import Request, request_of
+from tokstress._core.traits import TRAITS, distance
 
 LISTED = 6
 """How many calls a finding spells out."""
@@ -43,15 +48,22 @@ def some(names: Sequence[str], most: int = 3) -> str:
 class Names:
     """Names for arguments that are too long to spell out, and the legend that explains them."""
 
-    def __init__(self) -> None:
+    def __init__(self, subject: str = "") -> None:
+        self.subject = subject or TRAITS.get().name
         self._names: dict[str, tuple[str, Any]] = {}
 
     def spell(self, call: Call) -> str:
         if call.method == DECODE:
             return self._request(request_of(call))
+        if call.method == USE:
+            return self._use(*call.args)
+        if call.method in (EDIT, IGNORED):
+            return self.spell(replace(call, method=call.args[0], args=call.args[1:]))
+        if call.method == FLOOD and call.args[0] == DECODE:
+            return f"decode(each of {call.args[1]:,} new requests)"
         parts = [self._value(each) for each in call.args]
         parts += [f"{name}={self._value(each)}" for name, each in call.options.items()]
-        tok = "own" if call.leased else "tok"
+        tok = "own" if call.leased else self.subject
         if call.method == DECODE_STREAM:
             made = f"DecodeStream().step({tok}.backend_tokenizer, each of {parts[0]})"
         elif call.method == FLOOD:
@@ -70,6 +82,18 @@ class Names:
             made = f"{tok}{'' if call.method == CALL else '.' + call.method}({', '.join(parts)})"
         steps = [f"{tok}.{name} = {value!r}" for name, value in call.settings.items()]
         return ("with lease(tok) as own: " if call.leased else "") + "; ".join([*steps, made])
+
+    def step(self, on: str, step: Sequence[Any]) -> str:
+        """One of a `USE`."""
+        name, *given = step
+        if name == "__iter__":
+            return f"list({on})"
+        return f"{on}.{name}" + "".join(f"({', '.join(map(self._value, each))})" for each in given)
+
+    def _use(self, source: Sequence[Any], steps: Sequence[Sequence[Any]]) -> str:
+        on, first = ("it", [f"it = {self.step(self.subject, source)}"]) if source else (self.subject, [])
+        shown = [self.step(on, each) for each in steps]
+        return "; ".join([*first, *shown[:2], *["..."] * (len(shown) > 3), *shown[2:][-1:]])
 
     def some(self, calls: Sequence[Call]) -> Iterator[str]:
         """Each spelt out; or of many, the last two."""
@@ -104,7 +128,7 @@ def _stem(value: Any) -> str:
     if isinstance(value, str):
         return "text"
     if isinstance(value, dict):
-        return "features"
+        return "request" if "messages" in value else "features"
     return {int: "ids", str: "texts", dict: "messages"}.get(type(value[0]), "batch")
 
 
@@ -177,7 +201,7 @@ def _differing(name: str, want: Any, got: Any) -> Iterator[tuple[str, Any, Any]]
     elif _rows(want) and _rows(got) and len(want) == len(got):
         for row, pair in enumerate(zip(want, got, strict=True)):
             yield from _differing(f"{name or 'result'}[{row}]", *pair)
-    elif want != got:
+    elif distance(want, got) > TRAITS.get().tolerance:
         yield name, want, got
 
 
@@ -200,5 +224,6 @@ def _size(name: str, value: Any) -> str:
         return f"{value} entries" if name == "entries" else brief(value) + where
     if _rows(value):
         return count(len(value), "row") + where
-    numbers = "id" if not where or "ids" in name or "result" in name else "value"
+    is_ids = (not where or "ids" in name or "result" in name) and float not in map(type, value[:1])
+    numbers = "id" if is_ids else "value"
     return count(len(value), "token" if value and isinstance(value[0], str) else numbers) + where

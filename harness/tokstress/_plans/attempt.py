@@ -65,7 +65,8 @@ class Attempt:
 
     @property
     def round_seconds(self) -> float:
-        return min(ROUND_SECONDS, max(_SHORTEST_ROUND, self.share_end - time.monotonic()))
+        longest = ROUND_SECONDS / 3 if self.profile.has_weights else ROUND_SECONDS
+        return min(longest, max(_SHORTEST_ROUND, self.share_end - time.monotonic()))
 
     def play(self, plans: Iterable[Plan]) -> None:
         """Up to the first that finds a fault."""

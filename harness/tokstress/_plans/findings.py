@@ -1,6 +1,7 @@
 """Turns evidence into a finding: its cause, its id, its words and its cure."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -11,7 +12,8 @@ from tokstress._core.calls import DECODE, Call, Outcome, Place
 from tokstress._core.history import Breakdown, Write
 from tokstress._core.oracle import Violation
 from tokstress._core.report import AND, Finding
-from tokstress._core.wording import contrast, spell
+from tokstress._core.subject import Profile
+from tokstress._core.wording import contrast, some, spell
 from tokstress._plans.plan import Plan
 from tokstress._tracing.frames import Owner, in_wrapper, owner
 
@@ -23,12 +25,13 @@ AFTER_FORK = (
     "a fork has only the thread that forked; make locks, threads and executors anew in the child,\n"
     f"with os.register_at_fork(after_in_child=...); or start workers with spawn; or:\n{POOL}"
 )
+_LETS_THEM_MEET = "the wrapper lets these two calls reach one tokenizer; give it a safe one:\n"
 CURES = {
     "logits": "two requests use {state} at once; make it anew for each request or call, or key it\n"
     "by the sequence and hold a lock from each write to its last use",
     "lease": "no per-call lock can cure this; set and call inside a lease:\n"
     f"{POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",
-    "wrapped": f"the wrapper lets these two calls reach one tokenizer; give it a safe one:\n{POOL}",
+    "wrapped": _LETS_THEM_MEET + POOL,
     "own-state": "keep {state} to the call that wrote it, or hold one lock from the write to its last use",
     "past-the-pool": "it is pooled already, and a pool does not separate what is on a class, in a module,\n"
     "in a file or in a thread; keep that on the instance, or guard it where it is used",
@@ -36,6 +39,8 @@ CURES = {
     "no-pause": f"the calls need not even overlap; tie no state to a thread, and return no buffer:\n{POOL}",
     "history": "no lock can cure this: do not let {state} outlive a call, even one that raises,\n"
     "and key any cache by every argument",
+    "getter": "it reads like a getter, and sets {state}; keep the flag to the call. If the method is not\n"
+    "yours, call it on a copy, or in `with tokstress.wrappers.lease(tok) as own:` of a pooled tokenizer",
     "borrowed": "one call changed the backend's settings while another was inside it. A retry or a newer\n"
     f"tokenizers ends the error, but leaves the race for those settings:\n{POOL}",
     "processes": "give each process its own copy of what they share, such as a file, or lock it across them",
@@ -76,6 +81,27 @@ def past_the_pool(finding: Finding) -> Finding:
         finding,
         cure=CURES["lease" if "lease(tok)" in finding.cure else "past-the-pool"].replace(f"{POOL}\n", ""),
     )
+
+
+def inside(finding: Finding, holder: Profile) -> Finding:
+    """The finding on an object that is no tokenizer: it says where the tokenizer is, and cures that."""
+    name, paths = holder.name, [holder.name + each for each in holder.holds if each]
+    summary, cure = finding.summary, finding.cure.replace(_LETS_THEM_MEET, "")
+    cure = cure.replace("(tok)", f"({name})").replace("tok =", f"{name} =") if paths else cure
+    if not holder.holds:
+        cure = cure.replace(POOL, "hold one lock around each call")
+    elif not paths:
+        cure = cure.replace(POOL, f"{POOL}   # where it is made: the {name} does not hold it")
+    if paths and any(each.state.startswith(("backend.", "tokenizer.")) for each in finding.changes):
+        summary += f".\nThe tokenizer is {some(paths)}" if len(paths) == 1 else f".\nIt holds {some(paths)}"
+    elif any(each.by in ("A", "B") for each in finding.changes):
+        summary += f".\nThis state is the {name}'s own, and no tokenizer's"
+    if finding.kind == "unpicklable" or any(each.by == "the round trip" for each in finding.changes):
+        path = re.compile(rf"(^|copy |dumps |carry ){holder.root}\b")
+        summary, cure, cause = (path.sub(rf"\1{name}", each) for each in (summary, cure, finding.cause))
+        changes = tuple(replace(each, state=path.sub(name, each.state)) for each in finding.changes)
+        finding = replace(finding, cause=cause, changes=changes)
+    return replace(finding, summary=summary, cure=cure)
 
 
 def stored(outcome: Outcome) -> dict[str, Any]:

@@ -6,19 +6,20 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from itertools import takewhile
 
-from tokstress._core.calls import CALL, DECODE, DECODE_STREAM, Call, Outcome, Place
+from tokstress._core.calls import CALL, DECODE, DECODE_STREAM, IGNORED, USE, Call, Outcome, Place
 from tokstress._core.errors import Inconclusive
 from tokstress._core.history import Solo, Trace
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.subject import PROCESSOR, Profile
+from tokstress._core.traits import Traits
 from tokstress._core.wording import first_sentence, spell
 from tokstress._plans import findings
 from tokstress._plans.findings import Fault
 from tokstress._plans.serial import Serial
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
-from tokstress._subjects.invoke import perform
+from tokstress._subjects.invoke import Streamed, perform
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import hooks
 from tokstress._tracing.frames import in_wrapper
@@ -31,6 +32,7 @@ class References:
     def __init__(self, lab: Lab, profile: Profile) -> None:
         self.lab = lab
         self.profile = profile
+        self.traits = Traits()
         self._solos: OrderedDict[Call, Solo | Finding] = OrderedDict()
 
     def solo(self, call: Call, *, traced: bool = False) -> Solo:
@@ -75,7 +77,7 @@ class References:
         """Why the subject does not offer this call; None if it does."""
         if call.leased and not self.profile.leasable:
             return "it offers no lease"
-        if call.method not in self.profile.methods:
+        if call.method not in (*self.profile.methods, IGNORED, USE):
             special = {CALL: "it is not callable", DECODE_STREAM: "it shows no backend to decode on"}
             return special.get(call.method, f"it has no {call.method}()")
         outcome = self.solo(call, traced=traced).outcome
@@ -121,4 +123,4 @@ def alone(build: Build, call: Call, traced: bool) -> Solo:
     asleep = max(0.0, time.perf_counter() - time.process_time() - lead)
     if tracer:
         tracer.close()
-    return Solo(outcome_of(result), asleep, tracer.trace() if tracer else None)
+    return Solo(outcome_of(result), asleep, tracer.trace() if tracer else None, type(result) is Streamed)

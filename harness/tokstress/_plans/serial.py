@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from tokstress._core import oracle
-from tokstress._core.calls import Call, Outcome
+from tokstress._core.calls import IGNORED, Call, Outcome
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
@@ -151,6 +151,7 @@ def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> F
     earlier = [write for write in findings.notable(writes) if write.by != f"call {len(plan.calls)}"]
     changes = findings.telling(findings.lasting(earlier) or findings.net_changes(earlier))
     names = sorted(each.state for each in changes)
+    cure = findings.CURES["getter" if any(each.method == IGNORED for each in plan.calls) else "history"]
     return findings.make(
         violation.kind,
         [*map(findings.left_over, names)] or [findings.UNSEEN],
@@ -159,7 +160,7 @@ def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> F
             f"With no threads, call {len(plan.calls)}", violation, (each.place for each in changes)
         ),
         changes=tuple(changes),
-        cure=findings.CURES["history"].format(state=" and ".join(names) or "state"),
+        cure=cure.format(state=" and ".join(names) or "state"),
         plan=plan,
     )
 

@@ -9,6 +9,7 @@ from tokstress._core.report import Finding
 from tokstress._core.wording import Names
 from tokstress._plans.api.arguments import Arguments
 from tokstress._plans.api.contest import Contest
+from tokstress._plans.api.interrupt import Interrupt
 from tokstress._plans.api.mirror import Mirror
 from tokstress._plans.api.reuse import Reuse
 from tokstress._plans.boundaries.copied import Copied
@@ -24,11 +25,13 @@ from tokstress._plans.logits.pace import Pace
 from tokstress._plans.logits.variation import Variation
 from tokstress._plans.plan import Plan
 from tokstress._plans.race.interleaving import Interleaving
+from tokstress._plans.race.turns import Turns
 from tokstress._plans.serial import Serial
 from tokstress._plans.stress.stress import Stress
 
 OURS = (
     *(Interleaving, Serial, Stress, Mirror, Contest, Reuse, Arguments, Crowd, Stall, Cancel),
+    *(Interrupt, Turns),
     *(Crossing, Drift, Copied, Fork, Variation, Collision, Churn, Pace, OnDevice),
 )
 

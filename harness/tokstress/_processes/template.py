@@ -8,6 +8,7 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -22,6 +23,8 @@ from tokstress._transports.remote import PARALLELISM
 
 _HEAVY = ("torch", "xgrammar", "llguidance", "outlines_core")
 """Worth importing once for all jobs, and known to start no thread as they are imported."""
+_NOT_THE_SUBJECTS = ("jemalloc_bg_thd", "hf-xet")
+"""The threads of pyarrow's allocator and of the hub's downloads, which no fork misses."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: b
             warnings=tuple(str(each.message) for each in caught if each.category is RuntimeWarning),
             environment={
                 **_versions(),
+                "gil": getattr(sys, "_is_gil_enabled", lambda: True)(),  # an import may have turned it on
                 "device": recipe.device,
                 **card,
                 PARALLELISM: os.environ.get(PARALLELISM),
@@ -93,8 +97,12 @@ def _holdings() -> dict[str, int]:
     with suppress(Exception):  # the hub's idle connections; it opens new ones when it needs them
         sys.modules["huggingface_hub"].close_session()
     process = psutil.Process()
+    names = (each.read_text() for each in Path("/proc/self/task").glob("*/comm"))
+    spare = 0
+    with suppress(OSError):
+        spare = sum(name.startswith(_NOT_THE_SUBJECTS) for name in names)
     return {
-        "threads": max(process.num_threads(), threading.active_count()),
+        "threads": max(process.num_threads() - spare, threading.active_count()),
         "child processes": len(process.children()),
         "open files or sockets": process.num_fds(),
     }

@@ -79,9 +79,9 @@ def settings_of(options: Mapping[str, Any], sample: Callable[..., corpus.Sample]
     chosen = {name: value for name, value in options.items() if name in names and value is not None}
     chosen |= {name: tuple(value) for name, value in chosen.items() if isinstance(value, list)}
     settings = Settings(**chosen)
-    registry.select(settings.transports)
+    registry.require_installed(settings.transports)
     for source in settings.calls:
-        declared.method_of(source)
+        declared.methods_of(source)
     if options.get("corpus") is None:
         return settings
     drawn = sample(options["corpus"], settings.seed, options.get("corpus_field"))

@@ -51,7 +51,8 @@ def round_trip_findings(
 
 def _usable(names: Sequence[str]) -> list[str]:
     """What was not asked for by name is left out where it cannot work."""
-    chosen = list(registry.select(names))
+    registry.require_installed(names)
+    chosen = [each for each in registry.select(names) if each != "copy" or each in names]
     torch = sys.modules.get("torch")
     if not any(name.startswith("dataloader") for name in names) and not torch:
         chosen = [each for each in chosen if registry.channel(each) != "dataloader"]

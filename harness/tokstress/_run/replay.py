@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tokstress._core.errors import Inconclusive, Skip, UsageError, unknown
 from tokstress._core.report import Finding, Report
+from tokstress._core.traits import Traits, in_force
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
@@ -13,6 +14,7 @@ from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.references import References
 from tokstress._plans.stored import UnknownPlan
 from tokstress._processes.child import BrokeDown
+from tokstress._subjects.profile import describe, describe_object
 
 _CHANCES = 10
 """How often a finding that depends on timing is tried."""
@@ -51,6 +53,7 @@ def choose(report: Report, finding_id: str | None) -> list[Finding]:
 
 
 def replay(references: References, finding: Finding, times: int | None) -> Replayed:
+    _look_for(references, finding)
     runs = times or (1 if finding.deterministic else _CHANCES)
     shown, summary = 0, ""
     for run in range(1, runs + 1):
@@ -65,7 +68,18 @@ def replay(references: References, finding: Finding, times: int | None) -> Repla
             return Replayed(shown, run, summary)
     if shown or not isinstance(finding.plan, Interleaving):
         return Replayed(shown, runs, summary)
-    return Replayed(0, runs, moved=races.at_another_line(references, finding.plan.schedules[-1]))
+    with in_force(finding.traits):
+        moved = races.at_another_line(references, finding.plan.schedules[-1])
+    return Replayed(0, runs, moved=moved and replace(moved, traits=finding.traits))
+
+
+def _look_for(references: References, finding: Finding) -> None:
+    """Its methods may be a part's, or ones that only `__getattr__` hands out."""
+    methods = {call.method for call in getattr(finding.plan, "calls", ()) if ":" not in call.method}
+    if not methods <= references.profile.methods.keys():
+        references.profile = references.lab.run(describe, (*references.profile.methods, *methods))
+    if finding.traits != Traits():
+        references.profile = references.lab.run(describe_object, references.profile)
 
 
 def _once(references: References, finding: Finding) -> str:
@@ -74,6 +88,7 @@ def _once(references: References, finding: Finding) -> str:
     if not isinstance(finding.plan, Plan):
         raise Inconclusive("it showed only while the subject was timed; run the gate again")
     try:
-        return finding.plan.replay(Attempt(references), finding)
+        with in_force(finding.traits):
+            return finding.plan.replay(Attempt(references), finding)
     except Skip as skip:
         raise Inconclusive(str(skip)) from None

@@ -12,7 +12,8 @@ from tokstress._core.errors import HarnessError, Inconclusive, OtherKind, OutOfB
 from tokstress._core.report import Code, Finding, Result, Verdict
 from tokstress._core.requests import CallStyle
 from tokstress._core.settings import Settings
-from tokstress._core.subject import LOGITS, TOKENIZER
+from tokstress._core.subject import LOGITS, OBJECT, PROCESSOR, TOKENIZER, Profile
+from tokstress._core.traits import in_force
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
@@ -27,8 +28,9 @@ from tokstress._run.inputs import declared
 from tokstress._run.scenarios import call_style
 from tokstress._run.scenarios.coverage import Coverage
 from tokstress._run.scenarios.discovery import Scenario
+from tokstress._run.scenarios.object_calls import ObjectCalls
 from tokstress._run.scenarios.subject import Subject
-from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
+from tokstress._run.scenarios.tokenizer_calls import NoTokenizer, TokenizerCalls
 from tokstress._subjects import catalog, kinds
 from tokstress._subjects.profile import describe
 
@@ -42,35 +44,50 @@ def references_for(lab: Lab, methods: Sequence[str] = ()) -> References:
 
 def offer_of(references: References, settings: Settings) -> TokenizerCalls | CallStyle | Fault:
     """The kind is told from behaviour; the signature only says which to try first."""
-    claimed = references.profile
-    is_likely = claimed.kind == LOGITS
-    problem: UsageError | None = None
-    is_sure = any(each.name in ("scores", "logits") for each in references.profile.parameters[1:3])
-    order = (False,) if claimed.kind in kinds.added() else (True,) if is_sure else (is_likely, not is_likely)
-    for as_logits in order:
-        other = replace(claimed, kind=LOGITS if as_logits else TOKENIZER)
-        references.profile = claimed if as_logits == is_likely else other
+    claimed, problems = references.profile, list[UsageError]()
+    for kind in _kinds_to_try(claimed, settings):
+        references.profile = claimed if kind == claimed.kind else replace(claimed, kind=kind)
+        if kind == TOKENIZER and claimed.kind == PROCESSOR:
+            references.profile = claimed
         try:
-            if not as_logits:
-                offer: TokenizerCalls | CallStyle = TokenizerCalls(references, settings)
-            elif DECODE in references.profile.methods:
-                offer = call_style.discover(references)
-            else:
-                continue
+            if kind == OBJECT:
+                why_not = next((str(each) for each in problems if isinstance(each, NoTokenizer)), "")
+                return ObjectCalls(references, settings, why_not)
+            if kind != LOGITS:
+                return TokenizerCalls(references, settings)
+            if DECODE in claimed.methods:
+                return call_style.discover(references)
         except Fault as fault:  # it hangs or crashes as soon as it is called
             return fault
+        except NoTokenizer as error:  # which tells all that an earlier one did
+            problems = [*(each for each in problems if not isinstance(each, NoTokenizer)), error]
+            problems.sort(key=lambda each: isinstance(each, NoTokenizer) == (claimed.kind == LOGITS))
         except UsageError as error:
-            problem = problem or error
-            continue
-        return offer
-    raise problem or UsageError(f"{references.lab.recipe} is no factory, and a logits processor needs one")
+            if kind != LOGITS:
+                raise
+            problems.append(error)
+    raise next(
+        iter(problems), UsageError(f"{references.lab.recipe} is no factory, and a logits processor needs one")
+    )
+
+
+def _kinds_to_try(claimed: Profile, settings: Settings) -> tuple[str, ...]:
+    if claimed.kind not in (TOKENIZER, PROCESSOR, LOGITS):
+        return (claimed.kind,)
+    if any(each.name in ("scores", "logits") for each in claimed.parameters[1:3]):
+        return (LOGITS,)
+    if settings.calls or sum(each.required for each in claimed.parameters) == 1:
+        return TOKENIZER, OBJECT, LOGITS
+    return (LOGITS, TOKENIZER, OBJECT) if claimed.kind == LOGITS else (TOKENIZER, LOGITS, OBJECT)
 
 
 class Session:
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self.measurements: list[dict[str, Any]] = []
         self._settings = settings
-        self._references = references_for(lab, [declared.method_of(each) for each in settings.calls])
+        self._references = references_for(
+            lab, [m for each in settings.calls for m in declared.methods_of(each)]
+        )
         self._offer = offer_of(self._references, settings)
         self._coverage = Coverage(self._references)
         self._known: list[Finding] = []
@@ -78,7 +95,8 @@ class Session:
     def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
         watched = self._coverage.watching(scenario)
         attempt = partial(self._attempt, share_end=share_end)
-        result = waivers.run(watched, self._settings.waivers, attempt, self._references.lab.end)
+        with in_force(self._references.traits):
+            result = waivers.run(watched, self._settings.waivers, attempt, self._references.lab.end)
         self._coverage.settle(result)
         if result.verdict == "pass" and (unmet := self._unmet()):
             result = replace(result, verdict="inconclusive", reason=unmet)
@@ -92,9 +110,12 @@ class Session:
         return self._offer.unmet if isinstance(self._offer, TokenizerCalls) else ""
 
     def _uncured(self, finding: Finding) -> Finding:
-        if self._references.profile.leasable:
-            return findings.past_the_pool(finding)
-        cure = kinds.named(self._references.profile.kind).cure
+        profile, finding = self._references.profile, replace(finding, traits=self._references.traits)
+        if profile.leasable:
+            finding = findings.past_the_pool(finding)
+        if profile.kind == OBJECT:
+            return findings.inside(finding, profile)
+        cure = kinds.named(profile.kind).cure
         return replace(finding, cure=finding.cure.replace(findings.POOL, cure)) if cure else finding
 
     def unexercised(self) -> tuple[str, ...]:

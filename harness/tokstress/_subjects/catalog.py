@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from tokstress._core.calls import CALL, DECODE_STREAM, Call
-from tokstress._core.subject import Parameter, Profile
-from tokstress._subjects import kinds
+from tokstress._core.subject import OBJECT, OTHER_TOKENIZERS, Parameter, Profile
+from tokstress._subjects import kinds, objects
 from tokstress._subjects.kind import Samples
 
 TEXT = (
@@ -28,12 +28,14 @@ KNOWN_METHODS = (
 )
 
 # A method that we have never seen is called only if its name promises no change and no outside effect.
-_ACTS = re.compile(
+_CHANGES = re.compile(
     r"^(add|append|attach|bind|change|clear|close|commit|configure|connect|disable|drop|dump|enable|exec|"
     r"execute|exit|export|extend|fit|flush|init|insert|kill|learn|load|log|open|pop|post|put|register|reload|"
     r"rename|replace|reset|resize|restart|restore|select|set|setup|shutdown|start|stop|swap|switch|train|"
     r"update|use|with)(_|$)"
-    r"|(^|_)(delete|download|install|publish|push|remove|save|send|store|upload|write)(_|$)"
+)
+REACHES_OUT = re.compile(
+    r"(^|_)(delete|download|install|publish|push|remove|save|send|store|upload|write)(_|$)"
 )
 _OUTSIDE = re.compile(r"path|file|dir|folder|url|uri|host|repo|name|key|command|cmd")
 # A guess at one of these could make a sound call wait for minutes, or give up at once.
@@ -44,6 +46,11 @@ _LIMIT = re.compile(r"len|limit|max|size|width|count|budget|keep|trunc|pad|^n$|^
 def encodes(method: str) -> bool:
     """Whether its name says that it does a tokenizer's main work."""
     return bool(re.match(r"__call__$|a?(batch_)?(encode|tokeni[sz]e)", method))
+
+
+def acts(method: str) -> bool:
+    """Whether its name says that it changes something, or reaches outside."""
+    return bool(_CHANGES.search(name := method.rpartition(".")[2]) or REACHES_OUT.search(name))
 
 
 def takes_text(call: Call) -> bool:
@@ -73,6 +80,8 @@ def by_name(s: Samples) -> dict[str, Any]:
 
 
 def usual(profile: Profile, samples: Samples) -> Iterable[Call]:
+    if profile.kind == OBJECT:
+        return objects.calls_of(profile, samples)
     return kinds.named(profile.kind).calls(samples)
 
 
@@ -84,7 +93,9 @@ def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
             by_method.setdefault(call.method, []).append(call)
     for name, method in profile.methods.items():
         is_unknown = name not in KNOWN_METHODS
-        if method.parameters is None or (is_unknown and (method.is_constructor or _ACTS.search(name))):
+        if method.parameters is None or (is_unknown and (method.is_constructor or acts(name))):
+            continue
+        if profile.kind in OTHER_TOKENIZERS and not method.is_added:
             continue
         calls = by_method.get(name, [])
         required = [each for each in method.parameters if each.required]
@@ -93,7 +104,7 @@ def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
             calls = [guessed] if guessed else calls
         if calls:
             variants = _own_variants(calls[0], method.parameters[len(calls[0].args) :], calls, samples)
-            by_method[name] = [*calls, *variants]
+            by_method[name] = [*calls, *(() if "." in name else variants)]
     return by_method
 
 

@@ -46,13 +46,18 @@ class Hold:
         self._released.set()
 
     def _catch(self, replica: Any, frame: FrameType | None) -> None:
-        places = []
-        while frame is not None:
-            places += [Place(*line)] if (line := line_of(frame)) else []
-            frame = frame.f_back
-        self.replica, self.place = replica, next(filter(in_wrapper, places), places[0] if places else None)
+        self.replica, self.place = replica, place_of(frame)
         self.caught.set()
         self._released.wait()
+
+
+def place_of(frame: FrameType | None) -> Place | None:
+    """The wrapper's innermost line on this stack, or else the tokenizer's."""
+    places = []
+    while frame is not None:
+        places += [Place(*line)] if (line := line_of(frame)) else []
+        frame = frame.f_back
+    return next(filter(in_wrapper, places), places[0] if places else None)
 
 
 def catch_new_threads() -> None:

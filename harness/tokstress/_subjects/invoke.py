@@ -9,13 +9,17 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
+from operator import attrgetter
 from typing import Any, NoReturn
 
-from tokstress._core.calls import CALL, DECODE_STREAM, FLOOD, Call, Outcome
+from tokstress._core.calls import CALL, DECODE_STREAM, FLOOD, IGNORED, Call, Outcome
 from tokstress._signatures import signature_of
 from tokstress._subjects import operations
+from tokstress._subjects.objects import is_a_librarys
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import files, heartbeat
 
@@ -25,15 +29,22 @@ OUT_OF_MEMORY = 251
 FLOOD_SECONDS = 0.6
 """Of CPU. A slow subject gets fewer texts."""
 
+LONGEST_STREAM = 10_000
+"""Items. A stream need not end."""
+
 LOOP_THREAD = "tokstress event loop"
 
 _loop: asyncio.AbstractEventLoop | None = None  # guarded by _loop_lock
 _loop_lock = threading.Lock()
 
 
+class Streamed(list[Any]):
+    """The items of a stream that was read to its end."""
+
+
 def held_tokenizer(subject: Any) -> Any:
     """The tokenizer of a processor: something that holds one in public and does not encode by itself."""
-    if hasattr(subject, "encode"):
+    if hasattr(subject, "encode") or is_a_librarys(subject):
         return None
     held = getattr(subject, "tokenizer", None)
     return held if hasattr(held, "encode") and _takes_text_by_name(subject) else None
@@ -63,7 +74,7 @@ def resolve(subject: Any, method: str) -> Any:
     if method == CALL:
         return subject
     try:
-        return getattr(subject, method)
+        return attrgetter(method)(subject)
     except AttributeError:
         held = held_tokenizer(subject)
         if held is None or (not hasattr(subject, "get_attributes") and not hasattr(subject, "attributes")):
@@ -79,10 +90,8 @@ def is_coroutine(subject: Any, method: str) -> bool:
 def perform(subject: Any, call: Call, arguments: Any = None) -> Any:
     """What the call returned, or a `Raised`. A caller who keeps them passes `arguments_of(call)`."""
     try:
-        result = start(subject, call, arguments)
-        if inspect.isawaitable(result):
-            result = asyncio.run_coroutine_threadsafe(_settle(result), event_loop()).result()
-        return list(result) if isinstance(result, Iterator) else result
+        result = opened(subject, call, arguments)
+        return Streamed(islice(result, LONGEST_STREAM)) if isinstance(result, Iterator) else result
     except BaseException as error:
         return failure(error)
     finally:
@@ -90,10 +99,31 @@ def perform(subject: Any, call: Call, arguments: Any = None) -> Any:
         heartbeat.beat()
 
 
+def opened(subject: Any, call: Call, arguments: Any = None) -> Any:
+    """What the call returned, once awaited. A stream of either kind comes as an iterator that is unread."""
+    result = start(subject, call, arguments)
+    result = _awaited(result) if inspect.isawaitable(result) else result
+    return _stepped(result) if isinstance(result, AsyncIterator) else result
+
+
+def _awaited(pending: Awaitable[Any]) -> Any:
+    return asyncio.run_coroutine_threadsafe(_settle(pending), event_loop()).result()
+
+
+def _stepped(stream: AsyncIterator[Any]) -> Iterator[Any]:
+    while not isinstance(item := _awaited(anext(stream)), Raised):
+        yield item
+    if not isinstance(item.error, StopAsyncIteration):
+        raise item.error
+
+
 async def perform_on_loop(subject: Any, call: Call) -> Any:
     """For a coroutine method. Being cancelled is not an outcome, and is passed on."""
     try:
-        return await start(subject, call)
+        result = await start(subject, call)
+        if isinstance(result, AsyncIterator):
+            return [each async for each in result]
+        return Streamed(islice(result, LONGEST_STREAM)) if isinstance(result, Iterator) else result
     except asyncio.CancelledError:
         raise
     except BaseException as error:
@@ -134,7 +164,10 @@ def _set_and_call(subject: Any, call: Call, args: Any, options: Any) -> Any:
     for name, value in call.settings.items():
         setattr(tokenizer_of(subject), name, value)
     if call.method == FLOOD:
-        return _flood(subject, *args)
+        return _flood(subject, *args, **options)
+    if call.method == IGNORED:
+        result = perform(subject, Call(args[0], (), options))
+        return result if isinstance(result, Raised) else None
     if call.method == DECODE_STREAM:
         return operations.decode_stream(backend_of(subject), *args)
     if operation := operations.BY_NAME.get(call.method):
@@ -142,13 +175,36 @@ def _set_and_call(subject: Any, call: Call, args: Any, options: Any) -> Any:
     if call.method == CALL and args and held_tokenizer(subject) is not None:
         # A processor's first argument is an image or a sound.
         return subject(**dict(zip(("text", "text_pair"), args, strict=False)), **options)
-    return resolve(subject, call.method)(*args, **options)
+    function = resolve(subject, call.method)
+    if args and type(args[0]) is dict:
+        args = (_as_declared(function, args[0]), *args[1:])
+    return function(*args, **options)
 
 
-def _flood(subject: Any, method: str, texts: int) -> Raised | None:
+def _as_declared(function: Any, fields: dict[str, Any]) -> Any:
+    """A request is stored as JSON, and a method may want the pydantic model that it is annotated with."""
+    with suppress(TypeError, ValueError, StopIteration):
+        wanted = next(iter(signature_of(function).parameters.values())).annotation
+        if isinstance(wanted, str):
+            wanted = getattr(inspect.unwrap(function), "__globals__", {}).get(wanted.partition("[")[0])
+        generic = getattr(wanted, "__pydantic_generic_metadata__", None)
+        return (generic["origin"] or wanted)(**fields) if generic else fields
+    return fields
+
+
+def _flood(subject: Any, method: str, texts: int, **request: Any) -> Raised | None:
     cpu_end, end = time.process_time() + FLOOD_SECONDS, time.monotonic() + 3 * FLOOD_SECONDS
     for number in range(texts):
-        if isinstance(result := perform(subject, Call(method, (f"new {number}",))), Raised):
+        call = Call(method, (f"new {number}",))
+        if request:  # other scores, and so other tokens, after another prompt
+            prompts = [
+                [*each[:-1], (each[-1] + number) % request["width"]] if each else []
+                for each in request["prompts"]
+            ]
+            call = Call(
+                method, (), request | {"seed": request.get("seed", 0) + 1 + number, "prompts": prompts}
+            )
+        if isinstance(result := perform(subject, call), Raised) and not request:
             return result
         if time.process_time() > cpu_end or time.monotonic() > end:
             break

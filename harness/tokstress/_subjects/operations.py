@@ -5,13 +5,17 @@ import inspect
 import json
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from tokstress._core.calls import DECODE, READ, RELOAD, VIA_PROCESSOR, WRITE
+from tokstress._core.calls import DECODE, EDIT, READ, RELOAD, USE, VIA_PROCESSOR, WRITE
 from tokstress._subjects.logits import decoding
+from tokstress._subjects.objects import is_streamer
+from tokstress._subjects.outcomes import outcome_of
 from tokstress.wrappers import _versions
 
 
@@ -31,6 +35,27 @@ def _read(subject: Any, name: str) -> Any:
 def _write(subject: Any, name: str, value: Any) -> None:
     getattr(subject, name)  # a wrapper that shows no such attribute has not promised to honour it
     setattr(subject, name, value)
+
+
+def _edit(subject: Any, path: str, *args: Any) -> None:
+    attrgetter(path)(subject)(*args)
+
+
+def _use(subject: Any, source: list[Any], steps: list[list[Any]]) -> Iterator[Any]:
+    used = take_step(subject, source) if source else subject
+    yield None  # so that callers who take turns all have theirs before any uses it
+    for step in steps:
+        if step[0] == "put" and is_streamer(used):
+            step = ["put", [import_module("numpy").array(*step[1])]]
+        result = take_step(used, step)
+        if step[0] == "__iter__":
+            result = list(result)
+        yield None if result is used else outcome_of(result).value  # as it is now
+
+
+def take_step(on: Any, step: list[Any]) -> Any:
+    name, *given = step
+    return getattr(on, name)(*given[0]) if given else getattr(on, name)
 
 
 def _reload(subject: Any, text: str) -> dict[str, Any]:
@@ -74,6 +99,8 @@ def _via_processor(subject: Any, text: Any, **options: Any) -> Any:
 
 BY_NAME: dict[str, Callable[..., Any]] = {
     DECODE: decoding.decode,
+    EDIT: _edit,
+    USE: _use,
     READ: _read,
     WRITE: _write,
     RELOAD: _reload,

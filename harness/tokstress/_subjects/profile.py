@@ -4,14 +4,17 @@ import inspect
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from tokstress._core.calls import CALL, DECODE, DECODE_STREAM
 from tokstress._core.jobs import Build
-from tokstress._core.subject import Method, Parameter, Profile
+from tokstress._core.subject import OBJECT, Method, Parameter, Profile
 from tokstress._signatures import positional, signature_of
-from tokstress._subjects import kinds
+from tokstress._subjects import kinds, objects
+from tokstress._subjects.catalog import KNOWN_METHODS
 from tokstress._subjects.invoke import backend_of, is_coroutine, resolve, tokenizer_of
 from tokstress._subjects.wrapped import wrapped_by
 from tokstress._tracing import state
@@ -33,17 +36,7 @@ _WIDTH = re.compile(r"\.\w*(vocab(_?size|_?len)?|width)$", re.IGNORECASE)
 def describe(build: Build, known: Iterable[str]) -> Profile:
     """`known` names the methods to look for even where `dir()` does not show them."""
     tokenizer = tokenizer_of(subject := build())
-    listed = {name for name in dir(subject) if not name.startswith("_")}
-    methods = {}
-    for name in sorted({*known, *listed, CALL} - {DECODE_STREAM}):
-        if isinstance(member := inspect.getattr_static(subject, name, None), property):
-            continue
-        function = _quietly(resolve, subject, name)
-        if callable(function):
-            builds = name != CALL and _is_constructor(name, member, function)
-            methods[name] = Method(
-                name in listed, is_coroutine(subject, name), _own_parameters(function), builds
-            )
+    methods, kind = _methods(subject, known), kinds.of(subject).name
     if _quietly(backend_of, subject) is not None:
         methods[DECODE_STREAM] = Method(listed=False)
     parameters = positional(subject) if state.factory else None
@@ -51,7 +44,7 @@ def describe(build: Build, known: Iterable[str]) -> Profile:
         methods[DECODE] = Method(listed=False)
     attributes = {name: _quietly(getattr, tokenizer, name) for name in _ATTRIBUTES}
     return Profile(
-        kind=kinds.of(subject).name,
+        kind=kind,
         type_name=type(subject).__name__,
         methods=methods,
         attributes={name: value for name, value in attributes.items() if isinstance(value, str)},
@@ -65,6 +58,59 @@ def describe(build: Build, known: Iterable[str]) -> Profile:
         leasable=pool_of(tokenizer) is not None,
         torch_loaded="torch" in sys.modules,
     )
+
+
+def describe_object(build: Build, profile: Profile) -> Profile:
+    """Once it is known to be no tokenizer: what it holds, and the methods of the parts that it shows."""
+    subject, methods = build(), dict(profile.methods)
+    methods.pop(DECODE_STREAM, None)
+    has_methods = any(each.parameters and not each.is_constructor for each in methods.values())
+    for name, part in objects.open_parts(subject, has_methods).items():
+        if is_tokenizer_class(part.__class__):
+            methods[name] = Method(listed=False, usage="tokenizer")
+            continue
+        for method, each in _methods(part, ()).items():
+            if each.usage or each.parameters:
+                methods[name if method == CALL else f"{name}.{method}"] = replace(
+                    each, listed=False, flags=()
+                )
+    holds, has_weights = objects.contents(subject)
+    if not holds and objects.reaches_a_tokenizer(subject):
+        holds = ("",)
+    more: Any = {"holds": holds, "has_weights": has_weights, "name": objects.name_of(subject)}
+    return replace(profile, kind=OBJECT, methods=methods, public_names=(), **more)
+
+
+def _methods(subject: Any, known: Iterable[str]) -> dict[str, Method]:
+    listed = {name for name in dir(subject) if not name.startswith("_")}
+    methods = {}
+    for name in sorted({*known, *listed, CALL} - {DECODE_STREAM}):
+        member = inspect.getattr_static(subject, name, None)
+        if isinstance(member, property | cached_property) and (name in KNOWN_METHODS or name not in known):
+            continue
+        function = _quietly(resolve, subject, name)
+        if not callable(function):
+            continue
+        is_torchs = str(getattr(function, "__module__", "")).startswith("torch.") and name != CALL
+        methods[name] = Method(
+            name in listed and not is_torchs,
+            is_coroutine(subject, name),
+            _own_parameters(function),
+            name != CALL and _is_constructor(name, member, function),
+            () if is_torchs else _flags(function),
+            not str(getattr(function, "__module__", "")).startswith(("tiktoken.", "mistral_common.")),
+            objects.usage_of(subject, name),
+        )
+    return methods
+
+
+def _flags(function: Any) -> tuple[tuple[str, bool], ...]:
+    parameters = getattr(_quietly(signature_of, function), "parameters", {}).values()
+    named = [_parameter(e) for e in parameters if e.kind not in (e.VAR_POSITIONAL, e.VAR_KEYWORD)]
+    if any(each.required for each in named):
+        return ()
+    is_flag = (e for e in named if type(e.default) is bool or (e.default is None and "bool" in e.annotation))
+    return tuple((each.name, bool(each.default)) for each in is_flag)
 
 
 def _is_constructor(name: str, member: Any, function: Any) -> bool:
@@ -165,6 +211,7 @@ def _whole_numbers(value: Any) -> list[int]:
 
 def _special_tokens(subject: Any, tokenizer: Any) -> tuple[str, ...]:
     declared = _quietly(getattr, tokenizer, "all_special_tokens")
+    declared = declared or sorted(_quietly(getattr, tokenizer, "special_tokens_set") or ())  # tiktoken's
     tokens = [str(token) for token in declared] if isinstance(declared, list | tuple) else []
     # A narrow wrapper hides them, but the backend that it holds knows.
     for backend in Watch(subject).backends:

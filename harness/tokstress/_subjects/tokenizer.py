@@ -74,7 +74,9 @@ def _usual(s: Samples) -> Iterator[Call]:
 def ids_in(value: Any) -> list[int]:
     """The token ids in an encoding of any shape."""
     if isinstance(value, dict):
-        return ids_in(next((value[key] for key in ("input_ids", "ids", "values") if key in value), None))
+        return ids_in(
+            next((value[key] for key in ("input_ids", "ids", "values", "tokens") if key in value), None)
+        )
     if isinstance(value, list) and value:
         return value if all(type(each) is int for each in value) else ids_in(value[0])
     return []

@@ -14,7 +14,7 @@ from tokstress._core.calls import Place
 
 class Owner(Enum):
     WRAPPER = "anything written around the tokenizer: the user's code, or our own strategies"
-    LIBRARY = "transformers and tokenizers"
+    LIBRARY = "transformers, tokenizers and their like"
     OTHER = "the interpreter, the harness, and packages that hold no tokenizer state"
 
 
@@ -23,22 +23,24 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+|\?+) in (.*)')
 _SHIPPED = ("tokstress/wrappers/", "tokstress/offload/")
 _PLUMBING = tuple(
-    f"tokstress/wrappers/_{name}.py" for name in ("versions", "edits", "anatomy", "snapshot", "code")
+    f"tokstress/wrappers/_{name}.py"
+    for name in ("versions", "edits", "anatomy", "snapshot", "code", "holders")
 )
 """These only look at a subject, or run for any tokenizer once a pool exists."""
-_LIBRARIES = {"transformers", "tokenizers", "sentencepiece"}
+_LIBRARIES = {"transformers", "tokenizers", "sentencepiece", "sentence_transformers"}
 _BYSTANDERS = {
     *("<stdlib>", "<template>", "jinja2", "markupsafe", "numpy", "torch", "regex", "packaging", "tqdm"),
     *("huggingface_hub", "httpx", "httpcore", "requests", "urllib3", "filelock", "typing_extensions.py"),
-    *("habana_frameworks", "cloudpickle", "psutil", "sympy", "coverage", "_distutils_hack"),
+    *("habana_frameworks", "cloudpickle", "psutil", "sympy", "coverage", "_distutils_hack", "joblib"),
 }
 
 
 _FETCHERS = {"huggingface_hub", "hf_xet", "httpx", "httpx2", "requests", "urllib3", "habana_frameworks"}
-_LOADERS = {*_LIBRARIES, "tiktoken", "mistral_common", "sentence_transformers", "torch", "xgrammar"}
+_LOADERS = {*_LIBRARIES, "tiktoken", "mistral_common", "torch", "xgrammar"}
 _LOADS = re.compile(
     r"_?(from_(pretrained|file|hf_hub|huggingface|model)|load|get_encoding|encoding_for_model)$"
 )
+_MODELS = re.compile(r"transformers/(models/\w+/modeling_|generation/utils)")
 
 
 def shorten(path: str, roots: Iterable[str] = ()) -> str:
@@ -85,13 +87,18 @@ def file_of(frame: FrameType) -> str | None:
 
 
 def is_loading(code: CodeType) -> bool:
-    """An import, a download, a driver, or a library that reads its own files. All beneath it is one step."""
+    """An import, a download, a driver, a model's own work, or a library that reads its own files.
+
+    All beneath it is one step.
+    """
     return _is_loading(code.co_filename, code.co_name)
 
 
 @cache
 def _is_loading(path: str, function: str) -> bool:
-    top = shorten(path).partition("/")[0]
+    top = (short := shorten(path)).partition("/")[0]
+    if function in ("forward", "generate") and _MODELS.match(short):
+        return True
     is_import = path == "<frozen importlib._bootstrap>" and function == "_find_and_load"
     return is_import or top in _FETCHERS or (top in _LOADERS and bool(_LOADS.match(function)))
 

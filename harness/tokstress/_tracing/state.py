@@ -184,7 +184,8 @@ class Watch:
         if not isinstance(container, tuple):
             self._small.append((name, container, copy))
         if name.endswith("."):
-            yield from ((f"{name}{key}", item) for key, item in copy.items())
+            skipped = _of_a_model(copy)
+            yield from ((f"{name}{key}", item) for key, item in copy.items() if key not in skipped)
         else:
             yield from ((name, item) for item in _view(copy))
 
@@ -223,6 +224,14 @@ class Watch:
                 self._slots.append((name, vars(module), variable, vars(module)[variable]))
                 yield name, vars(module)[variable]
         yield from ((f"{function.__name__}() default", each) for each in function.__defaults__ or ())
+
+
+def _of_a_model(attributes: dict[Any, Any]) -> Collection[Any]:
+    """The hooks of torch's modules, and the layers of a pretrained one: they would crowd out all else."""
+    if "_forward_hooks" not in attributes:
+        return ()
+    layers = ("_modules", "_parameters") if {"config", "name_or_path"} <= attributes.keys() else ()
+    return {*layers, *(key for key in attributes if key.endswith(("_hooks", "_kwargs", "_called")))}
 
 
 def next_id(backend: Any) -> int:

@@ -49,12 +49,21 @@ class Cloudpickle(Pickle):
 
 class Deepcopy(Transport):
     name, description = "deepcopy", "copy.deepcopy, within one process"
+    copied = staticmethod(copy.deepcopy)
 
     def pickler(self) -> tuple[Any, int | None]:
         return pickle.Pickler, None
 
     def carry(self, subject: Any, task: Task) -> Arrival:
         started = time.thread_time()
-        arrived = copy.deepcopy(subject)
+        arrived = self.copied(subject)
         seconds = time.thread_time() - started
         return replace(task(arrived), load_seconds=seconds)
+
+
+class Copy(Deepcopy):
+    name, description = (
+        "copy",
+        "copy.copy of a logits processor, as engines make for each sample of a request",
+    )
+    copied = staticmethod(copy.copy)  # type: ignore[assignment]

@@ -12,15 +12,17 @@ from tokstress._transports import dumping
 from tokstress._transports.arrival import Arrival
 from tokstress._transports.data_loader import DataLoaderWorker
 from tokstress._transports.interpreter import Interpreter
+from tokstress._transports.libraries import LIBRARIES
 from tokstress._transports.multiprocess import CHANNELS, START_METHODS, Channel
-from tokstress._transports.pickles import Cloudpickle, Deepcopy, Pickle
+from tokstress._transports.pickles import Cloudpickle, Copy, Deepcopy, Pickle
 from tokstress._transports.transport import Task, Transport
 
 _ALL: tuple[Transport, ...] = (
     *map(Pickle, range(2, pickle.HIGHEST_PROTOCOL + 1)),
-    *(Cloudpickle(), Deepcopy()),
+    *(Cloudpickle(), Deepcopy(), Copy()),
     *(Channel(channel, method) for channel in CHANNELS for method in START_METHODS),
     *(Interpreter(), *map(DataLoaderWorker, START_METHODS)),
+    *LIBRARIES,
 )
 _OURS = {each.name: each for each in _ALL}
 
@@ -35,7 +37,7 @@ def added() -> dict[str, Transport]:
 def named(name: str) -> Transport:
     if found := _OURS.get(name) or added().get(name):  # in this order, children need not look for plugins
         return found
-    raise unknown("transport", name, select(()))
+    raise unknown("transport", name, every())
 
 
 def select(names: Sequence[str]) -> tuple[str, ...]:
@@ -44,12 +46,22 @@ def select(names: Sequence[str]) -> tuple[str, ...]:
         if set(names) != {"none"}:
             raise UsageError("the transport 'none' cannot be combined with others")
         return ()
-    every = (*_OURS, *added())
-    known = ("all", "none", *map(channel, every), *START_METHODS, *every)
+    known = ("all", "none", *map(channel, every()), *START_METHODS, *every())
     for name in names:
         if name not in known:
             raise unknown("transport", str(name), dict.fromkeys(known))
-    return tuple(each for each in every if not names or {"all", each, *each.split(":")} & set(names))
+    usual = [each for each in every() if (not names or "all" in names) and not named(each).on_request]
+    return tuple(each for each in every() if each in usual or {each, *each.split(":")} & set(names))
+
+
+def require_installed(names: Sequence[str]) -> None:
+    for transport in map(named, select(names)):
+        if transport.on_request and (problem := transport.missing()):
+            raise UsageError(problem)
+
+
+def every() -> tuple[str, ...]:
+    return *_OURS, *added()
 
 
 def channel(name: str) -> str:

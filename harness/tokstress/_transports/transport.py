@@ -47,6 +47,8 @@ class Transport(Protocol):
     description: str
     is_bytes: bool = False
     """It only makes bytes, which any process may then load."""
+    on_request: bool = False
+    """It is tried only if it is named, and is not among `all`."""
 
     @abstractmethod
     def carry(self, subject: Any, task: Task) -> Arrival:
@@ -60,12 +62,16 @@ class Transport(Protocol):
         """The class and protocol with which to look for the part of a subject that cannot be sent."""
         return ForkingPickler, None
 
+    def cache_key(self, subject: Any) -> str:
+        """What its library files results under, if it has a cache."""
+        return ""
+
     def group(self) -> str:
         """Those of one group share a far side: the first's `carry_all` gets them all."""
         return self.name
 
     def carry_all(self, group: Sequence["Transport"], subject: Any, task: Task) -> Iterator[Arrival]:
-        work = partial(_carried, self, subject, task)
+        work = partial(carried, self, subject, task)
         try:
             yield work() if task.is_supervised else in_background(work).result(task.patience.busy)
         except TimeoutError:
@@ -74,7 +80,7 @@ class Transport(Protocol):
             )
 
 
-def _carried(transport: Transport, subject: Any, task: Task) -> Arrival:
+def carried(transport: Transport, subject: Any, task: Task) -> Arrival:
     try:
         arrival = transport.carry(subject, task)
     except BaseException as error:

@@ -68,7 +68,7 @@ def _plot(chart: charts.Lines | charts.Costs) -> Markup:
 
 
 def _tell(finding: Finding) -> _Telling:
-    names = Names()
+    names = Names(finding.traits.name)
     parts = list(told(finding, names))
     steps = [each for each in parts if isinstance(each, str)]
     schedules = [each for each in parts if isinstance(each, Schedule)]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tokstress._core.calls import Outcome
 from tokstress._core.report import Finding
 from tokstress._core.schedules import Schedule
+from tokstress._core.traits import in_force
 from tokstress._core.wording import Names, brief, contrast, first_difference
 
 _COLUMN = 56
@@ -46,8 +47,12 @@ def moves(schedule: Schedule, blocked: bool, names: Names) -> Iterator[Move]:
         yield Move("B", "waits for A", is_call=False, is_held=True)
     if schedule.pause:
         yield Move("A", "resumed", is_call=False)
+    if schedule.again:
+        yield Move("A", f"paused at {schedule.again.place}", is_call=False, is_held=True)
     if schedule.b_pause:
         yield Move("B", "resumed", is_call=False)
+    if schedule.again:
+        yield Move("A", "resumed", is_call=False)
     yield from (Move("A", names.spell(call)) for call in schedule.after)
 
 
@@ -62,7 +67,8 @@ def evidence(finding: Finding) -> Iterator[str]:
     yield from (finding.summary.rstrip(".") + ".").split("\n")
     expected, actual = _outcome(finding.expected), _outcome(finding.actual)
     if expected and actual:
-        _, want, got = contrast(expected, actual)
+        with in_force(finding.traits):
+            _, want, got = contrast(expected, actual)
         # Long values are shown from just before the place where they part.
         alike = type(want) is type(got) and isinstance(want, list)
         start = max(0, first_difference(want, got) - 4) if alike and min(len(want), len(got)) > 8 else 0

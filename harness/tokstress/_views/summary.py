@@ -3,6 +3,7 @@
 import re
 import shlex
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tokstress._core.report import TIMED, Report, Result
@@ -93,9 +94,11 @@ def _unchecked(report: Report) -> list[str]:
 
 
 def _in_full(report: Report) -> Iterator[list[str]]:
-    if unmet := [result for result in report.results if not terminal.applies(result)]:
-        why = unmet[0].reason.replace("this scenario is", "they are")
-        yield [f"SKIP {count(len(unmet), 'scenario'):<22} {why}"]
+    unmet = Counter(result.reason for result in report.results if not terminal.applies(result))
+    yield [
+        f"SKIP {count(number, 'scenario'):<22} {why.replace('this scenario is', 'they are')}"
+        for why, number in unmet.items()
+    ]
     if rows := round_trips.rows(report):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         yield ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -25,6 +25,7 @@ def printable(text: str) -> str:
 
 def heading(report: Report, notes: Sequence[str]) -> str:
     versions = [f"{n} {v}" for n in ("transformers", "tokenizers") if (v := report.environment.get(n))]
+    versions += ["GIL off"] * (report.environment.get("gil") is False)
     shard = [f"shard {report.shard.index}/{report.shard.count}"] if report.shard else []
     lines = [f"Checking {report.subject} ({', '.join([*shard, f'seed {report.seed}', *versions])})"]
     lines = [f"Watched {report.subject}"] if report.subject.source == "command" else lines
@@ -76,7 +77,7 @@ def waived(each: Waived) -> str:
 
 
 def block(report: Report, scenario: str, finding: Finding, label: str = "FAIL") -> str:
-    names = Names()
+    names = Names(finding.traits.name)
     lines = [*story(finding, names), "", *evidence(finding)]
     if legend := names.legend():
         lines += ["", *legend]

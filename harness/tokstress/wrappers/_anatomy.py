@@ -186,6 +186,17 @@ def is_transformers(value: Any) -> bool:
     return extends(type(value), "PreTrainedTokenizerBase")
 
 
+def is_any_tokenizer(value: Any) -> bool:
+    """Of transformers, tokenizers, tiktoken or sentencepiece; or one of our pools."""
+    homes = {(str(base.__module__).partition(".")[0], base.__name__) for base in type(value).__mro__}
+    others = {
+        ("tokenizers", "Tokenizer"),
+        ("tiktoken", "Encoding"),
+        ("sentencepiece", "SentencePieceProcessor"),
+    }
+    return is_transformers(value) or bool(homes & others) or hasattr(type(value), "_tokstress_pool")
+
+
 class Anatomy:
     """One look at everything that the roots can reach, however deep."""
 

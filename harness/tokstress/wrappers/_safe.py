@@ -1,13 +1,12 @@
 """`make_thread_safe`, `with_cache` and `lease`."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
-from tokstress.wrappers._anatomy import Anatomy
 from tokstress.wrappers._code import may_keep_state
+from tokstress.wrappers._holders import around, tokenizers_in
 from tokstress.wrappers._leases import leased
 from tokstress.wrappers._proxy import pool_of, pooled, proxy_for, rewrapped
 from tokstress.wrappers._slots import STRATEGIES
@@ -19,7 +18,7 @@ def make_thread_safe(tokenizer: T, strategy: str = "queue", *, size: int | None 
     """A new tokenizer that any number of threads may share. The argument stays as it was.
 
     `strategy` is `queue`, `thread-local` or `lock`; `size` bounds the replicas of a `queue`.
-    Given a processor, this returns a copy of it that holds safe tokenizers.
+    Given an object that holds tokenizers, this returns one that holds safe ones, and shares its weights.
     """
     if strategy not in STRATEGIES:
         raise ValueError(f"unknown strategy {strategy!r}; choose from {', '.join(STRATEGIES)}")
@@ -30,7 +29,7 @@ def make_thread_safe(tokenizer: T, strategy: str = "queue", *, size: int | None 
     _require_shareable(tokenizer)
     if pool_of(tokenizer):
         safe = rewrapped(tokenizer, strategy, size)
-    elif _is_processor(tokenizer):
+    elif _is_holder(tokenizer):
         safe = may_keep_state(type(tokenizer)) and pooled(tokenizer, strategy, size)
         # One that has no copy holds locks or threads of its own, and a lock around it would miss those.
         if safe is False or safe._tokstress_part is tokenizer:
@@ -38,7 +37,7 @@ def make_thread_safe(tokenizer: T, strategy: str = "queue", *, size: int | None 
     elif _is_tokenizer(tokenizer) or (callable(tokenizer) and not isinstance(tokenizer, type)):
         safe = pooled(tokenizer, strategy, size)
     else:
-        raise TypeError(f"expected a tokenizer or a processor that holds one, got {tokenizer!r:.80}")
+        raise TypeError(f"expected a tokenizer or an object that holds one, got {tokenizer!r:.80}")
     if (obstacle := safe._tokstress_pool.master.obstacle) and strategy != "lock":
         message = f"this {type(tokenizer).__name__} cannot be copied ({obstacle}), so one lock guards it"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -51,7 +50,7 @@ def with_cache(tokenizer: T) -> T:
     Given the result of `make_thread_safe`, it shares that pool, and a change through either reaches both.
     """
     _require_shareable(tokenizer)
-    is_holder = not pool_of(tokenizer) and _is_processor(tokenizer)
+    is_holder = not pool_of(tokenizer) and _is_holder(tokenizer)
     is_kept = pool_of(tokenizer) or (is_holder and not may_keep_state(type(tokenizer)))
     safe: Any = tokenizer if is_kept else make_thread_safe(tokenizer)
     if not pool_of(safe):
@@ -77,17 +76,16 @@ def _is_processor(value: Any) -> bool:
     return not hasattr(value, "encode") and _is_tokenizer(getattr(value, "__dict__", {}).get("tokenizer"))
 
 
-def _holding(processor: T, wrap: Callable[[Any], object]) -> T:
-    new = copy.copy(processor)
-    held = {name: value for name, value in vars(new).items() if _is_tokenizer(value)}
-    wrapped = {key: wrap(value) for key, value in {id(value): value for value in held.values()}.items()}
-    # Through `deepcopy`, so that nested objects and bound methods let go of the original too.
-    memo = wrapped | {id(processor): new}
-    for name, value in vars(new).items():
-        if (reach := Anatomy(value, stop={*wrapped, id(processor)})).stopped:
-            memo |= reach.shared
-            vars(new)[name] = copy.deepcopy(value, memo)
-    return new
+def _is_holder(value: Any) -> bool:
+    """It does not encode by itself, and has a tokenizer in it."""
+    if hasattr(value, "encode") or isinstance(value, type):
+        return False
+    return _is_processor(value) or (not callable(value) and bool(tokenizers_in(value)[0]))
+
+
+def _holding(holder: T, wrap: Callable[[Any], object]) -> T:
+    own = vars(holder).values() if _is_processor(holder) else ()
+    return cast(T, around(holder, wrap, {id(each) for each in own if _is_tokenizer(each)}))
 
 
 @contextmanager

@@ -274,3 +274,56 @@ class EndsWithAPhrase:
 class FindsItsPhraseInTheIds(EndsWithAPhrase):
     def _done(self, row: int, ids: list[int]) -> int:
         return next((n for n in range(len(self.phrase), 0, -1) if ids[-n:] == self.phrase[:n]), 0)
+
+
+class CopiesItsMatcher(StateFollowsTheRow):
+    def __copy__(self) -> Any:
+        return copy.deepcopy(self)
+
+
+class EvictsMasksWithoutALock(Sound):
+    _masks: ClassVar[dict[int, Any]] = {}
+
+    def masked(self, scores: Any, states: list[int]) -> Any:
+        return scores.masked_fill(torch.cat([self._mask(e, scores.shape[-1]) for e in states]), -torch.inf)
+
+    def _mask(self, state: int, width: int) -> Any:
+        if state in self._masks:
+            return self._masks[state]
+        if len(self._masks) >= 512:
+            self._masks.clear()
+        return self._masks.setdefault(state, banning([state], width))
+
+
+class BuildsItsBansTwice:
+    """It serves all requests. A second builder wipes the list after the first has filled it."""
+
+    def __init__(self) -> None:
+        self._banned: list[int] = []
+        self._is_built = False
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        self._build()
+        return scores.index_fill(-1, torch.tensor(self._banned, dtype=torch.long), -torch.inf)
+
+    def _build(self) -> None:
+        if not self._is_built:
+            self._banned = []
+            self._banned[:] = range(0, VOCAB_SIZE, 3)
+            self._is_built = True
+
+
+class BuildsItsBansOnce(BuildsItsBansTwice):
+    def _build(self) -> None:
+        self._banned = self._banned or list(range(0, VOCAB_SIZE, 3))
+
+
+_TWICE, _ONCE = BuildsItsBansTwice(), BuildsItsBansOnce()
+
+
+def builds_twice() -> Any:
+    return _TWICE
+
+
+def builds_once() -> Any:
+    return _ONCE

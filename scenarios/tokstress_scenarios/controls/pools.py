@@ -193,3 +193,17 @@ def safe_processor() -> Any:
     from transformers import Wav2Vec2FeatureExtractor, Wav2Vec2Processor
 
     return make_thread_safe(Wav2Vec2Processor(Wav2Vec2FeatureExtractor(), builtin_tokenizer()))
+
+
+class LendsTheOriginalsList(_Copies):
+    """It hands out the original's list, and its calls go to a copy."""
+
+    def __init__(self) -> None:
+        self._idle = queue.SimpleQueue[Any]()
+        super().__init__(lambda _: self._idle.get(), self._idle.put)
+        self._original.model_input_names = list(self._original.model_input_names)
+        self._idle.put(copy.deepcopy(self._original))
+
+    @property
+    def model_input_names(self) -> Any:
+        return self._original.model_input_names

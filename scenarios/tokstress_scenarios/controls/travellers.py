@@ -163,3 +163,11 @@ class StartsAfreshInTheChild(OnAThreadOfItsOwn):
         super().__init__()
         start = weakref.WeakMethod(self.start)
         os.register_at_fork(after_in_child=lambda: (method := start()) and method())
+
+
+class HoldsAGenerator(Holder):
+    """No library can send that; dill does send a lock."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._numbers = (number for number in range(1000))

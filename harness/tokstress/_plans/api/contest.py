@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
-from tokstress._core.calls import FLOOD, Call, Outcome
+from tokstress._core.calls import DECODE, FLOOD, Call, Outcome
 from tokstress._core.errors import Inconclusive, require_one_of
 from tokstress._core.history import Breakdown, Trace, Trial
 from tokstress._core.jobs import Build
@@ -124,6 +124,8 @@ class Contest(Plan):
 def _schedules(references: References, whole: Schedule, most: int) -> Sequence[Schedule]:
     trace = references.lab.run(survey, whole)
     pauses = [each for each in trace.pauses if each.visit == 1 or each in trace.near_writes]
+    if whole.a.method == DECODE:  # all requests begin alike, so a flood puts a first step's entry back
+        pauses = list({each.place: each for each in sorted(trace.pauses, key=lambda e: e.visit)}.values())
     # Our own pool runs hundreds of costly lines, which would crowd out those of a wrapper around it.
     theirs = [each for each in pauses if not each.place.is_ours]
     schedules = [replace(whole, pause=each) for each in theirs or pauses]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokstress._core.calls import CALL, READ, RELOAD, VIA_PROCESSOR, WRITE, Call, Outcome
+from tokstress._core.calls import CALL, EDIT, READ, RELOAD, VIA_PROCESSOR, WRITE, Call, Outcome
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation
 from tokstress._core.report import Finding
@@ -213,7 +213,12 @@ def _finding(references: References, steps: _Steps, seen: Violation) -> Finding:
             if seen.call.method in (READ, "__len__", "get_vocab")
             else ""
         )
-        state = state or "changes that do not reach calls"
+        is_edit = changed[-1].method == EDIT
+        state = (
+            "edits in place that do not reach calls"
+            if is_edit
+            else state or "changes that do not reach calls"
+        )
         who = f"After {first_sentence(spell(changed[-1]))}, {who}"
         cure = (
             "pass each change on to every copy and cache, or refuse it by raising;\n"

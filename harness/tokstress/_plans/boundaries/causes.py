@@ -1,5 +1,6 @@
 """Says why a copy did not arrive, or arrived different: the attribute at fault, the reason and the cure."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -143,4 +144,19 @@ def of_difference(
         cure=cure,
         plan=plan,
         **fields,
+    )
+
+
+def of_sharing(finding: Finding, root: str, moved: Sequence[Write]) -> Finding:
+    """The original went wrong once its shallow copy had been used."""
+    shown = tuple(replace(each, state=root + each.state, by="the copy") for each in moved[:_SHOWN_CHANGES])
+    state = re.sub(r"(\.\w+).*", r"\1", shown[0].state) if shown else "state"
+    named = findings.make(finding.kind, [f"{state} that a shallow copy shares"])
+    return replace(
+        finding,
+        id=named.id,
+        cause=named.cause,
+        summary=finding.summary.replace("the original was sent,", "its copy had gone on, the original's", 1),
+        changes=shown,
+        cure=f"define __copy__, and give the copy {'a ' + state if shown else state} of its own\n{OPT_OUT}",
     )

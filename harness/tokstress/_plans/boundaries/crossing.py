@@ -175,6 +175,8 @@ def _judge(references: References, home: Unsent, trip: _Trip) -> Iterator[Findin
         outcomes = stayed.outcomes[wrong], answers.outcomes[wrong]
         up_to = replace(plan, probes=plan.probes[: wrong + 1])
         finding = causes.of_difference(who, outcomes, root, changes, up_to, is_original=bool(is_original))
+        if isinstance(answers, Original) and arrival.transport == "copy":
+            finding = causes.of_sharing(finding, root, answers.moved)
         yield replace(finding, deterministic=sure)
 
 

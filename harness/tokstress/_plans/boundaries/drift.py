@@ -1,6 +1,7 @@
 """`Drift`: a subject's pickled bytes should not change with use."""
 
 import pickle
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -17,6 +18,7 @@ from tokstress._subjects.invoke import ask
 from tokstress._tracing import graph
 from tokstress._transports import dumping, registry
 
+_FINGERPRINT = "fingerprint changes with use, so {} misses its cache and does the work again"
 _SETTINGS = (".truncation", ".padding")
 
 
@@ -51,7 +53,11 @@ class Drift(Plan):
             cure = f"pickle it before it is used, or:\n{findings.POOL}"
         cause = "settings left behind on the backend" if left else "pickled bytes that drift"
         shown = tuple(left or changes)[:3]
-        attempt.advise(findings.make("drift", [cause], summary=summary, changes=shown, cure=cure, plan=self))
+        is_relied_on = registry.named(self.transport).on_request
+        if is_relied_on:
+            summary = re.sub(r"pickled bytes change.*misses", _FINGERPRINT.format(self.transport), summary)
+        report = attempt.add if is_relied_on else attempt.advise
+        report(findings.make("drift", [cause], summary=summary, changes=shown, cure=cure, plan=self))
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield f"before = dumps(tok)   # {self.transport}"
@@ -70,10 +76,11 @@ class Drifted:
 
 def dump_twice(build: Build, plan: Drift) -> Drifted:
     subject = build()
-    before = dumping.pack(subject, registry.named(plan.transport)).payload
-    outcomes = ask(plan.calls, subject)
-    after = dumping.pack(subject, registry.named(plan.transport)).payload
-    if before is None or after is None:
+    transport = registry.named(plan.transport)
+    if (before := dumping.pack(subject, transport).payload) is None:
+        return Drifted(None)
+    key, outcomes = transport.cache_key(subject), ask(plan.calls, subject)
+    if (after := dumping.pack(subject, transport).payload) is None:
         return Drifted(None)
     changes: tuple[Write, ...] = ()
     if before != after:
@@ -81,4 +88,9 @@ def dump_twice(build: Build, plan: Drift) -> Drifted:
             changes = graph.differences(*(graph.describe(pickle.loads(each)) for each in (before, after)))
         except Exception:
             return Drifted(None)
-    return Drifted((len(before), len(after)), before == after, changes, outcomes)
+    return Drifted(
+        (len(before), len(after)),
+        key == transport.cache_key(subject) if key else before == after,
+        changes,
+        outcomes,
+    )

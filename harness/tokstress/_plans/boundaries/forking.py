@@ -13,10 +13,11 @@ from dataclasses import dataclass, replace
 from multiprocessing import Pipe
 from typing import TYPE_CHECKING, Any
 
-from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.calls import DECODE, Call, Outcome, Place
 from tokstress._core.history import Breakdown
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.schedules import Pause
+from tokstress._plans.boundaries.sending import running
 from tokstress._plans.race.stage import Trap
 from tokstress._subjects import holding
 from tokstress._subjects.invoke import ask, perform
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _CROWD = 8
 _QUIET = 0.02
+_CHANCES = 12
 _HEAD_START = 0.003
 """The CPU seconds after which a call that was let go at the backend's door is well inside."""
 
@@ -86,6 +88,8 @@ def fork(build: Build, emit: Emit[Forked], plan: Fork, pauses: Sequence[Pause], 
             forked = _Forking(subject, plan.probes, patience).answer.result()
         elif plan.crowded:
             forked = _beside_a_crowd(subject, plan, plan.beside, patience)
+        elif plan.running and plan.beside.method == DECODE:
+            forked = _beside_decoding(subject, plan, plan.beside, patience)
         elif pause is None:
             forked = _beside_running(subject, plan, plan.beside, patience)
         else:
@@ -131,3 +135,13 @@ def _beside_running(subject: Any, plan: Fork, call: Call, patience: Timeouts) ->
     forking.wait_for_the_fork()
     held.finish()
     return replace(forking.answer.result(), beside=True, place=held.hold.place)
+
+
+def _beside_decoding(subject: Any, plan: Fork, call: Call, patience: Timeouts) -> Forked:
+    """No line stops inside a native engine. But one lets go of the GIL, so that is where a fork finds it."""
+    threading.setprofile(None)
+    with running(subject, call):
+        for _ in range(_CHANCES):
+            if (forked := _Forking(subject, plan.probes, patience).answer.result()).breakdown:
+                break
+    return replace(forked, beside=True)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from tokstress._core.calls import READ, Call, Outcome
 from tokstress._core.errors import Inconclusive
+from tokstress._core.history import Write
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.subject import Recipe
 from tokstress._core.wording import spell
@@ -52,6 +53,8 @@ class Original:
     overlaps: int = 0
     asleep: float = 0.0
     """Seconds in which its answers used no CPU."""
+    moved: tuple[Write, ...] = ()
+    """What changed in it while it was sent, and its copy was used."""
 
 
 def _prepared(build: Build, *calls: Call) -> Any:
@@ -99,7 +102,8 @@ def send(
     if not registry.named(plan.transports[0]).is_bytes:
         for arrival in registry.carry(subject, plan.transports, task):
             emit(arrival)
-        return emit(Original(ask(plan.probes, subject), state))
+        moved = graph.differences(state, graph.describe(subject))
+        return emit(Original(ask(plan.probes, subject), state, moved=moved))
     emit(task.remote_task(True))
     for step, transport in enumerate(map(registry.named, plan.transports)):
         heartbeat.mark(step)
@@ -110,7 +114,7 @@ def send(
             packet, met = _while_held(subject, plan.beside, dump, longest)
             overlaps += met
         else:
-            with _running(subject, plan.beside):
+            with running(subject, plan.beside):
                 packet, overlaps = dump(), overlaps + 1
         emit(packet)
     return emit(Original(ask(plan.probes, subject), state, overlaps))
@@ -129,7 +133,7 @@ def _unhooked(dump: Callable[[], Packet]) -> Packet:
 
 
 @contextmanager
-def _running(subject: Any, call: Call) -> Iterator[None]:
+def running(subject: Any, call: Call) -> Iterator[None]:
     stop, started = threading.Event(), threading.Barrier(3)
 
     def keep_calling() -> None:

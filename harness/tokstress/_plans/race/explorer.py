@@ -10,6 +10,7 @@ import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from tokstress._core.calls import Call, Place
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 
 _WARM_SPIN = 0.005
+_NEAR_WRITES = 24
 _SAMPLES = 3
 """Pauses spread over a call in which no write can be seen: its state may be native or out of reach."""
 
@@ -57,11 +59,12 @@ def explore(
     races: Sequence[Race],
     share_end: float,
     hard_end: float,
+    seconds_each: float,
 ) -> None:
     """Emit a `Batch` and then its trials, again and again.
 
     The essential schedules of all races come first, and may take until `hard_end`. The other lines of
-    transformers follow until `share_end`.
+    transformers follow until `share_end`. A race of costly calls is thinned out to about `seconds_each`.
     """
     hooks.follow_new_threads()
     stage = Stage(build(), _WARM_SPIN)
@@ -86,7 +89,11 @@ def explore(
         for index, race in enumerate(races):
             if time.monotonic() > hard_end:
                 return
-            run(Batch(index, (Schedule(race.a, race.b, None),), True), float("inf"))
+            run(in_order := Batch(index, (Schedule(race.a, race.b, None),), True), float("inf"))
+            if race.most is None and seconds_each != float("inf"):
+                started = time.process_time()
+                run(in_order, float("inf"))  # again, now that nothing is done for the first time
+                race = replace(race, most=int(seconds_each / (time.process_time() - started)) + 1)
             first_seconds = stage.b_seconds
             after_b, seconds = survey(index, race, race.b)
             after_a = None if race.depth in ("writes", *DEEP) else survey(index, race, race.a)[0]
@@ -104,7 +111,8 @@ def explore(
                 rest = rest * (share_end != float("inf"))
             elif race.most is not None:
                 near = frozenset().union(*(trace.near_writes for trace in traces))
-                essential, rest = thinned((*essential, *rest), near, race.most), ()
+                kept = _NEAR_WRITES * (race.most != races[index].most)
+                essential, rest = thinned((*essential, *rest), near, race.most, kept), ()
             run(Batch(index, essential, True), hard_end)
             later.append(Batch(index, rest, False))
         for batch in later:
@@ -161,11 +169,33 @@ def _deeper(
     return tuple(schedules[:most]), tuple(schedules[most:])
 
 
-def thinned(schedules: Sequence[Schedule], near_writes: frozenset[Pause], most: int) -> tuple[Schedule, ...]:
-    """About `most` of them, evenly spread; those next to a write get their share first."""
+def first_writes(race: Race, of_a: Trace, of_b: Trace, *, patience: float) -> list[Schedule]:
+    """Both callers find that there is something to build, and so one writes while the other is using it."""
+    written = {each.place for each in of_a.writes if each.place and not each.place.is_ours}
+    own = [each for each in of_a.pauses if in_wrapper(each.place) and each.visit == 1]
+    theirs = [each for each in of_b.pauses if in_wrapper(each.place) and not each.place.is_ours]
+    theirs = [each for each in theirs if each.visit == 1 or each in of_b.near_writes]
+    plain = Schedule(race.a, race.b, None, (), (race.a,), patience)
+    schedules = [
+        replace(plain, pause=pause, b_pause=b_pause, again=again)
+        for before, after in pairwise(own)
+        if before.place in written
+        for pause, again in ((before, after), (after, None), (before, None))
+        for b_pause in theirs
+    ]
+    # The first write is the one that wipes; and the rest are mixed, so that a cut is fair.
+    first, rest = schedules[: len(theirs)], schedules[len(theirs) :]
+    random.Random(0).shuffle(rest)
+    return [*first, *rest][: race.most]
+
+
+def thinned(
+    schedules: Sequence[Schedule], near_writes: frozenset[Pause], most: int, most_near: int = 0
+) -> tuple[Schedule, ...]:
+    """About `most` of them, evenly spread; those next to a write get their share first, or `most_near`."""
     near = [each for each in schedules if each.pause in near_writes]
     others = [each for each in schedules if each.pause not in near_writes]
-    chosen = near[:: -(-len(near) // most) or 1]
+    chosen = near[:: -(-len(near) // max(most, most_near)) or 1]
     return (*chosen, *others[:: -(-len(others) // max(most - len(chosen), _SAMPLES)) or 1])
 
 

@@ -1,5 +1,6 @@
 """`Race`: runs a scenario's races through the explorer, and judges what it records."""
 
+import math
 import sys
 import threading
 from collections import deque
@@ -15,6 +16,7 @@ from tokstress._core.jobs import Build, Emit
 from tokstress._core.oracle import Violation, violations
 from tokstress._core.report import Finding
 from tokstress._core.schedules import Schedule
+from tokstress._core.subject import OBJECT, OTHER_TOKENIZERS
 from tokstress._core.wording import Names
 from tokstress._plans import findings, serial
 from tokstress._plans.attempt import Attempt
@@ -33,11 +35,23 @@ _DIAGNOSES = 6
 """A broken subject fails hundreds of schedules for a handful of causes."""
 _KEPT_PER_RACE = 3
 _REMEMBERED_CALLS = 5000
+_SECONDS_EACH = 0.15
+"""Of CPU, for the lines of one race that are not next to a write, where a call may run a model."""
+_COSTLY = (OBJECT, *OTHER_TOKENIZERS)
+_COLD_PAUSES = 12
 
 
 Depth = Literal[
-    "every-line", "wrapper-lines", "writes", "first-use", "within-lines", "two-pauses", "three-threads"
+    "every-line",
+    "wrapper-lines",
+    "writes",
+    "first-use",
+    "within-lines",
+    "two-pauses",
+    "three-threads",
+    "first-writes",
 ]
+_COLD = ("first-use", "first-writes")
 
 
 @dataclass(frozen=True)
@@ -53,6 +67,7 @@ class Race(Plan):
     - `within-lines`: inside a wrapper's lines, after each call and around each store
     - `two-pauses`: a wrapper's own and those next to a write; and `b` stops at one too, while `a` finishes
     - `three-threads`: the same, and a third thread runs `b` whole while both stand still
+    - `first-writes`: on a subject that has never been called, both stop; and `a` may stop again after a write
     """
 
     a: Call
@@ -106,7 +121,7 @@ class _Exploration:
 
     def explore_warm(self) -> None:
         """All races in one child, on one subject."""
-        indices = [index for index, race in enumerate(self.races) if race.depth != "first-use"]
+        indices = [index for index, race in enumerate(self.races) if race.depth not in _COLD]
         if not indices:
             return
         lab = self.attempt.lab
@@ -114,9 +129,9 @@ class _Exploration:
         batch = Batch(0, (), True)
         recent: deque[Schedule] = deque(maxlen=2)
         made: deque[Call] = deque(maxlen=_REMEMBERED_CALLS)
-        cut = False
+        cut, seconds = False, _SECONDS_EACH if self.attempt.profile.kind in _COSTLY else math.inf
         try:
-            for item in lab.stream(explorer.explore, races, self.attempt.share_end, lab.end):
+            for item in lab.stream(explorer.explore, races, self.attempt.share_end, lab.end, seconds):
                 if isinstance(item, Batch):
                     batch = item
                 elif isinstance(item, Surveyed):
@@ -193,6 +208,11 @@ class _Exploration:
             if race.depth in DEEP:
                 continue
             a, b = race.a, race.b
+            if race.depth == "first-writes":
+                traces = map(self.attempt.references.trace, (a, b))
+                patience = 1.5 * self.attempt.references.solo(b).asleep
+                yield from ((index, each) for each in explorer.first_writes(race, *traces, patience=patience))
+                continue
             trace = self.attempt.references.trace(a)
             warm: frozenset[Place] = self.surveys[index].reached if index in self.surveys else frozenset()
             schedules = []
@@ -211,7 +231,8 @@ class _Exploration:
                     seen |= novelty
                     patience = 1.5 * self.attempt.references.solo(b).asleep
                     schedules.append(Schedule(a, b, pause, (), (a, b), patience))
-            chosen = explorer.thinned(schedules, trace.near_writes, race.most) if race.most else schedules
+            most = race.most or _COLD_PAUSES * self.attempt.profile.has_weights
+            chosen = explorer.thinned(schedules, trace.near_writes, most) if most else schedules
             yield from ((index, each) for each in chosen)
 
     def explain(self, *, generated: bool) -> None:
@@ -285,6 +306,9 @@ def explore(attempt: Attempt, races: Sequence[Race], *, generated: bool = False)
         exploration.explore_cold()
         if not exploration.sightings:
             exploration.require_first_use()
+        if exploration.surveys and not (attempt.planned or exploration.sightings):
+            attempt.calls = 0
+            attempt.skip("its calls have no such place to pause at")
     except Fault as fault:
         attempt.add(fault.finding)
     except OutOfBudget:
@@ -317,5 +341,7 @@ def at_another_line(references: References, schedule: Schedule) -> Finding | Non
     depths: list[Depth] = ["every-line", "first-use"]
     if schedule.b_pause or (schedule.pause and schedule.pause.offset is not None):
         depths.append("three-threads" if schedule.c else "two-pauses" if schedule.b_pause else "within-lines")
+    if schedule.b_pause:
+        depths.append("first-writes")
     explore(attempt := Attempt(references), [Race(schedule.a, schedule.b, depth) for depth in depths])
     return next(iter(attempt.findings.values()), None)

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from types import FrameType
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from tokstress._core.schedules import Pause, Schedule
 from tokstress._subjects.invoke import perform
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import hooks
-from tokstress._tracing.frames import subject_file
+from tokstress._tracing.frames import file_of, subject_file
 from tokstress._tracing.idleness import WaitDetector
 
 T = TypeVar("T")
@@ -114,12 +114,14 @@ class Stage:
                 waiting += [actor] * (not stops)
             if log:
                 log.turn_to("A, resumed", resume_at)
+            if second and schedule.again:
+                hooks.hand_over(Trap(schedule.again, second.let_b_finish, log))
             if second:
                 second.a_goes_on.set()
 
         if survey:
             survey.open()
-        trap = schedule.pause and Trap(schedule.pause, run_others, log)
+        trap = schedule.pause and Trap(schedule.pause, run_others, log, everywhere=bool(schedule.again))
         with hooks.listening(listener) if (listener := survey or trap or log) else nullcontext():
             a_result = perform(self.subject, schedule.a)
             paused = waiting is not None
@@ -173,8 +175,15 @@ class _SecondPause:
             self.a_goes_on.wait()
             self._a.finishes(self._a_done, self._schedule.patience)
 
-    def finish(self) -> None:
+    def let_b_finish(self) -> None:
+        """While A stands at its second pause, unless B then waits for it."""
+        hooks.hand_over(None)
         self._a_done.release()
+        self._is_held = self._is_held and not self._b.stops(self._schedule.patience)
+
+    def finish(self) -> None:
+        with suppress(RuntimeError):
+            self._a_done.release()
         if self._is_held:
             self._b.stopped.acquire()
 
@@ -182,7 +191,16 @@ class _SecondPause:
 class Trap:
     """Springs once, in whichever thread reaches the line."""
 
-    def __init__(self, pause: Pause, interrupt: Callable[[], None], log: hooks.WriteLog | None) -> None:
+    def __init__(
+        self,
+        pause: Pause,
+        interrupt: Callable[[], None],
+        log: hooks.WriteLog | None,
+        *,
+        everywhere: bool = False,
+    ) -> None:
+        """With `everywhere`, it follows all of the subject's frames, for a trap that takes over from it."""
+        self._everywhere = everywhere
         self._place = pause.place
         self._offset = pause.offset
         self._left = pause.visit
@@ -192,8 +210,8 @@ class Trap:
             sys._getframe().f_trace_opcodes = True
 
     def wants(self, frame: FrameType) -> bool:
-        if self._log:
-            return self._log.wants(frame)
+        if self._log or self._everywhere:
+            return file_of(frame) is not None
         return self._left > 0 and self._is_home(frame)
 
     def _is_home(self, frame: FrameType) -> bool:

@@ -1,7 +1,7 @@
 """Reads a call that a user declares, such as `wrapper.count_tokens(text)`. Nothing in it is run as code."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from tokstress._core.calls import Call
@@ -11,17 +11,25 @@ NAMES = ("text", "other_text", "texts", "messages", "ids", "tokens")
 """What an argument may be called, to be given a value that suits the subject."""
 
 
-def method_of(source: str) -> str:
-    return call_of(source, dict.fromkeys(NAMES)).method
+def methods_of(source: str) -> list[str]:
+    """What it may mean: in `a.b(text)`, `a` is a part of the subject, or else stands for the subject."""
+    method = call_of(source, dict.fromkeys(NAMES)).method
+    return [ast.unparse(_parsed(source).func), method]
 
 
-def call_of(source: str, values: Mapping[str, Any]) -> Call:
+def _parsed(source: str) -> Any:
     try:
-        node = ast.parse(source.strip(), mode="eval").body
+        return ast.parse(source.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError):
-        node = None
-    match node:
-        case ast.Call(func=ast.Name(id=method) | ast.Attribute(value=ast.Name(), attr=method)):
+        return None
+
+
+def call_of(source: str, values: Mapping[str, Any], methods: Container[str] = ()) -> Call:
+    match node := _parsed(source):
+        case ast.Call(func=function) if all(
+            map(str.isidentifier, (path := ast.unparse(function)).split("."))
+        ):
+            method = path if path in methods else path.partition(".")[2] or path
             try:
                 options = {each.arg or "": _value(each.value, values) for each in node.keywords}
                 if "" not in options:

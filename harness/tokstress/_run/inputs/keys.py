@@ -89,7 +89,7 @@ _TAKES = {
     ),
     "calls": Key(
         'a list of strings, such as ["count_tokens(text)"]',
-        lambda value: isinstance(value, list) and all(_is_text(e) and declared.method_of(e) for e in value),
+        lambda value: isinstance(value, list) and all(_is_text(e) and declared.methods_of(e) for e in value),
     ),
 }
 _OPTIONS = {each.plural or each.flag: each for each in (*OF_A_CHECK, *LIMITS) if each.takes or each.plural}

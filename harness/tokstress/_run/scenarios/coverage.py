@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 
-from tokstress._core.calls import CALL, RELOAD, Call
+from tokstress._core.calls import CALL, IGNORED, RELOAD, Call
 from tokstress._core.errors import HarnessError, Inconclusive
 from tokstress._core.report import Result
 from tokstress._core.subject import LOGITS
@@ -57,6 +57,8 @@ class Coverage:
 
 
 def _method(call: Call) -> str:
+    if call.method == IGNORED:
+        return str(call.args[0])
     return "save_pretrained" if call.method == RELOAD else call.method
 
 

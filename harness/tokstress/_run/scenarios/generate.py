@@ -49,14 +49,14 @@ def on_texts(
     if not encoders:
         return []
     pairs = ((text, (encoders[0], turns[n % len(turns)])) for n, text in enumerate(texts))
-    return [_with_text(call, samples, text) for text, calls in pairs for call in calls]
+    return [with_text(call, samples, text) for text, calls in pairs for call in calls]
 
 
 def _taking_text(templates: Sequence[Call], samples: Sequence[str]) -> list[Call]:
     return [call for call in templates if any(each in repr((call.args, call.options)) for each in samples)]
 
 
-def _with_text(template: Call, samples: Sequence[str], text: str) -> Call:
+def with_text(template: Call, samples: Sequence[str], text: str) -> Call:
     """Only the first sample is replaced: a pair of long texts can make a sound tokenizer very slow."""
     unused = [text]
 
@@ -122,7 +122,8 @@ def _draw(
             return draw(text) if value in samples else value
         if isinstance(value, dict):
             return {
-                k: item if k == "stride" else vary(draw, item, text, lengths) for k, item in value.items()
+                k: item if k in ("stride", "max_new_tokens") else vary(draw, item, text, lengths)
+                for k, item in value.items()
             }
         if isinstance(value, list) and value and all(type(item) is int for item in value):
             return draw(st.lists(st.sampled_from(ids), max_size=24))

@@ -10,17 +10,21 @@ from tokstress._core.errors import Inconclusive, OtherKind, Skip
 from tokstress._core.history import Write
 from tokstress._core.requests import CallStyle
 from tokstress._core.settings import Settings
-from tokstress._core.subject import PROCESSOR
+from tokstress._core.subject import OBJECT, PROCESSOR
 from tokstress._plans import findings, serial
 from tokstress._plans.api.mirror import Step
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.references import References
+from tokstress._run.scenarios import getters, handouts
 from tokstress._run.scenarios.logits import Logits
 from tokstress._run.scenarios.scripts import scripts
 from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
 from tokstress._subjects import catalog
 from tokstress._tracing.frames import in_wrapper
 from tokstress._transports import registry
+
+_NOT_HUGGING_FACE = "it is no tokenizer of Hugging Face's, and this scenario is for those"
+_NO_CALL = "it has no call that changes nothing"
 
 
 class Subject:
@@ -46,7 +50,8 @@ class Subject:
     @property
     def _style(self) -> CallStyle:
         if not isinstance(self._offer, CallStyle):
-            raise OtherKind("it is a tokenizer, and this scenario is for logits processors")
+            what = "no logits processor" if self._references.profile.kind == OBJECT else "a tokenizer"
+            raise OtherKind(f"it is {what}, and this scenario is for logits processors")
         return self._offer
 
     @property
@@ -93,37 +98,84 @@ class Subject:
         """The names of its own public attributes that hold a number, a truth value or a text."""
         return self._references.profile.own_settings
 
+    @property
+    def takes_options(self) -> bool:
+        """It may know transformers' options and attributes. If not, asking for one skips the scenario."""
+        return self._tokenizer_calls.takes_options
+
+    @property
+    def is_tokenizer(self) -> bool:
+        """Or a wrapper or a processor; and not a model, a service, or another library's tokenizer."""
+        return not self.is_logits_processor and self.takes_options and self._references.profile.kind != OBJECT
+
+    @property
+    def has_weights(self) -> bool:
+        """It holds a model, so every call and every copy is costly."""
+        return self._references.profile.has_weights
+
+    def require_tokenizer(self) -> None:
+        if not (self.takes_options and self.is_tokenizer):  # the first skips a logits processor
+            raise OtherKind(_NOT_HUGGING_FACE)
+
     def transports(self, *names: str) -> tuple[str, ...]:
         """Those of these transports that the user relies on, in full. With none, the scenario is skipped."""
         chosen = [each for each in registry.select(names) if each in registry.select(self._transports)]
-        if not chosen:
+        on_request = [e for e in registry.select(names) if registry.named(e).on_request and len(names) == 1]
+        if on_request and not chosen and not self._attempt.strict:
+            raise OtherKind("its library is tried only if --transport names it")
+        if not (chosen := chosen or on_request):
             raise Skip("--transport leaves this out")
         if (device := self._references.lab.recipe.device) != "cpu" and self.is_logits_processor:
             # A started device does not survive a fork, and a Gaudi card serves one process at a time.
-            alone = [e for e in chosen if registry.named(e).is_bytes or e == "deepcopy"]
+            alone = [e for e in chosen if registry.named(e).is_bytes or e in ("deepcopy", "copy")]
             chosen = alone if device == "hpu" else [e for e in chosen if registry.variant(e) != "fork"]
             if not chosen:
                 raise Skip(f"this cannot be done once {device} has been started")
         usable = tuple(each for each in chosen if not registry.named(each).missing())
         if not usable:
-            asked = registry.channel(chosen[0]) in map(registry.channel, self._transports)
+            asked = on_request or registry.channel(chosen[0]) in map(registry.channel, self._transports)
             raise (Inconclusive if asked else Skip)(registry.named(chosen[0]).missing())
         return usable
 
     def setting(self, name: str) -> str | None:
         """Its `truncation_side`, `padding_side`, `src_lang` or `tgt_lang`, if it shows one."""
+        self.require_tokenizer()
         return self._tokenizer_calls.profile.attributes.get(name)
 
     def encoding(self, *args: Any, **options: Any) -> Call:
-        """`tok(...)`, or `tok.encode(...)` where only that takes these arguments."""
-        calls = [Call(method, args, options) for method in self._tokenizer_calls.encoders]
+        """`tok(...)`, or `tok.encode(...)` where only that takes these arguments; or its main call."""
+        offer = self._tokenizer_calls
+        if not self.takes_options and (options or not isinstance(args[0], str)):
+            raise OtherKind(_NOT_HUGGING_FACE)
+        if not self.is_tokenizer and not options and isinstance(args[0], str):
+            return offer.main_call(args[0])
+        calls = [Call(method, args, options) for method in offer.encoders]
         return next((call for call in calls if not self._references.refusal(call, traced=True)), calls[0])
 
     def calls(self) -> tuple[Call, ...]:
         """A sample of every call that it offers and that changes nothing; each method's plainest first."""
         calls = self._tokenizer_calls.calls
         self._attempt.unoffered = self._tokenizer_calls.refused
+        if not calls:
+            raise Skip(_NO_CALL)
         return calls
+
+    def is_long(self, call: Call) -> bool:
+        """Whether this is the one of `calls()` whose text is longer than the subject's own limit."""
+        return f"{self.text} {self.text}" in call.key
+
+    def streams(self) -> list[Call]:
+        """Those of its plainest calls that return an iterator, such as a generator."""
+        plainest = {call.method: call for call in reversed(self._tokenizer_calls.calls)}
+        return [call for call in reversed(plainest.values()) if self._references.solo(call).is_stream]
+
+    def uses(self) -> list[tuple[Call, Call]]:
+        """For each object that it hands out to turn ids into text: what two requests would do with it."""
+        return handouts.uses(self._references, self._tokenizer_calls.samples)
+
+    def flipped_getters(self) -> Iterator[tuple[Call, ...]]:
+        """For each flag of each getter: a call with it flipped, and then calls that must not feel that."""
+        return getters.flipped(self._references, self.calls())
 
     def candidates(self) -> tuple[Call, ...]:
         """`calls()`, and also the usual calls that raise on it."""
@@ -143,16 +195,16 @@ class Subject:
         """The names of the state that the call was seen to write, if only for a moment."""
         return frozenset(write.state for write in self._references.trace(call).writes)
 
+    def keeps_state(self, call: Call) -> bool:
+        """Whether the call writes shared state at a line of a wrapper's that is not ours."""
+        return any(map(_is_theirs, self._references.trace(call).writes))
+
     def keeps(self, call: Call) -> bool:
         """Whether one of `calls()` leaves more than a count in a wrapper for each input, as in a cache."""
-
-        def is_theirs(write: Write) -> bool:
-            return write.place is not None and in_wrapper(write.place) and not write.place.is_ours
-
-        if not any(map(is_theirs, self._references.trace(call).writes)):
+        if not self.keeps_state(call):
             return False
         writes = self._references.lab.run(serial.leftovers, (call, self.twin(call)))
-        left = findings.lasting(each for each in writes if each.by == "call 2" and is_theirs(each))
+        left = findings.lasting(each for each in writes if each.by == "call 2" and _is_theirs(each))
         return any(not each.after.replace(".", "", 1).isdigit() for each in left)
 
     def wrapper_lines(self, call: Call) -> frozenset[str]:
@@ -178,3 +230,7 @@ class Subject:
             yield zlib.crc32(f"{self._seed} {number}".encode())
             number, took = number + 1, time.monotonic() - started
             self._attempt.earned = True
+
+
+def _is_theirs(write: Write) -> bool:
+    return write.place is not None and in_wrapper(write.place) and not write.place.is_ours

@@ -1,13 +1,17 @@
 """Finds out by trying which calls a subject offers. Shared by all the scenarios of a run."""
 
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from tokstress._core.calls import CALL, Call
-from tokstress._core.errors import Inconclusive, OutOfBudget, UsageError, unknown
+from tokstress._core.errors import Inconclusive, OutOfBudget, Skip, UsageError, unknown
 from tokstress._core.settings import Settings
+from tokstress._core.subject import OBJECT, OTHER_TOKENIZERS, PROCESSOR, TOKENIZER
+from tokstress._core.traits import floats_in
 from tokstress._core.wording import first_sentence, spell
 from tokstress._plans import serial
 from tokstress._plans.findings import Fault
@@ -15,9 +19,17 @@ from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._run.inputs import declared
 from tokstress._run.scenarios import hidden_options
-from tokstress._run.scenarios.generate import generate, on_texts
-from tokstress._subjects import catalog, kind, kinds, tokenizer
+from tokstress._run.scenarios.generate import generate, on_texts, with_text
+from tokstress._subjects import catalog, kind, tokenizer
 from tokstress._tracing.frames import in_wrapper
+
+_LONGEST_TEXT = 10_000
+"""Tokens. A limit beyond this is not tried."""
+_WORDS = len(catalog.OTHER_TEXT.split())
+
+
+class NoTokenizer(UsageError):
+    """It gives no ids for a text. It may still be an object that holds a tokenizer."""
 
 
 class TokenizerCalls:
@@ -28,17 +40,23 @@ class TokenizerCalls:
         self.unmet = ""
         """Why no scenario can earn a pass; empty if one can."""
         self._hidden: dict[str, list[dict[str, Any]]] = {}
-        self.encoders, ids = (
-            self._main_call() if self.profile.kind in kinds.added() else self._find_encoders()
-        )
+        self._repeats = 0
+        is_general = self.profile.kind in (TOKENIZER, PROCESSOR, OBJECT)
+        self.encoders, ids = self._find_encoders() if is_general else self._main_call()
         self.samples = catalog.samples_for(self.profile, ids)
         self.refused: list[str] = []
         self._drawn: dict[int, tuple[Call, ...]] = {}
         for source, call in zip(settings.calls, self._declared(self.samples), strict=True):
             self._require(source, call)
 
+    @property
+    def takes_options(self) -> bool:
+        """Whether it may know transformers' options, such as `truncation`."""
+        return self.profile.kind not in OTHER_TOKENIZERS
+
     def _declared(self, samples: kind.Samples) -> list[Call]:
-        return [declared.call_of(source, catalog.by_name(samples)) for source in self._settings.calls]
+        values, methods = catalog.by_name(samples), self.profile.methods
+        return [declared.call_of(source, values, methods) for source in self._settings.calls]
 
     def _require(self, source: str, call: Call) -> None:
         """The user relies on a declared call, so one that cannot be made must not be skipped in silence."""
@@ -57,7 +75,18 @@ class TokenizerCalls:
         for method, settings in self._hidden.items():
             plain = candidates[method][0]
             candidates[method] += [replace(plain, options={**plain.options, **each}) for each in settings]
+        for calls in candidates.values() if self._repeats else ():
+            long = with_text(calls[0], [samples.text], " ".join([samples.text] * self._repeats))
+            calls += [replace(long, may_raise=False)] * (long != calls[0])
         return candidates
+
+    def _repeats_past_a_limit(self, plainest: Iterable[Call]) -> int:
+        """A method that truncates of its own accord shows a race only on a text that is longer still."""
+        offered = (call for call in plainest if not self._references.refusal(call, traced=True))
+        writes = (each for call in offered for each in self._references.trace(call).writes)
+        cuts = " ".join(each.after for each in writes if each.state == "backend.truncation")
+        limits = [n for n in map(int, re.findall(r"max_length: (\d+)", cuts)) if _WORDS < n <= _LONGEST_TEXT]
+        return max(limits) // _WORDS + 1 if limits else 0
 
     def _find_hidden_options(self, plain: Call) -> list[dict[str, Any]]:
         """Those in `**kwargs` that make a difference, to the call itself or to the next."""
@@ -84,14 +113,17 @@ class TokenizerCalls:
         return found
 
     def _main_call(self) -> tuple[list[str], list[int]]:
-        """Of a plugin's kind, whose results need not be ids."""
+        """Of a kind that has calls of its own, whose results need not be ids."""
         call = next(iter(catalog.usual(self.profile, catalog.samples_for(self.profile, []))), None)
+        taken = f"{self._references.lab.recipe} is taken for a {self.profile.kind}, but"
+        if call is None:
+            raise UsageError(f"{taken} it is offered no call")
         with suppress(Fault):  # the scenarios will report it
-            if reason := self._references.refusal(call, traced=True) if call else "it is offered no call":
-                raise UsageError(
-                    f"{self._references.lab.recipe} is taken for a {self.profile.kind}, but {reason}"
-                )
-        return [call.method if call else CALL], []
+            if reason := self._references.refusal(call, traced=True):
+                raise UsageError(f"{taken} {reason}")
+            is_ours = self.profile.kind in OTHER_TOKENIZERS
+            return [call.method], tokenizer.ids_in(self._references.outcome(call).value) * is_ours
+        return [call.method], []
 
     def _find_encoders(self) -> tuple[list[str], list[int]]:
         encoders, problems = [], []
@@ -113,45 +145,32 @@ class TokenizerCalls:
                     continue
                 ids = found or ids
             encoders.append(method)
-        if not encoders and self._settings.calls:
-            self._require_main_method(candidates)
-            # Scenarios that need it are skipped, and the others make the declared calls.
-            return ["encode"], ids
         if not encoders:
             why = problems[-1] if problems else "it has no encode() and is not callable"
-            raise UsageError(
+            raise NoTokenizer(
                 f"{self._references.lab.recipe} gave a {self.profile.type_name}, which is not a "
                 f"tokenizer, a wrapper of one or a processor: {why}"
             )
         return encoders, ids
 
-    def _require_main_method(self, candidates: dict[str, list[Call]]) -> None:
-        """Calls that only decode or count ids say nothing of a tokenizer that cannot be made to encode."""
-        main = [name for name in self.profile.methods if catalog.encodes(name)]
-        given = self._declared(catalog.samples_for(self.profile, []))
-        if not main or any(catalog.encodes(e.method) or catalog.takes_text(e) for e in given):
-            return
-        with suppress(Fault):  # the scenarios will report it
-            if all(self._references.refusal(candidates[name][0]) for name in main if name in candidates):
-                self.unmet = (
-                    f"its main method never ran: {', '.join(main)}. Declare a call of it with --call, "
-                    "or check a wrapper whose encode(text) makes one"
-                )
-
     @staticmethod
     def _may_hold_ids(value: object) -> bool:
         """A wrapper's own result type, which we can compare without understanding it."""
-        return bool(value) and isinstance(value, list | dict) and "<object>" not in value
+        is_data = isinstance(value, list | dict) and "<object>" not in value
+        return bool(value) and is_data and next(floats_in(value), None) is None
 
     @cached_property
     def calls(self) -> tuple[Call, ...]:
         offered: list[Call] = []
         plainest = {name: calls[0] for name, calls in self._candidates(self.samples).items()}
         self._hidden = {name: self._find_hidden_options(call) for name, call in plainest.items()}
+        self._repeats = self._repeats_past_a_limit(plainest.values())
         candidates = self._candidates(self.samples)
         usual = {*catalog.usual(self.profile, self.samples), *self._declared(self.samples)}
         own = [
-            n for n, e in self.profile.methods.items() if e.parameters is not None and not e.is_constructor
+            name
+            for name, e in self.profile.methods.items()
+            if e.parameters is not None and e.is_added and not e.is_constructor and (e.listed or name == CALL)
         ]
         untried = ", ".join(f"{name}()" for name in own if name not in candidates)
         refused = [f"not called, as they may be changes or take no text or ids: {untried}"] * bool(untried)
@@ -209,3 +228,13 @@ class TokenizerCalls:
             # The first draw is kept, because every driver starts with it; of the others only the latest.
             self._drawn = dict(list(self._drawn.items())[:1]) | {seed: tuple(drawn)}
         return self._drawn[seed]
+
+    def main_call(self, text: str) -> Call:
+        """Its first call that takes a text, on this one."""
+        methods = self.profile.methods
+        calls = sorted(
+            self.calls, key=lambda e: (methods[e.method].usage == "tokenizer", not catalog.takes_text(e))
+        )
+        if not calls:
+            raise Skip("it has no call that changes nothing")
+        return replace(with_text(calls[0], [self.samples.text], text), may_raise=False)

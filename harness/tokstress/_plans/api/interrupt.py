@@ -1,0 +1,150 @@
+"""`Interrupt`: a call that is cut short by KeyboardInterrupt must leave nothing held, and nothing set."""
+
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import Any, Literal
+
+from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.history import Write
+from tokstress._core.jobs import Build
+from tokstress._core.oracle import Violation, violations
+from tokstress._core.report import Finding
+from tokstress._core.wording import Names, spell
+from tokstress._plans import findings
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._processes.child import BrokeDown
+from tokstress._subjects import holding
+from tokstress._subjects.invoke import perform
+from tokstress._subjects.outcomes import outcome_of
+from tokstress._tracing.frames import in_wrapper
+from tokstress._tracing.state import Watch
+from tokstress.wrappers._anatomy import is_any_tokenizer
+from tokstress.wrappers._proxy import pool_of
+
+_TIMES, _FEWEST, _SECONDS = 72, 10, 0.5
+"""More than any pool has replicas, so that one that loses them runs dry; fewer if each costs a copy."""
+_CURE = "give back, release and restore in `finally` or `with`: `except Exception` misses an interrupt"
+
+
+@dataclass(frozen=True)
+class Interrupt(Plan):
+    """Before each of the probes, make the call and interrupt it at its work; then many times more.
+
+    No other line is tried, because all Python code has some that it cannot guard, such as `try:` itself.
+    """
+
+    call: Call
+    probes: tuple[Call, ...]
+    point: Literal["entry", "core", "model", "nowhere"] = "entry"
+    """As the tokenizer is entered; with all set, as it starts to encode; or as a model starts."""
+    type: Literal["interrupt"] = "interrupt"
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return self.call, *self.probes
+
+    def run(self, attempt: Attempt) -> None:
+        if not attempt.offers(*self.calls):
+            return
+        try:
+            seen, wrong = self._try(attempt)
+        except BrokeDown as error:
+            replace(self, point="nowhere")._try(attempt)  # or the interrupt is not to blame
+            found = findings.of_breakdown(error.breakdown, replace(self, probes=self.probes[:1]))
+            named = findings.make(found.kind, ["what an interrupted call held"])
+            summary = f"After {spell(self.call)} was interrupted, a later call {error.breakdown.what}"
+            attempt.add(replace(found, id=named.id, cause=named.cause, summary=summary, cure=_CURE))
+            return
+        if not seen.outcomes:
+            attempt.skipped |= dict.fromkeys([holding.UNREACHED] * (self.point == "entry"))
+            return
+        attempt.count(seen.outcomes)
+        attempt.other_work["interrupt"] += seen.times
+        # What goes wrong with no interrupt is another scenario's finding.
+        if wrong and not replace(self, point="nowhere")._try(attempt)[1]:
+            attempt.references.require_repeatable(wrong.call)
+            attempt.wrong += 1
+            again = (small := replace(self, probes=(wrong.call,)))._try(attempt)[1]
+            attempt.add((small if again else self)._finding(seen, again or wrong))
+
+    def _try(self, attempt: Attempt) -> tuple["Interrupted", Violation | None]:
+        seen = attempt.lab.run(interrupted, self)
+        probes = (each for probe in (*self.probes, self.probes[0]) for each in (probe, probe))
+        return seen, next(violations(probes, seen.outcomes, attempt.outcome), None)
+
+    def _finding(self, seen: "Interrupted", wrong: Violation) -> Finding:
+        own = [each for each in seen.left if not each.state.startswith("backend.")] or seen.left
+        is_wrapped = seen.place is not None and in_wrapper(seen.place)
+        return findings.make(
+            wrong.kind,
+            [f"{each.state} left by an interrupt" for each in own] or ["state left by an interrupt"],
+            **findings.evidence(f"After an interrupt, {spell(wrong.call)}", wrong, [seen.place]),
+            changes=tuple(own),
+            cure=_CURE if is_wrapped else findings.POOL,
+            plan=self,
+        )
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        yield names.spell(self.call)
+        yield f"  KeyboardInterrupt inside the {'model' if self.point == 'model' else 'tokenizer'}"
+        yield from names.some(self.probes)
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    outcomes: tuple[Outcome, ...] = ()
+    """Two for each probe: on the interrupted thread, and on another. None if no call came to the point."""
+    times: int = 0
+    place: Place | None = None
+    left: tuple[Write, ...] = ()
+
+
+def interrupted(build: Build, plan: Interrupt) -> Interrupted:
+    subject, threads = build(), (ThreadPoolExecutor(1), ThreadPoolExecutor(1))
+    places: list[Place | None] = []
+    outcomes: list[Outcome] = []
+
+    def hook(frame: FrameType, event: str, arg: Any) -> None:
+        if _is_at(plan.point, frame, event, arg):
+            sys.setprofile(None)
+            places.append(holding.place_of(frame))
+            raise KeyboardInterrupt
+
+    def cut_short() -> None:
+        sys.setprofile(hook)
+        perform(subject, holding.unseen(plan.call))
+        sys.setprofile(None)
+
+    def probe(call: Call) -> None:
+        outcomes.extend(outcome_of(each.submit(perform, subject, call).result()) for each in threads)
+
+    watch = Watch(subject)
+    threads[0].submit(cut_short).result()
+    if not places and plan.point != "nowhere":
+        return Interrupted()
+    left = tuple(Write(*each, None, "the interrupted call") for each in watch.changes())
+    for call in plan.probes:
+        probe(call)
+        threads[0].submit(cut_short).result()
+    end = time.process_time() + _SECONDS
+    for times in range(len(plan.probes), _TIMES):
+        if times < _FEWEST or time.process_time() < end:
+            threads[0].submit(cut_short).result()
+    probe(plan.probes[0])
+    return Interrupted(tuple(outcomes), len(places), next(iter(places), None), left)
+
+
+def _is_at(point: str, frame: FrameType, event: str, arg: Any) -> bool:
+    name = frame.f_code.co_name if event == "call" else arg.__name__ if event == "c_call" else ""
+    if point == "model":
+        return name == "forward"
+    works = name.lower().startswith(("encode", "decode", "batch_decode", "tokenize", "__call__"))
+    if not works or point == "nowhere" or (point == "core" and event == "call"):
+        return False
+    owner = frame.f_locals.get("self") if event == "call" else getattr(arg, "__self__", None)
+    return is_any_tokenizer(owner) and not pool_of(owner)

@@ -1,0 +1,91 @@
+"""Finds out by trying which calls an object offers that is no tokenizer, and how exact its answers are."""
+
+import math
+import struct
+from collections.abc import Iterable
+from contextlib import suppress
+
+from tokstress._core.calls import Call
+from tokstress._core.errors import UsageError
+from tokstress._core.settings import Settings
+from tokstress._core.traits import Traits, distance, floats_in, in_force
+from tokstress._plans import serial
+from tokstress._plans.findings import Fault
+from tokstress._plans.references import References
+from tokstress._processes.child import BrokeDown
+from tokstress._run.scenarios import handouts
+from tokstress._run.scenarios.tokenizer_calls import NoTokenizer, TokenizerCalls
+from tokstress._subjects import catalog
+from tokstress._subjects.profile import describe_object
+
+_ROUNDING = {"double": 1e-9, "single": 3e-5, "half": 1e-2}
+"""What summing in another order may change, as when a server batches requests, by the results' precision."""
+_REPEATS, _MARGIN, _MOST_NOISE = 6, 10, 1e-3
+
+
+class ObjectCalls(TokenizerCalls):
+    def __init__(self, references: References, settings: Settings, why_not: str = "") -> None:
+        """`why_not` says why it is no tokenizer."""
+        references.profile = references.lab.run(describe_object, references.profile)
+        self._why_not = why_not
+        super().__init__(references, settings)
+
+    @property
+    def takes_options(self) -> bool:
+        return any(each.usage == "tokenizer" for each in self.profile.methods.values())
+
+    def _find_encoders(self) -> tuple[list[str], list[int]]:
+        samples = catalog.samples_for(self.profile, [])
+        if not self.profile.holds and not self._settings.calls:
+            raise self._refusal("It holds no tokenizer either")
+        plainest = [calls[0] for calls in self._candidates(samples).values()]
+        offered = plainest
+        with suppress(Fault):  # the scenarios will report it
+            offered = [call for call in plainest if not self._references.refusal(call, traced=True)]
+            self._references.traits = Traits(self.profile.name, self._tolerance(offered))
+        main = [name for name in self.profile.methods if catalog.encodes(name)]
+        if not any(catalog.encodes(each.method) or catalog.takes_text(each) for each in offered):
+            self._without_text(main, bool(offered or handouts.uses(self._references, samples)))
+        # A model before its bare tokenizer, so that a race is between the two.
+        offered.sort(key=lambda each: self.profile.methods[each.method].usage == "tokenizer")
+        return [each.method for each in offered if each.args == (samples.text,)], []
+
+    def _without_text(self, main: list[str], offers_a_call: bool) -> None:
+        """Calls that only decode or count ids say nothing of a tokenizer that cannot be made to encode."""
+        if self._settings.calls and main:
+            self.unmet = (
+                f"its main method never ran: {', '.join(main)}. Declare a call of it with --call, "
+                "or check a wrapper whose encode(text) makes one"
+            )
+        elif not self._settings.calls and (main or not offers_a_call):
+            raise self._refusal("None of its methods takes a text")
+
+    def _refusal(self, and_so: str) -> UsageError:
+        what = self._why_not or f"{self._references.lab.recipe} gave a {self.profile.type_name}"
+        return NoTokenizer(f"{what}. {and_so}; to check it all the same, declare a call with --call")
+
+    def _require(self, source: str, call: Call) -> None:
+        with in_force(self._references.traits):
+            super()._require(source, call)
+
+    def _tolerance(self, calls: Iterable[Call]) -> float:
+        """From the precision of its results, and from how much they vary with nothing else going on."""
+        tolerance = 0.0
+        for call in calls:
+            alone = self._references.outcome(call)
+            floats = [each for each in floats_in(alone.value) if not each.is_integer()]
+            if not floats:
+                continue
+            is_single = self.profile.has_weights or all(map(_is_single, floats))
+            precision = "half" if "float16 [" in alone.text else "single" if is_single else "double"
+            noise = 0.0
+            with suppress(BrokeDown):
+                again = self._references.lab.run(serial.in_order, [call] * _REPEATS, math.inf)
+                noise = max(distance(alone.value, each.value) for each in again)
+            # More than that is no rounding, but sampling or a fault.
+            tolerance = max(tolerance, _ROUNDING[precision], _MARGIN * noise if noise <= _MOST_NOISE else 0)
+        return tolerance
+
+
+def _is_single(number: float) -> bool:
+    return abs(number) < 1e38 and struct.unpack("f", struct.pack("f", number)) == (number,)
