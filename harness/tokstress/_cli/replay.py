@@ -1,8 +1,10 @@
 """`tokstress replay`."""
 
 import argparse
-from contextlib import closing
+import os
+from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from tokstress._cli.options import (
     FAILED,
@@ -22,9 +24,13 @@ from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server
 from tokstress._run import replay
 from tokstress._run.reports import storage
+from tokstress._run.reproducer import script
 from tokstress._run.session import references_for
 from tokstress._run.targets import recipe_for
 from tokstress._views import terminal
+
+_START = 20
+"""Seconds for a script's new interpreter to import what it needs."""
 
 
 def register(commands: Commands) -> None:
@@ -37,6 +43,7 @@ def register(commands: Commands) -> None:
     add("finding", nargs="?", metavar="FINDING_ID", help="default: one of each cause")
     add("--strategy", metavar="NAME", help="try the finding under another strategy")
     add("--times", type=int, metavar="N", help="default: once, or 10 if it depends on timing")
+    add("--script", metavar="FILE", help="also write a Python file that shows it without tokstress")
     add_options(command, *SUPERVISION)
 
 
@@ -51,6 +58,8 @@ def _replay(options: argparse.Namespace) -> int:
     if not chosen:
         print(terminal.printable(f"{options.report} has no findings, so nothing was replayed."))
         return UNSURE
+    if options.script:
+        chosen = [_for_a_script(chosen, options)]
     statuses = [status for report, found in chosen for status in _again(report, found, options, settings)]
     return FAILED if FAILED in statuses else max(statuses)
 
@@ -87,4 +96,37 @@ def _again(
                     terminal.block(replace(report, subject=recipe), "replay", again.moved or finding) + "\n"
                 )
             print(terminal.printable(line), flush=True)
+            if options.script:
+                _write(options.script, again.moved or finding, lab, showed=statuses[-1] == FAILED)
     return statuses
+
+
+def _for_a_script(
+    chosen: list[tuple[Report, list[Finding]]], options: argparse.Namespace
+) -> tuple[Report, list[Finding]]:
+    """The first that can have one. One id may have shown in several scenarios."""
+    if os.path.realpath(options.script) == os.path.realpath(options.report):
+        raise UsageError(f"--script {options.script} would overwrite the report")
+    with suppress(OSError):
+        if not Path(options.script).read_bytes().startswith(script.FIRST_WORDS):
+            raise UsageError(f"{options.script} exists, and is not such a script; name another file")
+    storage.require_writable(options.script)
+    found = [
+        (report, each)
+        for report, wanted in chosen
+        for result in report.results
+        for each in result.evidence
+        if each.id in {one.id for one in wanted}
+    ]
+    report, finding = next((each for each in found if script.can_be_written(each[1])), found[0])
+    script.text_of(finding, report.subject, forks=True, timeout=0)  # so that a refusal comes at once
+    return report, [finding]
+
+
+def _write(path: str, finding: Finding, lab: Lab, *, showed: bool) -> None:
+    patience = lab.longest + _START
+    storage.write(path, script.text_of(finding, lab.recipe, forks=not lab.built.unforkable, timeout=patience))
+    said = f"Wrote {path} for {finding.id}."
+    if showed and not script.shows(path):
+        raise UsageError(f"{said} But it does not show the fault, so do not rely on it")
+    print(terminal.printable(said + " It was run, and exits 1." * showed))

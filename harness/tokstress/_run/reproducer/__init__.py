@@ -1,0 +1,1 @@
+"""A finding as a Python file that needs no tokstress, for a bug report."""

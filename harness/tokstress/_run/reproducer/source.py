@@ -1,0 +1,161 @@
+"""A subject and its calls as Python source. Whatever comes from a report is quoted, or is an identifier."""
+
+import inspect
+import keyword
+import os
+import pprint
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tokstress._core.calls import CALL, DECODE, EDIT, IGNORED, READ, USE, WRITE, Call
+from tokstress._core.errors import UsageError
+from tokstress._core.requests import request_of
+from tokstress._core.subject import STRATEGIES, Recipe
+from tokstress._core.wording import spell
+from tokstress._subjects import builtin
+
+_INLINE = 40
+_FAST = "from transformers import PreTrainedTokenizerFast"
+
+
+def is_name(word: str) -> bool:
+    return word.isidentifier() and not keyword.iskeyword(word)
+
+
+def _attribute(on: str, path: str) -> str:
+    for word in path.split("."):
+        on = f"{on}.{word}" if is_name(word) else f"getattr({on}, {word!r})"
+    return on
+
+
+def _function(head: str, lines: Sequence[str]) -> str:
+    return f"def {head}:\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+def _located(path: str, recipe: Recipe) -> str:
+    tries = [os.path.join(root, os.path.expanduser(path)) for root in (os.getcwd(), *recipe.roots)]
+    return next((os.path.abspath(each) for each in tries if os.path.exists(each)), path)
+
+
+def folders(recipe: Recipe) -> list[str]:
+    """Where the user's own modules are."""
+    homes = [spec.rpartition(":")[0] for spec in (recipe.target, recipe.strategy) if ":" in spec]
+    found = (
+        os.path.dirname(_located(each, recipe)) if each.endswith(".py") else root
+        for each in homes
+        for root in recipe.roots
+    )
+    return list(dict.fromkeys(found))
+
+
+def _imported(spec: str) -> tuple[str, str]:
+    """A line that imports its module, and an expression for the callable."""
+    home, _, name = spec.rpartition(":")
+    module = os.path.basename(home).removesuffix(".py") if home.endswith(".py") else home
+    if all(map(is_name, module.split("."))):
+        return f"import {module}", _attribute(module, name)
+    return "import importlib", _attribute(f"importlib.import_module({module!r})", name)
+
+
+def build(recipe: Recipe) -> str:
+    """`build()`, and what it needs."""
+    helpers: list[str] = []
+    if recipe.source == "builtin":
+        maker = getattr(builtin, f"_{recipe.target.removeprefix('builtin:')}")
+        helpers = [inspect.getsource(each).rstrip() for each in (builtin._numbered, maker)]
+        names = [name for name in ("_WORDS", "_CHARACTERS", "_CHAT_TEMPLATE") if name in helpers[1]]
+        values = (f"{name} = {_formatted(getattr(builtin, name))}" for name in names)
+        helpers.insert(0, "\n".join(["from typing import Any\n", *values]))
+        lines = [_FAST, "", f"backend, settings = {maker.__name__}()"]
+        made = "PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=512, **settings)"
+    elif recipe.source == "json":
+        lines = [_FAST, ""]
+        made = f"PreTrainedTokenizerFast(tokenizer_file={_located(recipe.target, recipe)!r})"
+    elif recipe.source == "pretrained":
+        lines, trust = ["from transformers import AutoTokenizer", ""], ", trust_remote_code=True"
+        made = f"AutoTokenizer.from_pretrained({_located(recipe.target, recipe)!r}"
+        made += trust * recipe.trust_remote_code + ")"
+    elif recipe.source == "pickle":
+        raise UsageError("the subject was handed over as an object; check it as file.py:factory for a script")
+    else:
+        line, factory = _imported(recipe.target)
+        lines, made = [line, ""], f"{factory}()"
+    if recipe.strategy not in STRATEGIES:
+        line, strategy = _imported(recipe.strategy)
+        lines, made = [line, *lines], f"{strategy}({made})"
+    elif recipe.strategy != "none":
+        lines = ["from tokstress.wrappers import make_thread_safe", *lines]
+        made = f"make_thread_safe({made}, {recipe.strategy!r})"
+    return "\n\n\n".join([*helpers, _function("build()", [*lines, f"return {made}"])])
+
+
+def _formatted(value: Any) -> str:
+    return pprint.pformat(value, width=100, compact=True, sort_dicts=False)
+
+
+class Calls:
+    """A function for each call, and a constant for each long argument."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._constants: dict[str, str] = {}
+        self._names: dict[Call, str] = {}
+        self.functions: list[str] = []
+
+    @property
+    def constants(self) -> list[str]:
+        return [f"{name} = {value}" for value, name in self._constants.items()]
+
+    def name(self, call: Call, wanted: str = "") -> str:
+        if wanted or call not in self._names:
+            name = wanted or f"call_{len(self.functions) + 1}"
+            self._names.setdefault(call, name)
+            self.functions.append(_function(f"{name}({self._subject})", list(self._body(call))))
+        return wanted or self._names[call]
+
+    def listed(self, calls: Sequence[Call]) -> str:
+        return f"[{', '.join(map(self.name, calls))}]"
+
+    def _value(self, value: Any) -> str:
+        if len(repr(value)) <= _INLINE or not isinstance(value, str):
+            return repr(value)
+        return self._constants.setdefault(_formatted(value), f"TEXT_{len(self._constants) + 1}")
+
+    def _made(self, on: str, method: str, args: Sequence[Any], options: Mapping[str, Any]) -> str:
+        given = [*map(self._value, args)]
+        given += [
+            f"{name}={self._value(each)}" if is_name(name) else f"**{ {name: each}!r}"
+            for name, each in options.items()
+        ]
+        return f"{on if method == CALL else _attribute(on, method)}({', '.join(given)})"
+
+    def _step(self, on: str, step: Sequence[Any]) -> str:
+        name, *given = step
+        if name == "put" and given:
+            return f"{on}.put(numpy.array({given[0][0]!r}))"
+        if name == "__iter__":
+            return f"list({on})"
+        return self._made(on, name, given[0], {}) if given else _attribute(on, name)
+
+    def _body(self, call: Call) -> Iterator[str]:
+        tok, args = self._subject, call.args
+        yield from (f"{_attribute(tok, name)} = {each!r}" for name, each in call.settings.items())
+        if call.method == DECODE:
+            r = request_of(call)
+            given = r.convention, r.width, r.prompts, r.steps, r.seed, list(r.leading)
+            yield f"return decode({tok if r.own else 'build()'}, {', '.join(map(repr, given))})"
+        elif call.method == USE:
+            yield from ["import numpy", ""] * any(each[0] == "put" for each in args[1])
+            yield from (f"it = {self._step(tok, args[0]) if args[0] else tok}", "yield None")
+            yield from (f"yield {self._step('it', each)}" for each in args[1])
+        elif call.method in (EDIT, IGNORED):
+            yield self._made(tok, args[0], args[1:], call.options)
+        elif call.method == READ:
+            yield f"return {_attribute(tok, args[0])}"
+        elif call.method == WRITE:
+            yield f"setattr({tok}, {args[0]!r}, {self._value(args[1])})"
+        elif call.leased or ":" in call.method:
+            raise UsageError(f"a script cannot make the call {spell(call)}")
+        else:
+            yield f"return {self._made(tok, call.method, args, call.options)}"
