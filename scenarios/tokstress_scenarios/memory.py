@@ -12,7 +12,7 @@ def burst(tok: Subject) -> Iterator[Plan]:
     A pool that copies whenever it is empty keeps as many copies as its worst moment needed.
     Cure: bound it, as make_thread_safe(tok) does.
     """
-    yield Crowd(tok.encoding(tok.text), together=True)
+    yield Crowd(tok.encoding("rain" if tok.has_weights else tok.text), together=True)
 
 
 @scenario("memory.thread-churn")
@@ -21,4 +21,4 @@ def thread_churn(tok: Subject) -> Iterator[Plan]:
 
     A copy for each thread must go when its thread does. Cure: make_thread_safe(tok, "thread-local").
     """
-    yield Crowd(tok.encoding(tok.text), together=False)
+    yield Crowd(tok.encoding("rain" if tok.has_weights else tok.text), together=False)

@@ -13,7 +13,8 @@ def _in_every_state(tok: Subject, transports: tuple[str, ...]) -> Iterator[Cross
     used = Crossing(transports, asked.probes, asked.use)
     if tok.has_weights:  # each copy is hundreds of megabytes
         yield replace(used, transports=transports[-1:])
-        yield replace(used, transports=transports[-1:], beside=asked.marking, held=True)
+        if transports[-1] != "cloudpickle":
+            yield replace(used, transports=transports[-1:], beside=asked.marking, held=True)
         return
     yield Crossing(transports, asked.first_probes)
     yield used
@@ -148,7 +149,8 @@ def thread_safety(tok: Subject) -> Iterator[Plan]:
         raise Skip("it serves one request, so no threads share its copy")
     chosen = tok.transports("pickle", "cloudpickle", "deepcopy", "dill", "joblib", "datasets", "ray", "dask")
     # Of pickle's protocols and cloudpickle, the last copes with the most.
-    for transport in {each.removeprefix("cloud").partition(":")[0]: each for each in chosen}.values():
+    picklers = {each.removeprefix("cloud").partition(":")[0]: each for each in chosen}
+    for transport in list(picklers.values())[: 1 if tok.has_weights else None]:
         yield Copied(transport, tuple(races))
 
 

@@ -253,7 +253,7 @@ def _deeper(tok: Subject, depth: Literal["within-lines", "two-pauses", "three-th
         raise Skip("it has no wrapper code, and one pause is enough for the tokenizer's own")
     for (a, b), most in zip(ways, _DEEP_SCHEDULES, strict=False):
         most = tok.logits.affordable(1.0, most, least=3) if tok.is_logits_processor else most
-        yield Race(a, b, depth, most=most // 8 if tok.has_weights else most)
+        yield Race(a, b, depth, most=most // 12 if tok.has_weights else most)
 
 
 @scenario("race.within-lines")

@@ -92,15 +92,17 @@ def inside(finding: Finding, holder: Profile) -> Finding:
         cure = cure.replace(POOL, "hold one lock around each call")
     elif not paths:
         cure = cure.replace(POOL, f"{POOL}   # where it is made: the {name} does not hold it")
-    if paths and any(each.state.startswith(("backend.", "tokenizer.")) for each in finding.changes):
-        summary += f".\nThe tokenizer is {some(paths)}" if len(paths) == 1 else f".\nIt holds {some(paths)}"
-    elif any(each.by in ("A", "B") for each in finding.changes):
-        summary += f".\nThis state is the {name}'s own, and no tokenizer's"
-    if finding.kind == "unpicklable" or any(each.by == "the round trip" for each in finding.changes):
+    is_about_a_copy = finding.kind in ("unpicklable", "drift")
+    is_about_a_copy |= any(each.by == "the round trip" for each in finding.changes)
+    if is_about_a_copy:
         path = re.compile(rf"(^|copy |dumps |carry ){holder.root}\b")
         summary, cure, cause = (path.sub(rf"\1{name}", each) for each in (summary, cure, finding.cause))
         changes = tuple(replace(each, state=path.sub(name, each.state)) for each in finding.changes)
         finding = replace(finding, cause=cause, changes=changes)
+    elif paths and any(each.state.startswith(("backend.", "tokenizer.")) for each in finding.changes):
+        summary += f".\nThe tokenizer is {some(paths)}" if len(paths) == 1 else f".\nIt holds {some(paths)}"
+    elif any(each.by in ("A", "B") for each in finding.changes):
+        summary += f".\nThis state is the {name}'s own, and no tokenizer's"
     return replace(finding, summary=summary, cure=cure)
 
 

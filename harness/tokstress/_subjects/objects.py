@@ -36,6 +36,11 @@ def is_a_librarys(subject: Any) -> bool:
     return extends(subject, "transformers", "Pipeline") or extends(subject, "sentence_transformers", *models)
 
 
+def is_a_part(member: Any) -> bool:
+    """It can be called, and is no method."""
+    return is_any_tokenizer(member) or extends(member, "torch", "Module")
+
+
 def is_streamer(subject: Any) -> bool:
     """It is what `generate` streams to."""
     return all(callable(getattr(subject.__class__, name, None)) for name in ("put", "end"))

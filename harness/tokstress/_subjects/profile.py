@@ -93,7 +93,7 @@ def _methods(subject: Any, known: Iterable[str]) -> dict[str, Method]:
             continue
         is_torchs = str(getattr(function, "__module__", "")).startswith("torch.") and name != CALL
         methods[name] = Method(
-            name in listed and not is_torchs,
+            name in listed and not is_torchs and not objects.is_a_part(function),
             is_coroutine(subject, name),
             _own_parameters(function),
             name != CALL and _is_constructor(name, member, function),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tokstress._subjects.invoke import tokenizer_of
 from tokstress._tracing.state import Watch, is_tokenizer_class
 
 targets: list[Any] = []
@@ -11,7 +12,7 @@ targets: list[Any] = []
 def wrapped_by(subject: Any) -> Any:
     """None if it wraps nothing that can be found."""
     for target in targets[-1:]:
-        inner = target if hasattr(target, "encode") else getattr(target, "tokenizer", target)
+        inner = tokenizer_of(target)
         if inner is not subject:  # as it is if the strategy only swapped the class
             return inner
     watch = Watch(subject)

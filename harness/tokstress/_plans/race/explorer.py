@@ -96,7 +96,8 @@ def explore(
                 race = replace(race, most=int(seconds_each / (time.process_time() - started)) + 1)
             first_seconds = stage.b_seconds
             after_b, seconds = survey(index, race, race.b)
-            after_a = None if race.depth in ("writes", *DEEP) else survey(index, race, race.a)[0]
+            is_costly = race.most != races[index].most and (race.most or 0) < _NEAR_WRITES
+            after_a = None if race.depth in ("writes", *DEEP) or is_costly else survey(index, race, race.a)[0]
             patience = 1.5 * min(first_seconds, seconds, stage.b_seconds)
             if race.depth in DEEP:
                 of_b = survey(index, replace(race, a=race.b, b=race.a), race.a)[0]
@@ -111,8 +112,10 @@ def explore(
                 rest = rest * (share_end != float("inf"))
             elif race.most is not None:
                 near = frozenset().union(*(trace.near_writes for trace in traces))
-                kept = _NEAR_WRITES * (race.most != races[index].most)
-                essential, rest = thinned((*essential, *rest), near, race.most, kept), ()
+                every = (*essential, *rest)
+                if is_costly:  # one for each line
+                    every = tuple({each.pause: replace(each, after=()) for each in every}.values())
+                essential, rest = thinned(every, near, race.most, _NEAR_WRITES * is_costly), ()
             run(Batch(index, essential, True), hard_end)
             later.append(Batch(index, rest, False))
         for batch in later:
@@ -196,7 +199,10 @@ def thinned(
     near = [each for each in schedules if each.pause in near_writes]
     others = [each for each in schedules if each.pause not in near_writes]
     chosen = near[:: -(-len(near) // max(most, most_near)) or 1]
-    return (*chosen, *others[:: -(-len(others) // max(most - len(chosen), _SAMPLES)) or 1])
+    return (
+        *chosen,
+        *others[:: -(-len(others) // max(most - len(chosen), 1 if most_near else _SAMPLES)) or 1],
+    )
 
 
 def _spread(pauses: tuple[Pause, ...]) -> frozenset[Pause]:

@@ -38,7 +38,7 @@ _REMEMBERED_CALLS = 5000
 _SECONDS_EACH = 0.15
 """Of CPU, for the lines of one race that are not next to a write, where a call may run a model."""
 _COSTLY = (OBJECT, *OTHER_TOKENIZERS)
-_COLD_PAUSES = 12
+_COLD_PAUSES = 6
 
 
 Depth = Literal[
@@ -146,7 +146,7 @@ class _Exploration:
                             self.sightings
                         ) == 1:
                             sighting.lead_up = tuple(made)
-                    if self.sightings and not batch.essential:
+                    if self.sightings and (self.attempt.profile.has_weights or not batch.essential):
                         return  # the verdict is settled, and more lines would show the same causes
         except BrokeDown as error:
             self._blame(error.breakdown, batch, list(recent))

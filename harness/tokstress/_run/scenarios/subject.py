@@ -150,6 +150,8 @@ class Subject:
         if not self.is_tokenizer and not options and isinstance(args[0], str):
             return offer.main_call(args[0])
         calls = [Call(method, args, options) for method in offer.encoders]
+        if self.has_weights and options.keys() != {"truncation", "max_length"}:
+            calls.reverse()  # its bare tokenizer sets the same state, at a thousandth of the cost
         return next((call for call in calls if not self._references.refusal(call, traced=True)), calls[0])
 
     def calls(self) -> tuple[Call, ...]:
