@@ -20,6 +20,7 @@ POOLS = "tokstress_scenarios.controls.pools"
 COROUTINES = "tokstress_scenarios.controls.coroutines"
 STATEFUL = "tokstress_scenarios.controls.stateful"
 LOGITS = "tokstress_scenarios.controls.logits"
+ENGINES = "tokstress_scenarios.controls.engines"
 SERVICES = "tokstress_scenarios.controls.services"
 TRAVELLERS = "tokstress_scenarios.controls.travellers"
 
@@ -55,7 +56,9 @@ class Control(NamedTuple):
         if target in STRATEGIES:
             target, strategy = self.broken, target
         # Only a declared constraint is held to a width; the controls' grammar has 96 tokens.
-        return recipe_for(target, strategy, vocab_size=96 if self.scenario == "logits.width" else None)
+        vocab_size = 96 if self.scenario == "logits.width" else None
+        params = [{"ban": [5]}, {"ban": [9], "until": 6}] * self.scenario.startswith("engine.")
+        return recipe_for(target, strategy, vocab_size=vocab_size, params=params)
 
 
 _TABLE = [
@@ -154,6 +157,21 @@ _TABLE = [
     ("L1", "pickle.copy", f"{LOGITS}:StateFollowsTheRow", "_by_row that a shallow copy", f"{LOGITS}:CopiesItsMatcher"),
     *(("P3", f"pickle.{each}", f"{TRAVELLERS}:HoldsAGenerator", "tokenizer._numbers", f"{TRAVELLERS}:RemakesItsLock") for each in LIBRARIES if each != "datasets"),
     ("P6", "pickle.datasets", f"{STATEFUL}:CachesByTextAlone", "bytes that drift", f"{RAW}:shared"),
+    ("E1", "engine.requests", f"{ENGINES}:ClearsNoSlot", "ClearsNoSlot.params after a request has finished", f"{ENGINES}:Vllm"),
+    ("E2", "engine.requests", f"{ENGINES}:LooksUpByRow", "LooksUpByRow.params", f"{ENGINES}:AdaptedVllm"),
+    ("E3", "engine.requests", f"{ENGINES}:SkipsDrafts", "with draft rows", f"{ENGINES}:Vllm"),
+    ("E4", "engine.requests", f"{ENGINES}:TakesOutputForPrompt", "after a preemption", f"{ENGINES}:Vllm"),
+    ("E4", "engine.requests", f"{ENGINES}:CountsAgain", "CountsAgain.rows after a", f"{ENGINES}:VllmV1"),
+    ("E6", "engine.requests", f"{ENGINES}:MovesOneWay", "after rows change places", f"{ENGINES}:AdaptedVllmV1"),
+    ("E7", "engine.requests", f"{ENGINES}:MovesFirst", "MovesFirst.rows", f"{ENGINES}:VllmV1"),
+    ("E8", "engine.requests", f"{ENGINES}:WaitsForARemoval", "WaitsForARemoval.rows after", f"{ENGINES}:VllmV1"),
+    ("E9", "engine.requests", f"{ENGINES}:UsesTheFirstRows", "between the requests of a batch", f"{ENGINES}:Sglang"),
+    ("E10", "engine.requests", f"{ENGINES}:CountsOnTheObject", "CountsOnTheObject.steps", f"{ENGINES}:Trtllm"),
+    ("E10", "engine.requests", f"{ENGINES}:CountsForAllBeams", "with beams", f"{ENGINES}:AdaptedTrtllm"),
+    ("E5", "engine.rules", f"{ENGINES}:AssignsAScore", "a masked token", f"{ENGINES}:Vllm"),
+    ("", "engine.rules", f"{ENGINES}:ClaimsToKeepTheLeader", "is_argmax_invariant", f"{ENGINES}:VllmV1"),
+    ("E11", "engine.memory", f"{ENGINES}:RemembersEveryRequest", "RemembersEveryRequest.seen", f"{ENGINES}:Trtllm"),
+    ("", "engine.worker", f"{ENGINES}:set_on_the_class", "the way to the worker", f"{ENGINES}:AdaptedSglang"),
 ]  # fmt: skip
 CONTROLS = [Control(*row) for row in _TABLE]
 
@@ -167,7 +185,9 @@ def _short(target):
 
 
 def _case(scenario, target, values, name):
-    needs_torch = scenario.startswith(("logits.", "offload.", "pickle.dataloader")) or LOGITS in target
+    needs_torch = (
+        scenario.startswith(("logits.", "engine.", "offload.", "pickle.dataloader")) or LOGITS in target
+    )
     needed = LIBRARIES.get(scenario.removeprefix("pickle."), "torch" * needs_torch)
     marks = needed and [
         pytest.mark.torch,
@@ -178,7 +198,11 @@ def _case(scenario, target, values, name):
 
 def pytest_generate_tests(metafunc):
     if "sound" in metafunc.fixturenames:
-        ids = [each.id for each in discovery.select([]) if not each.id.startswith(("logits.", "offload."))]
+        ids = [
+            each.id
+            for each in discovery.select([])
+            if not each.id.startswith(("logits.", "engine.", "offload."))
+        ]
         ids = [each for each in ids if each not in _NOT_FOR_A_POOL]
         cases = [_case(id, t, (id, t, s), f"{_short(t)}-{s}") for t, s in SOUND for id in ids]
         metafunc.parametrize("sound", cases)

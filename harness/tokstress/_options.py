@@ -64,6 +64,8 @@ OF_ANY_RUN = (
     Option("logits-width", "N", "how wide the logits are (default: found by trying)", "size"),
     Option("prompt-ids", "ID,...", "end each prompt with these, to make the processor act", "ids"),
     Option("leading-ids", "ID,...", "put one of these first at some steps, to make it act", "ids"),
+    Option("engine", "NAME", "vllm, vllm-v1, sglang or trtllm (default: told from the class)", "engine"),
+    Option("params", "JSON", "one request's own parameters, for an engine's processor", plural="params"),
     Option("device", "NAME", "where logits live: cpu (default), cuda or hpu", "device"),
     *OUTPUTS,
     *SUPERVISION,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokstress._bench.rounds import Log
-from tokstress._bench.workloads import LOOPS, PICKLE, YARDSTICKS, Turn, Work
+from tokstress._bench.workloads import LOOPS, PICKLE, SERVED, YARDSTICKS, Turn, Work
 
 THROUGHPUT, P50, P99, PICKLE_TIME = "throughput", "latency p50", "latency p99", "pickle time"
 MEMORY, PICKLE_SIZE = "memory", "pickle size"
@@ -92,7 +92,7 @@ def entry_for(figure: Figure, samples: Sequence[float], device: str) -> dict[str
         "driver": figure.work.driver,
         "workers": figure.work.workers,
         "device": device,
-        "unit": _UNITS.get(figure.name, "tokens/s" if figure.work.name in LOOPS else "calls/s"),
+        "unit": _UNITS.get(figure.name, "tokens/s" if figure.work.name in (*LOOPS, *SERVED) else "calls/s"),
         "better": "higher" if figure.name == THROUGHPUT else "lower",
         **summary(samples),
     }

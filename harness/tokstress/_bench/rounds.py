@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tokstress._bench.stopwatch import Stopwatch
 from tokstress._bench.survey import Survey
@@ -60,7 +60,7 @@ def calls_for(work: Work, pace: float) -> int:
 
 def _alike(surveys: Sequence[Survey]) -> list[Material]:
     """Each processor is called in its own way, but all get batches of one size."""
-    materials = [each.material for each in surveys]
+    materials: list[Any] = [each.material for each in surveys]
     rows = min((len(each.prompts) for each in materials if not isinstance(each, str)), default=0)
     return [
         each if isinstance(each, str) else replace(each, prompts=each.prompts[:rows]) for each in materials

@@ -6,20 +6,33 @@ from dataclasses import dataclass, field, replace
 from tokstress._bench.stopwatch import Stopwatch
 from tokstress._bench.timed_calls import LONGEST_PROMPT
 from tokstress._bench.worker import Material
-from tokstress._bench.workloads import FOR_LOGITS, FOR_TOKENIZERS, PICKLE, YARDSTICKS, Refusal, Work
+from tokstress._bench.workloads import (
+    FOR_ENGINES,
+    FOR_LOGITS,
+    FOR_TOKENIZERS,
+    PICKLE,
+    YARDSTICKS,
+    Refusal,
+    Work,
+)
 from tokstress._core import calls
+from tokstress._core.errors import UsageError
 from tokstress._core.history import Breakdown
 from tokstress._core.requests import CallStyle, Request
 from tokstress._core.settings import Settings
+from tokstress._core.subject import ENGINE
+from tokstress._core.traffic import Load
 from tokstress._plans.findings import Fault
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 from tokstress._run.scenarios.call_style import request_for
+from tokstress._run.scenarios.engine import Engine
 from tokstress._run.session import offer_of, references_for
 from tokstress._subjects.logits import decoding
 
 _SLOW = 0.05
 """Seconds. What takes longer is not done more often than it must be."""
+_ENGINE_STEPS = 8
 _ROWS = 8
 _WIDTH = 32_000
 
@@ -50,11 +63,14 @@ class Survey:
 def survey(lab: Lab, text: str, *, pickling: bool) -> Survey:
     found, work = Survey(FOR_TOKENIZERS, text), FOR_TOKENIZERS[0]
     references = references_for(lab)
-    offer = offer_of(references, Settings()) if calls.DECODE in references.profile.methods else None
+    is_a_processor = calls.DECODE in references.profile.methods or references.profile.kind == ENGINE
+    offer = offer_of(references, Settings()) if is_a_processor else None
     try:
         if isinstance(offer, CallStyle):
             work = FOR_LOGITS[0]
             found = _for_logits(lab, offer)
+        elif isinstance(offer, Engine):
+            work, found = FOR_ENGINES[0], _for_an_engine(lab, offer)
         elif isinstance(offer, Fault):
             what = f"broke down at its first call ({offer.finding.summary})"
             breakdown = Breakdown("hang" if offer.finding.kind == "hang" else "crash", what)
@@ -92,6 +108,15 @@ def _for_logits(lab: Lab, style: CallStyle) -> Survey:
         and not (is_costly and work.workers > 1)
     ]
     return Survey(works, request)
+
+
+def _for_an_engine(lab: Lab, engine: Engine) -> Survey:
+    if engine.unmet:
+        raise UsageError(f"{lab.recipe} cannot be timed: {engine.unmet}")
+    [like] = engine.turnover()
+    width = lab.recipe.logits_width or max(like.setup.width, _WIDTH)
+    setup = replace(like.setup, width=width, slots=_ROWS, length=_ENGINE_STEPS)
+    return Survey(FOR_ENGINES, Load(setup, (like.clients * _ROWS)[:_ROWS]))
 
 
 def _try(watch: Stopwatch, work: Work, found: Survey) -> None:

@@ -20,12 +20,18 @@ from tokstress._bench.workloads import (
     MIXED,
     PICKLE,
     REPEATED,
+    STEADY,
     WAYS,
     YARDSTICKS,
 )
 from tokstress._core.calls import CALL
 from tokstress._core.requests import Request
+from tokstress._core.traffic import Client, Event, Load
+from tokstress._plans.engines.turnover import batch_of
 from tokstress._subjects import invoke, operations
+from tokstress._subjects.engines import served
+from tokstress._subjects.engines.playing import Player
+from tokstress._subjects.engines.scheduler import Scheduler
 from tokstress._subjects.logits import decoding, devices
 
 _SHORTEST_PROMPT, _FIXED_PROMPT, LONGEST_PROMPT = 5, 32, 128
@@ -48,12 +54,17 @@ class TimedCall:
     """The call returns how many tokens it made, and the processor's time in each step."""
 
 
-def call_for(name: str, subject: Any, material: str | Request) -> TimedCall:
+def call_for(name: str, subject: Any, material: str | Request | Load) -> TimedCall:
     """Raises AttributeError or TypeError, now or in the call, if the subject offers no such thing."""
     if name == PICKLE.name:
         return TimedCall(lambda _: pickle.loads(pickle.dumps(subject)))
     if name == YARDSTICKS[0].name:
         return TimedCall(_yardstick)
+    if isinstance(material, Load):
+        scheduler = served.start(subject, material.setup)
+        return TimedCall(
+            partial(_serve, scheduler), partial(_traffic, material, name != STEADY), is_loop=True
+        )
     if isinstance(material, Request):
         way, lengths = LOOPS.get(name, ("guided", "varying"))
         return TimedCall(
@@ -149,6 +160,26 @@ def _decode(prepared: tuple[Request, decoding.Apply]) -> tuple[int, list[float]]
         if not latencies or isinstance(error, MemoryError):  # later, it may be that its grammar has ended
             raise
     return len(latencies) * len(request.prompts), latencies
+
+
+def _traffic(load: Load, changes: bool, number: int) -> tuple[list[Client], list[Event]]:
+    size, steps = len(load.prompts), load.setup.length
+    turnover = (size // 8 or 1) * changes
+    events = [Event("arrive", n) for n in range(size)]
+    for step in range(steps):
+        events.append(Event("step"))
+        for n in range(step * turnover, (step + 1) * turnover):
+            events += [Event("finish", n), Event("arrive", size + n), Event("front", size + n)]
+    total = size + steps * turnover
+    events += [Event("finish", n) for n in range(total)]
+    return batch_of(load.prompts, total, number, load.width), events
+
+
+def _serve(scheduler: Scheduler, prepared: tuple[list[Client], list[Event]]) -> tuple[int, list[float]]:
+    player = Player(scheduler, records=False)
+    for _ in player.play(*prepared):
+        pass
+    return len(player.seconds) * scheduler.setup.slots, player.seconds
 
 
 def encoding(subject: Any) -> tuple[Callable[..., Any], bool]:

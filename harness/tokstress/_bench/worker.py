@@ -23,6 +23,7 @@ from tokstress._core.errors import WorkerDied
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.requests import Request
 from tokstress._core.subject import STRATEGIES, Recipe
+from tokstress._core.traffic import Load
 from tokstress._subjects import invoke
 from tokstress._subjects.building import load_target, strategy_of
 from tokstress._subjects.logits import devices
@@ -30,7 +31,7 @@ from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat, memory_use
 
 _STARTS = 100_000
-Material = str | Request
+Material = str | Request | Load
 """The text that prompts are cut from, or a request for the others to follow."""
 
 

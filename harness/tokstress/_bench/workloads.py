@@ -50,6 +50,9 @@ WAYS: dict[str, Literal["direct", "offloaded", "unguided"]] = {
     "unguided": "unguided",
 }
 LOOPS = {f"{way}, {lengths} lengths": (way, lengths) for lengths in ("fixed", "varying") for way in WAYS}
+STEADY, CHANGING = SERVED = "steady batch", "changing batch"
+"""Under an engine's scheduler. In the second, an eighth of the requests is replaced at each step."""
+FOR_ENGINES = tuple(map(Work, SERVED))
 _GUIDED = next(iter(LOOPS))
 FOR_LOGITS = (
     *map(Work, LOOPS),

@@ -31,6 +31,8 @@ USE = "object:use"
 The first is a step on the subject, or empty for the subject itself; the second lists steps on that object.
 A step is `[attribute]` or `[method, arguments]`.
 """
+SERVE = "engine:serve"
+"""Not a method: serves one request alone under an engine, given a `Setup`, a `Client` and a beam."""
 DECODE = "logits:decode"
 """Not a method: a whole decoding loop through a logits processor. Its options are those of a `Request`."""
 

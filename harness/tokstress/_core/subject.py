@@ -19,6 +19,7 @@ STRATEGIES = {
 }
 TOKENIZER, PROCESSOR, LOGITS, OBJECT = "tokenizer", "processor", "logits-processor", "object"
 """The general kinds of subject."""
+ENGINE = "engine-processor"
 OTHER_TOKENIZERS = TIKTOKEN, SENTENCEPIECE, MISTRAL = "tiktoken", "sentencepiece", "mistral-common"
 SHARING = ("per-request", "shared")
 DEVICES = ("cpu", "cuda", "hpu")
@@ -45,6 +46,9 @@ class Recipe:
     prompt_ids: tuple[int, ...] = ()
     leading_ids: tuple[int, ...] = ()
     """What the user says that a logits processor needs in order to act."""
+    engine: str = ""
+    params: tuple[str, ...] = ()
+    """For a serving engine's processor: each is one request's own, as a JSON object."""
 
     @property
     def label(self) -> str:

@@ -15,6 +15,7 @@ from tokstress._core.calls import (
     IGNORED,
     READ,
     RELOAD,
+    SERVE,
     USE,
     VIA_PROCESSOR,
     WRITE,
@@ -55,6 +56,8 @@ class Names:
     def spell(self, call: Call) -> str:
         if call.method == DECODE:
             return self._request(request_of(call))
+        if call.method == SERVE:
+            return f"a request with {call.args[1]['params'] or 'no parameters'}, served alone"
         if call.method == USE:
             return self._use(*call.args)
         if call.method in (EDIT, IGNORED):

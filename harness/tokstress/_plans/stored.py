@@ -17,6 +17,9 @@ from tokstress._plans.boundaries.crossing import Crossing
 from tokstress._plans.boundaries.drift import Drift
 from tokstress._plans.boundaries.fork import Fork
 from tokstress._plans.crowd import Crowd
+from tokstress._plans.engines.delivery import Delivery
+from tokstress._plans.engines.traffic import Traffic
+from tokstress._plans.engines.turnover import Turnover
 from tokstress._plans.event_loop import Cancel, Stall
 from tokstress._plans.logits.churn import Churn
 from tokstress._plans.logits.collision import Collision
@@ -31,7 +34,7 @@ from tokstress._plans.stress.stress import Stress
 
 OURS = (
     *(Interleaving, Serial, Stress, Mirror, Contest, Reuse, Arguments, Crowd, Stall, Cancel),
-    *(Interrupt, Turns),
+    *(Interrupt, Turns, Traffic, Turnover, Delivery),
     *(Crossing, Drift, Copied, Fork, Variation, Collision, Churn, Pace, OnDevice),
 )
 

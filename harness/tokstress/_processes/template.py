@@ -17,6 +17,7 @@ from tokstress._core.jobs import Build, Emit
 from tokstress._core.subject import Recipe
 from tokstress._processes import forkserver
 from tokstress._subjects.building import load_target, strategy_of
+from tokstress._subjects.engines.served import Served
 from tokstress._subjects.logits import decoding, devices, processors
 from tokstress._tracing import state
 from tokstress._transports.remote import PARALLELISM
@@ -62,6 +63,9 @@ def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: b
             decoding.warm_up()
             if recipe.sharing == "per-request":
                 processors.stock()
+    if type(subject) is Served:
+        devices.load_torch()
+        decoding.warm_up()
     if os.environ.get(PARALLELISM) == quiet:
         del os.environ[PARALLELISM]
         os.environ.update({} if chosen is None else {PARALLELISM: chosen})

@@ -32,6 +32,8 @@ _OF_A_RECIPE = (
     "logits_width",
     "prompt_ids",
     "leading_ids",
+    "engine",
+    "params",
 )
 
 
@@ -229,6 +231,7 @@ def _identity(check: Check) -> object:
     occasion = recipe.logits_width, recipe.prompt_ids, recipe.leading_ids
     return [
         [str(recipe), recipe.sharing, recipe.vocab_size, recipe.device, *(occasion if any(occasion) else ())],
+        *([recipe.engine, recipe.params] if recipe.engine or recipe.params else ()),
         [check.ids, sorted(set(check.patterns) & set(check.ids))],
         [
             settings.seed,

@@ -1,7 +1,7 @@
 """`tokstress.check`."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -34,6 +34,8 @@ def check(
     logits_width: int | None = None,
     prompt_ids: Iterable[int] = (),
     leading_ids: Iterable[int] = (),
+    engine: str | None = None,
+    params: str | Mapping[str, Any] | Iterable[str | Mapping[str, Any]] = (),
     device: str | None = None,
     corpus: _Path | None = None,
     corpus_field: str | None = None,
@@ -63,5 +65,5 @@ def _value(option: Option, arguments: dict[str, Any]) -> Any:
     """As the configuration would have it."""
     value = arguments[option.key] if option.takes or option.plural else None
     if value is not None and (option.plural or option.takes == "ids"):
-        return [value] if isinstance(value, str) else list(value)
+        return [value] if isinstance(value, str | Mapping) else list(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -12,7 +12,7 @@ from tokstress._core.errors import HarnessError, Inconclusive, OtherKind, OutOfB
 from tokstress._core.report import Code, Finding, Result, Verdict
 from tokstress._core.requests import CallStyle
 from tokstress._core.settings import Settings
-from tokstress._core.subject import LOGITS, OBJECT, PROCESSOR, TOKENIZER, Profile
+from tokstress._core.subject import ENGINE, LOGITS, OBJECT, PROCESSOR, TOKENIZER, Profile
 from tokstress._core.traits import in_force
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
@@ -28,6 +28,7 @@ from tokstress._run.inputs import declared
 from tokstress._run.scenarios import call_style
 from tokstress._run.scenarios.coverage import Coverage
 from tokstress._run.scenarios.discovery import Scenario
+from tokstress._run.scenarios.engine import Engine
 from tokstress._run.scenarios.object_calls import ObjectCalls
 from tokstress._run.scenarios.subject import Subject
 from tokstress._run.scenarios.tokenizer_calls import NoTokenizer, TokenizerCalls
@@ -42,7 +43,7 @@ def references_for(lab: Lab, methods: Sequence[str] = ()) -> References:
         raise UsageError(f"{lab.recipe} {error} before any call was made") from None
 
 
-def offer_of(references: References, settings: Settings) -> TokenizerCalls | CallStyle | Fault:
+def offer_of(references: References, settings: Settings) -> TokenizerCalls | CallStyle | Engine | Fault:
     """The kind is told from behaviour; the signature only says which to try first."""
     claimed, problems = references.profile, list[UsageError]()
     for kind in _kinds_to_try(claimed, settings):
@@ -50,6 +51,8 @@ def offer_of(references: References, settings: Settings) -> TokenizerCalls | Cal
         if kind == TOKENIZER and claimed.kind == PROCESSOR:
             references.profile = claimed
         try:
+            if kind == ENGINE:
+                return Engine(references)
             if kind == OBJECT:
                 why_not = next((str(each) for each in problems if isinstance(each, NoTokenizer)), "")
                 return ObjectCalls(references, settings, why_not)
@@ -107,7 +110,7 @@ class Session:
         """Why the subject was never made to do its work; empty if it was."""
         if isinstance(self._offer, CallStyle):
             return "" if self._offer.acts else call_style.INERT
-        return self._offer.unmet if isinstance(self._offer, TokenizerCalls) else ""
+        return self._offer.unmet if isinstance(self._offer, TokenizerCalls | Engine) else ""
 
     def _uncured(self, finding: Finding) -> Finding:
         profile, finding = self._references.profile, replace(finding, traits=self._references.traits)

@@ -2,6 +2,7 @@
 
 import base64
 import inspect
+import json
 import os
 import re
 import zlib
@@ -11,9 +12,11 @@ from typing import Literal
 
 from tokstress._core.errors import UsageError, unknown
 from tokstress._core.subject import BUILTINS, DEVICES, SHARING, STRATEGIES, Recipe
+from tokstress._core.traffic import ENGINES
 from tokstress._subjects import by_value
 
 _CALLABLE = re.compile(r"(?P<home>.+\.py|[\w.]+):(?P<name>[\w.]+)")
+_MOST_PARAMS = 32
 _WIDEST = 1 << 24
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -29,7 +32,16 @@ def recipe_for(
     logits_width: int | None = None,
     prompt_ids: str | Sequence[int] = (),
     leading_ids: str | Sequence[int] = (),
+    engine: str = "",
+    params: Sequence[object] = (),
 ) -> Recipe:
+    if engine and engine not in ENGINES:
+        raise unknown("engine", str(engine), ENGINES)
+    if len(params) > _MOST_PARAMS:
+        raise UsageError(f"at most {_MOST_PARAMS} sets of parameters are taken; got {len(params)}")
+    located = _located(target, strategy, trust_remote_code)
+    if (engine or params) and located.source in ("builtin", "pretrained", "json"):
+        raise UsageError(f"an engine needs a processor's class, as in myapp:Mine; got {located.target}")
     for what, name, choices in (("sharing", sharing, SHARING), ("device", device, DEVICES)):
         if name not in choices:
             raise unknown(what, str(name), choices)
@@ -39,7 +51,9 @@ def recipe_for(
     if (logits_width or _WIDEST) < (vocab_size or 0):
         raise UsageError(f"logits that are {logits_width} wide cannot hold a vocabulary of {vocab_size}")
     return replace(
-        _located(target, strategy, trust_remote_code),
+        located,
+        engine=engine,
+        params=tuple(dict.fromkeys(map(_params, params))),
         sharing=sharing,
         vocab_size=vocab_size,
         device=device,
@@ -47,6 +61,17 @@ def recipe_for(
         prompt_ids=_ids("prompt", prompt_ids, logits_width or _WIDEST),
         leading_ids=_ids("leading", leading_ids, logits_width or _WIDEST),
     )
+
+
+def _params(given: object) -> str:
+    try:
+        value = json.loads(given) if isinstance(given, str) else given
+        if isinstance(value, dict):
+            return json.dumps(value, ensure_ascii=False)
+        problem = f"it is a {type(value).__name__}"
+    except (TypeError, ValueError, RecursionError) as error:
+        problem = str(error)
+    raise UsageError(f"""--params takes a JSON object, as '{{"ban": [5]}}'; got {given!r:.80}: {problem}""")
 
 
 def _ids(what: str, given: str | Sequence[int], width: int) -> tuple[int, ...]:

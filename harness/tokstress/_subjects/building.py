@@ -19,6 +19,7 @@ from tokstress._core.errors import UsageError
 from tokstress._core.subject import STRATEGIES, Recipe
 from tokstress._subjects import by_value, wrapped
 from tokstress._subjects.builtin import builtin_tokenizer
+from tokstress._subjects.engines import served
 from tokstress._subjects.logits import devices, processors
 from tokstress._tracing import state
 from tokstress._tracing.frames import subject_file
@@ -44,6 +45,8 @@ def load_target(recipe: Recipe, *, again: bool = False) -> Any:
     factory = load_factory(recipe)
     if hasattr(factory, "encode") and not inspect.isclass(factory):
         raise UsageError(f"{recipe.target} is a tokenizer, not a factory; name a function that returns it")
+    if ready := served.before_building(factory, recipe):
+        return ready
     state.factory = factory
     if recipe.device == "hpu":  # after the user's module, which may choose the mode
         devices.load_bridge()
@@ -51,7 +54,7 @@ def load_target(recipe: Recipe, *, again: bool = False) -> Any:
         subject = factory()
     if recipe.device == "hpu" and processors.looks_like_a_processor(subject):
         devices.open_device("hpu")  # now, and not inside a call that is traced or timed
-    return subject
+    return served.once_built(factory, subject, recipe)
 
 
 def load_factory(recipe: Recipe) -> Any:

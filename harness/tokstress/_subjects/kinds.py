@@ -4,13 +4,14 @@ from functools import cache
 from typing import Any
 
 from tokstress._core import plugins
+from tokstress._subjects.engines.served import EngineProcessor
 from tokstress._subjects.kind import SubjectKind
 from tokstress._subjects.libraries import Mistral, SentencePiece, Tiktoken
 from tokstress._subjects.logits.processors import LogitsProcessor
 from tokstress._subjects.objects import Object
 from tokstress._subjects.tokenizer import Processor, Tokenizer
 
-_IN_ORDER = (Tiktoken, SentencePiece, Mistral, Object, Processor, LogitsProcessor, Tokenizer)
+_IN_ORDER = (EngineProcessor, Tiktoken, SentencePiece, Mistral, Object, Processor, LogitsProcessor, Tokenizer)
 _OURS: dict[str, SubjectKind] = {each.name: each() for each in _IN_ORDER}
 
 

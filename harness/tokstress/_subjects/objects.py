@@ -104,16 +104,15 @@ def _with_closures(value: Any) -> Iterator[tuple[str, Any]]:
 def contents(subject: Any) -> tuple[tuple[str, ...], bool]:
     """The paths of the tokenizers in it, and whether it holds a model's weights."""
     paths, has_weights = dict[int, str](), False
-    shown = _public_tokenizer(subject)
     for path, value in islice(graph.walk(subject, _with_closures), _MOST_LOOKED_AT):
-        if is_any_tokenizer(value) and not pool_of(value):
-            paths.setdefault(id(value), ".tokenizer" if value is shown else path.partition(".__closure__")[0])
+        if pool_of(value):  # what it holds comes next
+            continue
+        if is_a_librarys(value):
+            paths[id(_unpooled(value.tokenizer))] = f"{path}.tokenizer"
+        elif is_any_tokenizer(value):
+            paths.setdefault(id(value), path.partition(".__closure__")[0])
         has_weights |= is_array(value, "torch") and extends(value, "torch", "Parameter")
     return tuple(paths.values()), has_weights
-
-
-def _public_tokenizer(subject: Any) -> Any:
-    return _unpooled(_unpooled(subject).tokenizer) if is_a_librarys(subject) else None
 
 
 def reaches_a_tokenizer(subject: Any) -> bool:

@@ -12,7 +12,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from tokstress._core.calls import DECODE, EDIT, READ, RELOAD, USE, VIA_PROCESSOR, WRITE
+from tokstress._core.calls import DECODE, EDIT, READ, RELOAD, SERVE, USE, VIA_PROCESSOR, WRITE
+from tokstress._subjects.engines import playing
 from tokstress._subjects.logits import decoding
 from tokstress._subjects.objects import is_streamer
 from tokstress._subjects.outcomes import outcome_of
@@ -99,6 +100,7 @@ def _via_processor(subject: Any, text: Any, **options: Any) -> Any:
 
 BY_NAME: dict[str, Callable[..., Any]] = {
     DECODE: decoding.decode,
+    SERVE: playing.serve_alone,
     EDIT: _edit,
     USE: _use,
     READ: _read,

@@ -54,7 +54,7 @@ def describe(build: Build, known: Iterable[str]) -> Profile:
             step[1:] for step, value in parts(subject) if step[1:2].isalpha() and type(value) in ATOMS
         ),
         parameters=tuple(map(_parameter, parameters or ())),
-        **_numbers(subject if parameters is not None else None),
+        **numbers(subject if parameters is not None else None),
         leasable=pool_of(tokenizer) is not None,
         torch_loaded="torch" in sys.modules,
     )
@@ -158,7 +158,7 @@ def _parameter(each: inspect.Parameter) -> Parameter:
     )
 
 
-def _numbers(subject: Any) -> dict[str, Any]:
+def numbers(subject: Any) -> dict[str, Any]:
     """The `widths`, `tokens` and `numbers` of a logits processor."""
     watch, found = Watch(subject), list[tuple[str, Any]]()
     for path, value in islice(walk(subject, _with_closures), _MOST_LOOKED_AT):

@@ -11,6 +11,7 @@ except ImportError as error:
 
 from tokstress.offload._bad_words import BadWords
 from tokstress.offload._cpu_offload import CpuOffload
+from tokstress.offload._engines import for_engine
 from tokstress.offload._guided import Guided
 
-__all__ = ["BadWords", "CpuOffload", "Guided"]
+__all__ = ["BadWords", "CpuOffload", "Guided", "for_engine"]

@@ -24,7 +24,7 @@ class CpuOffload:
     """
 
     def __init__(self, processors: Processor | Iterable[Processor] | None) -> None:
-        self._processors = _listed(processors)
+        self._processors = listed(processors)
 
     @staticmethod
     def per_row(
@@ -45,17 +45,17 @@ class CpuOffload:
         ids = input_ids.cpu().contiguous() if isinstance(input_ids, torch.Tensor) else input_ids
         result = host = to_host(scores)
         for processor in self._processors:
-            result = _run(processor, (ids,), result, host)
+            result = run(processor, (ids,), result, host)
         if scores.is_cpu:
             return result.to(scores.dtype)
-        return _stored(result, host).to(scores.device)
+        return stored(result, host).to(scores.device)
 
 
 class _PerRow(CpuOffload):
     def __init__(
         self, lists: Iterable[Iterable[Processor] | None], prompt_lengths: Iterable[int] | None
     ) -> None:
-        self._lists = [[(each, _takes_prompt(each)) for each in _listed(row)] for row in lists]
+        self._lists = [[(each, takes_prompt(each)) for each in listed(row)] for row in lists]
         self._busy = [index for index, row in enumerate(self._lists) if row]
         self._request = Request()
         self._lengths = None if prompt_lengths is None else list(map(operator.index, prompt_lengths))
@@ -76,10 +76,10 @@ class _PerRow(CpuOffload):
         host = to_host(scores)
         for index, (prompt, generated) in zip(self._busy, parts, strict=True):
             result = row = host[index]
-            for processor, takes_prompt in self._lists[index]:
-                ids = (unpacked(prompt), unpacked(generated)) if takes_prompt else (unpacked(generated),)
-                result = _run(processor, ids, result, row)
-            _stored(result, row)
+            for processor, wants_prompt in self._lists[index]:
+                ids = (unpacked(prompt), unpacked(generated)) if wants_prompt else (unpacked(generated),)
+                result = run(processor, ids, result, row)
+            stored(result, row)
         return host.to(scores.device)
 
     def _split(self, rows: list[Any], width: int) -> list[tuple[bytes, bytes]]:
@@ -97,7 +97,7 @@ class _PerRow(CpuOffload):
         return parts
 
 
-def _listed(processors: Any) -> list[Processor]:
+def listed(processors: Any) -> list[Processor]:
     # A LogitsProcessorList is both iterable and callable.
     found = (
         [] if processors is None else list(processors) if isinstance(processors, Iterable) else [processors]
@@ -108,7 +108,7 @@ def _listed(processors: Any) -> list[Processor]:
     return found
 
 
-def _takes_prompt(processor: Processor) -> bool:
+def takes_prompt(processor: Processor) -> bool:
     try:
         signature = signature_of(processor.forward if isinstance(processor, torch.nn.Module) else processor)
     except ValueError:  # written in C, with no signature
@@ -128,7 +128,7 @@ def _name(processor: Processor) -> str:
     return getattr(processor, "__qualname__", type(processor).__qualname__)
 
 
-def _run(processor: Processor, ids: tuple[Any, ...], scores: Any, like: Any) -> Any:
+def run(processor: Processor, ids: tuple[Any, ...], scores: Any, like: Any) -> Any:
     """Whatever the one before it returned. Many CPU kernels are slow on 16 bits, or refuse them."""
     scores = scores.double() if like.dtype == torch.float64 else scores.float()
     return _checked(processor, processor(*ids, scores.contiguous()), like)
@@ -144,5 +144,5 @@ def _checked(processor: Processor, result: Any, like: Any) -> Any:
     return result
 
 
-def _stored(result: Any, target: Any) -> Any:
+def stored(result: Any, target: Any) -> Any:
     return target if result is target else target.copy_(result)

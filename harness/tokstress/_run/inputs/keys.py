@@ -11,6 +11,7 @@ from typing import Any
 
 from tokstress._core.errors import UsageError, unknown
 from tokstress._core.subject import DEVICES, SHARING, STRATEGIES
+from tokstress._core.traffic import ENGINES
 from tokstress._options import LIMITS, OF_A_CHECK
 from tokstress._run.inputs import declared
 from tokstress._transports import registry
@@ -80,6 +81,11 @@ _TAKES = {
     "seed": Key("a whole number", lambda value: type(value) is int),
     "sharing": _one_of("sharing", SHARING),
     "device": _one_of("device", DEVICES),
+    "engine": _one_of("engine", ENGINES),
+    "params": Key(
+        "a list of tables, such as [{ ban = [5] }]",
+        lambda value: isinstance(value, list) and all(isinstance(each, dict | str) for each in value),
+    ),
     "strategies": _names("queue", lambda names: all(map(_is_strategy, names))),
     "scenarios": _SCENARIOS,
     "transports": _names("spawn", lambda names: registry.select(names) is not None),

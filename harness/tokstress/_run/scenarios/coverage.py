@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass, replace
 from tokstress._core.calls import CALL, IGNORED, RELOAD, Call
 from tokstress._core.errors import HarnessError, Inconclusive
 from tokstress._core.report import Result
-from tokstress._core.subject import LOGITS
+from tokstress._core.subject import ENGINE, LOGITS
 from tokstress._plans.api.mirror import Step
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
@@ -26,6 +26,7 @@ class Coverage:
         shown = {name for name, each in methods.items() if each.listed}
         if CALL in methods and methods[CALL].parameters and references.profile.kind != LOGITS:
             shown.add(CALL)
+        shown = shown if references.profile.kind != ENGINE else set()
         self._missing = dict.fromkeys(n for n in names if n in shown and not methods[n].is_constructor)
         self._planned: dict[Call, bool] = {}
         """The running scenario's calls of missing methods, and whether each is a change."""

@@ -16,6 +16,7 @@ from tokstress._plans.api.mirror import Step
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.references import References
 from tokstress._run.scenarios import getters, handouts
+from tokstress._run.scenarios.engine import Engine
 from tokstress._run.scenarios.logits import Logits
 from tokstress._run.scenarios.scripts import scripts
 from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
@@ -24,6 +25,7 @@ from tokstress._tracing.frames import in_wrapper
 from tokstress._transports import registry
 
 _NOT_HUGGING_FACE = "it is no tokenizer of Hugging Face's, and this scenario is for those"
+_AN_ENGINES = "it is an engine's processor, and this scenario is for other subjects"
 _NO_CALL = "it has no call that changes nothing"
 
 
@@ -31,7 +33,11 @@ class Subject:
     """What a scenario may ask while it makes its plans. The subject itself lives in other processes."""
 
     def __init__(
-        self, references: References, offer: TokenizerCalls | CallStyle, attempt: Attempt, settings: Settings
+        self,
+        references: References,
+        offer: TokenizerCalls | CallStyle | Engine,
+        attempt: Attempt,
+        settings: Settings,
     ) -> None:
         self.frozen = settings.frozen
         """The user says that the tokenizer is never changed after it is built."""
@@ -42,13 +48,25 @@ class Subject:
         self._seed = settings.seed
 
     @property
+    def engine(self) -> Engine:
+        """Its `alone()`, `histories(seed)`, `turnover()` and `deliveries()` give plans."""
+        if not isinstance(self._offer, Engine):
+            raise OtherKind("it is no engine's processor, and this scenario is for those")
+        self._attempt.unoffered = self._offer.unused
+        return self._offer
+
+    @property
     def _tokenizer_calls(self) -> TokenizerCalls:
+        if isinstance(self._offer, Engine):
+            raise OtherKind(_AN_ENGINES)
         if isinstance(self._offer, CallStyle):
             raise OtherKind("it is a logits processor, and this scenario is for tokenizers")
         return self._offer
 
     @property
     def _style(self) -> CallStyle:
+        if isinstance(self._offer, Engine):
+            raise OtherKind(_AN_ENGINES)
         if not isinstance(self._offer, CallStyle):
             what = "no logits processor" if self._references.profile.kind == OBJECT else "a tokenizer"
             raise OtherKind(f"it is {what}, and this scenario is for logits processors")
@@ -119,6 +137,8 @@ class Subject:
 
     def transports(self, *names: str) -> tuple[str, ...]:
         """Those of these transports that the user relies on, in full. With none, the scenario is skipped."""
+        if isinstance(self._offer, Engine):
+            raise OtherKind(_AN_ENGINES)
         chosen = [each for each in registry.select(names) if each in registry.select(self._transports)]
         on_request = [e for e in registry.select(names) if registry.named(e).on_request and len(names) == 1]
         if on_request and not chosen and not self._attempt.strict:

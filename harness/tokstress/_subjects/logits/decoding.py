@@ -54,7 +54,7 @@ def _offset(*numbers: int) -> int:
     return zlib.crc32(array("q", numbers)) % _OFFSETS
 
 
-def _model(request: Request, rows: Sequence[Row]) -> Any:
+def model(request: Request, rows: Sequence[Row]) -> Any:
     import numpy
 
     table = _tables(_table_width(request.width))[0]
@@ -71,7 +71,7 @@ def _model(request: Request, rows: Sequence[Row]) -> Any:
 def scores_for(request: Request, rows: Sequence[Row]) -> Any:
     """What the model says, as the request wants it laid out."""
     torch = devices.load_torch()
-    scores = torch.from_numpy(_model(request, rows)).to(request.device, getattr(torch, request.dtype))
+    scores = torch.from_numpy(model(request, rows)).to(request.device, getattr(torch, request.dtype))
     if request.layout == "last-position":
         return torch.stack([scores.flip(-1), scores], dim=1)[:, -1, :]
     if request.layout == "every-other":
@@ -132,9 +132,7 @@ def applying(processors: Sequence[Any], convention: Convention) -> Apply:
 
 def loop(request: Request, apply: Apply) -> Iterator[tuple[Scored, ...]]:
     """Each step's rows, until one has no token left to take. Read them before asking for the next."""
-    import numpy
-
-    device, noise = devices.open_device(request.device), _tables(_table_width(request.width))[1]
+    device = devices.open_device(request.device)
     given = request.given or [()] * len(request.prompts)
     rows = [(tuple(p), tuple(g[: request.start])) for p, g in zip(request.prompts, given, strict=True)]
     shuffle = random.Random(request.seed)
@@ -156,14 +154,20 @@ def loop(request: Request, apply: Apply) -> Iterator[tuple[Scored, ...]]:
             if step < len(given[index]):
                 token = given[index][step]
             else:
-                start, allowed = _offset(request.seed, index, step), values[parent][: request.width]
-                sampled = numpy.where(
-                    allowed > BANNED, allowed + noise[start : start + len(allowed)], -numpy.inf
-                )
-                if sampled[token := int(sampled.argmax())] == -numpy.inf:
+                if (drawn := sampled(values[parent][: request.width], request.seed, index, step)) is None:
                     return
+                token = drawn
             following.append((rows[parent][0], (*rows[parent][1], token)))
         rows = following
+
+
+def sampled(scores: Any, *place: int) -> int | None:
+    """A token that depends on the scores and on these numbers alone; None if all are banned."""
+    import numpy
+
+    start, noise = _offset(*place), _tables(_table_width(len(scores)))[1]
+    noisy = numpy.where(scores > BANNED, scores + noise[start : start + len(scores)], -numpy.inf)
+    return None if noisy[token := int(noisy.argmax())] == -numpy.inf else token
 
 
 def _summary(row: Scored) -> dict[str, Any]:
@@ -204,7 +208,7 @@ def in_full(build: Build, request: Request) -> Decoded:
     try:
         apply = applying(processors_for(subject, request), request.convention)
         for rows in loop(request, noting):
-            pairs = zip(rows, _model(request, asked), strict=True)
+            pairs = zip(rows, model(request, asked), strict=True)
             steps.append(
                 tuple(
                     replace(r, scores=r.scores.copy(), changed=bool((r.scores != p).any())) for r, p in pairs

@@ -1,0 +1,1 @@
+"""Plans for a logits processor under a serving engine's scheduler."""

@@ -1,0 +1,130 @@
+"""Draws a history as steps against rows, and says who was harmed, by whom and through what."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from string import ascii_uppercase
+from typing import Any
+
+from tokstress._core.report import Finding
+from tokstress._core.traffic import MOVED, Client, Event, Played, Row, Seen
+from tokstress._core.wording import brief, first_sentence
+from tokstress._plans import findings
+from tokstress._plans.plan import Plan
+
+_WORDS = {
+    "arrive": "arrives",
+    "finish": "finishes",
+    "preempt": "is preempted",
+    "wait": "is left out",
+    "front": "moves to the front",
+}
+_ADAPTER = "Or write a processor for one request, and let tokstress.offload.for_engine keep the books."
+_OCCASIONS = {
+    "beams": "keep state by request and beam, and go over every beam's row",
+    "draft": "treat every row of a request, each by the committed ids and the drafts before it",
+    "preempt": "work its state out from the prompt's length and the output so far, which may not be empty",
+    "wait": "work its state out from the prompt's length and the output so far, which may not be empty",
+    "prefill": "count tokens, and not calls: a row may be thrown away",
+    MOVED: "apply an update's removals, then its additions, then its moves. A swap goes both ways,\n"
+    "and a one-way move drops what its target held",
+    "finish": "overwrite or drop all that a slot or a row held, even for a request with no parameters",
+    "front": "look state up by the request, or move it with its row",
+    "": "give each row its own request's parameters and state",
+}
+_CAUSES = {
+    "beams": "with beams",
+    "draft": "with draft rows",
+    "preempt": "after a preemption",
+    "wait": "after a step that leaves a request out",
+    "prefill": "after a row that is thrown away",
+    MOVED: "after rows change places",
+    "finish": "after a request has finished",
+    "front": "after rows change places",
+    "": "between the requests of a batch",
+}
+_RULES = {
+    "gave": ("a masked token that gets a score", "add to a score, or assign only where it is finite already"),
+    "changed": ("is_argmax_invariant", "return False from is_argmax_invariant, or greedy requests skip it"),
+}
+
+
+def _name(request: int) -> str:
+    return ascii_uppercase[request] if request < len(ascii_uppercase) else f"R{request}"
+
+
+def history(
+    clients: Sequence[Client], events: Sequence[Event], layouts: Sequence[Sequence[tuple[int, str]]]
+) -> Iterator[str]:
+    for number, client in enumerate(clients):
+        yield (
+            f"{_name(number)}: {client.params or 'no parameters'}"
+            + ", half of its tokens masked" * client.masked
+        )
+    before: list[list[str]] = [[]]
+    for event in events:
+        if event.kind == "step":
+            before.append([])
+        elif event.kind == "draft":
+            before[-1].append(
+                f"{_name(event.request)} has {min(event.accepted, event.drafts)} drafts accepted"
+            )
+        elif event.kind in _WORDS:
+            before[-1].append(f"{_name(event.request)} {_WORDS[event.kind]}")
+    width = max(map(len, layouts), default=0)
+    table = [["", *(f"row {n}" for n in range(width)), ""]]
+    for number, (layout, said) in enumerate(zip(layouts, before, strict=False), 1):
+        cells = [_name(request) + f" ({remark})" * bool(remark) for request, remark in layout]
+        table.append([f"step {number}", *cells, *[""] * (width - len(cells)), ", ".join(said)])
+    sizes = [max(map(len, column)) + 3 for column in zip_longest(*table, fillvalue="")]
+    yield from ("", *("".join(map(str.ljust, row, sizes)).rstrip() for row in table)) if layouts else ()
+
+
+def finding(
+    clients: Sequence[Client],
+    events: Sequence[Event],
+    seen: Played,
+    wrong: Seen | None,
+    alone: Sequence[Sequence[Row]],
+    plan: Plan,
+) -> Finding:
+    """`alone` has each request's rows. With nothing `wrong`, the last step raised."""
+    if wrong and (rule := wrong.row.broken_rule):
+        cause, cure = _RULES[rule.split()[0]]
+        summary = f"At step {wrong.step} it {rule}, in {_name(wrong.request)}'s row, which the engine forbids"
+        return findings.make("wrong-result", [cause], summary=summary, cure=cure, plan=plan)
+    kinds = {each.kind for each in events} | {"beams" for each in clients if each.beams > 1} | {""}
+    if any(len(alone[n]) <= sum(e.request == n for e in seen.seen) for n in range(len(clients) - 1)):
+        kinds.add("finish")  # of its own accord
+    kinds |= {MOVED for layout in seen.layouts for _, remark in layout if MOVED in remark}
+    occasion = next(each for each in _OCCASIONS if each in kinds)
+    states = " and ".join(seen.states[:3])
+    cause = f"{states or 'scores'} {_CAUSES[occasion]}"
+    fields: dict[str, Any] = {"cure": f"{_OCCASIONS[occasion]}.\n{_ADAPTER}", "plan": plan}
+    kept = f".\nIt keeps state in {states}" * bool(states)
+    if wrong is None:
+        assert seen.error
+        summary = (
+            f"Step {len(seen.layouts)} raised {first_sentence(seen.error.text)}, which ends every request"
+        )
+        where, actual = findings.lines(seen.error.place), findings.stored(seen.error)
+        return findings.make(
+            "exception", [cause], summary=summary + kept, where=where, actual=actual, **fields
+        )
+    right, got = alone[wrong.request][wrong.position], wrong.row
+    summary = f"At step {wrong.step}, {_name(wrong.request)} was harmed: {_effect(got)}; "
+    summary += f"served alone, {_effect(right)}"
+    others = [n for n in range(len(clients)) if n != wrong.request]
+    strange = {*got.touched} - {*right.touched}
+    like = [n for n in others if any(strange & {*row.touched} for row in alone[n])]
+    if like:
+        summary += f".\nIt got {_name(like[-1])}'s state"
+    elif others:
+        summary += f".\nThis takes {' and '.join(map(_name, others))} as well"
+    return findings.make("wrong-result", [cause], summary=summary + kept, **fields)
+
+
+def _effect(row: Row) -> str:
+    if not row.touched:
+        return "its scores are left as they were"
+    moved = f", moved by {row.size:.4g} in all" * bool(row.size)
+    return f"the scores of {brief(row.touched)} are changed ({row.allowed:,} tokens allowed{moved})"

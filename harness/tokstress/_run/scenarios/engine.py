@@ -1,0 +1,185 @@
+"""A serving engine's processor, as a scenario sees it: requests that suit it, and histories of them."""
+
+import json
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from tokstress._core.errors import UsageError
+from tokstress._core.jobs import Build
+from tokstress._core.traffic import Client, Event, Happening, Setup
+from tokstress._core.wording import first_sentence
+from tokstress._plans.engines import traffic
+from tokstress._plans.engines.delivery import Delivery
+from tokstress._plans.engines.traffic import Traffic
+from tokstress._plans.engines.turnover import Turnover
+from tokstress._plans.references import References
+from tokstress._run.scenarios.generate import hypothesis_settings
+from tokstress._signatures import signature_of
+from tokstress._subjects import profile
+from tokstress._subjects.engines.served import SCHEDULERS, Served
+from tokstress._subjects.engines.stand_ins import MOST_DRAFTS
+from tokstress._subjects.engines.vllm import LONGEST_PROMPT
+from tokstress._tracing import heartbeat
+
+_NARROWEST, _WIDEST = 1024, 1 << 19
+_SHORTEST, _LONGEST = 12, 64
+_MOST_LEADING = 3
+_HISTORIES, _MOST_RUNNING = 40, 4
+_ALONE = (Event("arrive"), Event("step"))
+
+
+class Engine:
+    def __init__(self, references: References) -> None:
+        self._references, recipe = references, references.lab.recipe
+        self.name, own, widths, takes_params = references.lab.run(_looked_at)
+        self.unused = ["--params, since its factory takes no argument"] * (bool(recipe.params) > takes_params)
+        given = [n for each in recipe.params for n in _numbers(json.loads(each))]
+        noted = [*dict.fromkeys([*recipe.leading_ids, *recipe.prompt_ids, *own, *given])]
+        width = recipe.logits_width or max(_NARROWEST, *widths, *(n + 1 for n in noted if n < _WIDEST), 0)
+        self._noted = [each for each in noted if each < width]
+        length = max([_SHORTEST, *(each + 4 for each in given if each <= _LONGEST)])
+        self.setup = Setup(width, length)
+        self._clients = self._servable()
+        self.unmet = ""
+        """Why it can earn no pass; empty if it can."""
+        if not any(row.touched for each in self._clients for row in self._rows(each)):
+            self.unmet = (
+                f"it changed no score under {self.name}, so nothing was learnt; give one request's own "
+                "parameters with --params JSON, or say what makes it act with --leading-ids or --prompt-ids"
+            )
+
+    def _rows(self, client: Client) -> list[Any]:
+        return traffic.alone(self._references, self.setup, client)[0]
+
+    def _servable(self) -> list[Client]:
+        """For each of the user's parameters and for none: a plain request, and one with tokens of note."""
+        recipe, found = self._references.lab.recipe, list[Client]()
+        self._plain_raises: Client | None = None
+        for number, params in enumerate((*recipe.params, "")):
+            plain, eventful = (self._client(params, 2 * number + n) for n in (0, 1))
+            rows, raised = traffic.alone(self._references, self.setup, plain)
+            if rows:
+                found += [plain, eventful]
+            elif params or (not found and (self.name == "trtllm" or "__init__" in raised)):
+                what = f"a request with {params}" if params else "a request"
+                hint = "" if params else "; give its parameters with --params JSON"
+                raise UsageError(
+                    f"{recipe} cannot serve {what} under {self.name}: {first_sentence(raised)}{hint}"
+                )
+            elif self.name.startswith("vllm") and not raised.startswith("Refused"):
+                self._plain_raises = plain  # every request goes through it, whether it asks to or not
+        if "draft" in SCHEDULERS[self.name].events and found:
+            speculating = replace(self.setup, speculates=True)
+            self.setup = (
+                speculating if traffic.alone(self._references, speculating, found[0])[0] else self.setup
+            )
+        if SCHEDULERS[self.name].keeps_masks:
+            found += [replace(each, masked=True) for each in found if each.params or not recipe.params]
+        return [each for each in found if self._rows(each)]
+
+    def _client(self, params: str, seed: int) -> Client:
+        recipe, rng = self._references.lab.recipe, random.Random(seed)
+        prompt = rng.choices(range(min(5, self.setup.width // 4), min(200, self.setup.width)), k=5 + seed % 3)
+        own = [each for each in _numbers(json.loads(params or "0")) if each < self.setup.width]
+        noted = [*dict.fromkeys([*(n for n in self._noted if n not in own), *own])] if seed % 2 else []
+        leading = recipe.leading_ids or (own + noted + prompt[-2:])[: _MOST_LEADING * (seed % 2)]
+        ending = recipe.prompt_ids or noted[:1]
+        return Client(params, (*prompt, *ending)[-LONGEST_PROMPT:], seed, tuple(leading))
+
+    def _with_beams(self) -> list[Client]:
+        """In the layout that it was written for: the one in which it is right, or else does not raise."""
+        if self.name != "trtllm" or not self._clients:
+            return []
+        wide, scored = [replace(each, beams=3) for each in self._clients], []
+        for setup in (replace(self.setup, beams_first=each) for each in (True, False)):
+            plan = Traffic(setup, tuple(wide[:2]), (*_ALONE, *_ALONE[1:] * setup.length))
+            seen = traffic.played(self._references, plan)
+            scored.append((bool(seen.error), bool(traffic.harmed(self._references, plan, seen)), setup))
+        raises, _, self.setup = min(scored, key=lambda each: each[:2])
+        return [] if raises else wide
+
+    def alone(self) -> Iterator[Traffic]:
+        """Each kind of request by itself, for the engine's own rules."""
+        for client in filter(None, (self._plain_raises, *self._clients)):
+            yield Traffic(self.setup, (client,), (*_ALONE, *_ALONE[1:] * self.setup.length))
+
+    def histories(self, seed: int) -> list[Traffic]:
+        """Drawn by Hypothesis from all that the engine's contract allows."""
+        clients = [*self._clients, *self._with_beams()]
+        kinds = [each for each in SCHEDULERS[self.name].events if each != "draft" or self.setup.speculates]
+        drawn = self._references.lab.aside(_draw, len(clients), kinds, seed) if clients else []
+        tail = _ALONE[1:] * self.setup.length
+        return [
+            Traffic(self.setup, tuple(clients[n] for n in cast), (*events, *tail)) for cast, events in drawn
+        ]
+
+    def turnover(self) -> list[Turnover]:
+        clients = tuple(each for each in self._clients if not each.masked)
+        return [Turnover(self.setup, clients)] * bool(clients)
+
+    def deliveries(self) -> list[Delivery]:
+        return [Delivery(self.setup, each) for each in self._clients[1:2]]
+
+
+def _numbers(value: Any) -> Iterator[int]:
+    """Any of them may be a token, or a length."""
+    if type(value) is int or (type(value) is str and value.isascii() and value.isdigit() and len(value) < 9):
+        yield from [int(value)] * (int(value) >= 0)
+    for each in (*value, *value.values()) if type(value) is dict else value if type(value) is list else ():
+        yield from _numbers(each)
+
+
+def _looked_at(build: Build) -> tuple[str, list[int], list[int], bool]:
+    """Its engine, the ids that it names, the widths that it may need, and whether parameters reach it."""
+    served: Served = build()
+    held = served.target
+    with suppress(Exception):
+        held = held() if served.engine == "trtllm" else object.__new__(held)
+    found = profile.numbers(held)
+    takes_params = served.engine != "trtllm" or bool(signature_of(served.target).parameters)
+    return served.engine, list(found["tokens"]), list(found["widths"][:1]), takes_params
+
+
+def _draw(
+    _: Build, clients: int, kinds: Sequence[Happening], seed: int
+) -> list[tuple[list[int], list[Event]]]:
+    """For each history, which client each request is, and its events."""
+    drawn: list[tuple[list[int], list[Event]]] = []
+    with hypothesis_settings(max_examples=_HISTORIES) as settings:
+        import hypothesis
+        from hypothesis import strategies as st
+
+        @hypothesis.seed(seed)
+        @settings  # type: ignore[untyped-decorator]
+        @hypothesis.given(st.randoms(use_true_random=True), st.integers(3, 10))
+        def collect(rng: random.Random, steps: int) -> None:
+            heartbeat.beat()
+            drawn.append(_history(rng, clients, kinds, steps))
+
+        collect()
+    return drawn
+
+
+def _history(
+    rng: random.Random, clients: int, kinds: Sequence[Happening], steps: int
+) -> tuple[list[int], list[Event]]:
+    cast, events, running, away = list[int](), list[Event](), list[int](), list[int]()
+    choices: list[Happening] = ["arrive", "arrive", "finish", *(each for each in kinds if each != "prefill")]
+    for _ in range(steps):
+        for _ in range(rng.randint(not running, 4)):
+            kind = rng.choice(choices) if running else "arrive"
+            if kind != "arrive":
+                drafts = rng.randint(1, MOST_DRAFTS) * (kind == "draft")
+                events.append(Event(kind, request := rng.choice(running), drafts, rng.randint(0, drafts)))
+                if kind in ("finish", "preempt"):
+                    running.remove(request)
+                    away += [request] * (kind == "preempt")
+            elif len(running) < _MOST_RUNNING:
+                running.append(request := away.pop() if away else len(cast))
+                cast += [rng.randrange(clients)] * (request == len(cast))
+                events += [Event(kind, request), *[Event("prefill", request)] * (rng.random() < 0.2)]
+        events.append(Event("step"))
+    return cast, [*events, *(Event("arrive", each) for each in away[: 8 - len(running)])]

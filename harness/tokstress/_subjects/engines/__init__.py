@@ -1,0 +1,1 @@
+"""Logits processors as serving engines call them: a scheduler for each engine."""

@@ -1,0 +1,42 @@
+"""Logits processors under a scheduler that keeps the contract of vLLM, SGLang or TensorRT-LLM."""
+
+from collections.abc import Iterator
+
+from tokstress.scenarios import Plan, Subject, scenario
+
+
+@scenario("engine.rules")
+def rules(tok: Subject) -> Iterator[Plan]:
+    """Each kind of request is served alone, one with no parameters too, against the engine's stated rules.
+
+    In vLLM a masked token must stay masked, and one that is argmax-invariant must not change the leader.
+    Cure: the finding names the rule.
+    """
+    yield from tok.engine.alone()
+
+
+@scenario("engine.requests")
+def requests(tok: Subject) -> Iterator[Plan]:
+    """Requests arrive, finish, change rows, are preempted, and have drafts or beams, as the engine allows.
+
+    Each must get the scores that it gets alone, and not another's state. Cure: tokstress.offload.for_engine.
+    """
+    yield from tok.engine.histories(next(tok.rounds()))
+
+
+@scenario("engine.memory")
+def memory(tok: Subject) -> Iterator[Plan]:
+    """Thousands of requests arrive and finish.
+
+    State that is kept by request and never freed grows for as long as the server runs. Cure: keep it by slot.
+    """
+    yield from tok.engine.turnover()
+
+
+@scenario("engine.worker")
+def worker(tok: Subject) -> Iterator[Plan]:
+    """It is sent to a worker as the engine sends it: by dill in SGLang, and otherwise by pickle.
+
+    Outside SGLang a failure is an advisory, unless this is chosen by id. Cure: define it at a module's top.
+    """
+    yield from tok.engine.deliveries()
