@@ -41,6 +41,7 @@ _STAND_INS = {
     "LogitsProcessor": type("LogitsProcessor", (), {}),
     "Struct": type("Struct", (), {"__init_subclass__": lambda cls, **_: None}),
     "UNCOMMITTED_OUTPUT_IDS_KEY": "__uncommitted_output_ids__",
+    "KEY_LOOKAHEAD": "lookahead",
     "VLLMValidationError": ValueError,
     "loads": json.loads,
 }

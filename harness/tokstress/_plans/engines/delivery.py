@@ -23,6 +23,7 @@ from tokstress._subjects.engines.served import Served
 from tokstress._subjects.invoke import perform
 from tokstress._subjects.outcomes import Raised, outcome_of
 
+_PACKAGES = ("vllm", "sglang", "tensorrt_llm")
 _CURE = (
     "define it at the top level of a module that the worker can import, and set nothing on the class later;\n"
     "make locks and native objects when it is first called"
@@ -48,6 +49,9 @@ class Delivery(Plan):
             if isinstance(sent, Outcome)
             else attempt.lab.run(loaded, attempt.lab.recipe, engine, sent, call, rebuild=True)
         )
+        if got is None:
+            attempt.skip(f"its worker would import {engine}, which is not installed")
+            return
         attempt.count([expected := attempt.outcome(call)])
         if got == expected:
             return
@@ -81,13 +85,12 @@ def dumped(build: Build, client: Client) -> tuple[str, bytes | Outcome | None]:
         return served.engine, outcome_of(Raised(error))
 
 
-def loaded(_: Build, recipe: Recipe, engine: str, payload: bytes, call: Call) -> Outcome:
-    """Its module is imported only if the payload names it, as on a worker."""
+def loaded(_: Build, recipe: Recipe, engine: str, payload: bytes, call: Call) -> Outcome | None:
+    """None if it needs the engine, which is not installed."""
     sys.path[:0] = deployed_path(recipe)
-    if recipe.source == "pickle":
-        load_factory(recipe)
+    load_factory(recipe)
     try:
         arrived: Any = import_module(_pickler(engine)).loads(payload)
     except Exception as error:
-        return outcome_of(Raised(error))
+        return None if getattr(error, "name", "") in _PACKAGES else outcome_of(Raised(error))
     return outcome_of(perform(Served(engine, (lambda: arrived) if engine == "trtllm" else arrived), call))

@@ -35,7 +35,7 @@ _CAUSES = {
     "beams": "with beams",
     "draft": "with draft rows",
     "preempt": "after a preemption",
-    "wait": "after a step that leaves a request out",
+    "wait": "after a preemption",
     "prefill": "after a row that is thrown away",
     MOVED: "after rows change places",
     "finish": "after a request has finished",
@@ -92,7 +92,9 @@ def finding(
         cause, cure = _RULES[rule.split()[0]]
         summary = f"At step {wrong.step} it {rule}, in {_name(wrong.request)}'s row, which the engine forbids"
         return findings.make("wrong-result", [cause], summary=summary, cure=cure, plan=plan)
-    kinds = {each.kind for each in events} | {"beams" for each in clients if each.beams > 1} | {""}
+    # That another request was away is only one more way for rows to change.
+    own = (e for e in events if e.kind not in ("preempt", "wait") or not wrong or e.request == wrong.request)
+    kinds = {each.kind for each in own} | {"beams" for each in clients if each.beams > 1} | {""}
     if any(len(alone[n]) <= sum(e.request == n for e in seen.seen) for n in range(len(clients) - 1)):
         kinds.add("finish")  # of its own accord
     kinds |= {MOVED for layout in seen.layouts for _, remark in layout if MOVED in remark}
@@ -107,9 +109,8 @@ def finding(
             f"Step {len(seen.layouts)} raised {first_sentence(seen.error.text)}, which ends every request"
         )
         where, actual = findings.lines(seen.error.place), findings.stored(seen.error)
-        return findings.make(
-            "exception", [cause], summary=summary + kept, where=where, actual=actual, **fields
-        )
+        fields |= {"summary": summary + kept, "where": where, "actual": actual}
+        return findings.by_error(findings.make("exception", [cause], **fields), seen.error)
     right, got = alone[wrong.request][wrong.position], wrong.row
     summary = f"At step {wrong.step}, {_name(wrong.request)} was harmed: {_effect(got)}; "
     summary += f"served alone, {_effect(right)}"

@@ -158,6 +158,10 @@ def _smaller(plan: Traffic) -> Iterator[Traffic]:
         yield _with(plan, [each for each in events if each.kind != kind])
     for index in reversed(range(len(events))):
         yield _with(plan, events[:index] + events[index + 1 :])
+    for index, event in enumerate(events):  # a plainer way to move rows, or to free a slot, names the cause
+        plainer = [Event("front", n) for n in range(len(plan.clients))] + [Event("finish", event.request)]
+        for each in plainer[: {"preempt": None, "wait": None, "finish": -1}.get(event.kind, 0)]:
+            yield _with(plan, [*events[:index], each, *events[index + 1 :]])
     for index, client in enumerate(plan.clients):
         if client.beams > 1:
             yield replace(
@@ -170,10 +174,10 @@ def play(build: Build, plan: Traffic, paths: playing.Paths, watch: bool) -> Play
     player, states = playing.Player(scheduler, paths), dict[str, None]()
 
     def watched() -> Iterator[None]:
-        watching, arrays = Watch(scheduler.processor), _arrays(scheduler.processor)
+        watching, arrays = Watch(objects := scheduler.objects(plan.clients)), _arrays(objects)
         for _ in player.play(plan.clients, plan.events):
             states.update((each[0], None) for each in watching.changes())
-            now = _arrays(scheduler.processor)
+            now = _arrays(objects)
             states.update((name, None) for name in now if now[name] != arrays.get(name))
             yield
 
@@ -181,10 +185,10 @@ def play(build: Build, plan: Traffic, paths: playing.Paths, watch: bool) -> Play
     return replace(seen, states=tuple(each for each in states if each != "subject"))
 
 
-def _arrays(processors: Any) -> dict[str, int]:
+def _arrays(processors: Sequence[Any]) -> dict[str, int]:
     """A digest of each attribute that holds a numpy array, whose edits a `Watch` cannot see."""
     found = {}
-    for each in processors.values() if type(processors) is dict else [processors]:
+    for each in processors:
         for step, value in graph.parts(each):
             name = type(each).__name__ + step
             if (

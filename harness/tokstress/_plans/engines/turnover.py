@@ -76,7 +76,7 @@ def turn_over(build: Build, plan: Turnover) -> tuple[int, int, tuple[Write, ...]
             if playing.played(player, player.play(clients, events)).error:
                 return 0, 0, ()
         if not requests:
-            watch = Watch(scheduler.processor)
+            watch = Watch(scheduler.objects(plan.clients))
         requests += window
         gc.collect()
         readings.append(sys.getallocatedblocks())

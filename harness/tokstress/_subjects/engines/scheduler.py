@@ -3,6 +3,7 @@
 import inspect
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -53,6 +54,10 @@ class Scheduler(ABC):
     @staticmethod
     @abstractmethod
     def fits(target: type) -> bool: ...
+
+    def objects(self, clients: Sequence[Client]) -> list[Any]:
+        """The processors that will serve these."""
+        return [self.processor]
 
     def add(self, live: Live) -> None:  # noqa: B027
         """It arrives, or is back after a preemption."""

@@ -50,7 +50,7 @@ def before_building(factory: Any, recipe: Recipe) -> Served | None:
         return _allowed(Served(recipe.engine, factory), recipe)
     if engine := _engine_of(factory):
         return _allowed(Served(engine, factory), recipe)
-    if recipe.engine and inspect.isclass(factory):
+    if (recipe.engine or recipe.params) and inspect.isclass(factory):
         raise _misfit(recipe, "")
     return None
 

@@ -1,9 +1,10 @@
 """TensorRT-LLM: an object that is called on one request's beams at a time, and edits them in place."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
-from tokstress._core.traffic import Setup
+from tokstress._core.traffic import Client, Setup
 from tokstress._signatures import signature_of
 from tokstress._subjects.engines.scheduler import Live, Refused, Scheduler, parameters
 
@@ -22,6 +23,11 @@ class Trtllm(Scheduler):
         self.processor: dict[str, Any] = {}
         """A request has no parameters of its own, so they build the object; equal ones share it."""
         self._takes_params = bool(signature_of(target).parameters)
+
+    def objects(self, clients: Sequence[Client]) -> list[Any]:
+        for each in clients:
+            self.add(Live(0, each, []))
+        return list(self.processor.values())
 
     def add(self, live: Live) -> None:
         if self._key(live) not in self.processor:
