@@ -81,7 +81,7 @@ def detection(journal: Journal, seeds: int) -> bool:
     for each in CONTROLS:
         kinds[each.fault][name_of(each)] = [results[f"{name_of(each)} {seed}"] for seed in range(seeds)]
     rows, short = [], []
-    for fault in sorted(kinds, key=lambda each: ("TWPAL-".index(each[:1] or "-"), int(each[1:] or 0))):
+    for fault in sorted(kinds, key=lambda each: ("TWPALOE-".index(each[:1] or "-"), int(each[1:] or 0))):
         hits = {name: [r for r in runs if r["verdict"] == "caught"] for name, runs in kinds[fault].items()}
         short += [f"{name}: {len(runs)}" for name, runs in hits.items() if 20 * len(runs) < 19 * seeds]
         caught = [run for runs in hits.values() for run in runs]

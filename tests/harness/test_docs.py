@@ -10,9 +10,12 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_scenario_page_has_each_scenarios_own_words():
     page = (ROOT / "docs/scenarios.md").read_text()
-    sections = [f"### `{e.id}`{' (opt-in)' * e.opt_in}\n\n{e.description}\n" for e in discovery.installed()]
-    assert [section for section in sections if section not in page] == []
-    assert page.count("\n### ") == len(sections)
+    rows = [
+        f"| `{e.id}`{' (opt-in)' * e.opt_in} | {e.description.splitlines()[0]} |"
+        for e in discovery.installed()
+    ]
+    assert [row for row in rows if row not in page] == []
+    assert page.count("\n| `") == len(rows)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +24,7 @@ def test_the_scenario_page_has_each_scenarios_own_words():
         ("gpt2", "fail"),
         ("gpt2-queue", "pass"),
         ("gpt2-compare", "pass"),
+        ("gpt2-bench", "pass"),
         ("pool", "pass"),
         ("offload", "pass"),
     ],

@@ -14,6 +14,8 @@ class Traits:
     name: str = "tok"
     tolerance: float = 0.0
     """Results this near each other, by `distance`, are the same."""
+    noise: float = 0.0
+    """So are floats that differ by no more than this, however small they are."""
 
 
 TRAITS = ContextVar("traits", default=Traits())  # noqa: B039 - it is frozen
@@ -44,7 +46,8 @@ def distance(one: Any, other: Any) -> float:
     if {*map(type, one), *map(type, other)} != {float}:
         return max(map(distance, one, other))
     largest: float = max(map(abs, (*one, *other)))
-    return max(map(math.fabs, map(operator.sub, one, other))) / largest
+    gap = max(map(math.fabs, map(operator.sub, one, other)))
+    return gap / largest if gap > TRAITS.get().noise else 0.0
 
 
 def floats_in(value: Any) -> Iterator[float]:

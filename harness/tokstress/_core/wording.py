@@ -90,7 +90,7 @@ class Names:
         """One of a `USE`."""
         name, *given = step
         if name == "__iter__":
-            return f"list({on})"
+            return f"''.join({on})"
         return f"{on}.{name}" + "".join(f"({', '.join(map(self._value, each))})" for each in given)
 
     def _use(self, source: Sequence[Any], steps: Sequence[Sequence[Any]]) -> str:
@@ -228,5 +228,5 @@ def _size(name: str, value: Any) -> str:
     if _rows(value):
         return count(len(value), "row") + where
     is_ids = (not where or "ids" in name or "result" in name) and float not in map(type, value[:1])
-    numbers = "id" if is_ids else "value"
+    numbers = "item" if None in value[:1] else "id" if is_ids else "value"
     return count(len(value), "token" if value and isinstance(value[0], str) else numbers) + where

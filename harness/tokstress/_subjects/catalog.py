@@ -45,7 +45,7 @@ _LIMIT = re.compile(r"len|limit|max|size|width|count|budget|keep|trunc|pad|^n$|^
 
 def encodes(method: str) -> bool:
     """Whether its name says that it does a tokenizer's main work."""
-    return bool(re.match(r"__call__$|a?(batch_)?(encode|tokeni[sz]e)", method))
+    return bool(re.match(r"__call__$|a?(batch_)?(encode|tokeni[sz]e)(?!r)", method))
 
 
 def acts(method: str) -> bool:

@@ -50,7 +50,7 @@ def _use(subject: Any, source: list[Any], steps: list[list[Any]]) -> Iterator[An
             step = ["put", [import_module("numpy").array(*step[1])]]
         result = take_step(used, step)
         if step[0] == "__iter__":
-            result = list(result)
+            result = "".join(map(str, result))
         yield None if result is used else outcome_of(result).value  # as it is now
 
 

@@ -93,7 +93,8 @@ def finding(
         summary = f"At step {wrong.step} it {rule}, in {_name(wrong.request)}'s row, which the engine forbids"
         return findings.make("wrong-result", [cause], summary=summary, cure=cure, plan=plan)
     # That another request was away is only one more way for rows to change.
-    own = (e for e in events if e.kind not in ("preempt", "wait") or not wrong or e.request == wrong.request)
+    resumed = [e.request for e in events] if wrong is None else [wrong.request] * bool(wrong.position)
+    own = (each for each in events if each.kind not in ("preempt", "wait") or each.request in resumed)
     kinds = {each.kind for each in own} | {"beams" for each in clients if each.beams > 1} | {""}
     if any(len(alone[n]) <= sum(e.request == n for e in seen.seen) for n in range(len(clients) - 1)):
         kinds.add("finish")  # of its own accord

@@ -51,7 +51,8 @@ class Turns(Plan):
             return
         attempt.references.require_repeatable(wrong.call)
         attempt.wrong += 1
-        changes = findings.telling(findings.net_changes(findings.notable(writes)))
+        firsts = {each.state: each for each in reversed(findings.notable(writes))}
+        changes = findings.telling(list(reversed(firsts.values())))
         finding = findings.make(
             wrong.kind,
             [each.state for each in changes] or ["what two streams share"],

@@ -12,7 +12,7 @@ NAMES = ("text", "other_text", "texts", "messages", "ids", "tokens")
 
 
 def methods_of(source: str) -> list[str]:
-    """What it may mean: in `a.b(text)`, `a` is a part of the subject, or else stands for the subject."""
+    """What it may mean: in `a.b(text)`, `a` stands for the subject, or else is a part of it."""
     method = call_of(source, dict.fromkeys(NAMES)).method
     return [ast.unparse(_parsed(source).func), method]
 
@@ -29,7 +29,8 @@ def call_of(source: str, values: Mapping[str, Any], methods: Container[str] = ()
         case ast.Call(func=function) if all(
             map(str.isidentifier, (path := ast.unparse(function)).split("."))
         ):
-            method = path if path in methods else path.partition(".")[2] or path
+            method = path.partition(".")[2] or path
+            method = path if path in methods and method not in methods else method
             try:
                 options = {each.arg or "": _value(each.value, values) for each in node.keywords}
                 if "" not in options:

@@ -135,7 +135,7 @@ class Calls:
         if name == "put" and given:
             return f"{on}.put(numpy.array({given[0][0]!r}))"
         if name == "__iter__":
-            return f"list({on})"
+            return f"''.join(map(str, {on}))"
         return self._made(on, name, given[0], {}) if given else _attribute(on, name)
 
     def _body(self, call: Call) -> Iterator[str]:

@@ -27,7 +27,8 @@ from tokstress._tracing import heartbeat
 _NARROWEST, _WIDEST = 1024, 1 << 19
 _SHORTEST, _LONGEST = 12, 64
 _MOST_LEADING = 3
-_HISTORIES, _MOST_RUNNING = 40, 4
+_HISTORIES, _MOST_RUNNING, _FEW = 60, 4, 3
+"""Two in three histories have only a few requests. They come first, so that a finding starts small."""
 _ALONE = (Event("arrive"), Event("step"))
 
 
@@ -157,14 +158,14 @@ def _draw(
         @hypothesis.given(st.randoms(use_true_random=True), st.integers(3, 10))
         def collect(rng: random.Random, steps: int) -> None:
             heartbeat.beat()
-            drawn.append(_history(rng, clients, kinds, steps))
+            drawn.append(_history(rng, clients, kinds, steps, _FEW if len(drawn) % 3 else 4 * steps))
 
         collect()
-    return drawn
+    return sorted(drawn, key=lambda each: len(each[0]))
 
 
 def _history(
-    rng: random.Random, clients: int, kinds: Sequence[Happening], steps: int
+    rng: random.Random, clients: int, kinds: Sequence[Happening], steps: int, most: int
 ) -> tuple[list[int], list[Event]]:
     cast, events, running, away = list[int](), list[Event](), list[int](), list[int]()
     choices: list[Happening] = ["arrive", "arrive", "finish", *(each for each in kinds if each != "prefill")]
@@ -177,7 +178,7 @@ def _history(
                 if kind in ("finish", "preempt"):
                     running.remove(request)
                     away += [request] * (kind == "preempt")
-            elif len(running) < _MOST_RUNNING:
+            elif len(running) < _MOST_RUNNING and (away or len(cast) < most):
                 running.append(request := away.pop() if away else len(cast))
                 cast += [rng.randrange(clients)] * (request == len(cast))
                 events += [Event(kind, request), *[Event("prefill", request)] * (rng.random() < 0.2)]

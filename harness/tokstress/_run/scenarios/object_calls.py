@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 
-from tokstress._core.calls import Call
+from tokstress._core.calls import Call, Outcome
 from tokstress._core.errors import UsageError
 from tokstress._core.settings import Settings
 from tokstress._core.traits import Traits, distance, floats_in, in_force
@@ -20,6 +20,8 @@ from tokstress._subjects.profile import describe_object
 
 _ROUNDING = {"double": 1e-9, "single": 3e-5, "half": 1e-2}
 """What summing in another order may change, as when a server batches requests, by the results' precision."""
+_NEAR_ZERO = 0.03
+"""A result below this share of the usual ones is a difference of those, and carries their rounding."""
 _REPEATS, _MARGIN, _MOST_NOISE = 6, 10, 1e-3
 
 
@@ -42,7 +44,7 @@ class ObjectCalls(TokenizerCalls):
         offered = plainest
         with suppress(Fault):  # the scenarios will report it
             offered = [call for call in plainest if not self._references.refusal(call, traced=True)]
-            self._references.traits = Traits(self.profile.name, self._tolerance(offered))
+            self._references.traits = self._traits(offered)
         main = [name for name in self.profile.methods if catalog.encodes(name)]
         if not any(catalog.encodes(each.method) or catalog.takes_text(each) for each in offered):
             self._without_text(main, bool(offered or handouts.uses(self._references, samples)))
@@ -68,9 +70,9 @@ class ObjectCalls(TokenizerCalls):
         with in_force(self._references.traits):
             super()._require(source, call)
 
-    def _tolerance(self, calls: Iterable[Call]) -> float:
+    def _traits(self, calls: Iterable[Call]) -> Traits:
         """From the precision of its results, and from how much they vary with nothing else going on."""
-        tolerance = 0.0
+        tolerance = noise = 0.0
         for call in calls:
             alone = self._references.outcome(call)
             floats = [each for each in floats_in(alone.value) if not each.is_integer()]
@@ -78,13 +80,17 @@ class ObjectCalls(TokenizerCalls):
                 continue
             is_single = self.profile.has_weights or all(map(_is_single, floats))
             precision = "half" if "float16 [" in alone.text else "single" if is_single else "double"
-            noise = 0.0
+            tolerance = max(tolerance, _ROUNDING[precision])
+            noise = max(noise, _ROUNDING[precision] * _NEAR_ZERO * min(1.0, max(map(abs, floats))))
+            again: list[Outcome] = []
             with suppress(BrokeDown):
                 again = self._references.lab.run(serial.in_order, [call] * _REPEATS, math.inf)
-                noise = max(distance(alone.value, each.value) for each in again)
             # More than that is no rounding, but sampling or a fault.
-            tolerance = max(tolerance, _ROUNDING[precision], _MARGIN * noise if noise <= _MOST_NOISE else 0)
-        return tolerance
+            if again and (share := max(distance(alone.value, e.value) for e in again)) <= _MOST_NOISE:
+                tolerance = max(tolerance, _MARGIN * share)
+                pairs = (zip(floats_in(alone.value), floats_in(e.value), strict=True) for e in again)
+                noise = max(noise, *(_MARGIN * abs(a - b) for each in pairs for a, b in each))
+        return Traits(self.profile.name, tolerance, noise)
 
 
 def _is_single(number: float) -> bool:
