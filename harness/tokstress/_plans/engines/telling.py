@@ -1,6 +1,7 @@
 """Draws a history as steps against rows, and says who was harmed, by whom and through what."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from string import ascii_uppercase
 from typing import Any
@@ -22,11 +23,11 @@ _ADAPTER = "Or write a processor for one request, and let tokstress.offload.for_
 _OCCASIONS = {
     "beams": "keep state by request and beam, and go over every beam's row",
     "draft": "treat every row of a request, each by the committed ids and the drafts before it",
+    MOVED: "apply an update's removals, then its additions, then its moves. A swap goes both ways,\n"
+    "and a one-way move drops what its target held",
     "preempt": "work its state out from the prompt's length and the output so far, which may not be empty",
     "wait": "work its state out from the prompt's length and the output so far, which may not be empty",
     "prefill": "count tokens, and not calls: a row may be thrown away",
-    MOVED: "apply an update's removals, then its additions, then its moves. A swap goes both ways,\n"
-    "and a one-way move drops what its target held",
     "finish": "overwrite or drop all that a slot or a row held, even for a request with no parameters",
     "front": "look state up by the request, or move it with its row",
     "": "give each row its own request's parameters and state",
@@ -102,6 +103,7 @@ def finding(
     occasion = next(each for each in _OCCASIONS if each in kinds)
     states = " and ".join(seen.states[:3])
     cause = f"{states or 'scores'} {_CAUSES[occasion]}"
+    named = seen.states or ["scores under an engine"]  # for the id: the occasion can differ by the seed
     fields: dict[str, Any] = {"cure": f"{_OCCASIONS[occasion]}.\n{_ADAPTER}", "plan": plan}
     kept = f".\nIt keeps state in {states}" * bool(states)
     if wrong is None:
@@ -111,7 +113,9 @@ def finding(
         )
         where, actual = findings.lines(seen.error.place), findings.stored(seen.error)
         fields |= {"summary": summary + kept, "where": where, "actual": actual}
-        return findings.by_error(findings.make("exception", [cause], **fields), seen.error)
+        return replace(
+            findings.by_error(findings.make("exception", named, **fields), seen.error), cause=cause
+        )
     right, got = alone[wrong.request][wrong.position], wrong.row
     summary = f"At step {wrong.step}, {_name(wrong.request)} was harmed: {_effect(got)}; "
     summary += f"served alone, {_effect(right)}"
@@ -122,7 +126,7 @@ def finding(
         summary += f".\nIt got {_name(like[-1])}'s state"
     elif others:
         summary += f".\nThis takes {' and '.join(map(_name, others))} as well"
-    return findings.make("wrong-result", [cause], summary=summary + kept, **fields)
+    return replace(findings.make("wrong-result", named, summary=summary + kept, **fields), cause=cause)
 
 
 def _effect(row: Row) -> str:
