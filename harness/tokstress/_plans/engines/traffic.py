@@ -159,6 +159,8 @@ def _smaller(plan: Traffic) -> Iterator[Traffic]:
     for index in reversed(range(len(events))):
         yield _with(plan, events[:index] + events[index + 1 :])
     for index, event in enumerate(events):  # a plainer way to move rows, or to free a slot, names the cause
+        if event.kind == "draft":  # it may only have saved steps
+            yield _with(plan, [*events[:index], *[Event("step")] * event.accepted, *events[index + 1 :]])
         plainer = [Event("front", n) for n in range(len(plan.clients))] + [Event("finish", event.request)]
         for each in plainer[: {"preempt": None, "wait": None, "finish": -1}.get(event.kind, 0)]:
             yield _with(plan, [*events[:index], each, *events[index + 1 :]])
