@@ -33,6 +33,7 @@ FILES = sorted(
     str(p.relative_to(PACKAGE)) for f in ("wrappers", "offload") for p in PACKAGE.glob(f"{f}/*.py")
 )
 _FEW = ["race.truncation", "race.two-pauses", "api.agreement", "api.changes", "api.racing-changes"]
+_FEW += ["api.edits", "api.interrupts"]
 SUBJECTS = {
     "pool": ["*"],
     "guided": ["*"],
@@ -41,11 +42,11 @@ SUBJECTS = {
     "deep_copies": _FEW[:1],
     "coroutines": ["race.truncation", "asyncio.*"],
     "Leases": ["race.truncation", "asyncio.*"],
-    "shared_by_row": ["logits.requests", "logits.beams", "logits.race", "logits.threads"],
+    "shared_by_row": ["logits.requests", "logits.beams", "logits.race", "logits.threads", "race.two-pauses"],
     "bad_words": ["logits.batch", "logits.layout", "logits.race"],
 }
 """Factories in subjects.py, and their scenarios. The first two are the usual ones; the rest fill gaps."""
-TRANSPORTS = ("pickle:5", "deepcopy", "fork")
+TRANSPORTS = ("pickle:5", "deepcopy", "copy", "fork")
 
 
 @contextmanager

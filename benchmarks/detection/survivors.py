@@ -68,7 +68,6 @@ HELD_BY_A_TEST = {
     "Bounded._make_or_wait: drop a lock: self._lock (2)": f"{_POOL}a_waiter_may_be_interrupted_just_as_it_is_served",
     # These need a tokenizer, or a method of its own, that the mutants' subjects do not have.
     "Blueprint.__init__: share a copy: copy.copy(record)": "wrappers/test_drop_in.py::test_a_warning_does_not_change_its_pickled_bytes",
-    "_holding: share a copy: copy.copy(processor)": "wrappers/test_drop_in.py::test_a_processor_comes_back_as_a_copy_with_no_way_to_the_original",
     "_Proxy.__deepcopy__: share a copy: copy.deepcopy(self.__reduce_ex__(None)[1], memo)": f"{_POOL}a_deep_copy_of_a_guarded_original_shares_nothing_with_it",
     # These need a second pause, or a caller who waits, at a line that a check's fixed work does not come to.
     "Pool.slot: return early: slots.give(slot)": f"{_POOL}under_a_lock_a_call_waits_for_a_change",

@@ -18,8 +18,11 @@ POOL, OFFLOAD = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
 
 # The table only narrows the work, so that each command takes seconds.
 PROJECT = {
-    "pyproject.toml": '[tool.tokstress]\nscenarios = ["race.truncation", "logits.batch"]\n',
+    "pyproject.toml": '[tool.tokstress]\nscenarios = ["race.truncation", "logits.batch", "race.streams", '
+    '"engine.rules"]\n',
     "myapp/__init__.py": "",
+    "myapp/search.py": "from tokstress_scenarios.controls.services import KeepsRequestsApart as make_service\n",
+    "myapp/bans.py": "from tokstress_scenarios.controls.engines import Vllm as Bans\n",
     "myapp/serving.py": "from tokstress_scenarios.controls.wrappers import pooled_by_us as make_tokenizer\n",
     "myapp/guided.py": "from tokstress_scenarios.controls.logits import guided as make_processor\n",
 }
@@ -56,8 +59,12 @@ def test_the_first_run_finds_the_race_after_the_set_up_that_ci_makes(in_a_projec
     assert len(done.stderr.splitlines()) <= 90
 
 
+def _needs_torch(line):
+    return "guided" in line or "--engine" in line
+
+
 def _case(line):
-    marks = [pytest.mark.hub] * ("gpt2" in line) + [pytest.mark.torch] * ("guided" in line)
+    marks = [pytest.mark.hub] * ("gpt2" in line) + [pytest.mark.torch] * _needs_torch(line)
     return pytest.param(line, marks=marks, id="-".join(shlex.split(line, comments=True)[1:4]))
 
 
@@ -65,7 +72,7 @@ def _case(line):
 def test_a_command_does_what_the_readme_says(line, in_a_project, pretrained):
     if "gpt2" in line:
         pretrained("openai-community/gpt2")
-    if "guided" in line:
+    if _needs_torch(line):
         pytest.importorskip("torch")
         pytest.importorskip("llguidance")
     done = in_a_project(line)

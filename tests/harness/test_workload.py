@@ -222,8 +222,8 @@ def test_a_declared_call_that_cannot_be_made_is_bad_input(run, subject, call, wo
 
 
 @pytest.mark.parametrize(
-    "source", ["count", "a.b.count(text)", "count(open('x'))", "count(*texts)", "f(b'')"]
+    "source", ["count", "a().count(text)", "count(open('x'))", "count(*texts)", "f(b'')"]
 )
 def test_a_declared_call_is_read_and_never_run(source):
     with pytest.raises(UsageError):
-        declared.method_of(source)
+        declared.methods_of(source)

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 
-from tokstress._core.calls import Call, Outcome
+from tokstress._core.calls import CALL, Call, Outcome
 from tokstress._core.errors import UsageError
 from tokstress._core.settings import Settings
 from tokstress._core.traits import Traits, distance, floats_in, in_force
@@ -16,6 +16,7 @@ from tokstress._processes.child import BrokeDown
 from tokstress._run.scenarios import handouts
 from tokstress._run.scenarios.tokenizer_calls import NoTokenizer, TokenizerCalls
 from tokstress._subjects import catalog
+from tokstress._subjects.kind import Samples
 from tokstress._subjects.profile import describe_object
 
 _ROUNDING = {"double": 1e-9, "single": 3e-5, "half": 1e-2}
@@ -45,22 +46,25 @@ class ObjectCalls(TokenizerCalls):
         with suppress(Fault):  # the scenarios will report it
             offered = [call for call in plainest if not self._references.refusal(call, traced=True)]
             self._references.traits = self._traits(offered)
-        main = [name for name in self.profile.methods if catalog.encodes(name)]
-        if not any(catalog.encodes(each.method) or catalog.takes_text(each) for each in offered):
-            self._without_text(main, bool(offered or handouts.uses(self._references, samples)))
+        self._require_its_work(offered, samples)
         # A model before its bare tokenizer, so that a race is between the two.
         offered.sort(key=lambda each: self.profile.methods[each.method].usage == "tokenizer")
         return [each.method for each in offered if each.args == (samples.text,)], []
 
-    def _without_text(self, main: list[str], offers_a_call: bool) -> None:
-        """Calls that only decode or count ids say nothing of a tokenizer that cannot be made to encode."""
-        if self._settings.calls and main:
+    def _require_its_work(self, offered: list[Call], samples: Samples) -> None:
+        """Other calls say nothing of a tokenizer that cannot be made to encode, unless the user says so."""
+        methods = self.profile.methods
+        main = [e for e in methods if catalog.encodes(e) and not (e == CALL and self.profile.has_weights)]
+        if any(catalog.encodes(each.method) or methods[each.method].usage for each in offered):
+            return
+        if not self._settings.calls and not any(map(catalog.takes_text, offered)):
+            if main or not (offered or handouts.uses(self._references, samples)):
+                raise self._refusal("None of its methods takes a text")
+        elif main and not any(map(catalog.takes_text, self._declared(samples))):
             self.unmet = (
                 f"its main method never ran: {', '.join(main)}. Declare a call of it with --call, "
                 "or check a wrapper whose encode(text) makes one"
             )
-        elif not self._settings.calls and (main or not offers_a_call):
-            raise self._refusal("None of its methods takes a text")
 
     def _refusal(self, and_so: str) -> UsageError:
         what = self._why_not or f"{self._references.lab.recipe} gave a {self.profile.type_name}"
