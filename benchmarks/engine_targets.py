@@ -17,35 +17,30 @@ from tokstress._subjects.engines.playing import Player
 from tokstress.offload import BadWords, for_engine
 
 ROWS, WIDTH, STEPS = 64, 128_256, 40
-spent = []
+SCORES = torch.randn(ROWS, WIDTH).mul(3).numpy()
 
 
-def timing(processor):
-    """The processor's own work, with putting its result in the batch, which any adapter must."""
+def bare_loop(processor, step):
+    """The processors' own work, with putting their results in the batch, on logits that are as new."""
+    logits, token_ids = torch.from_numpy(SCORES.copy()), list(range(step))
+    started = time.perf_counter()
+    for row in logits:
+        row.copy_(processor(token_ids, row))
+    return time.perf_counter() - started
 
-    def timed(token_ids, logits):
-        started = time.perf_counter()
-        logits.copy_(processor(token_ids, logits))
-        spent.append(time.perf_counter() - started)
-        return logits
 
-    return timed
+def steps(engine, processor):
+    adapter = served.Served(engine, for_engine(engine, lambda _: processor))
+    player = Player(served.start(adapter, Setup(WIDTH, STEPS, ROWS)), records=False)
+    clients = [Client('{"on": true}', tuple(range(n, n + 200)), n) for n in range(ROWS)]
+    for _ in player.play(clients, [*(Event("arrive", n) for n in range(ROWS)), *[Event("step")] * STEPS]):
+        yield player.seconds[-1]
 
 
 def bookkeeping(engine, processor):
-    scheduler = served.start(
-        served.Served(engine, for_engine(engine, lambda _: timing(processor))), Setup(WIDTH, STEPS, ROWS)
-    )
-    idle = served.start(served.Served(engine, for_engine(engine, lambda _: None)), Setup(WIDTH, STEPS, ROWS))
-    clients = [Client('{"on": true}', tuple(range(n, n + 200)), n) for n in range(ROWS)]
-    events = [*(Event("arrive", n) for n in range(ROWS)), *[Event("step")] * STEPS]
-    ours, shares = Player(scheduler, records=False), []
-    engines = Player(idle, records=False)
-    for _ in zip(ours.play(clients, events), engines.play(clients, events), strict=True):
-        # What the scheduler takes with nothing to run is the engine's part, and not the adapter's.
-        shares.append((ours.seconds[-1] - engines.seconds[-1]) / sum(spent) - 1)
-        spent.clear()
-    return statistics.median(shares)
+    """What a step takes with nothing to run is the scheduler's part, and not the adapter's."""
+    both = enumerate(zip(steps(engine, processor), steps(engine, None), strict=True))
+    return statistics.median((ours - idle) / bare_loop(processor, step) - 1 for step, (ours, idle) in both)
 
 
 def seconds_of(*arguments):

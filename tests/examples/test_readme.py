@@ -21,7 +21,8 @@ PROJECT = {
     "pyproject.toml": '[tool.tokstress]\nscenarios = ["race.truncation", "logits.batch", "race.streams", '
     '"engine.rules"]\n',
     "myapp/__init__.py": "",
-    "myapp/search.py": "from tokstress_scenarios.controls.services import KeepsRequestsApart as make_service\n",
+    "myapp/search.py": "from tokstress_scenarios.controls.services "
+    "import KeepsRequestsApart as make_service\n",
     "myapp/bans.py": "from tokstress_scenarios.controls.engines import Vllm as Bans\n",
     "myapp/serving.py": "from tokstress_scenarios.controls.wrappers import pooled_by_us as make_tokenizer\n",
     "myapp/guided.py": "from tokstress_scenarios.controls.logits import guided as make_processor\n",
