@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -70,10 +71,10 @@ def test_the_stand_in_for_sglangs_request_does_too():
         ("disallowed", [{"token_ids": [5]}, {"token_ids": [9]}], "between the requests"),
         ("zoo_choice", [], None),
         ("zoo_length", [], ".token_count"),
-        ("zoo_last_phrase", [], ".iterators"),
+        ("zoo_last_phrase", [], r"\.iterators|with beams"),
         ("zoo_cite", [], ".prompt_token_ids"),
         ("zoo_hallucination", [], "PreventHallucinationLogitsProcessor."),
-        ("zoo_trigger", [], ".iterators"),
+        ("zoo_trigger", [], r"\.iterators|with beams"),
     ],
 )
 def test_the_engines_own_processors_and_the_zoos(name, params, cause, pretrained):
@@ -81,7 +82,8 @@ def test_the_engines_own_processors_and_the_zoos(name, params, cause, pretrained
         pytest.importorskip("logits_processor_zoo")
         pretrained("openai-community/gpt2")
     report = tokstress.check(f"{SUBJECTS}/wheels.py:{name}", params=params)
-    assert report.passed if cause is None else cause in report.findings[0].cause, tokstress.render(report)
+    is_right = report.passed if cause is None else re.search(cause, report.findings[0].cause)
+    assert is_right, tokstress.render(report)
 
 
 def alone(script):
@@ -123,6 +125,14 @@ def test_the_zoos_findings_show_without_tokstress(pretrained):
     }
     done = alone(ZOO.format(cases=[*cases.items(), ("zoo_choice", 5)]))
     assert done.stdout.splitlines() == [*(f"{name} False" for name in cases), "zoo_choice True"], done.stderr
+
+
+@pytest.mark.parametrize("name", ["zoo_last_phrase", "zoo_trigger"])
+def test_the_zoos_findings_with_beams_show_without_tokstress(name, pretrained):
+    pytest.importorskip("logits_processor_zoo")
+    pretrained("openai-community/gpt2")
+    done = alone(f"wheels.{name}()(1, torch.zeros(2, 1, 50257), [[10], [10]], None, None)")
+    assert "IndexError" in done.stderr
 
 
 ACCEPTED = {

@@ -103,16 +103,16 @@ def _with_closures(value: Any) -> Iterator[tuple[str, Any]]:
 
 def contents(subject: Any) -> tuple[tuple[str, ...], bool]:
     """The paths of the tokenizers in it, and whether it holds a model's weights."""
-    paths, has_weights = dict[int, str](), False
+    paths, public, has_weights = dict[int, str](), dict[int, str](), False
     for path, value in islice(graph.walk(subject, _with_closures), _MOST_LOOKED_AT):
         if pool_of(value):  # what it holds comes next
             continue
         if is_a_librarys(value):
-            paths[id(_unpooled(value.tokenizer))] = f"{path}.tokenizer"
+            public.setdefault(id(_unpooled(value.tokenizer)), f"{path}.tokenizer")
         elif is_any_tokenizer(value):
             paths.setdefault(id(value), path.partition(".__closure__")[0])
         has_weights |= is_array(value, "torch") and extends(value, "torch", "Parameter")
-    return tuple(paths.values()), has_weights
+    return tuple((paths | public).values()), has_weights
 
 
 def reaches_a_tokenizer(subject: Any) -> bool:
