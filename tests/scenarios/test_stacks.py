@@ -65,7 +65,7 @@ def test_without_proc_prctl_and_thread_clocks_the_verdicts_are_the_same(
     done = command(
         "check", f"--strategy={strategy}", *scenarios, "--json=r.json", env={**os.environ, "PYTHONPATH": path}
     )
-    assert (tmp_path / "asked").exists()
+    assert strategy == "none" or (tmp_path / "asked").exists()  # without a lock, no thread need wait
     assert done.returncode == status, done.stdout + done.stderr
     report = storage.load("r.json")
     assert [each.cause for each in report.findings] == causes
