@@ -15,6 +15,7 @@ STRATEGIES = {
     "lock": "one call at a time",
     "thread-local": "a replica for each thread",
     "queue": "a bounded pool of replicas",
+    "fast": "the queue, with a faster engine and a cache of pieces where they are exact",
     "deepcopy-queue": "a baseline: deep copies, and one more whenever none is free",
 }
 TOKENIZER, PROCESSOR, LOGITS, OBJECT = "tokenizer", "processor", "logits-processor", "object"

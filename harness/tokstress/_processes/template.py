@@ -24,8 +24,8 @@ from tokstress._transports.remote import PARALLELISM
 
 _HEAVY = ("torch", "xgrammar", "llguidance", "outlines_core")
 """Worth importing once for all jobs, and known to start no thread as they are imported."""
-_NOT_THE_SUBJECTS = ("jemalloc_bg_thd", "hf-xet")
-"""The threads of pyarrow's allocator and of the hub's downloads, which no fork misses."""
+_NOT_THE_SUBJECTS = ("jemalloc_bg_thd", "hf-xet", "fastokens")
+"""The threads of pyarrow's allocator, of the hub's downloads and of fastokens, which no fork misses."""
 
 
 @dataclass(frozen=True)

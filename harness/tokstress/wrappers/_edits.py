@@ -43,6 +43,10 @@ _handles: dict[int, "Callable[[], Log | None]"] = {}
 """By the id of a model that was handed out, its backend's log. A model takes no attribute of ours."""
 
 
+class StandIn(functools.partial[Any]):
+    pass
+
+
 class Log:
     """What is known of one backend. An edit drops an aspect's cell, so a late reader fills a dead one."""
 
@@ -84,8 +88,13 @@ def log_of(backend: Any) -> Log:
     return log
 
 
+def _is_ours(name: str, value: Any) -> bool:
+    """The `fast` strategy stands in for a method during a call."""
+    return name.startswith("_tokstress") or type(value) is StandIn
+
+
 def own_attributes(backend: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(backend).items() if not name.startswith("_tokstress")}
+    return {name: value for name, value in vars(backend).items() if not _is_ours(name, value)}
 
 
 def model_of(backend: Any) -> Any:

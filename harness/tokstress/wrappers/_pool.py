@@ -21,6 +21,7 @@ from typing import Any
 from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of
 from tokstress.wrappers._blueprint import Replica
 from tokstress.wrappers._commit import Conflict, Stuck, commit
+from tokstress.wrappers._fast.shortcuts import Shortcuts
 from tokstress.wrappers._master import MOST_COMPARED, Master
 from tokstress.wrappers._slots import Slot, slots_for
 from tokstress.wrappers._snapshot import Snapshot, is_equal, read
@@ -57,13 +58,20 @@ class Pool:
     """
 
     def __init__(
-        self, tokenizer: Any, strategy: str, size: int | None, guard: Callable[["Pool", Any], Any]
+        self,
+        tokenizer: Any,
+        strategy: str,
+        size: int | None,
+        guard: Callable[["Pool", Any], Any],
+        cache_bytes: int,
     ) -> None:
         self.strategy, self.size = strategy, size
         self.was_called = False
         cheap = strategy != "deepcopy-queue"
         me: Any = weakref.ref(self)
         self.master = Master(tokenizer, cheap=cheap, guard=lambda part: guard(me(), part))
+        self.cache_bytes = cache_bytes
+        self.shortcuts = Shortcuts(self.master, cache_bytes) if strategy == "fast" else None
         self._surprises = 0
         self._on_master: set[str] = set()
         """Methods whose effects could not be moved from a replica."""
@@ -80,6 +88,8 @@ class Pool:
     def start_afresh(self) -> None:
         """Also after a fork: the threads that held slots and locks do not exist in the child."""
         self.master.start_afresh()
+        if self.shortcuts:
+            self.shortcuts.start_afresh()
         self.slots = slots_for(self.strategy, self.size, self.master.blueprint)
         self.changing = threading.RLock()
         self._turn: dict[None, list[float]] = {}

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from tokstress.wrappers import _edits
 from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of
 from tokstress.wrappers._code import LOOKUPS, is_computed, is_known, is_lazy
+from tokstress.wrappers._fast.shortcuts import METHODS
 from tokstress.wrappers._pool import Call, Pool
 
 _COSTLY = frozenset(
@@ -89,11 +90,12 @@ class _Proxy:
         managed = {id(vars(each).get("_tokenizer")) for each in anatomy.tokenizers}
         # A backend's own pickle leaves this flag out.
         flagged = [e for e in anatomy.backends if e.encode_special_tokens and id(e) not in managed]
-        return restored, (source, pool.strategy, pool.size, self._tokstress_caches, flagged)
+        more = (pool.cache_bytes,) if pool.shortcuts else ()
+        return restored, (source, pool.strategy, pool.size, self._tokstress_caches, flagged, *more)
 
     def __copy__(self) -> Any:
         pool = self._tokstress_pool
-        return rewrapped(self, pool.strategy, pool.size)
+        return rewrapped(self, pool.strategy, pool.size, pool.cache_bytes)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         if self._tokstress_pool.master.current().in_place:  # as well or as badly as the tokenizer itself
@@ -123,24 +125,26 @@ def _is_flat(value: Any) -> bool:
     return type(value) in (list, dict) and ATOMS.issuperset(map(type, items))
 
 
-def restored(tokenizer: Any, strategy: str, size: int | None, caches: bool, flagged: list[Any]) -> Any:
+def restored(
+    tokenizer: Any, strategy: str, size: int | None, caches: bool, flagged: list[Any], cache_bytes: int = 0
+) -> Any:
     """Stored pickles name this function, so it keeps its module, name and arguments."""
     for backend in flagged:
         backend.encode_special_tokens = True
-    return pooled(tokenizer, strategy, size, caches=caches)
+    return pooled(tokenizer, strategy, size, cache_bytes, caches=caches)
 
 
-def pooled(tokenizer: Any, strategy: str, size: int | None, *, caches: bool = False) -> Any:
-    pool = Pool(tokenizer, strategy, size, proxy_for)
+def pooled(tokenizer: Any, strategy: str, size: int | None, cache_bytes: int, *, caches: bool = False) -> Any:
+    pool = Pool(tokenizer, strategy, size, proxy_for, cache_bytes)
     return proxy_for(pool, pool.master.root, caches=caches)
 
 
-def rewrapped(proxy: Any, strategy: str, size: int | None) -> Any:
+def rewrapped(proxy: Any, strategy: str, size: int | None, cache_bytes: int) -> Any:
     """In a pool of its own. One that has no copies keeps its pool: a second would be a second lock."""
     source, caches = source_of(proxy), proxy._tokstress_caches
     if source is proxy._tokstress_part:
         return proxy_for(proxy._tokstress_pool, source, caches=caches)
-    return pooled(source, strategy, size, caches=caches)
+    return pooled(source, strategy, size, cache_bytes, caches=caches)
 
 
 def proxy_for(pool: Pool, part: Any, *, caches: bool = False) -> Any:
@@ -207,6 +211,8 @@ def _guarded(name: str, original: Any, cls: type) -> Callable[..., Any]:
     )
     traits = {"is_lookup": name in LOOKUPS, "is_known": known, "is_lazy": lazy and not known}
 
+    encodes = name in METHODS
+
     def run(own: Any, /, *args: Any, **options: Any) -> Any:
         return getattr(own, name)(*args, **options)
 
@@ -235,6 +241,8 @@ def _guarded(name: str, original: Any, cls: type) -> Callable[..., Any]:
             if replica is not None:
                 part = self._tokstress_part
                 own = replica.root if part is master.root else replica.twins.get(id(part))
+                if encodes and pool.shortcuts and own is replica.root:
+                    return pool.shortcuts.call(replica, name, args, options)
                 if own is not None:
                     return getattr(own, name)(*args, **options)
         except BaseException:

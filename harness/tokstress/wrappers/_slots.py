@@ -10,7 +10,7 @@ from typing import Protocol
 
 from tokstress.wrappers._blueprint import Blueprint, Replica
 
-STRATEGIES = ("queue", "thread-local", "lock", "deepcopy-queue")
+STRATEGIES = ("queue", "thread-local", "lock", "deepcopy-queue", "fast")
 _RECHECK = 0.25
 _SPARES = 2
 

@@ -1,0 +1,1 @@
+"""The shortcuts of the `fast` strategy."""

@@ -1,0 +1,182 @@
+"""fastokens, for the tokenizers and texts on which it is known to give the ids that tokenizers gives.
+
+It is given the model and the pre-tokenizer alone. Added tokens, normalising and every option stay with us.
+"""
+
+import importlib
+import json
+import os
+import re
+import threading
+import unicodedata
+from collections.abc import Iterator
+from functools import cache
+from importlib import metadata
+from itertools import groupby
+from typing import Any
+
+from tokstress.wrappers import _backends, _edits
+
+_RELEASES = re.compile(r"0\.3\.([5-9]|\d\d)")
+_ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+_LEAD, _UPPER, _LOWER = (
+    r"[^\r\n\p{L}\p{N}]?",
+    r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
+    r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
+)
+PATTERNS = {
+    "Llama 3": _ENDINGS + "|" + _LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + _SPACES,
+    "Qwen 2": _ENDINGS + "|" + _LEAD + r"\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + _SPACES,
+    "o200k": f"{_LEAD}{_UPPER}*{_LOWER}+{_ENDINGS}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDINGS}?"
+    + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
+    + _SPACES,
+}
+"""Beside GPT-2's own. Each always splits at `_BREAK`, and a test compares the two libraries on each."""
+_BREAK = re.compile("[A-Za-z\u0430-\u044f\u3041-\u3096\u4e00-\u9fa5](?=[ \n,.\u3001\u3002\uff0c])")
+_CHUNK = 15_000
+"""Characters. From 64 KiB the engine uses threads of its own, whose locks a fork could leave held."""
+WARM_UP = 20_000
+"""A thread's first call sets up a table, which takes as long as this many characters do without it."""
+_SAMPLED = 2_000
+
+_in_flight: set[object] = set()
+_is_torn = False
+
+
+class Off(Exception):
+    """Why a shortcut cannot be taken."""
+
+
+class _Thread(threading.local):
+    characters = 0
+
+
+class Engine:
+    def __init__(self, backend: Any) -> None:
+        from tokenizers import Tokenizer, pre_tokenizers
+
+        self._reference = Tokenizer(_edits.model_of(backend))
+        self._reference.pre_tokenizer = backend.pre_tokenizer
+        _require_known(backend)
+        if _is_torn:
+            raise Off(why_not_here())
+        library, self.version = _library()
+        described = json.loads(self._reference.to_str())
+        vocabulary = described["model"]["vocab"]
+        words = list(vocabulary)[:: 1 + len(vocabulary) // _SAMPLED]
+        # The engine needs a token for every byte. Text that has one of the missing bytes never reaches it.
+        missing = sorted(set(pre_tokenizers.ByteLevel.alphabet()) - vocabulary.keys())
+        vocabulary |= {each: n for n, each in enumerate(missing, max(vocabulary.values(), default=0) + 1)}
+        self._bytes = bytes(n for n, each in _alphabet().items() if each not in missing) if missing else None
+        self._thread = _Thread()
+        try:
+            self._native = library.Tokenizer.from_json_str(json.dumps(described))
+        except ValueError as error:
+            raise Off(f"fastokens refuses it: {error}") from None
+        self._try_out(words)
+
+    def _try_out(self, words: list[str]) -> None:
+        """This also does, before any request, what the engine would do on its first."""
+        byte_of = {each: n for n, each in _alphabet().items()}
+        texts = (bytes(byte_of.get(c, 32) for c in word).decode(errors="ignore") for word in words)
+        self._thread.characters = WARM_UP
+        text = "".join(filter(self._takes, texts))
+        if self.encode(text) != self._ordinary(text):
+            raise Off("fastokens gives other ids on words of its vocabulary")
+
+    def is_worth_it(self, characters: int) -> bool:
+        """A server that starts a thread for each request must not pay for a table each time."""
+        self._thread.characters += characters
+        return self._thread.characters >= WARM_UP and not _is_torn
+
+    def encode(self, text: str) -> list[int]:
+        """For a text that is normalised, and has no added token."""
+        ids, mine = list[int](), object()
+        _in_flight.add(mine)
+        try:
+            for each in _chunks(text):
+                is_known = len(each) <= _CHUNK and self._takes(each) and not _is_torn
+                ids += self._native.encode(each).ids if is_known else self._ordinary(each)
+        finally:
+            _in_flight.discard(mine)
+        return ids
+
+    def _ordinary(self, text: str) -> Any:
+        return self._reference.encode(text).ids
+
+    def _takes(self, text: str) -> bool:
+        if not text.isascii() and _doubtful().search(text):
+            return False
+        return self._bytes is None or not text.encode().translate(None, self._bytes)
+
+
+def why_not_here() -> str:
+    return "this process was forked while another thread was inside the engine" * _is_torn
+
+
+def _library() -> tuple[Any, str]:
+    try:
+        library, version = importlib.import_module("fastokens"), metadata.version("fastokens")
+    except ImportError:
+        raise Off("fastokens is not installed; it comes with the extra `fast`") from None
+    if not _RELEASES.fullmatch(version):
+        raise Off(f"fastokens {version} has not been compared with tokenizers; install the extra `fast`")
+    return library, version
+
+
+def _require_known(backend: Any) -> None:
+    model = _edits.model_of(backend)
+    if (kind := type(model).__name__) != "BPE":
+        raise Off(f"the engine is for byte-level BPE, and this is {kind}")
+    if model.byte_fallback or model.continuing_subword_prefix or model.end_of_word_suffix:
+        raise Off("the engine is for byte-level BPE, and this marks words or falls back to bytes")
+    whole = json.loads(_backends.component_state(backend, "pre_tokenizer") or "{}")
+    *before, last = whole.get("pretokenizers") or [whole]
+    splits = [
+        [{"type": "Split", "pattern": {"Regex": each}, "behavior": "Isolated", "invert": False}]
+        for each in PATTERNS.values()
+    ]
+    known = [[], [{"type": "Digits", "individual_digits": True}]] if last.get("use_regex") else splits
+    if last.get("type") != "ByteLevel" or last["add_prefix_space"] or before not in known:
+        raise Off(f"its pre-tokenizer is not that of GPT-2, SmolLM, {', '.join(PATTERNS)}")
+
+
+def _chunks(text: str) -> Iterator[str]:
+    start = 0
+    while len(text) - start > _CHUNK and (found := _BREAK.search(text, start + _CHUNK * 2 // 3)):
+        yield text[start : (start := found.end())]
+    yield text[start:]
+
+
+@cache
+def _alphabet() -> dict[int, str]:
+    """How a byte-level vocabulary writes each byte."""
+    plain = [n for n in range(33, 256) if not 127 <= n <= 160 and n != 173]
+    moved = (n for n in range(256) if n not in plain)
+    return {n: chr(n) for n in plain} | {n: chr(256 + place) for place, n in enumerate(moved)}
+
+
+@cache
+def _doubtful() -> re.Pattern[str]:
+    """The two libraries follow different versions of Unicode, so a newer letter may be none to one of them.
+
+    A symbol splits alike whether it is known or not. The long s is an s to only some case-blind patterns.
+    """
+
+    def is_settled(code: int) -> bool:
+        now = unicodedata.category(character := chr(code))
+        is_old = now == unicodedata.ucd_3_2_0.category(character) and now not in ("Cn", "Cs")
+        return (is_old or now[0] in "SP" or 0x1F300 <= code < 0x1FB00) and character != "\u017f"
+
+    runs = (list(run) for settled, run in groupby(range(0x20000), is_settled) if settled)
+    return re.compile("[^" + "".join(f"\\U{run[0]:08x}-\\U{run[-1]:08x}" for run in runs) + "]")
+
+
+def _after_fork() -> None:
+    global _is_torn
+    _is_torn |= bool(_in_flight)  # that thread is gone, and may hold one of the engine's locks
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
