@@ -22,6 +22,7 @@ STATEFUL = "tokstress_scenarios.controls.stateful"
 LOGITS = "tokstress_scenarios.controls.logits"
 ENGINES = "tokstress_scenarios.controls.engines"
 SERVICES = "tokstress_scenarios.controls.services"
+SWAPS = "tokstress_scenarios.controls.swaps"
 TRAVELLERS = "tokstress_scenarios.controls.travellers"
 
 LIBRARIES = {"dill": "dill", "joblib": "joblib", "datasets": "datasets", "ray": "ray", "dask": "distributed"}
@@ -37,7 +38,7 @@ SOUND = [
     (f"builtin:{name}", strategy)
     for name in ("bpe", "wordpiece", "unigram")
     for strategy in ("lock", "thread-local", "queue")
-]
+] + [("builtin:bpe", "fast")]
 
 
 # ruff: noqa: E501 - a table reads best with one row to a line
@@ -58,7 +59,9 @@ class Control(NamedTuple):
         # Only a declared constraint is held to a width; the controls' grammar has 96 tokens.
         vocab_size = 96 if self.scenario == "logits.width" else None
         params = [{"ban": [5]}, {"ban": [9], "until": 6}] * self.scenario.startswith("engine.")
-        return recipe_for(target, strategy, vocab_size=vocab_size, params=params)
+        against = {"parity.texts": "builtin:unigram"}.get(self.scenario, "builtin:bpe")
+        against = against if self.scenario.startswith("parity.") else None
+        return recipe_for(target, strategy, vocab_size=vocab_size, params=params, against=against)
 
 
 _TABLE = [
@@ -172,6 +175,10 @@ _TABLE = [
     ("", "engine.rules", f"{ENGINES}:ClaimsToKeepTheLeader", "is_argmax_invariant", f"{ENGINES}:VllmV1"),
     ("E11", "engine.memory", f"{ENGINES}:RemembersEveryRequest", "RemembersEveryRequest.seen", f"{ENGINES}:Trtllm"),
     ("", "engine.worker", f"{ENGINES}:set_on_the_class", "the way to the worker", f"{ENGINES}:AdaptedSglang"),
+    ("", "parity.texts", f"{SWAPS}:skips_normalisation", "text that the reference normalises", "builtin:unigram"),
+    ("", "parity.options", f"{SWAPS}:IgnoresAnOption", "after a call with other options", f"{SWAPS}:KeysByEveryOption"),
+    ("", "parity.histories", f"{SWAPS}:CachesPrefixes", "after an earlier text", f"{SWAPS}:CachesUpToASpecialToken"),
+    ("", "parity.changes", f"{SWAPS}:OutlivesAChange", "after add_tokens", f"{SWAPS}:KeysByEveryOption"),
 ]  # fmt: skip
 CONTROLS = [Control(*row) for row in _TABLE]
 
@@ -201,7 +208,7 @@ def pytest_generate_tests(metafunc):
         ids = [
             each.id
             for each in discovery.select([])
-            if not each.id.startswith(("logits.", "engine.", "offload."))
+            if not each.id.startswith(("logits.", "engine.", "offload.", "parity."))
         ]
         ids = [each for each in ids if each not in _NOT_FOR_A_POOL]
         cases = [_case(id, t, (id, t, s), f"{_short(t)}-{s}") for t, s in SOUND for id in ids]

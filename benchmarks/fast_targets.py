@@ -38,7 +38,10 @@ class Texts:
         return self._all[self._at - characters : self._at]
 
     def turn(self):
-        return [{"role": "assistant", "content": self.take(ANSWER)}, {"role": "user", "content": self.take(QUESTION)}]
+        return [
+            {"role": "assistant", "content": self.take(ANSWER)},
+            {"role": "user", "content": self.take(QUESTION)},
+        ]
 
 
 def load(name):
@@ -61,10 +64,15 @@ def compare(what, target, sides, make, rounds=ROUNDS):
                 call(each)
             seconds[name].append((time.perf_counter() - started) / len(timed))
     raw = seconds.pop("raw")
-    ratios = {name: statistics.median(a / b for a, b in zip(raw, each, strict=True)) for name, each in seconds.items()}
+    ratios = {
+        name: statistics.median(a / b for a, b in zip(raw, each, strict=True))
+        for name, each in seconds.items()
+    }
     figures = ", ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items())
     verdict = "met" if ratios["fast"] >= target else "MISSED"
-    print(f"  {what:<22} raw {statistics.median(raw) * 1e3:6.2f} ms; {figures}; at least {target}x: {verdict}")
+    print(
+        f"  {what:<22} raw {statistics.median(raw) * 1e3:6.2f} ms; {figures}; at least {target}x: {verdict}"
+    )
 
 
 def speed():
@@ -78,7 +86,13 @@ def speed_of(name):
     fast = make_thread_safe(raw, "fast")
     print(f"{name}: wrapped in {time.perf_counter() - started:.2f} s; {shortcuts(fast)}")
     sides = {"raw": raw, "fast": fast}
-    compare("16 tokens", 0.9, sides, lambda: ([], [" ".join(texts.take(200).split())[:60] for _ in range(100)]), 101)
+    compare(
+        "16 tokens",
+        0.9,
+        sides,
+        lambda: ([], [" ".join(texts.take(200).split())[:60] for _ in range(100)]),
+        101,
+    )
     if name in OTHERS:
         compare("4,000 characters", 0.9, sides, lambda: ([], [texts.take(4000) for _ in range(5)]))
         return
@@ -100,7 +114,11 @@ def speed_of(name):
 
 
 def growth(cache_bytes):
-    fast, texts, process = make_thread_safe(load(SMOL), "fast", cache_bytes=cache_bytes), Texts(), psutil.Process()
+    fast, texts, process = (
+        make_thread_safe(load(SMOL), "fast", cache_bytes=cache_bytes),
+        Texts(),
+        psutil.Process(),
+    )
     # Loading leaves freed memory behind, in which a cache would hide; fill it first.
     ballast, resident = [], process.memory_info().rss
     while process.memory_info().rss < resident + 2**25:
@@ -120,11 +138,13 @@ def cut(pool, number):
 def memory():
     grown = []
     for cache_bytes in (0, None):  # each in a new process, so that neither reuses the other's memory
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), logging.set_verbosity_error) as pool:
+        with ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), logging.set_verbosity_error
+        ) as pool:
             grown.append(pool.submit(growth, cache_bytes).result())
     engine, cache = grown[0], grown[1] - grown[0]
     verdict = "met" if cache <= 64 else "MISSED"
-    print(f"after {PIECES:,} distinct pieces: engine {engine:.0f} MiB, cache {cache:.0f} MiB; at most 64: {verdict}")
+    print(f"{PIECES:,} pieces: engine {engine:.0f} MiB, cache {cache:.0f} MiB; at most 64: {verdict}")
 
 
 def main():

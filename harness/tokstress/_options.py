@@ -73,6 +73,7 @@ OF_ANY_RUN = (
 OF_A_CHECK = (
     Option("scenario", "GLOB", "run only these", plural="scenarios"),
     Option("call", "CALL", "a call of yours that changes nothing, such as 'count(text)'", plural="calls"),
+    Option("against", "REFERENCE", "a target whose results it must give, for the parity.* scenarios", "text"),
     Option("frozen", "", "the tokenizer is never changed, so changes are not tried", "switch"),
     *OF_ANY_RUN,
 )

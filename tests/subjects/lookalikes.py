@@ -10,7 +10,8 @@ from tokstress.wrappers._fast.engine import PATTERNS
 
 SPLITS = ["GPT-2", "SmolLM", *PATTERNS]
 BITS = [
-    *"aAbZsStT'''1207.,!/-_<>|  \n\n\r\t\x00\x04\x1c\x7f\x85\xa0\xb2\xbd\xe9\u0130\u017f\u01c5\u02b0\u0301\u0323",
+    *"aAbZsStT'''1207.,!/-_<>|  \n\n\r\t",
+    *"\x00\x04\x1c\x7f\x85\xa0\xb2\xbd\xe9\u0130\u017f\u01c5\u02b0\u0301\u0323",
     *"\u0416\u0436\u0661\u093f\u1100\u1161\u180e\u2003\u200b\u200d\u2028\u212a\u212b\u2167\u3000\u3002\u3042",
     *"\u4e2d\ufe0f\ufeff\ufffd\U0001f600\U0001f3fd\U0001fae8\U00020000\U0001e4d0\U00011f50",
     *("'ll", "'LL", "'re", "'Ve", "'d", "'m", "   ", "\r\n", "1234567", " the", "Hello", "WORLD"),

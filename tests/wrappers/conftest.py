@@ -6,7 +6,7 @@ import pytest
 from tokstress.scenarios import builtin_tokenizer
 
 
-@pytest.fixture(params=["queue", "thread-local", "lock"])
+@pytest.fixture(params=["queue", "thread-local", "lock", "fast"])
 def strategy(request):
     return request.param
 

@@ -50,6 +50,8 @@ class Recipe:
     engine: str = ""
     params: tuple[str, ...] = ()
     """For a serving engine's processor: each is one request's own, as a JSON object."""
+    against: "Recipe | None" = None
+    """The reference, whose results it must give."""
 
     @property
     def label(self) -> str:

@@ -20,12 +20,12 @@ _TRIES = 80
 _SECONDS = 3.0
 
 
-def smallest(start: T, smaller: Callable[[T], Iterator[T]], shows: Callable[[T], bool]) -> T:
-    best, end = start, time.monotonic() + _SECONDS
+def smallest(start: T, smaller: Callable[[T], Iterator[T]], shows: Callable[[T], bool], effort: int = 1) -> T:
+    best, end, most = start, time.monotonic() + _SECONDS * effort, _TRIES * effort
     tried: set[T] = set()
     candidates = smaller(best)
     with suppress(OutOfBudget):
-        while (candidate := next(candidates, None)) and len(tried) < _TRIES and time.monotonic() < end:
+        while (candidate := next(candidates, None)) and len(tried) < most and time.monotonic() < end:
             if candidate not in tried and candidate != best:
                 tried.add(candidate)
                 if shows(candidate):

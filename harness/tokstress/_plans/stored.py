@@ -26,6 +26,7 @@ from tokstress._plans.logits.collision import Collision
 from tokstress._plans.logits.on_device import OnDevice
 from tokstress._plans.logits.pace import Pace
 from tokstress._plans.logits.variation import Variation
+from tokstress._plans.parity.parity import Parity
 from tokstress._plans.plan import Plan
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.race.turns import Turns
@@ -34,7 +35,7 @@ from tokstress._plans.stress.stress import Stress
 
 OURS = (
     *(Interleaving, Serial, Stress, Mirror, Contest, Reuse, Arguments, Crowd, Stall, Cancel),
-    *(Interrupt, Turns, Traffic, Turnover, Delivery),
+    *(Interrupt, Turns, Traffic, Turnover, Delivery, Parity),
     *(Crossing, Drift, Copied, Fork, Variation, Collision, Churn, Pace, OnDevice),
 )
 

@@ -48,8 +48,12 @@ class Lab:
         end: float = float("inf"),
         tick: Callable[[], None] = lambda: None,
         original: Forker | None = None,
+        baseline: "Lab | None" = None,
     ) -> None:
-        """`original` forks the subject of which this recipe's is a copy, and so saves building that again."""
+        """`original` forks the subject of which this recipe's is a copy, and so saves building that again.
+
+        `baseline` has a subject that must give the same results. It stays its owner's to close.
+        """
         self.recipe = recipe
         self.end = end
         """When the budget runs out, by the monotonic clock."""
@@ -57,6 +61,7 @@ class Lab:
         self._tick = tick
         self._timeout = timeout
         self._hung = False
+        self.baseline, self._against = baseline, list[Lab]()
         self._server = server
         self._bare = server.bare
         self._bare.ready(end - time.monotonic())
@@ -93,7 +98,21 @@ class Lab:
             raise UsageError(f"building {self.recipe} {error.breakdown.what}{where}") from None
         return built
 
+    def references(self) -> list["Lab"]:
+        """Of the subjects whose results this one's must equal."""
+        if self.recipe.against and not self._against:
+            recipe = replace(self.recipe.against, trust_remote_code=self.recipe.trust_remote_code)
+            self._against.append(
+                Lab(self._server, recipe, timeout=self._timeout, end=self.end, tick=self._tick)
+            )
+        labs = [*self._against, *filter(None, [self.baseline])]
+        for each in self._against:
+            each.end = self.end
+        return labs
+
     def close(self) -> None:
+        for each in self._against:
+            each.close()
         if self._next:
             self._next.close()
         self._template.close()
@@ -213,7 +232,7 @@ class Lab:
     @contextmanager
     def of_copy(self, transport: str) -> Iterator["Lab"]:
         """A lab whose subject has been over this transport."""
-        recipe = replace(self.recipe, copied_by=transport)
+        recipe = replace(self.recipe, copied_by=transport, against=None)
         options: dict[str, Any] = {"timeout": self._timeout, "max_memory": self._memory >> 20}
         options["original"] = None if self.built.unforkable else self._forker
         with closing(Lab(self._server, recipe, end=self.end, tick=self._tick, **options)) as lab:

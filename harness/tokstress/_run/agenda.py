@@ -34,6 +34,7 @@ _OF_A_RECIPE = (
     "leading_ids",
     "engine",
     "params",
+    "against",
 )
 
 
@@ -232,6 +233,7 @@ def _identity(check: Check) -> object:
     return [
         [str(recipe), recipe.sharing, recipe.vocab_size, recipe.device, *(occasion if any(occasion) else ())],
         *([recipe.engine, recipe.params] if recipe.engine or recipe.params else ()),
+        *([str(recipe.against)] if recipe.against else ()),
         [check.ids, sorted(set(check.patterns) & set(check.ids))],
         [
             settings.seed,

@@ -22,6 +22,7 @@ def check(
     target: _Path | Callable[[], object] = _OMITTED,
     *,
     strategy: str | None = None,
+    against: _Path | Callable[[], object] | None = None,
     scenarios: str | Iterable[str] = (),
     seed: int | None = None,
     budget: float | None = None,

@@ -31,6 +31,7 @@ def unfold(
     tick: Callable[[], None] = lambda: None,
     *,
     draft: Draft | None = None,
+    baseline: Lab | None = None,
 ) -> Generator[Report, None, None]:
     """The report so far: once the subject is built, and after each scenario. Each is stored if need be."""
     started = time.monotonic()
@@ -42,7 +43,13 @@ def unfold(
         draft.report()
     try:
         lab = Lab(
-            server, recipe, timeout=settings.timeout, max_memory=settings.max_memory, end=end, tick=tick
+            server,
+            recipe,
+            timeout=settings.timeout,
+            max_memory=settings.max_memory,
+            end=end,
+            tick=tick,
+            baseline=baseline,
         )
         with closing(lab):
             draft.describe(lab)

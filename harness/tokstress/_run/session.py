@@ -88,6 +88,7 @@ class Session:
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self.measurements: list[dict[str, Any]] = []
         self._settings = settings
+        lab.references()  # one that cannot be built is bad usage, to be told before any work
         self._references = references_for(
             lab, [m for each in settings.calls for m in declared.methods_of(each)]
         )

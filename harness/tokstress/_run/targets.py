@@ -34,6 +34,7 @@ def recipe_for(
     leading_ids: str | Sequence[int] = (),
     engine: str = "",
     params: Sequence[object] = (),
+    against: object = None,
 ) -> Recipe:
     if engine and engine not in ENGINES:
         raise unknown("engine", str(engine), ENGINES)
@@ -52,6 +53,7 @@ def recipe_for(
         raise UsageError(f"logits that are {logits_width} wide cannot hold a vocabulary of {vocab_size}")
     return replace(
         located,
+        against=None if against is None else _located(against, "none", trust_remote_code),
         engine=engine,
         params=tuple(dict.fromkeys(map(_params, params))),
         sharing=sharing,

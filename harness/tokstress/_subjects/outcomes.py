@@ -49,14 +49,21 @@ def _opaque(value: Any) -> dict[str, str]:
     return {"<object>": _ADDRESS.sub("", repr(value))}
 
 
+def _field(encoding: Any, name: str) -> Any:
+    try:
+        return getattr(encoding, name)
+    except (AttributeError, NotImplementedError):  # another engine's may have the ids alone
+        return None
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist") and hasattr(value, "dtype"):
         kind = f"{type(value).__name__} {value.dtype} {list(value.shape)}"
         return {"<tensor>": kind, "values": value.tolist()}
-    if hasattr(value, "overflowing") and hasattr(value, "ids"):
-        return {name: getattr(value, name, None) for name in (*_ENCODING_FIELDS, "overflowing")}
+    if hasattr(value, "ids") and (hasattr(value, "overflowing") or type(value).__name__ == "Encoding"):
+        return {name: _field(value, name) for name in (*_ENCODING_FIELDS, "overflowing")}
     if isinstance(value, Set):
         return sorted(value, key=repr)
     if isinstance(value, Sequence):

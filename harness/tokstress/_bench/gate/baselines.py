@@ -29,6 +29,8 @@ class Live:
     server: Server
     verify: Callable[[Mapping[str, str]], list[str]] = lambda _: []
     """Takes the files of the modules that it loaded. Raises if they are the wrong ones, or returns notes."""
+    is_reference: bool = False
+    """It is the candidate in another environment, so the two must give the same ids."""
 
 
 def is_report(baseline: str) -> bool:
@@ -62,7 +64,7 @@ def live(
     server: Server, candidate: Recipe, target: str | None, revision: str | None, python: str | None
 ) -> Iterator[Live]:
     """The candidate with whichever of the three is given. What it copies is removed afterwards."""
-    recipe = candidate
+    recipe = candidate = replace(candidate, against=None)
     if target is not None:
         other = recipe_for(target, candidate.strategy)
         recipe = replace(
@@ -71,7 +73,7 @@ def live(
             source=other.source,
             roots=tuple(dict.fromkeys([*other.roots, *candidate.roots])),
         )
-    name = str(recipe)
+    name, is_reference = str(recipe), python is not None and target is None
     if revision is None and python is None:
         yield Live(name, recipe, server)
         return
@@ -96,4 +98,6 @@ def live(
             name += f" under {python}"
             interpreter.require_harness(theirs.python, path)
         with Server(Home(theirs.python, path, folder)) as own:
-            yield Live(name, recipe, own, lambda loaded: old.verify(recipe, loaded) if old else [])
+            yield Live(
+                name, recipe, own, lambda loaded: old.verify(recipe, loaded) if old else [], is_reference
+            )

@@ -24,10 +24,13 @@ from tokstress._processes.server import Server
 from tokstress._run import waivers
 from tokstress._run.loop import stopped, unfold
 from tokstress._run.reports.draft import Draft
+from tokstress._run.scenarios import discovery
 from tokstress._run.scenarios.discovery import Scenario
 
 _CHECKING_SHARE = 0.75
 """Of a budget, at most. The baseline's scenarios and the timing get the rest."""
+_SAME_IDS = "parity.texts"
+"""It runs whatever else was chosen, so that no upgrade changes the ids unseen."""
 _Baseline = Reference | Report | None
 
 
@@ -40,7 +43,9 @@ def gate(
     bench_run: BenchRun,
 ) -> Generator[Report, None, None]:
     """The report so far, after each step. Only the last is complete."""
-    settings = bench_run.settings
+    settings, is_reference = bench_run.settings, isinstance(baseline, Live) and baseline.is_reference
+    if is_reference and _SAME_IDS not in (each.id for each in scenarios):
+        scenarios = [*scenarios, *discovery.select([_SAME_IDS])]
     limits = replace(limits, allowances=regressions.allowances(recipe, settings.waivers))
     # Which waivers were of use is known only at the end, since one may be for a regression.
     draft = Draft(recipe, replace(settings, waivers=()), [each.id for each in scenarios], store=False)
@@ -53,8 +58,11 @@ def gate(
             return
         left = settings.budget and max(_CHECKING_SHARE * (bench_run.end - time.monotonic()), 1e-3)
         checking = replace(settings, budget=left, soak=False, json=None)
+        reference = theirs.lab if is_reference and isinstance(theirs, Reference) else None
         for report in stack.enter_context(
-            closing(unfold(server, recipe, scenarios, checking, bench_run.tick, draft=draft))
+            closing(
+                unfold(server, recipe, scenarios, checking, bench_run.tick, draft=draft, baseline=reference)
+            )
         ):
             report = _introduced(report, baseline, theirs)
             yield bench_run.joined(report, Timed(), complete=False)

@@ -87,7 +87,7 @@ class Draft:
             seed=self._settings.seed,
             seconds=round(time.monotonic() - self._started, 3),
             # A pickled factory can be large, and only a replay needs it.
-            subject=self._recipe if found else replace(self._recipe, pickled=""),
+            subject=self._recipe if found else _without_pickles(self._recipe),
             environment=dict(self._environment),
             notes=tuple(self._notes),
             results=tuple(self.results),
@@ -103,3 +103,7 @@ class Draft:
         if found and not self._path:
             self._path = storage.default_path(self._recipe, self._settings.seed, self._scenarios)
         return storage.save(report, self._path) if self._path else report
+
+
+def _without_pickles(recipe: Recipe) -> Recipe:
+    return replace(recipe, pickled="", against=recipe.against and _without_pickles(recipe.against))

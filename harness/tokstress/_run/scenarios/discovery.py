@@ -13,7 +13,19 @@ from tokstress._plans.plan import Plan
 from tokstress._run.scenarios.subject import Subject
 
 GROUP = "tokstress.scenarios"
-_FAMILIES = ("race", "api", "pickle", "fork", "asyncio", "memory", "logits", "engine", "offload", "stress")
+_FAMILIES = (
+    "race",
+    "parity",
+    "api",
+    "pickle",
+    "fork",
+    "asyncio",
+    "memory",
+    "logits",
+    "engine",
+    "offload",
+    "stress",
+)
 """In the order in which they run. Stress is last, because it uses whatever is left of a budget."""
 _ID = re.compile(r"[a-z][a-z0-9_-]*\.[a-z0-9][a-z0-9_-]*")
 

@@ -16,6 +16,7 @@ from tokstress._plans.api.mirror import Step
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.references import References
 from tokstress._run.scenarios import getters, handouts
+from tokstress._run.scenarios.comparison import Comparison
 from tokstress._run.scenarios.engine import Engine
 from tokstress._run.scenarios.logits import Logits
 from tokstress._run.scenarios.scripts import scripts
@@ -45,7 +46,7 @@ class Subject:
         self._references = references
         self._offer = offer
         self._attempt = attempt
-        self._seed = settings.seed
+        self._seed, self._corpus = settings.seed, settings.texts
 
     @property
     def engine(self) -> Engine:
@@ -54,6 +55,17 @@ class Subject:
             raise OtherKind("it is no engine's processor, and this scenario is for those")
         self._attempt.unoffered = self._offer.unused
         return self._offer
+
+    def beside_its_reference(self, seed: int) -> Comparison:
+        """Its `texts()`, `options()`, `histories()` and `changes()` give plans."""
+        lab = self._references.lab
+        if lab.recipe.against and not isinstance(self._offer, TokenizerCalls):
+            raise Inconclusive("--against is for subjects that take text, and this is a logits processor")
+        if not lab.references():
+            raise OtherKind("no --against names a reference, and this scenario needs one")
+        offer = self._tokenizer_calls
+        self._attempt.unoffered = offer.refused if offer.calls else ()
+        return Comparison(lab.references()[0], offer, self._corpus, seed)
 
     @property
     def _tokenizer_calls(self) -> TokenizerCalls:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from tokstress.wrappers import _backends, _edits
+from tokstress.wrappers._fast import threads
 from tokstress.wrappers._fast.encodings import LateEncoding
 from tokstress.wrappers._fast.engine import Engine, Off
 from tokstress.wrappers._fast.pieces import Cache, Cutter
@@ -68,27 +69,31 @@ class Encoder:
         cache = self.cache if any(len(each) > 1 for each in cuts) else None
         if len(cuts) < len(texts) or not (cache or self.engine):
             return None
-        known = {piece: cache and cache.get(piece) for each in cuts for piece in each}
+        known: dict[str, Any] = {piece: cache and cache.get(piece) for each in cuts for piece in each}
         new = [piece for piece, ids in known.items() if ids is None]
-        if self.engine and self.engine.is_worth_it(sum(map(len, new))):
-            known.update(zip(new, map(partial(self._by_engine, self.engine), new), strict=True))
-        elif not cache:
+        found = self.engine and threads.run(partial(self._by_engine, self.engine, new), sum(map(len, new)))
+        if not (found or cache):
             return None
+        known |= found or {}
         if rest := [piece for piece in new if known[piece] is None]:
             encodings = self._plain.encode_batch(rest, add_special_tokens=False)
             known.update((piece, each.ids) for piece, each in zip(rest, encodings, strict=True))
-        ids: dict[str, Any] = known
-        for piece in new if cache else ():
-            cache.put(piece, ids[piece])  # type: ignore[union-attr]
+        if cache:
+            for piece in new:
+                cache.put(piece, known[piece])
         rows: list[list[int]] = [[] for _ in cuts]
         for row, pieces in zip(rows, cuts, strict=True):
             for piece in pieces:
-                row += ids[piece]
+                row += known[piece]
         return rows
 
-    def _by_engine(self, engine: Engine, piece: str) -> list[int] | None:
-        opened = self._cutter.opened(piece)
-        return opened[0] + engine.encode(opened[1]) if opened and self._is_normal(opened[1]) else None
+    def _by_engine(self, engine: Engine, pieces: Sequence[str]) -> dict[str, list[int]]:
+        """The ids of those that it can do."""
+        return {
+            piece: opened[0] + engine.encode(opened[1])
+            for piece in pieces
+            if (opened := self._cutter.opened(piece)) and self._is_normal(opened[1])
+        }
 
 
 @dataclass

@@ -5,9 +5,7 @@ It is given the model and the pre-tokenizer alone. Added tokens, normalising and
 
 import importlib
 import json
-import os
 import re
-import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import cache
@@ -16,6 +14,7 @@ from itertools import groupby
 from typing import Any
 
 from tokstress.wrappers import _backends, _edits
+from tokstress.wrappers._fast import threads
 
 _RELEASES = re.compile(r"0\.3\.([5-9]|\d\d)")
 _ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -36,20 +35,11 @@ PATTERNS = {
 _BREAK = re.compile("[A-Za-z\u0430-\u044f\u3041-\u3096\u4e00-\u9fa5](?=[ \n,.\u3001\u3002\uff0c])")
 _CHUNK = 15_000
 """Characters. From 64 KiB the engine uses threads of its own, whose locks a fork could leave held."""
-WARM_UP = 20_000
-"""A thread's first call sets up a table, which takes as long as this many characters do without it."""
 _SAMPLED = 2_000
-
-_in_flight: set[object] = set()
-_is_torn = False
 
 
 class Off(Exception):
     """Why a shortcut cannot be taken."""
-
-
-class _Thread(threading.local):
-    characters = 0
 
 
 class Engine:
@@ -59,8 +49,8 @@ class Engine:
         self._reference = Tokenizer(_edits.model_of(backend))
         self._reference.pre_tokenizer = backend.pre_tokenizer
         _require_known(backend)
-        if _is_torn:
-            raise Off(why_not_here())
+        if reason := threads.why_not_here():
+            raise Off(reason)
         library, self.version = _library()
         described = json.loads(self._reference.to_str())
         vocabulary = described["model"]["vocab"]
@@ -69,7 +59,6 @@ class Engine:
         missing = sorted(set(pre_tokenizers.ByteLevel.alphabet()) - vocabulary.keys())
         vocabulary |= {each: n for n, each in enumerate(missing, max(vocabulary.values(), default=0) + 1)}
         self._bytes = bytes(n for n, each in _alphabet().items() if each not in missing) if missing else None
-        self._thread = _Thread()
         try:
             self._native = library.Tokenizer.from_json_str(json.dumps(described))
         except ValueError as error:
@@ -80,26 +69,16 @@ class Engine:
         """This also does, before any request, what the engine would do on its first."""
         byte_of = {each: n for n, each in _alphabet().items()}
         texts = (bytes(byte_of.get(c, 32) for c in word).decode(errors="ignore") for word in words)
-        self._thread.characters = WARM_UP
         text = "".join(filter(self._takes, texts))
-        if self.encode(text) != self._ordinary(text):
-            raise Off("fastokens gives other ids on words of its vocabulary")
-
-    def is_worth_it(self, characters: int) -> bool:
-        """A server that starts a thread for each request must not pay for a table each time."""
-        self._thread.characters += characters
-        return self._thread.characters >= WARM_UP and not _is_torn
+        if threads.run(lambda: self.encode(text), threads.WARM_UP) != self._ordinary(text):
+            raise Off("fastokens could not be shown to give the same ids on words of its vocabulary")
 
     def encode(self, text: str) -> list[int]:
-        """For a text that is normalised, and has no added token."""
-        ids, mine = list[int](), object()
-        _in_flight.add(mine)
-        try:
-            for each in _chunks(text):
-                is_known = len(each) <= _CHUNK and self._takes(each) and not _is_torn
-                ids += self._native.encode(each).ids if is_known else self._ordinary(each)
-        finally:
-            _in_flight.discard(mine)
+        """For a text that is normalised, and has no added token. Call it through `threads.run`."""
+        ids = list[int]()
+        for each in _chunks(text):
+            is_known = len(each) <= _CHUNK and self._takes(each)
+            ids += self._native.encode(each).ids if is_known else self._ordinary(each)
         return ids
 
     def _ordinary(self, text: str) -> Any:
@@ -109,10 +88,6 @@ class Engine:
         if not text.isascii() and _doubtful().search(text):
             return False
         return self._bytes is None or not text.encode().translate(None, self._bytes)
-
-
-def why_not_here() -> str:
-    return "this process was forked while another thread was inside the engine" * _is_torn
 
 
 def _library() -> tuple[Any, str]:
@@ -171,12 +146,3 @@ def _doubtful() -> re.Pattern[str]:
 
     runs = (list(run) for settled, run in groupby(range(0x20000), is_settled) if settled)
     return re.compile("[^" + "".join(f"\\U{run[0]:08x}-\\U{run[-1]:08x}" for run in runs) + "]")
-
-
-def _after_fork() -> None:
-    global _is_torn
-    _is_torn |= bool(_in_flight)  # that thread is gone, and may hold one of the engine's locks
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -8,7 +8,7 @@ from typing import Any
 from tokstress.wrappers import _backends, _edits
 from tokstress.wrappers._blueprint import Blueprint, Replica
 from tokstress.wrappers._code import is_known
-from tokstress.wrappers._fast import encoder, engine
+from tokstress.wrappers._fast import encoder, threads
 from tokstress.wrappers._fast.encoder import Encoder
 from tokstress.wrappers._fast.engine import Engine, Off
 from tokstress.wrappers._master import Master
@@ -92,7 +92,7 @@ class Shortcuts:
         own = f"calls take turns: {master.turns}" if master.turns else self._encoder(master.current())
         if isinstance(own, str):
             return dict.fromkeys(("engine", "cache"), Shortcut(False, own))
-        why_not = own.no_engine or engine.why_not_here()
+        why_not = own.no_engine or threads.why_not_here()
         size = f"up to {self.cache_bytes:,} bytes" if own.cache else "cache_bytes is 0"
         return {
             "engine": Shortcut(not why_not, why_not or f"fastokens {own.engine and own.engine.version}"),

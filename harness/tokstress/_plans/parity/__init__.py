@@ -1,0 +1,1 @@
+"""Two tokenizers must give the same results."""

@@ -1,0 +1,109 @@
+"""Decides on which thread the engine runs, since it keeps a large table for each until that thread ends.
+
+A few threads that encode much get a seat, and call it themselves. All others hand their work to one helper.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+SEATS = 3
+WARM_UP = 20_000
+"""Characters. Setting up a table takes as long as these do without the engine."""
+_WORTH_HANDING_OVER = 1_000
+
+
+class _Seat:
+    def __init__(self, free: deque[None]) -> None:
+        self._free = free
+
+    def __del__(self) -> None:  # as its thread ends
+        self._free.append(None)
+
+
+class _Thread(threading.local):
+    characters = 0
+    seat: _Seat | None = None
+
+
+class _Process:
+    """Each step on what threads share is one atomic operation, so a signal handler may call in too."""
+
+    def __init__(self, *, is_torn: bool) -> None:
+        self.is_torn = is_torn
+        """It was forked while a thread was inside the engine. That thread is gone, and may hold a lock."""
+        self.inside: set[object] = set()
+        self.free, self.thread = deque([None] * SEATS), _Thread()
+        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.helpers: dict[None, threading.Thread] = {}
+
+
+_process = _Process(is_torn=False)
+
+
+def why_not_here() -> str:
+    return "this process was forked while another thread was inside the engine" * _process.is_torn
+
+
+def run(work: Callable[[], _T], characters: int) -> _T | None:
+    """What the work gives; None if it is quicker, or only safe, to do without the engine."""
+    process = _process
+    if process.is_torn:
+        return None
+    thread = process.thread
+    thread.characters += characters
+    if thread.seat is None and thread.characters >= WARM_UP:
+        with suppress(IndexError):
+            process.free.pop()
+            thread.seat = _Seat(process.free)
+    if thread.seat:
+        return _inside(work)
+    if characters < _WORTH_HANDING_OVER:
+        return None
+    if not (helper := process.helpers.get(None)):
+        new = threading.Thread(target=_help, args=(process.jobs,), name="tokstress engine", daemon=True)
+        if (helper := process.helpers.setdefault(None, new)) is new:
+            new.start()
+    if not helper.is_alive():
+        return None
+    answers: SimpleQueue[_T | None] = SimpleQueue()
+    process.jobs.put(partial(_answer, work, answers))
+    return answers.get()
+
+
+def _inside(work: Callable[[], _T]) -> _T:
+    mine, everyone = object(), _process.inside
+    try:
+        everyone.add(mine)
+        return work()
+    finally:
+        everyone.discard(mine)
+
+
+def _answer(work: Callable[[], _T], answers: SimpleQueue[_T | None]) -> None:
+    try:
+        answers.put(_inside(work))
+    except BaseException:  # the caller meets it again, in the backend's own words
+        answers.put(None)
+
+
+def _help(jobs: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        jobs.get()()
+
+
+def _after_fork() -> None:
+    global _process
+    old, _process = _process, _Process(is_torn=_process.is_torn or bool(_process.inside))
+    _process.thread.characters = old.thread.characters
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,63 @@
+"""Faster stand-ins for a built-in tokenizer. Each is right when it is compared with itself alone."""
+
+from typing import Any
+
+from tokstress.scenarios import builtin_tokenizer
+
+
+class CachesPrefixes:
+    """It keeps the ids of a text, and encodes only what a later one adds to it."""
+
+    def __init__(self) -> None:
+        self._tok, self._known = builtin_tokenizer(), dict[str, list[int]]()
+
+    def encode(self, text: str) -> list[int]:
+        prefix = max(filter(text.startswith, self._known), key=len, default="")
+        ids: list[int] = self._known.get(prefix, []) + self._tok.encode(text[len(prefix) :])
+        if self._may_end(text):
+            self._known[text] = list(ids)
+        return ids
+
+    def _may_end(self, text: str) -> bool:
+        return True
+
+
+class CachesUpToASpecialToken(CachesPrefixes):
+    def _may_end(self, text: str) -> bool:
+        return text.endswith(tuple(self._tok.all_special_tokens))
+
+
+class IgnoresAnOption:
+    def __init__(self) -> None:
+        self._tok, self._known = builtin_tokenizer(), dict[object, list[int]]()
+
+    def encode(self, text: str, split_special_tokens: bool = False) -> list[int]:
+        if (key := self._key(text, split_special_tokens)) not in self._known:
+            self._known[key] = self._tok.encode(text, split_special_tokens=split_special_tokens)
+        return list(self._known[key])
+
+    def add_tokens(self, tokens: list[str]) -> None:
+        self._tok.add_tokens(tokens)
+        self._known.clear()
+
+    def _key(self, text: str, split_special_tokens: bool) -> object:
+        return text
+
+
+class KeysByEveryOption(IgnoresAnOption):
+    def _key(self, text: str, split_special_tokens: bool) -> object:
+        return text, split_special_tokens
+
+
+class OutlivesAChange(KeysByEveryOption):
+    def add_tokens(self, tokens: list[str]) -> None:
+        self._tok.add_tokens(tokens)
+
+
+def skips_normalisation() -> Any:
+    """In place of `builtin:unigram`."""
+    from tokenizers import normalizers
+
+    tok = builtin_tokenizer("unigram")
+    tok.backend_tokenizer.normalizer = normalizers.Sequence([])
+    return tok
