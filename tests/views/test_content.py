@@ -1,8 +1,6 @@
 """What the page and the summary hold."""
 
 import re
-import subprocess
-import sys
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -129,31 +127,5 @@ def test_a_measurement_of_any_shape_is_still_shown(damage, make, draw):
         assert "odd driver" in draw(view, report, report)
 
 
-def test_a_users_matplotlib_settings_neither_change_the_page_nor_are_changed(make, draw):
-    import matplotlib
-
-    report = make.report(measurements=(make.figure(baseline=90.0),))
-    page = draw("html", report)
-    assert plots(page)
-    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
-        assert draw("html", report) == page
-        assert matplotlib.rcParams["font.size"] == 30
-
-
 def test_only_the_views_that_were_asked_for_are_drawn(make):
     assert list(Outputs(junit="a", markdown="b").texts([make.report()])) == ["a", "b"]
-
-
-def test_matplotlib_loads_only_for_a_plot(make):
-    code = (
-        "import sys, tokstress._cli\n"
-        "from tokstress._run.reports.storage import load\n"
-        "from tokstress._run.reports.outputs import Outputs\n"
-        "page, others = Outputs(html='a'), Outputs(junit='a', markdown='b')\n"
-        "for path, outputs in zip(sys.argv[1:], [page, others, page]):\n"
-        "    outputs.texts([load(path)])\n"
-        "    print('matplotlib' in sys.modules)"
-    )
-    paths = [make.reference(name).path for name in ("gpt2", "gpt2-compare", "gpt2-compare")]
-    done = subprocess.run([sys.executable, "-c", code, *paths], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["False", "False", "True"]

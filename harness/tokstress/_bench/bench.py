@@ -54,7 +54,7 @@ class BenchRun:
         )
 
     def survey(self, lab: Lab) -> Survey:
-        return survey(lab, text_for(self.settings), pickling="none" not in self.settings.transports)
+        return survey(lab, text_for(self.settings), self.settings)
 
     def timer(self, labs: Sequence[Lab], surveys: Sequence[Survey]) -> Timer:
         """Raises `Halted` if a survey broke down, and `Inconclusive` if there is nothing to time."""

@@ -165,9 +165,11 @@ def _turns(
     with Stopwatch(lab, " ".join(WORDS), recipes) as watch:
         calls = {}
         for side, work in product(sides, reversed(FOR_STRATEGIES)):
-            # Whether processors take it is for `api.processor` to judge.
-            if not (REPEATED[work.name][1] and isinstance(watch.attempt(work, 1, side), Refusal)):
-                pace = min(watch.time(work, _WARM_UP_CALLS, side).pace for _ in range(2))
+            # It may have no chat template, and whether processors take it is for `api.processor` to judge.
+            is_optional = work.name not in REPEATED or REPEATED[work.name][1]
+            if not (is_optional and isinstance(watch.attempt(work, 1, side), Refusal)):
+                warm_up = _WARM_UP_CALLS if work.name in REPEATED else 1
+                pace = min(watch.time(work, warm_up, side).pace for _ in range(2))
                 calls[side, work] = max(2, round(_TURN_SECONDS / pace))
         for number in range(rounds):
             if (started := time.monotonic()) + took > end and number:
@@ -184,10 +186,12 @@ def _summary(work: Work, turns: list[Turn], baseline: list[Turn] | None) -> dict
     latencies = sorted(each for turn in turns for each in turn.latencies)
     rates = [turn.units / turn.seconds for turn in turns]
     ratios = [rate * other.seconds / other.units for rate, other in zip(rates, baseline or (), strict=False)]
+    tokens, through_processor = REPEATED.get(work.name, (0, False))
     return {
-        "tokens": REPEATED[work.name][0],
+        "name": work.name,
+        "tokens": tokens,
         "threads": work.workers,
-        "through_processor": REPEATED[work.name][1],
+        "through_processor": through_processor,
         "calls_per_second": spread(rates),
         "ratio": spread(ratios) if ratios else None,
         "p50_seconds": latencies[len(latencies) // 2],
@@ -198,11 +202,17 @@ def _summary(work: Work, turns: list[Turn], baseline: list[Turn] | None) -> dict
 def _ranked(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Only a strategy that passed gets a rank, however fast the others were."""
 
+    sound = [row for row in rows if row["verdict"] == "pass"]
+
+    def is_common(workload: dict[str, Any]) -> bool:
+        names = ([each.get("name") for each in row["workloads"]] for row in sound)
+        return not workload["through_processor"] and all(workload.get("name") in each for each in names)
+
     def score(row: dict[str, Any]) -> float:
-        rates = [w["calls_per_second"]["median"] for w in row["workloads"] if not w["through_processor"]]
+        rates = [w["calls_per_second"]["median"] for w in row["workloads"] if is_common(w)]
         # Where no wrapper is needed, none is better still.
         return statistics.geometric_mean(rates) / {"queue": _TIE, "none": _TIE**2}.get(row["strategy"], 1)
 
-    sound = sorted((row for row in rows if row["verdict"] == "pass"), key=score, reverse=True)
+    sound.sort(key=score, reverse=True)
     ranked = [row | {"rank": rank} for rank, row in enumerate(sound, 1)]
     return ranked + [row | {"rank": None} for row in rows if row["verdict"] != "pass"]

@@ -36,8 +36,9 @@ class Figure:
 
     @property
     def is_judged(self) -> bool:
-        """A tail is mostly the machine's doing, and a crowd's latency the GIL's; those are only shown."""
-        return not self.is_unguided and self.name != P99 and (self.name != P50 or self.work.workers == 1)
+        """Throughput tells all that a latency does, but for a step of a loop that does other work too."""
+        is_a_step = self.name == P50 and self.work.workers == 1 and self.work.name in (*LOOPS, *SERVED)
+        return not self.is_unguided and (is_a_step or self.name not in (P50, P99))
 
     def cost(self, ratio: float) -> float:
         """A ratio to the baseline, turned so that more is worse."""

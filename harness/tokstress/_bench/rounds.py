@@ -11,7 +11,17 @@ from typing import Any, TypeVar
 from tokstress._bench.stopwatch import Stopwatch
 from tokstress._bench.survey import Survey
 from tokstress._bench.worker import Material
-from tokstress._bench.workloads import MIXED, PICKLE, REQUESTS, THREADS, YARDSTICKS, Sizes, Turn, Work
+from tokstress._bench.workloads import (
+    MIXED,
+    PICKLE,
+    REQUESTS,
+    THREADS,
+    VERY_LONG,
+    YARDSTICKS,
+    Sizes,
+    Turn,
+    Work,
+)
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Breakdown
 from tokstress._processes.child import BrokeDown
@@ -74,6 +84,8 @@ class Rounds:
         self._pace = {work: max(each.pace[work] for each in surveys) for work in common}
         self.works = [work for work in common if work not in YARDSTICKS]
         self._load, sizes = _FOR_TOKENIZERS if isinstance(self._materials[0], str) else _FOR_LOGITS
+        if self.works[0].call:  # it has no call but its own
+            self._load, sizes = self.works[0], _FOR_LOGITS[1]
         each_call = statistics.median(self._pace[work] / work.workers for work in self.works)
         self._size = next((size for size in sizes if size * each_call < _LOAD_SECONDS), sizes[-1])
         self.load = replace(self._load, name=f"{self._size:,} {self._load.name}")
@@ -129,7 +141,7 @@ class Rounds:
         if work in self.logs[0].turns:
             self._pace[work] = max(statistics.median(t.pace for t in log.turns[work]) for log in self.logs)
         calls = calls_for(work, self._pace[work])
-        if work != PICKLE or calls > 1:  # a large vocabulary's round trip is long, and gains nothing by it
+        if work not in (PICKLE, Work(VERY_LONG)) or calls > 1:  # one long call gains nothing by it
             self._pair(watches, work, (calls + 1) // 2)
         return calls
 

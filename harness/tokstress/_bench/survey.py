@@ -1,6 +1,8 @@
 """A first, unrecorded visit to a subject: which workloads it does, and about how fast."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tokstress._bench.stopwatch import Stopwatch
@@ -10,29 +12,37 @@ from tokstress._bench.workloads import (
     FOR_ENGINES,
     FOR_LOGITS,
     FOR_TOKENIZERS,
+    GROWING,
+    LONG,
     PICKLE,
+    VERY_LONG,
     YARDSTICKS,
     Refusal,
     Work,
 )
 from tokstress._core import calls
+from tokstress._core.calls import Call
 from tokstress._core.errors import UsageError
 from tokstress._core.history import Breakdown
 from tokstress._core.requests import CallStyle, Request
 from tokstress._core.settings import Settings
-from tokstress._core.subject import ENGINE
+from tokstress._core.subject import ENGINE, OBJECT
 from tokstress._core.traffic import Load
 from tokstress._plans.findings import Fault
+from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
+from tokstress._run.inputs import declared
 from tokstress._run.scenarios.call_style import request_for
 from tokstress._run.scenarios.engine import Engine
+from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
 from tokstress._run.session import offer_of, references_for
 from tokstress._subjects.logits import decoding
 
 _SLOW = 0.05
 """Seconds. What takes longer is not done more often than it must be."""
 _ENGINE_STEPS = 8
+_MOST_OWN = 12
 _ROWS = 8
 _WIDTH = 32_000
 
@@ -60,13 +70,16 @@ class Survey:
         return {"logits": f"{len(self.material.prompts)} x {self.material.width}"}
 
 
-def survey(lab: Lab, text: str, *, pickling: bool) -> Survey:
+def survey(lab: Lab, text: str, settings: Settings) -> Survey:
     found, work = Survey(FOR_TOKENIZERS, text), FOR_TOKENIZERS[0]
-    references = references_for(lab)
+    references = references_for(lab, [m for each in settings.calls for m in declared.methods_of(each)])
     is_a_processor = calls.DECODE in references.profile.methods or references.profile.kind == ENGINE
     offer = offer_of(references, Settings()) if is_a_processor else None
+    pickling = "none" not in settings.transports
     try:
-        if isinstance(offer, CallStyle):
+        if offer is None or isinstance(offer, TokenizerCalls):
+            found.works = _with_its_own(references, settings)
+        elif isinstance(offer, CallStyle):
             work = FOR_LOGITS[0]
             found = _for_logits(lab, offer)
         elif isinstance(offer, Engine):
@@ -78,13 +91,27 @@ def survey(lab: Lab, text: str, *, pickling: bool) -> Survey:
         with Stopwatch(lab, found.material) as watch:
             found.modules = watch.modules()
             for work in (*found.works, *YARDSTICKS):
-                if pickling or work != PICKLE:
+                is_slow = work.name in (VERY_LONG, GROWING) and found.pace.get(Work(LONG), 0) > _SLOW / 2
+                if (pickling or work != PICKLE) and not is_slow:
                     _try(watch, work, found)
                 if work.workers == 1:  # a call may import more
                     found.modules = watch.modules()
     except BrokeDown as error:
         found.broke = work, error.breakdown
     return found
+
+
+def _with_its_own(references: References, settings: Settings) -> list[Work]:
+    """What cannot be called is left for the timing to refuse, and a fault for the scenarios to report."""
+    own: list[Call] = []
+    with suppress(UsageError, Fault):
+        offer = offer_of(references, settings)
+        own = offer.own_calls() if isinstance(offer, TokenizerCalls) else []
+    works, seen = list[Work](), Counter[str]()
+    for call in own[: len(settings.calls) + _MOST_OWN]:
+        seen[call.method] += 1
+        works.append(Work(f"{call.method}()" + f" {seen[call.method]}" * (seen[call.method] > 1), call=call))
+    return [*works, PICKLE] if works and references.profile.kind == OBJECT else [*FOR_TOKENIZERS, *works]
 
 
 def _for_logits(lab: Lab, style: CallStyle) -> Survey:

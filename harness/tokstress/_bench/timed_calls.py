@@ -5,9 +5,11 @@ import pickle
 import random
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from tokstress._bench.workloads import (
@@ -15,33 +17,44 @@ from tokstress._bench.workloads import (
     CHAT,
     DECODE,
     ENCODE,
+    GROWING,
     LONG,
     LOOPS,
     MIXED,
     PICKLE,
     REPEATED,
     STEADY,
+    VERY_LONG,
     WAYS,
     YARDSTICKS,
+    Work,
 )
-from tokstress._core.calls import CALL
+from tokstress._core.calls import CALL, Call
 from tokstress._core.requests import Request
 from tokstress._core.traffic import Client, Event, Load
 from tokstress._plans.engines.turnover import batch_of
-from tokstress._subjects import invoke, operations
+from tokstress._run.scenarios.generate import with_text
+from tokstress._subjects import catalog, invoke, operations
 from tokstress._subjects.engines import served
 from tokstress._subjects.engines.playing import Player
 from tokstress._subjects.engines.scheduler import Scheduler
 from tokstress._subjects.logits import decoding, devices
+from tokstress._subjects.outcomes import Raised
 
 _SHORTEST_PROMPT, _FIXED_PROMPT, LONGEST_PROMPT = 5, 32, 128
 _STEPS = 12
-_SHORT_CHARACTERS, _LONG_CHARACTERS = 64, 4000
+_SHORT_CHARACTERS, _LONG_CHARACTERS, _VERY_LONG_CHARACTERS = 64, 4000, 100_000
+_FEWEST_TURNS, _NEW_TURNS = 32, 16
+_SAID = {"assistant": 700, "user": 200}
 _BATCH_ROWS, _BATCH_CHARACTERS, _BATCH_TOKENS = 8, 256, 48
 _DECODED_IDS = 128
 _LONG_ONE_IN = 8
 _STRIDE = 1009
 """Characters from one prompt's start to the next one's: a prime, so that the starts do not soon repeat."""
+
+
+_Prompt = Callable[[int, int], str]
+"""Gives a text of about so many characters, another for each number."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +67,9 @@ class TimedCall:
     """The call returns how many tokens it made, and the processor's time in each step."""
 
 
-def call_for(name: str, subject: Any, material: str | Request | Load) -> TimedCall:
+def call_for(work: Work, subject: Any, material: str | Request | Load) -> TimedCall:
     """Raises AttributeError or TypeError, now or in the call, if the subject offers no such thing."""
-    if name == PICKLE.name:
+    if (name := work.name) == PICKLE.name:
         return TimedCall(lambda _: pickle.loads(pickle.dumps(subject)))
     if name == YARDSTICKS[0].name:
         return TimedCall(_yardstick)
@@ -70,7 +83,8 @@ def call_for(name: str, subject: Any, material: str | Request | Load) -> TimedCa
         return TimedCall(
             _decode, partial(_request, subject, material, way, lengths == "varying"), is_loop=True
         )
-    return _for_tokenizer(name, subject, material)
+    prompt = partial(_prompt, material * (2 + _VERY_LONG_CHARACTERS // len(material)), len(material))
+    return _own(work.call, subject, prompt) if work.call else _for_tokenizer(name, subject, material, prompt)
 
 
 def _yardstick(_: int) -> None:
@@ -78,13 +92,35 @@ def _yardstick(_: int) -> None:
     zlib.compress(repr({str(each): [each] * 4 for each in range(300)}).encode())
 
 
-def _for_tokenizer(name: str, subject: Any, text: str) -> TimedCall:
-    encode, awaited = encoding(subject)
-    endless = text * (2 + _LONG_CHARACTERS // len(text))
+def _prompt(endless: str, period: int, number: int, characters: int) -> str:
+    start = number * _STRIDE % period
+    return f"{endless[start : start + characters]} {number}"
 
-    def prompt(number: int, characters: int) -> str:
-        start = number * _STRIDE % len(text)
-        return f"{endless[start : start + characters]} {number}"
+
+def _own(call: Call, subject: Any, prompt: _Prompt) -> TimedCall:
+    """It gets a new text each time, if it takes one."""
+
+    def prepare(number: int) -> tuple[Call, Any]:
+        new = with_text(call, [catalog.TEXT], prompt(number, _BATCH_CHARACTERS))
+        return new, invoke.arguments_of(new)
+
+    def made(prepared: tuple[Call, Any]) -> None:
+        if isinstance(result := invoke.opened(subject, *prepared), Raised):
+            raise result.error
+        deque(islice(result, invoke.LONGEST_STREAM) if isinstance(result, Iterator) else (), maxlen=0)
+
+    return TimedCall(made, prepare)
+
+
+def _growing_chat(prompt: _Prompt, number: int) -> list[dict[str, str]]:
+    """A chat comes back with one turn more each time, and after a while another takes its place."""
+    chat, more = divmod(number, _NEW_TURNS)
+    roles = [*_SAID] * (_FEWEST_TURNS + more)
+    return [{"role": e, "content": prompt(chat * 100 + n, _SAID[e])} for n, e in enumerate(roles[1:])]
+
+
+def _for_tokenizer(name: str, subject: Any, text: str, prompt: _Prompt) -> TimedCall:
+    encode, awaited = encoding(subject)
 
     def batch(number: int) -> list[str]:
         return [prompt(number * _BATCH_ROWS + row, _BATCH_CHARACTERS) for row in range(_BATCH_ROWS)]
@@ -103,17 +139,21 @@ def _for_tokenizer(name: str, subject: Any, text: str) -> TimedCall:
         return TimedCall(
             decode, lambda n: ids[n % starts :][:_DECODED_IDS], invoke.is_coroutine(subject, "decode")
         )
-    if name == CHAT:
+    if name in (CHAT, GROWING):
         if not getattr(invoke.tokenizer_of(subject), "chat_template", True):
             raise AttributeError("it has no chat template")
         return TimedCall(
             invoke.resolve(invoke.tokenizer_of(subject), "apply_chat_template"),
-            lambda number: [{"role": "user", "content": prompt(number, _BATCH_CHARACTERS)}],
+            partial(_growing_chat, prompt)
+            if name == GROWING
+            else lambda number: [{"role": "user", "content": prompt(number, _BATCH_CHARACTERS)}],
             invoke.is_coroutine(subject, "apply_chat_template"),
         )
     if name == ENCODE:
         method, is_awaited = invoke.resolve(subject, "encode"), invoke.is_coroutine(subject, "encode")
         return TimedCall(method, lambda number: prompt(number, _BATCH_CHARACTERS), is_awaited)
+    if name == VERY_LONG:
+        return TimedCall(encode, lambda number: prompt(number, _VERY_LONG_CHARACTERS), awaited)
     if name == BATCH:
         return TimedCall(partial(encode, truncation=True, max_length=_BATCH_TOKENS), batch, awaited)
 

@@ -157,6 +157,10 @@ class Timer:
                 "verdict": each.verdict,
             }
             entries[each.figure] |= compared
+            if each.verdict != "advisory":
+                entries[each.figure]["limit"] = round(each.limit, 3)
+            if each.ruled_out:
+                entries[each.figure]["ruled_out"] = round(each.ruled_out, 3)
             if stopped and each.verdict == "inconclusive":
                 entries[each.figure]["stopped"] = True
             if each.is_waived:

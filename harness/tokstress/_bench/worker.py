@@ -28,7 +28,7 @@ from tokstress._subjects import invoke
 from tokstress._subjects.building import load_target, strategy_of
 from tokstress._subjects.logits import devices
 from tokstress._subjects.outcomes import outcome_of
-from tokstress._tracing import heartbeat, memory_use
+from tokstress._tracing import heartbeat, idleness, memory_use
 
 _STARTS = 100_000
 Material = str | Request | Load
@@ -42,6 +42,8 @@ class _Span(NamedTuple):
     end: float
     latencies: "array[float]"
     units: int
+    waited: float
+    """Seconds for which a lone worker was ready to run and had no core."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class _Bench:
         if isinstance(spans, Refusal):
             return spans
         return Turn(
-            seconds=max(span.end for span in spans) - min(span.start for span in spans),
+            seconds=max(span.end for span in spans) - min(span.start for span in spans) - spans[0].waited,
             latencies=array("d", itertools.chain.from_iterable(span.latencies for span in spans)),
             units=sum(span.units for span in spans),
             pace=(time.perf_counter() - started) / order.calls,
@@ -119,7 +121,7 @@ class _Bench:
         subject, work = self._subject, order.work
         try:
             if work.name not in self._timed_calls:
-                self._timed_calls[work.name] = call_for(work.name, subject, self._material)
+                self._timed_calls[work.name] = call_for(work, subject, self._material)
                 self._numbers[work.name] = itertools.count(zlib.crc32(work.name.encode()) % _STARTS)
             timed_call, numbers = self._timed_calls[work.name], self._numbers[work.name]
             call = blocking(timed_call.call, timed_call.awaited)
@@ -130,11 +132,12 @@ class _Bench:
                 [_prepared(timed_call, next(numbers)) for _ in range(order.calls)]
                 for _ in range(work.workers)
             ]
+            alone = work.workers == 1 and bool(self._helpers)
             if work.driver == "asyncio":
                 return asyncio.run_coroutine_threadsafe(
                     _tasks(timed_call, shares), invoke.event_loop()
                 ).result()
-            return self._callers.run(work.workers, lambda: _calls(timed_call, call, shares.pop()))
+            return self._callers.run(work.workers, lambda: _calls(timed_call, call, shares.pop(), alone))
         except BaseException as error:
             raised = outcome_of(invoke.failure(error))
             where = f" (at {raised.place})" if raised.place else ""
@@ -182,14 +185,18 @@ class _Lap:
         heartbeat.beat()
 
     def span(self) -> _Span:
-        return _Span(self._start, self._last, self._latencies, self._units)
+        return _Span(self._start, self._last, self._latencies, self._units, 0.0)
 
 
-def _calls(timed_call: TimedCall, call: Callable[[Any], Any], inputs: Sequence[Any]) -> _Span:
+def _calls(timed_call: TimedCall, call: Callable[[Any], Any], inputs: Sequence[Any], alone: bool) -> _Span:
+    """CPU time alone would miss a call that sleeps, or waits for a lock or for another process."""
+    before, working = idleness.wait_for_a_core(), time.thread_time()
     lap = _Lap(timed_call)
     for each in inputs:
         lap.ended(call(each))
-    return lap.span()
+    span, worked = lap.span(), time.thread_time() - working
+    waited = (idleness.wait_for_a_core() - before) * alone
+    return span._replace(waited=max(0.0, min(waited, span.end - span.start - worked)))
 
 
 async def _tasks(timed_call: TimedCall, shares: Sequence[Sequence[Any]]) -> list[_Span]:

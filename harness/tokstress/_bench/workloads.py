@@ -1,8 +1,10 @@
 """What is timed. A stored figure is found by its workload, so a name keeps its meaning."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from tokstress._core.calls import Call
 
 THREADS = 8
 PROCESSES = 2
@@ -13,6 +15,8 @@ class Work:
     name: str
     driver: Literal["threads", "asyncio", "processes"] = "threads"
     workers: int = 1
+    call: Call | None = field(default=None, compare=False)
+    """For a method of the subject's own, or one that the user declared."""
 
     def __str__(self) -> str:
         crew = {"threads": "threads", "asyncio": "asyncio tasks", "processes": "processes"}[self.driver]
@@ -21,6 +25,8 @@ class Work:
 
 SHORT, LONG, BATCH = "short prompt", "long prompt", "batch"
 ENCODE, DECODE, CHAT = "encode", "decode", "chat template"
+VERY_LONG, GROWING = "very long prompt", "growing chat"
+"""No prompt comes twice in any of these, but each of a growing chat's holds the one before."""
 MIXED, REQUESTS = "mixed prompts", "requests"
 """Not timed: they are the loads under which memory is read."""
 PICKLE = Work("pickle round trip")
@@ -30,7 +36,7 @@ FOR_TOKENIZERS = (
     *(Work(name, workers=workers) for name in (SHORT, LONG) for workers in (1, 2, THREADS)),
     Work(SHORT, "asyncio", THREADS),
     Work(LONG, "processes", PROCESSES),
-    *map(Work, (BATCH, ENCODE, DECODE, CHAT)),
+    *map(Work, (VERY_LONG, BATCH, ENCODE, DECODE, CHAT, GROWING)),
     PICKLE,
 )
 REPEATED = {
@@ -39,10 +45,13 @@ REPEATED = {
     "16 tokens, through a processor": (16, True),
 }
 """One prompt of so many tokens, again and again; and whether a processor passes it on."""
-FOR_STRATEGIES = tuple(
-    Work(name, workers=workers)
-    for name, (_, through_processor) in REPEATED.items()
-    for workers in ((1,) if through_processor else (1, 2, THREADS))
+FOR_STRATEGIES = (
+    *(
+        Work(name, workers=workers)
+        for name, (_, through_processor) in REPEATED.items()
+        for workers in ((1,) if through_processor else (1, 2, THREADS))
+    ),
+    *map(Work, (VERY_LONG, GROWING)),
 )
 WAYS: dict[str, Literal["direct", "offloaded", "unguided"]] = {
     "guided": "direct",
@@ -68,6 +77,7 @@ class Turn:
     """One stretch of calls."""
 
     seconds: float
+    """With one worker, less the time for which it was ready to run and had no core."""
     latencies: Sequence[float]
     """One for each call; or in a decoding loop, for the processor's part of each step."""
     units: int

@@ -40,6 +40,15 @@ def runnable(pid: int, *, but: int = 0) -> bool | None:
     return False
 
 
+def wait_for_a_core() -> float:
+    """The seconds so far for which this thread was ready to run and had no core; 0 if that is unknown."""
+    try:
+        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+            return int(file.read(128).split()[1]) / 1e9
+    except OSError:
+        return 0.0
+
+
 def comes_true(condition: Callable[[], bool], quiet: float, longest: float) -> bool:
     """Wait for `condition`. False once no other thread has wanted a core for `quiet` seconds."""
     started = moved = time.monotonic()

@@ -10,7 +10,6 @@ from tokstress._views.digest import Run
 from tokstress._views.figures import Figure, Spread
 
 COLOURS = 8
-_LEAST_RATIO = 1e-30
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -40,7 +39,8 @@ class Costs:
     """The candidate's time or size over the baseline's, a row for each load."""
 
     title: str
-    rows: list[tuple[str, Spread, str]]
+    rows: list[tuple[str, Spread, str, float | None]]
+    """Each with its verdict and its limit."""
     minor: bool
 
 
@@ -71,24 +71,14 @@ def throughput(measured: Sequence[Figure]) -> Iterator[Lines]:
 
 
 def costs(measured: Sequence[Figure]) -> Iterator[Costs]:
-    gated = [(each, cost) for each in measured if each.baseline and (cost := _cost(each))]
+    gated = [(each, cost) for each in measured if each.baseline and (cost := each.cost)]
     names = Counter(each.name for each, _ in gated)
     # Figures that are read under one load only, such as memory, share a chart.
     for name, alike in _grouped(gated, lambda at: at[0].name * (names[at[0].name] > 1)).items():
-        rows = [(_joined(e.load, e.crew) if name else e.name, cost, e.mark) for e, cost in alike]
+        rows = [(_joined(e.load, e.crew) if name else e.name, cost, e.mark, e.limit) for e, cost in alike]
         title = "time for the same work" if name == "throughput" else name
         minor = _is_minor(name) and all(each.verdict != "fail" for each, _ in alike)
         yield Costs(title or _joined(*(each.name for each, _ in alike)), rows, minor)
-
-
-def _cost(figure: Figure) -> Spread | None:
-    """The ratio turned so that more is worse, as the gate's findings give it."""
-    ratio = figure.ratio
-    if ratio is None or figure.better == "lower":
-        return ratio
-    if min(ratio.median, ratio.low, ratio.high, *ratio.samples) < _LEAST_RATIO:
-        return None
-    return Spread(1 / ratio.median, 1 / ratio.high, 1 / ratio.low, tuple(1 / each for each in ratio.samples))
 
 
 def trend(runs: Sequence[Run]) -> Iterator[Lines]:

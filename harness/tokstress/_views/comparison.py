@@ -15,13 +15,15 @@ def of_strategies(report: Report) -> str:
     rows = report.measurements
     baseline = next(row["relative_to"] for row in rows if "relative_to" in row)
     rounds = max(len(w["calls_per_second"]["samples"]) for row in rows for w in row.get("workloads", ()))
-    header = ["strategy", "verdict", "start-up", "memory", "tokens", "threads", "calls/s", f"vs {baseline}"]
+    header = ["strategy", "verdict", "start-up", "memory", "workload", "threads", "calls/s", f"vs {baseline}"]
     cells = [[*header, "p50 ms", "p99 ms"], *(line for row in rows for line in _lines(row))]
-    table = aligned(cells, left={0, 1})
+    table = aligned(cells, left={0, 1, 4})
     legend = [
         f"Medians of {rounds} interleaved rounds on {report.environment.get('cpus')} CPUs; ± is half the "
         "interquartile range.",
         "Start-up and memory are for wrapping and a first burst from 8 threads. * is through a processor.",
+        "A number of tokens is one prompt, again and again. A very long prompt never comes twice, and each",
+        "call of a growing chat adds one turn to the last.",
     ]
     remarks = [line for row in rows for line in _remarks(row, report)]
     parts = [[f"Strategies on {report.subject}"], table, legend, remarks, _recommendation(rows[0])]
@@ -60,7 +62,7 @@ def _lines(row: _Row) -> Iterator[list[str]]:
     for each in row.get("workloads", ()):
         yield [
             *lead,
-            f"{'*' * each['through_processor']}{each['tokens']:,}",
+            f"{each['tokens']:,} tokens{'*' * each['through_processor']}" if each["tokens"] else each["name"],
             str(each["threads"]),
             _figure(each["calls_per_second"], ",.0f"),
             _figure(each["ratio"], ".2f"),

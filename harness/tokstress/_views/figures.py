@@ -11,11 +11,13 @@ from tokstress._core.report import Report
 
 _Number = Annotated[float, Field(gt=-1e30, lt=1e30)]  # which also keeps NaN off every axis
 _Count = Annotated[int, Field(ge=0, lt=10**9)]
+_LEAST_RATIO = 1e-30
 _CREWS = {
     "threads": ("thread", "threads"),
     "asyncio": ("asyncio task", "asyncio tasks"),
     "processes": ("process", "processes"),
 }
+COST = "Cost is the candidate's time or size over the baseline's. What is ruled out is any cost above that."
 _LEGENDS = {
     "stopped": "Stopped: the first failure ended the timing before this figure was decided.",
     "waived": "Waived: past the limit, and within its waiver.",
@@ -54,6 +56,21 @@ class Figure(Spread):
     stopped: bool = False
     """Another failure ended the timing before this figure was decided."""
     waived_up_to: _Number | None = None
+    limit: _Number | None = None
+    ruled_out: _Number | None = None
+    """Any cost above this. Both are in the terms of `cost`."""
+
+    @property
+    def cost(self) -> Spread | None:
+        """The ratio turned so that more is worse, as the gate's findings give it."""
+        ratio = self.ratio
+        if ratio is None or self.better == "lower":
+            return ratio
+        if min(ratio.median, ratio.low, ratio.high, *ratio.samples) < _LEAST_RATIO:
+            return None
+        return Spread(
+            1 / ratio.median, 1 / ratio.high, 1 / ratio.low, tuple(1 / each for each in ratio.samples)
+        )
 
     @property
     def mark(self) -> str:
@@ -79,6 +96,7 @@ class _Workload:
     through_processor: bool
     calls_per_second: Spread
     ratio: Spread | None
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -128,7 +146,8 @@ def _throughputs(row: Strategy) -> Iterator[Figure]:
         yield Figure(
             **vars(each.calls_per_second),
             name="throughput",
-            workload=f"{each.tokens:,} tokens" + ", through a processor" * each.through_processor,
+            workload=each.name
+            or f"{each.tokens:,} tokens" + ", through a processor" * each.through_processor,
             driver="threads",
             workers=each.threads,
             unit="calls/s",
@@ -163,3 +182,7 @@ def amount(spread: Spread | None, unit: str) -> str:
     places = min(6, max(0, 2 - math.floor(math.log10(abs(median))))) if median else 0
     places = places if unit else 2  # ratios line up
     return f"{median:,.{places}f}{f' ±{half:,.{places}f}' if half else ''} {unit}".rstrip()
+
+
+def times(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.2f}x"

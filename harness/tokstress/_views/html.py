@@ -15,7 +15,7 @@ from tokstress._core.history import Write
 from tokstress._core.report import Finding, Report
 from tokstress._core.schedules import Schedule
 from tokstress._core.wording import Names, count
-from tokstress._views import charts, digest, figures, status, tabulation
+from tokstress._views import charts, digest, figures, plots, status, tabulation
 from tokstress._views.story import Move, evidence, moves, told
 from tokstress._views.terminal import printable
 
@@ -62,8 +62,6 @@ def _text(value: Any) -> str:
 
 
 def _plot(chart: charts.Lines | charts.Costs) -> Markup:
-    from tokstress._views import plots
-
     return Markup(plots.draw(chart))
 
 

@@ -29,11 +29,10 @@ def of_figures(report: Report) -> str:
         return ""
     compared = any(each.ratio for each in shown)
     header = ["workload", "candidate" if compared else "median", "", "p50 ms", "p99 ms"]
-    header += ["baseline", "cost", "samples", "verdict"] if compared else ["samples"]
+    header += ["baseline", "cost", "limit", "ruled out", "samples", "verdict"] if compared else ["samples"]
     cells = [header, *(_line(label, row, compared) for label, row in rows.items())]
-    legend = "± is half the interquartile range."
-    legend += " Cost is the candidate's time or size over the baseline's." * compared
-    return printable("\n".join([*aligned(cells, left={0, 2, 8}), "", legend, *figures.legend(shown)]))
+    legend = ["± is half the interquartile range.", *[figures.COST] * compared]
+    return printable("\n".join([*aligned(cells, left={0, 2, 10}), "", *legend, *figures.legend(shown)]))
 
 
 def _line(label: str, row: Sequence["Figure"], compared: bool) -> list[str]:
@@ -42,11 +41,13 @@ def _line(label: str, row: Sequence["Figure"], compared: bool) -> list[str]:
     half = (main.high - main.low) / 2
     cells = [label, f"{_number(main.median)} ±{half / main.median:3.0%}", main.unit, *latencies]
     samples = str(len(main.samples))
-    if not (main.ratio and main.baseline):
-        return [*cells, "", "", samples, ""] if compared else [*cells, samples]
-    cost = 1 / main.ratio.median if main.better == "higher" else main.ratio.median
+    if not (main.cost and main.baseline):
+        return [*cells, *[""] * 4, samples, ""] if compared else [*cells, samples]
+    costs = [
+        "" if each is None else f"{each:.2f}x" for each in (main.cost.median, main.limit, main.ruled_out)
+    ]
     mark = next((mark for mark in _MARKS if any(each.mark == mark for each in row)), "")
-    return [*cells, _number(main.baseline.median), f"{cost:.2f}x", samples, _WORDS.get(mark, mark)]
+    return [*cells, _number(main.baseline.median), *costs, samples, _WORDS.get(mark, mark)]
 
 
 def _number(value: float) -> str:

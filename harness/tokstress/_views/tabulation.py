@@ -9,7 +9,7 @@ from typing import Any
 from tokstress._core.report import WORST_FIRST, Report, Result
 from tokstress._views import round_trips, status
 from tokstress._views.digest import Run
-from tokstress._views.figures import Figure, Measured, amount, legend, number, scale
+from tokstress._views.figures import COST, Figure, Measured, amount, legend, number, scale, times
 
 _WORDS = {"skipped": "SKIP", "inconclusive": "UNSURE"}
 _SPREAD = "Medians; ± is half the distance between the quartiles."
@@ -113,15 +113,27 @@ def speed(measured: Measured) -> Table:
     gated = any(figure.baseline for figure in measured.figures)
     against = next((row.relative_to for row in measured.strategies if row.relative_to), "baseline")
     header = ["verdict", "strategy", "figure", "workload", "workers", "baseline"]
-    header += ["candidate" if gated else "median", f"ratio to {against}"]
+    header += [
+        "candidate" if gated else "median",
+        "cost" if gated else f"ratio to {against}",
+        "limit",
+        "ruled out",
+    ]
     rows = (
         [
             *(Mark(each.mark), each.strategy, each.name, each.load, each.crew),
-            *(amount(each.baseline, each.unit), amount(each, each.unit), amount(each.ratio, "")),
+            *(
+                amount(each.baseline, each.unit),
+                amount(each, each.unit),
+                amount(each.cost if gated else each.ratio, ""),
+            ),
+            *(times(each.limit), times(each.ruled_out)),
         ]
         for each in sorted(measured.figures, key=rank)
     )
-    return _table("Speed and memory", header, rows, " ".join([_SPREAD, *legend(measured.figures)]))
+    return _table(
+        "Speed and memory", header, rows, " ".join([_SPREAD, *[COST] * gated, *legend(measured.figures)])
+    )
 
 
 def _others(measured: Measured) -> Table:

@@ -17,8 +17,14 @@ _FLOORS = {MEMORY: 4.0, PICKLE_SIZE: 4.0, PICKLE_TIME: 1.0}
 """MiB, KiB and ms. Less growth than this is no regression, however small the baseline."""
 _FEWEST_TO_SUSPECT = 6
 _SUSPECT_SHARE = 0.8
-_UNSEEN_DRIFT = (1.25, 1.5)
+CROWDED = 1.35
+"""Several workers are there to show a lock or a smaller pool, which costs more than this, and their turns
+scatter too widely to tell 10% in a few seconds. So such a figure also passes if its median is within the
+limit, and this many times the limit is ruled out."""
+_UNSEEN_DRIFT = (1.08, 1.5)
 """How far two runs of the same code may part beyond what the yardstick shows: one worker, and many."""
+_UNLIKE = (0.25, 1.0)
+"""The power of the yardstick's own drift by which the subject's may differ from it."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Judged:
     unwaived: float
     """The limit with no waiver."""
     waiver: Waiver | None
+    ruled_out: float | None = None
+    """Any cost above this."""
 
     @property
     def cost(self) -> float:
@@ -86,11 +94,11 @@ def apart(ours: Figures, theirs: Figures, limits: Limits, drift: Sequence[float]
     common = {figure: theirs[figure] for figure in ours if figure in theirs}
     judged = []
     for figure, stored in common.items():
-        middle = [statistics.median(stored)] * len(ours[figure])
         crowded = figure.work.workers > 1
-        seen = drift[: 1 + crowded] if drift else [1.0]
-        # A faster machine could hide a slowdown, and a changed one of either kind could fake it.
-        doubt = min(1.0, *seen), max(max(each, 1 / each) for each in seen) * _UNSEEN_DRIFT[crowded]
+        slower = drift[crowded] if drift and not figure.is_size else 1.0
+        # What the baseline would give on the machine as it is now.
+        middle = [statistics.median(stored) * figure.cost(slower)] * len(ours[figure])
+        doubt = max(slower, 1 / slower) ** _UNLIKE[crowded] * _UNSEEN_DRIFT[crowded]
         tests = len(_tested(common)) if drift else 0
         judged.append(_judged(figure, ours[figure], stored, middle, limits, tests, doubt))
     return judged
@@ -107,7 +115,7 @@ def _judged(
     partners: Sequence[float],
     limits: Limits,
     tests: int,
-    doubt: tuple[float, float] = (1.0, 1.0),
+    doubt: float = 1.0,
 ) -> Judged:
     ratios = [one / other for one, other in zip(ours, partners, strict=True)]
     unwaived = max(limits.of(figure), 1 + _FLOORS.get(figure.name, 0) / statistics.median(theirs))
@@ -119,5 +127,8 @@ def _judged(
         verdict = sequential.decide_size(ours, [each * limit for each in partners], tests)
         return replace(judged, verdict=verdict)
     costs = [figure.cost(each) for each in ratios]
-    verdict = sequential.decide(costs, limit * doubt[0], limit * doubt[1], tests)
-    return replace(judged, verdict=verdict)
+    verdict, bound = sequential.decide(costs, limit, limit * doubt, tests), sequential.ruled_out(costs)
+    is_near_enough = figure.work.workers > 1 and bound and bound <= CROWDED * limit and judged.cost <= limit
+    return replace(
+        judged, verdict="pass" if is_near_enough and verdict != "fail" else verdict, ruled_out=bound
+    )

@@ -54,9 +54,11 @@ def result_of(
     if open_ := [each for each in own if each.verdict == "inconclusive"]:
         share = f"{len(open_)} of {count(len(own), 'figure')}"
         told = f"were left open, as {_STOPPED}" if stopped else f"could not be told from {limit}"
-        reasons.append(f"{share} {told}; {_worst(open_, limits)}")
+        reasons.append(f"{share} {told}; {_worst(open_, limits)}{_ruled_out(open_)}")
     if own and not reasons:
         reason = f"{count(len(own), 'figure')} within {limit}; {_worst(own, limits)}"
+        if rough := [each for each in own if (each.ruled_out or 0) > each.limit]:
+            reason += f"{_ruled_out(rough)} with several workers"
         result = Result(scenario=scenario, verdict="pass", reason=reason)
     elif stopped:
         result = Result(scenario=scenario, verdict="skipped", reason="; ".join(reasons) or _STOPPED)
@@ -92,6 +94,14 @@ def _worst(judged: Sequence[Judged], limits: Limits) -> str:
         worst.verdict == "pass" and limits.of(worst.figure) < worst.cost <= worst.unwaived
     )
     return f"the worst is {_label(worst)} at {worst.cost:.2f}x{excuse}"
+
+
+def _ruled_out(judged: Sequence[Judged]) -> str:
+    if judged[0].figure.is_size:
+        return ""
+    if not all(each.ruled_out for each in judged):
+        return "; there were too few turns to rule any slowdown out"
+    return f"; more than {max(each.ruled_out or 0 for each in judged):.2f}x is ruled out"
 
 
 def _label(judged: Judged) -> str:

@@ -41,6 +41,12 @@ def decide(costs: Sequence[float], within: float, beyond: float, figures: int) -
     return "pass" if passed else "inconclusive"
 
 
+def ruled_out(costs: Sequence[float]) -> float | None:
+    """The least cost that most are clearly within, as sure as a pass is. None if there are too few."""
+    bounds = sorted(costs)[len(costs) // 2 :]
+    return next((each for each in bounds if convincing((e <= each for e in costs), FALSE_PASS)), None)
+
+
 def decide_size(sizes: Sequence[float], limits: Sequence[float], figures: int) -> Decision:
     """For one size from each process, and the limit that the baseline's process set for it.
 

@@ -1,7 +1,7 @@
 """What a stored report's figures can decide.
 
 They were not taken in turns with the candidate's, and one machine runs the same code at different speeds
-from hour to hour. So a slowdown fails only if it is larger than that drift could explain.
+from hour to hour. So each is set against a fixed workload that both runs timed, the yardstick.
 """
 
 import math

@@ -59,7 +59,9 @@ class Parity(Plan):
                 # An option that it gets wrong must not hide the next.
                 first, *others = finding.plan.calls
                 rest = tuple(each for each in calls if not first.options.keys() <= each.options.keys())
-                return Parity(rest).run(attempt) if rest and not others else None
+                if rest and not others:
+                    Parity(rest).run(attempt)
+                return
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield from names.some(self.calls)

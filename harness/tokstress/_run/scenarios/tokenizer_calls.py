@@ -187,6 +187,18 @@ class TokenizerCalls:
         self.refused = refused
         return tuple(offered)
 
+    def own_calls(self) -> list[Call]:
+        """The declared calls, and the plainest of each method that no tokenizer library has."""
+        stated, methods = self._declared(self.samples), self.profile.methods
+        plainest = (
+            calls[0]
+            for name, calls in catalog.candidates(self.profile, self.samples).items()
+            if (name not in catalog.KNOWN_METHODS or self.profile.kind == OBJECT)
+            and (methods[name].is_added or methods[name].usage)
+            and name not in (each.method for each in stated)
+        )
+        return stated + [e for e in plainest if not (self._references.refusal(e) or self._is_change(e))]
+
     def _is_random(self, call: Call) -> str | None:
         """An option of the wrapper's own may turn on sampling, which must not cost the rest their verdict."""
         try:
