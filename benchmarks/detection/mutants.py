@@ -63,7 +63,7 @@ def steps(server: Server, home: Home, subject: str, ids: Sequence[str]) -> Itera
     """Scenarios are named by id, so that an advisory counts."""
     sharing = "shared" if subject.startswith("shared") else "per-request"
     recipe = recipe_for(f"{Path(__file__).with_name('subjects.py')}:{subject}", sharing=sharing)
-    settings = Settings(timeout=5, transports=TRANSPORTS, json=f"{home.folder}/report.json")
+    settings = Settings(timeout=5, jobs=1, transports=TRANSPORTS, json=f"{home.folder}/report.json")
     with closing(unfold(server, recipe, discovery.select(ids), settings)) as reports:
         yield from reports
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tokstress._options import CONFIG, OF_A_CHECK, OF_A_WATCH, SHARD
+from tokstress._options import CONFIG, JOBS, OF_A_CHECK, OF_A_WATCH, SHARD
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -16,6 +16,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "`-m stress` alone adds them for the configured subjects",
     )  # fmt: skip
     for each in (*OF_A_CHECK, *OF_A_WATCH, SHARD, CONFIG):
+        if each is JOBS:  # each scenario is a test, so `-n` does that
+            continue
         each.add(add, "tokstress-", switch="store_true")
         if not each.metavar:
             key = f"tokstress_{each.key}"

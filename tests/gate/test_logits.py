@@ -61,7 +61,9 @@ def test_the_device_is_waited_for_before_each_reading_of_the_clock(monkeypatch):
     device = replace(devices.open_device("cpu"), synchronise=lambda: events.append("wait"))
     monkeypatch.setattr(devices, "open_device", lambda _: device)
     request = Request(convention="batch", width=64, prompts=[[1, 2]], own=True)
-    timed_call = timed_calls.call_for(GUIDED, lambda _, scores: events.append("processor") or scores, request)
+    timed_call = timed_calls.call_for(
+        Work(GUIDED), lambda _, scores: events.append("processor") or scores, request
+    )
     prepared = timed_call.prepare(0)
     monkeypatch.setattr(
         timed_calls, "time", type("Clock", (), {"perf_counter": lambda: events.append("clock") or 0})

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tokstress._core.errors import UsageError
 
 DEFAULT_TIMEOUT = 10.0
+MOST_JOBS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,8 @@ class Settings:
     budget: float | None = None
     timeout: float = DEFAULT_TIMEOUT
     max_memory: int | None = None
+    jobs: int | None = None
+    """How many scenarios may run side by side; by default as many as there are cores."""
     frozen: bool = False
     transports: Sequence[str] = ()
     """As the user named them; empty for all."""
@@ -45,6 +48,8 @@ class Settings:
     def __post_init__(self) -> None:
         if type(self.seed) is not int:
             raise UsageError(f"the seed must be a whole number; got {self.seed!r}")
+        if self.jobs is not None and (type(self.jobs) is not int or not 0 < self.jobs <= MOST_JOBS):
+            raise UsageError(f"jobs must be a whole number from 1 to {MOST_JOBS}; got {self.jobs!r}")
         limits = {"budget": self.budget, "timeout": self.timeout, "memory limit": self.max_memory}
         for name, value in limits.items():
             if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):

@@ -1,5 +1,6 @@
 """What each call gives alone, on a fresh subject: the answers that the oracle compares against."""
 
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -34,25 +35,34 @@ class References:
         self.profile = profile
         self.traits = Traits()
         self._solos: OrderedDict[Call, Solo | Finding] = OrderedDict()
+        self._lock = threading.Lock()  # for `_solos`, which scenarios side by side share
 
     def solo(self, call: Call, *, traced: bool = False) -> Solo:
-        known = self._solos.get(call)
+        with self._lock:
+            known = self._solos.get(call)
         if known is None or (traced and isinstance(known, Solo) and known.trace is None):
             try:
                 known = self.lab.run(alone, call, traced)
             except BrokeDown as error:
                 known = findings.of_breakdown(error.breakdown, Serial((call,)))
             assert known is not None
-            self._solos[call] = known
+        with self._lock:
+            latest = self._solos.pop(call, None)
+            self._solos[call] = latest if isinstance(latest, Solo) and latest.trace else known
             if len(self._solos) > _REMEMBERED:
                 self._solos.popitem(last=False)
-        self._solos.move_to_end(call)
         if isinstance(known, Finding):
             raise Fault(known)
         return known
 
     def forget(self, call: Call) -> None:
         self._solos.pop(call, None)
+
+    def forget_faults(self) -> None:
+        """One that showed beside other work may have been that work's doing."""
+        for call, known in list(self._solos.items()):
+            if isinstance(known, Finding) or known.outcome.raised:
+                self.forget(call)
 
     def outcome(self, call: Call) -> Outcome:
         return self.solo(call).outcome

@@ -29,6 +29,7 @@ from tokstress._plans.logits.variation import Variation
 from tokstress._plans.parity.parity import Parity
 from tokstress._plans.plan import Plan
 from tokstress._plans.race.interleaving import Interleaving
+from tokstress._plans.race.races import Race
 from tokstress._plans.race.turns import Turns
 from tokstress._plans.serial import Serial
 from tokstress._plans.stress.stress import Stress
@@ -38,6 +39,11 @@ OURS = (
     *(Interrupt, Turns, Traffic, Turnover, Delivery, Parity),
     *(Crossing, Drift, Copied, Fork, Variation, Collision, Churn, Pace, OnDevice),
 )
+SIDE_BY_SIDE = (
+    *(Race, Serial, Turns, Mirror, Contest, Reuse, Arguments, Interrupt, Parity),
+    *(Crossing, Drift, Copied, Fork, Variation, Collision),
+)
+"""They time nothing, and need no two cores of their own, so other work does not change what they find."""
 
 
 class UnknownPlan(dict[str, Any]):

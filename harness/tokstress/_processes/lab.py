@@ -1,11 +1,12 @@
 """Runs jobs on fresh copies of one subject, each in a supervised child."""
 
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar, TypeVarTuple, cast
 
@@ -37,6 +38,22 @@ _T = TypeVar("_T")
 _Ts = TypeVarTuple("_Ts")
 
 
+@dataclass
+class _Lane:
+    """What one thread needs in order to run jobs."""
+
+    end: float
+    last_moment: float
+    tick: Callable[[], None]
+    next: Child | None = None
+    leftovers: Leftovers = field(default_factory=Leftovers)
+
+    def close(self) -> None:
+        if self.next:
+            self.next.close()
+        self.leftovers.close()
+
+
 class Lab:
     def __init__(
         self,
@@ -55,19 +72,14 @@ class Lab:
         `baseline` has a subject that must give the same results. It stays its owner's to close.
         """
         self.recipe = recipe
-        self.end = end
-        """When the budget runs out, by the monotonic clock."""
-        self._last_moment = end + _OVERTIME
-        self._tick = tick
+        self._home, self._lanes = _Lane(end, end + _OVERTIME, tick), dict[int, _Lane]()
         self._timeout = timeout
         self._hung = False
         self.baseline, self._against = baseline, list[Lab]()
         self._server = server
         self._bare = server.bare
         self._bare.ready(end - time.monotonic())
-        self._next: Child | None = None
-        self._leftovers = Leftovers()
-        self._template = Child(original or self._bare, recipe, self._leftovers).start(
+        self._template = Child(original or self._bare, recipe, self._lane.leftovers).start(
             become_template, recipe, bool(original)
         )
         spare = int(0.6 * psutil.virtual_memory().available)
@@ -89,7 +101,7 @@ class Lab:
         if self.recipe.source == "pretrained":  # a download waits a lot, and has timeouts of its own
             limits = replace(limits, idle=limits.busy)
         try:
-            built: Built = next(self._template.items(limits, self._tick))
+            built: Built = next(self._template.items(limits, self._lane.tick))
         except BrokeDown as error:
             places = [
                 p for stack in error.breakdown.stacks for p in stack if owner(p.file) is not Owner.OTHER
@@ -103,7 +115,7 @@ class Lab:
         if self.recipe.against and not self._against:
             recipe = replace(self.recipe.against, trust_remote_code=self.recipe.trust_remote_code)
             self._against.append(
-                Lab(self._server, recipe, timeout=self._timeout, end=self.end, tick=self._tick)
+                Lab(self._server, recipe, timeout=self._timeout, end=self.end, tick=self._lane.tick)
             )
         labs = [*self._against, *filter(None, [self.baseline])]
         for each in self._against:
@@ -113,10 +125,35 @@ class Lab:
     def close(self) -> None:
         for each in self._against:
             each.close()
-        if self._next:
-            self._next.close()
+        self._home.close()
         self._template.close()
-        self._leftovers.close()
+
+    @property
+    def _lane(self) -> _Lane:
+        return self._lanes.get(threading.get_ident(), self._home)
+
+    @contextmanager
+    def lane(self, tick: Callable[[], None]) -> Iterator[None]:
+        """Within it this thread may run jobs beside other threads. `tick` may raise, to stop it."""
+        with ExitStack() as stack:
+            for each in (self, *self.references()):
+                lane = stack.enter_context(closing(_Lane(each.end, each._lane.last_moment, tick)))
+                each._lanes[me := threading.get_ident()] = lane
+                stack.callback(each._lanes.pop, me)
+            yield
+
+    @property
+    def end(self) -> float:
+        """When the budget runs out, by the monotonic clock."""
+        return self._lane.end
+
+    @end.setter
+    def end(self, moment: float) -> None:
+        self._lane.end = moment
+
+    @property
+    def touches_files(self) -> bool:
+        return self._lane.leftovers.were_seen
 
     @property
     def _patience(self) -> float:
@@ -140,7 +177,7 @@ class Lab:
     def overtime(self) -> Iterator[None]:
         """A little past the budget, for a fault that was seen: it is of little use without its cause."""
         end = self.end
-        self.end = self._last_moment
+        self.end = self._lane.last_moment
         try:
             yield
         finally:
@@ -153,14 +190,14 @@ class Lab:
     @contextmanager
     def bounded(self) -> Iterator[float | None]:
         """With no budget, one scenario still has to end. Gives the seconds that it then has."""
-        most, end, last = self._longest_scenario, self.end, self._last_moment
+        most, end, last = self._longest_scenario, self.end, self._lane.last_moment
         if end == float("inf"):
             self.end = time.monotonic() + most
-            self._last_moment = self.end + most
+            self._lane.last_moment = self.end + most
         try:
             yield most if end == float("inf") else None
         finally:
-            self.end, self._last_moment = end, last
+            self.end, self._lane.last_moment = end, last
 
     def stream(
         self,
@@ -174,30 +211,34 @@ class Lab:
         With `rebuild`, `build` calls the factory anew. `room` is memory that the job uses on purpose.
         """
         child, limits = self._start(job, arguments, rebuild, room)
-        with self._leftovers.removed_after(), child:
+        with self._lane.leftovers.removed_after(), child:
             yield from self._items(child, limits)
 
     def _start(
         self, job: Callable[..., None], arguments: Sequence[Any], rebuild: bool, room: int
     ) -> tuple[Child, Limits]:
+        self._lane.tick()
         if time.monotonic() > self.end:
             raise OutOfBudget
         rebuild = rebuild or bool(self.built.unforkable)
         idle = self._patience + 3 * self.built.seconds * rebuild
         limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE, finish_hangs=True)
         if rebuild:
-            return Child(self._bare, self.recipe, self._leftovers).start(job, *arguments), limits
-        child, self._next = self._next or Child(self._forker, self.recipe, self._leftovers), None
+            return Child(self._bare, self.recipe, self._lane.leftovers).start(job, *arguments), limits
+        child, self._lane.next = (
+            self._lane.next or Child(self._forker, self.recipe, self._lane.leftovers),
+            None,
+        )
         with ExitStack() as on_failure:
             on_failure.enter_context(child.start(job, *arguments))
             # A fork takes as long as a small job, so the next one is made meanwhile.
-            self._next = Child(self._forker, self.recipe, self._leftovers)
+            self._lane.next = Child(self._forker, self.recipe, self._lane.leftovers)
             on_failure.pop_all()
         return child, limits
 
     def _items(self, child: Child, limits: Limits) -> Iterator[Any]:
         try:
-            yield from child.items(limits, self._tick)
+            yield from child.items(limits, self._lane.tick)
         except BrokeDown as error:
             self._hung |= error.breakdown.kind == "hang"
             raise
@@ -214,8 +255,8 @@ class Lab:
     ) -> Generator[list[_T | Breakdown], None, None]:
         """Side by side: what the job emits on each of these arguments, and last any `Breakdown`."""
         waiting, running = deque(each), deque[tuple[Child, Limits]]()
-        width = 1 if self.recipe.device == "hpu" or self._leftovers.were_seen else _SIDE_BY_SIDE
-        with self._leftovers.removed_after(), ExitStack() as children:
+        width = 1 if self.recipe.device == "hpu" or self.touches_files else _SIDE_BY_SIDE
+        with self._lane.leftovers.removed_after(), ExitStack() as children:
             while waiting or running:
                 while waiting and len(running) < width:
                     running.append(self._start(job, waiting.popleft(), rebuild, 0))
@@ -235,7 +276,7 @@ class Lab:
         recipe = replace(self.recipe, copied_by=transport, against=None)
         options: dict[str, Any] = {"timeout": self._timeout, "max_memory": self._memory >> 20}
         options["original"] = None if self.built.unforkable else self._forker
-        with closing(Lab(self._server, recipe, end=self.end, tick=self._tick, **options)) as lab:
+        with closing(Lab(self._server, recipe, end=self.end, tick=self._lane.tick, **options)) as lab:
             yield lab
 
     def run(
@@ -248,9 +289,9 @@ class Lab:
     def aside(self, job: Callable[[Build, *_Ts], _T], *arguments: *_Ts) -> _T:
         """What a job of our own returns. It builds no subject, so a failure is ours."""
         limits = Limits(_OUR_PATIENCE, _OUR_PATIENCE, self.built.resident + 2 * _GIB, self.end)
-        with Child(self._bare, self.recipe, self._leftovers).start(emitting(job), *arguments) as child:
+        with Child(self._bare, self.recipe, self._lane.leftovers).start(emitting(job), *arguments) as child:
             try:
-                [item] = child.items(limits, self._tick)
+                [item] = child.items(limits, self._lane.tick)
             except BrokeDown as error:
                 raise HarnessError(f"{job.__name__} {error}") from None
         return cast(_T, item)

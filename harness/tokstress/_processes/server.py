@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,36 +30,40 @@ _LONGEST_SILENCE = 300.0
 
 
 class Forker:
-    """Talks to one fork server."""
+    """Talks to one fork server. `_lock` keeps each request together with its answer."""
 
     def __init__(self, requests: Connection, last_words: Callable[[], str]) -> None:
         self._requests = requests
         self._last_words = last_words
         self._pinged = False
+        self._lock = threading.RLock()
 
     def ready(self, seconds: float) -> None:
         """Wait until the server has done its imports."""
-        # An earlier subject may have given up waiting. A second answer would be taken for a process id.
-        if not self._pinged:
-            self.tell("ping", None)
-        self._pinged = True
-        if not self._requests.poll(min(max(seconds, 0), _LONGEST_SILENCE)) and seconds < _LONGEST_SILENCE:
-            raise OutOfBudget
-        self._answer()
-        self._pinged = False
+        with self._lock:
+            # An earlier subject may have given up waiting. A second answer would be taken for a process id.
+            if not self._pinged:
+                self.tell("ping", None)
+            self._pinged = True
+            if not self._requests.poll(min(max(seconds, 0), _LONGEST_SILENCE)) and seconds < _LONGEST_SILENCE:
+                raise OutOfBudget
+            self._answer()
+            self._pinged = False
 
     def fork(self, descriptors: Sequence[int]) -> int:
-        self.tell("fork", None)
-        with suppress(OSError), socket.socket(fileno=os.dup(self._requests.fileno())) as carrier:
-            socket.send_fds(carrier, [b"."], descriptors)
-        return self._answer()
+        with self._lock:
+            self.tell("fork", None)
+            with suppress(OSError), socket.socket(fileno=os.dup(self._requests.fileno())) as carrier:
+                socket.send_fds(carrier, [b"."], descriptors)
+            return self._answer()
 
     def wait(self, pid: int) -> int:
-        self.tell("wait", pid)
-        return self._answer()
+        with self._lock:
+            self.tell("wait", pid)
+            return self._answer()
 
     def tell(self, verb: str, argument: Any) -> None:
-        with suppress(OSError):  # the next answer reports a server that has gone
+        with self._lock, suppress(OSError):  # the next answer reports a server that has gone
             self._requests.send((verb, argument))
 
     def _answer(self) -> int:

@@ -12,7 +12,8 @@ import pytest
 from tokstress._core.errors import UsageError
 from tokstress._core.report import Report
 from tokstress._run.agenda import Check
-from tokstress._run.loop import OnDemand, share_end
+from tokstress._run.loop import OnDemand
+from tokstress._run.order import share_end
 from tokstress._run.reports import storage
 from tokstress._views.terminal import printable, step
 

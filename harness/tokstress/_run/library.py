@@ -26,6 +26,7 @@ def check(
     scenarios: str | Iterable[str] = (),
     seed: int | None = None,
     budget: float | None = None,
+    jobs: int | None = None,
     timeout: float | None = None,
     max_memory: int | None = None,
     frozen: bool | None = None,

@@ -13,13 +13,12 @@ from tokstress._core.subject import Recipe
 from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server
 from tokstress._run.agenda import Check
+from tokstress._run.order import Order
 from tokstress._run.reports import storage
 from tokstress._run.reports.draft import Draft
 from tokstress._run.scenarios.discovery import Scenario
 from tokstress._run.session import Session
 
-_WIND_DOWN = 0.9
-"""Optional work stops at this part of its share, leaving time to finish a round and judge it."""
 _NO_TIME = 1e-3
 
 
@@ -55,19 +54,13 @@ def unfold(
             draft.describe(lab)
             session = Session(lab, settings)
             yield draft.report()
-            for done, scenario in enumerate(scenarios):
-                until = share_end(end, len(scenarios) - done) if settings.soak else math.inf
-                draft.run(session, scenario, until)
-                yield draft.report()
+            with closing(Order(lab, session, settings, tick).tried(scenarios)) as in_order:
+                for tried in in_order:
+                    draft.add(session, tried)
+                    yield draft.report()
     except (OutOfBudget, HarnessError) as error:
         draft.results += [stopped(each, error) for each in scenarios[len(draft.results) :]]
         yield draft.report()
-
-
-def share_end(end: float, scenarios_left: int) -> float:
-    """When the next scenario's optional work must stop."""
-    now = time.monotonic()
-    return now + _WIND_DOWN * (end - now) / scenarios_left
 
 
 def stopped(scenario: Scenario, error: OutOfBudget | HarnessError) -> Result:
@@ -128,7 +121,7 @@ class OnDemand:
         try:
             lab, session = self._session(recipe, settings)
             draft.describe(lab)
-            draft.run(session, scenario, share_end)
+            draft.add(session, session.try_out(scenario, share_end))
         except UsageError as error:
             self._refused[recipe, settings] = error
             raise

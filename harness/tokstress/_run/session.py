@@ -3,11 +3,11 @@
 import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from tokstress._core.calls import DECODE
+from tokstress._core.calls import DECODE, Call
 from tokstress._core.errors import HarnessError, Inconclusive, OtherKind, OutOfBudget, Skip, UsageError
 from tokstress._core.report import Code, Finding, Result, Verdict
 from tokstress._core.requests import CallStyle
@@ -84,6 +84,13 @@ def _kinds_to_try(claimed: Profile, settings: Settings) -> tuple[str, ...]:
     return (LOGITS, TOKENIZER, OBJECT) if claimed.kind == LOGITS else (TOKENIZER, LOGITS, OBJECT)
 
 
+@dataclass(frozen=True)
+class Tried:
+    result: Result
+    planned: dict[Call, bool]
+    measurements: list[dict[str, Any]]
+
+
 class Session:
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self.measurements: list[dict[str, Any]] = []
@@ -97,11 +104,32 @@ class Session:
         self._known: list[Finding] = []
 
     def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
-        watched = self._coverage.watching(scenario)
-        attempt = partial(self._attempt, share_end=share_end)
+        return self.accept(self.try_out(scenario, share_end))
+
+    def try_out(self, scenario: Scenario, share_end: float) -> Tried:
+        """This changes nothing of the session, so scenarios may be tried in any order, or side by side."""
+        planned, measurements = dict[Call, bool](), list[dict[str, Any]]()
+        watched = self._coverage.watching(scenario, planned)
+        attempt = partial(self._attempt, share_end=share_end, measurements=measurements)
         with in_force(self._references.traits):
             result = waivers.run(watched, self._settings.waivers, attempt, self._references.lab.end)
-        self._coverage.settle(result)
+        return Tried(result, planned, measurements)
+
+    @property
+    def may_run_side_by_side(self) -> bool:
+        """One that cannot be forked holds something, such as a port, that two copies may not share."""
+        lab = self._references.lab
+        is_plain = lab.recipe.device == "cpu" and not (lab.built.unforkable or lab.touches_files)
+        return is_plain and isinstance(self._offer, TokenizerCalls | CallStyle)
+
+    def forget_faults(self) -> None:
+        self._references.forget_faults()
+
+    def accept(self, tried: Tried) -> Result:
+        """In the report's order, since a finding is named after an earlier one of the same cause."""
+        result = tried.result
+        self.measurements += tried.measurements
+        self._coverage.settle(result, tried.planned)
         if result.verdict == "pass" and (unmet := self._unmet()):
             result = replace(result, verdict="inconclusive", reason=unmet)
         advisories = tuple(map(self._uncured, result.advisories))
@@ -125,7 +153,7 @@ class Session:
     def unexercised(self) -> tuple[str, ...]:
         return self._coverage.missing()
 
-    def _attempt(self, scenario: Scenario, share_end: float) -> Result:
+    def _attempt(self, scenario: Scenario, share_end: float, measurements: list[dict[str, Any]]) -> Result:
         started = time.monotonic()
         # Once the run has failed, more random rounds would only keep the user from the news.
         attempt = Attempt(self._references, share_end, soak=share_end != float("inf") and not self._known)
@@ -154,7 +182,7 @@ class Session:
             stopped = "error", str(error)
         except Exception:
             stopped = "error", traceback.format_exc()
-        self.measurements += [{"scenario": scenario.id, **each} for each in attempt.measurements]
+        measurements += [{"scenario": scenario.id, **each} for each in attempt.measurements]
         return attempt.result(scenario.id, time.monotonic() - started, stopped, code)
 
     def _named(self, found: tuple[Finding, ...]) -> tuple[Finding, ...]:

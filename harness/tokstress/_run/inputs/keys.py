@@ -78,6 +78,7 @@ _TAKES = {
     "percent": Key("a number of percent above 0, such as 10", _is_positive),
     "size": Key("a whole number above 1", lambda value: type(value) is int and value > 1),
     "memory": Key("a whole number of MiB above 0", lambda value: type(value) is int and value > 0),
+    "count": Key("a whole number above 0", lambda value: type(value) is int and value > 0),
     "seed": Key("a whole number", lambda value: type(value) is int),
     "sharing": _one_of("sharing", SHARING),
     "device": _one_of("device", DEVICES),

@@ -16,8 +16,7 @@ from tokstress._core.subject import Recipe
 from tokstress._processes.lab import Lab
 from tokstress._run import waivers
 from tokstress._run.reports import storage
-from tokstress._run.scenarios.discovery import Scenario
-from tokstress._run.session import Session
+from tokstress._run.session import Session, Tried
 
 
 def _commit() -> str | None:
@@ -72,9 +71,9 @@ class Draft:
                 "that is slower"
             )
 
-    def run(self, session: Session, scenario: Scenario, share_end: float) -> None:
+    def add(self, session: Session, tried: Tried) -> None:
         before = len(session.measurements)
-        self.results.append(session.run(scenario, share_end))
+        self.results.append(session.accept(tried))
         self.measurements += session.measurements[before:]
         self.unexercised = session.unexercised()
 

@@ -28,25 +28,24 @@ class Coverage:
             shown.add(CALL)
         shown = shown if references.profile.kind != ENGINE else set()
         self._missing = dict.fromkeys(n for n in names if n in shown and not methods[n].is_constructor)
-        self._planned: dict[Call, bool] = {}
-        """The running scenario's calls of missing methods, and whether each is a change."""
 
     def missing(self) -> tuple[str, ...]:
         return tuple(self._missing)
 
-    def watching(self, scenario: Scenario) -> Scenario:
+    def watching(self, scenario: Scenario, planned: dict[Call, bool]) -> Scenario:
+        """`planned` gets its calls of missing methods, and whether each is a change."""
+
         def plans(subject: Subject) -> Iterator[Plan]:
             for plan in scenario.plans(subject):
                 for call, is_change in _calls_in(plan):
                     if _method(call) in self._missing:
-                        self._planned[call] = is_change
+                        planned[call] = is_change
                 yield plan
 
         return replace(scenario, plans=plans)
 
-    def settle(self, result: Result) -> None:
+    def settle(self, result: Result, planned: dict[Call, bool]) -> None:
         """A planned call counts if its scenario ran, and the subject turned out to offer it."""
-        planned, self._planned = self._planned, {}
         for call, is_change in planned.items() if result.calls else ():
             if _method(call) in self._missing and (is_change or call.method == RELOAD or self._returns(call)):
                 del self._missing[_method(call)]

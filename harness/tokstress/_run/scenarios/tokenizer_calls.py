@@ -1,6 +1,7 @@
 """Finds out by trying which calls a subject offers. Shared by all the scenarios of a run."""
 
 import re
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -41,6 +42,8 @@ class TokenizerCalls:
         """Why no scenario can earn a pass; empty if one can."""
         self._hidden: dict[str, list[dict[str, Any]]] = {}
         self._repeats = 0
+        # Of scenarios side by side, one does each for all.
+        self._finding, self._drawing = threading.RLock(), threading.RLock()
         is_general = self.profile.kind in (TOKENIZER, PROCESSOR, OBJECT)
         self.encoders, ids = self._find_encoders() if is_general else self._main_call()
         self.samples = catalog.samples_for(self.profile, ids)
@@ -159,8 +162,13 @@ class TokenizerCalls:
         is_data = isinstance(value, list | dict) and "<object>" not in value
         return bool(value) and is_data and next(floats_in(value), None) is None
 
-    @cached_property
+    @property
     def calls(self) -> tuple[Call, ...]:
+        with self._finding:
+            return self._calls
+
+    @cached_property
+    def _calls(self) -> tuple[Call, ...]:
         offered: list[Call] = []
         plainest = {name: calls[0] for name, calls in self._candidates(self.samples).items()}
         self._hidden = {name: self._find_hidden_options(call) for name, call in plainest.items()}
@@ -231,6 +239,10 @@ class TokenizerCalls:
         return {call: twin for name in ours for call, twin in zip(ours[name], others[name], strict=True)}
 
     def draw(self, seed: int) -> tuple[Call, ...]:
+        with self._drawing:
+            return self._draw(seed)
+
+    def _draw(self, seed: int) -> tuple[Call, ...]:
         if seed not in self._drawn:
             s = self.samples
             texts = (s.text, s.other_text, s.special_text)
