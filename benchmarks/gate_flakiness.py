@@ -1,9 +1,9 @@
-"""How often the gate fails identical code, and how often it catches a 25% slowdown.
+"""How often the gate decides, and how often rightly.
 
-python benchmarks/gate_flakiness.py [--same 40] [--slower 20]
+python benchmarks/gate_flakiness.py [CASE]... [--share 1.0]
 
-Each run is the real command against a live baseline. Straight after it, under the same load, pytest-benchmark
-times the same candidate on the same workloads and compares with a saved run of the baseline.
+Each run is the real command, and in every other one a second process keeps a core busy. The case `peer` puts
+identical code to pytest-benchmark instead, which compares the same workloads with a saved run.
 """
 
 import argparse
@@ -14,10 +14,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 SUBJECT = '''
 import time
@@ -25,7 +26,7 @@ import time
 from tokstress.scenarios import builtin_tokenizer
 from tokstress.wrappers import make_thread_safe
 
-EXTRA = {extra}
+EXTRA, OWN_EXTRA = {extra}, {own_extra}
 
 
 class Served:
@@ -35,11 +36,11 @@ class Served:
         self._tok = make_thread_safe(builtin_tokenizer())
         self.chat_template = self._tok.chat_template
 
-    def _call(self, method, *args, **options):
+    def _call(self, method, *args, extra=EXTRA, **options):
         started = time.thread_time()
         result = method(*args, **options)
         now = time.thread_time()
-        end = now + EXTRA * (now - started)
+        end = now + extra * (now - started)
         while time.thread_time() < end:
             pass
         return result
@@ -55,8 +56,11 @@ class Served:
 
     def apply_chat_template(self, conversation, **options):
         return self._call(self._tok.apply_chat_template, conversation, **options)
+
+    def count_tokens(self, text):
+        return len(self._call(self._tok.encode, text, extra=EXTRA + OWN_EXTRA))
 '''
-GATE = ("tokstress", "gate", "--candidate", "candidate:Served", "--baseline", "baseline:Served")
+GATE = ("tokstress", "gate", "--candidate", "candidate:Served", "--scenario", "race.truncation")
 BENCHMARKS = (
     "pytest",
     "-q",
@@ -66,19 +70,27 @@ BENCHMARKS = (
     "--tokstress",
     "candidate:Served",
 )
-THRESHOLDS = (5, 10)
+LIVE, STORED = "baseline:Served", "stored.json"
 
 
-@dataclass(frozen=True)
-class Run:
-    slower: bool
-    busy: bool
-    gate: str
-    seconds: float
-    cost: float
-    """Of one thread's short prompts, as the gate measured it."""
-    worst: float
-    """The largest ratio of medians that pytest-benchmark saw."""
+class Case(NamedTuple):
+    runs: int
+    baseline: str
+    least: dict[str, int]
+    """The target: how many runs must end in each way."""
+    extra: float = 0.0
+    own_extra: float = 0.0
+
+
+CASES = {
+    "same": Case(40, LIVE, {"pass": 36, "no alarm": 39}),
+    "25": Case(20, LIVE, {"fail": 20}, extra=0.25),
+    "15": Case(20, LIVE, {"fail": 16}, extra=0.15),
+    "own": Case(20, LIVE, {"fail": 20}, own_extra=0.25),
+    "stored-30": Case(20, STORED, {"fail": 18}, extra=0.30),
+    "stored-same": Case(40, STORED, {"no alarm": 39}),
+    "peer": Case(6, "", {}),
+}
 
 
 def call(folder: Path, *arguments: str, statuses: tuple[int, ...] = (0,)) -> subprocess.CompletedProcess[str]:
@@ -101,85 +113,50 @@ def core(busy: bool) -> Iterator[None]:
             hog.wait()
 
 
-def medians(path: Path) -> dict[str, float]:
-    return {each["name"]: each["stats"]["median"] for each in json.loads(path.read_text())["benchmarks"]}
-
-
-def run(folder: Path, seed: int, budget: float, *, slower: bool, busy: bool) -> Run:
-    (folder / "candidate.py").write_text(SUBJECT.format(extra=0.25 * slower))
-    options = (
-        "--scenario",
-        "race.truncation",
-        "--seed",
-        str(seed),
-        "--budget",
-        str(budget),
-        "--json",
-        "gate.json",
-    )
-    with core(busy):
-        started = time.monotonic()
-        status = call(folder, *GATE, *options, statuses=(0, 1)).returncode
-        seconds = time.monotonic() - started
-        compare = ("--benchmark-compare", f"--benchmark-compare-fail=median:{max(THRESHOLDS)}%")
-        theirs = call(folder, *BENCHMARKS, *compare, "--benchmark-json=now.json", statuses=(0, 1)).returncode
+def gate(folder: Path, baseline: str, seed: int, budget: float) -> str:
+    options = ("--baseline", baseline, "--seed", str(seed), "--budget", str(budget), "--json", "gate.json")
+    status = call(folder, *GATE, *options, "--strict", statuses=(0, 1, 3)).returncode
     report = json.loads((folder / "gate.json").read_text())
-    [speed] = [each["verdict"] for each in report["results"] if each["scenario"] == "gate.speed"]
-    short = next((each for each in report["measurements"] if each["name"] == "throughput"), None)
-    before, now = medians(folder / "saved.json"), medians(folder / "now.json")
-    worst = max(now[name] / before[name] for name in before)
-    # The other threshold is worked out from the same figures, so this one must agree with its own verdict.
-    assert bool(theirs) == (worst > 1 + max(THRESHOLDS) / 100)
-    verdict = "fail" if status else {"skipped": "inconclusive"}.get(speed, speed)
-    return Run(slower, busy, verdict, seconds, 1 / short["ratio"]["median"] if short else float("nan"), worst)
+    if status == 3:
+        print(*(f"    {e['reason']}" for e in report["results"] if e["verdict"] != "pass"), sep="\n")
+    return {0: "pass", 1: "fail"}.get(status, "inconclusive")
 
 
-def summarise(runs: list[Run]) -> None:
-    limits = "".join(f"  pytest-benchmark fails at {percent}%" for percent in THRESHOLDS)
-    print(f"\n{'':<24}runs  gate fails  inconclusive  median s{limits}")
-    for slower, busy in ((False, False), (False, True), (True, False), (True, True)):
-        if group := [each for each in runs if (each.slower, each.busy) == (slower, busy)]:
-            name = f"{'25% slower' if slower else 'identical'}, {'a core busy' if busy else 'quiet'}"
-            verdicts = [each.gate for each in group]
-            ours = f"{len(group):4}{verdicts.count('fail'):12}{verdicts.count('inconclusive'):14}"
-            theirs = "".join(f"{sum(each.worst > 1 + p / 100 for each in group):30}" for p in THRESHOLDS)
-            print(f"{name:<24}{ours}{statistics.median(each.seconds for each in group):10.1f}{theirs}")
-    same, slow = ([each.gate == "fail" for each in runs if each.slower == slower] for slower in (False, True))
-    met = {True: "met", False: "MISSED"}
-    if not same or not slow:
-        return
-    print(f"\nfalse alarms: {sum(same)} of {len(same)}; at most 1 in 40: {met[sum(same) * 40 <= len(same)]}")
-    print(f"caught: {sum(slow)} of {len(slow)}; at least 18 in 20: {met[sum(slow) * 20 >= 18 * len(slow)]}")
+def peer(folder: Path) -> str:
+    compare = ("--benchmark-compare", "--benchmark-compare-fail=median:10%")
+    return "fail" if call(folder, *BENCHMARKS, *compare, statuses=(0, 1)).returncode else "pass"
+
+
+def measure(folder: Path, name: str, share: float, budget: float) -> str:
+    case, verdicts, seconds = CASES[name], Counter[str](), []
+    (folder / "candidate.py").write_text(SUBJECT.format(extra=0.0, own_extra=0.0))
+    if case.baseline == STORED and not (folder / STORED).exists():
+        call(folder, *GATE, "--json", STORED)
+    if not case.baseline:
+        call(folder, *BENCHMARKS, "--benchmark-save=baseline")
+    (folder / "candidate.py").write_text(SUBJECT.format(extra=case.extra, own_extra=case.own_extra))
+    for seed in range(round(case.runs * share)):
+        with core(busy=seed % 2 == 1):
+            started = time.monotonic()
+            verdict = gate(folder, case.baseline, seed, budget) if case.baseline else peer(folder)
+            seconds.append(time.monotonic() - started)
+        verdicts.update([verdict, *["no alarm"] * (verdict != "fail")])
+        print(f"{name} {seed + 1}: {verdict} in {seconds[-1]:.1f} s{', busy' * (seed % 2)}", flush=True)
+    is_met = all(verdicts[key] >= least * share for key, least in case.least.items())
+    counts = "".join(f"{verdicts[each]:14}" for each in ("pass", "fail", "inconclusive"))
+    return f"{name:<12}{counts}{statistics.median(seconds):10.1f}  {'met' if is_met else 'MISSED'}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--same", type=int, default=40, help="runs of identical code")
-    parser.add_argument("--slower", type=int, default=20, help="runs with the slowdown")
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--share", type=float, default=1.0, help="of each case's runs")
     parser.add_argument("--budget", type=float, default=16, help="seconds for each run of the gate")
     options = parser.parse_args()
-    # Mixed evenly, so that a run which is cut short has seen some of each kind.
-    kinds = ((options.same, False), (options.slower, True))
-    plan = sorted((n / total, slower, n % 2 == 1) for total, slower in kinds for n in range(total))
-    runs: list[Run] = []
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for module in ("baseline", "candidate"):
-            (folder / f"{module}.py").write_text(SUBJECT.format(extra=0.0))
-        call(folder, *BENCHMARKS)  # warms the disk cache
-        call(folder, *BENCHMARKS, "--benchmark-save=baseline", "--benchmark-json=saved.json")
-        try:
-            for seed, (_, slower, busy) in enumerate(plan):
-                runs.append(done := run(folder, seed, options.budget, slower=slower, busy=busy))
-                print(
-                    f"{seed + 1:3}/{len(plan)} {'slower' if slower else 'same':<7}"
-                    f"{'busy' if busy else 'quiet':<6}"
-                    f"gate: {done.gate:<13}{done.cost:.2f}x {done.seconds:5.1f} s   "
-                    f"pytest-benchmark's worst: {done.worst:.2f}x",
-                    flush=True,
-                )
-        finally:
-            summarise(runs)
+        (Path(name) / "baseline.py").write_text(SUBJECT.format(extra=0.0, own_extra=0.0))
+        rows = [measure(Path(name), each, options.share, options.budget) for each in options.cases]
+    print(f"\n{'':<12}{'pass':>14}{'fail':>14}{'inconclusive':>14}  median s", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -70,10 +70,11 @@ OF_ANY_RUN = (
     *OUTPUTS,
     *SUPERVISION,
 )
+CALL = Option("call", "CALL", "a call of yours that changes nothing, such as 'count(text)'", plural="calls")
 JOBS = Option("jobs", "N", "scenarios to run side by side (default: the usable cores)", "count", of="run")
 OF_A_CHECK = (
     Option("scenario", "GLOB", "run only these", plural="scenarios"),
-    Option("call", "CALL", "a call of yours that changes nothing, such as 'count(text)'", plural="calls"),
+    CALL,
     Option("against", "REFERENCE", "a target whose results it must give, for the parity.* scenarios", "text"),
     JOBS,
     Option("frozen", "", "the tokenizer is never changed, so changes are not tried", "switch"),

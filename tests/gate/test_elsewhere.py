@@ -103,6 +103,12 @@ def test_the_old_revision_is_imported_however_the_project_is_installed_and_nothi
     done = command(*GATE, "--baseline-rev", "HEAD", "--json", "../out.json")
     assert done.returncode == 1, done.stdout + done.stderr
     assert "no verdict" not in done.stdout
+    # Safe on both sides, and with no parity scenario chosen; but today's lowers the case of its texts.
+    write(site / "myapp/serving.py", NORMALISING.format("pass"))
+    write("today/myapp/serving.py", NORMALISING.format("backend.normalizer = normalizers.Lowercase()"))
+    done = subprocess.run(line, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, "FAIL parity.texts" in done.stdout) == (1, True), done.stdout + done.stderr
+    assert "the baseline" in done.stdout
     assert (
         git("rev-parse", "HEAD")[:10]
         in json.loads(Path("../out.json").read_text())["environment"]["baseline"]
@@ -153,6 +159,18 @@ def test_a_revision_that_cannot_be_had_is_refused_with_the_cause(gate, repositor
     assert list((repository.parent / "scratch").glob("tokstress*")) == []
 
 
+NORMALISING = """
+from tokenizers import normalizers
+from tokstress.scenarios import builtin_tokenizer
+from tokstress.wrappers import make_thread_safe
+
+def make():
+    backend = (tok := builtin_tokenizer()).backend_tokenizer
+    {}
+    return make_thread_safe(tok)
+"""
+
+
 def test_another_environment_needs_no_tokstress_and_uses_its_own_packages(tmp_path):
     venv.create(tmp_path / "old", symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path / "old"}))
@@ -176,6 +194,12 @@ def test_another_environment_needs_no_tokstress_and_uses_its_own_packages(tmp_pa
     assert done.returncode == 1, done.stdout + done.stderr
     assert "Baseline: myapp.serving:make under old" in done.stdout
     assert "no verdict" not in done.stdout
+    # Safe on both sides, and with no parity scenario chosen; but today's lowers the case of its texts.
+    write(site / "myapp/serving.py", NORMALISING.format("pass"))
+    write("today/myapp/serving.py", NORMALISING.format("backend.normalizer = normalizers.Lowercase()"))
+    done = subprocess.run(line, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, "FAIL parity.texts" in done.stdout) == (1, True), done.stdout + done.stderr
+    assert "the baseline" in done.stdout
 
 
 @pytest.mark.parametrize(

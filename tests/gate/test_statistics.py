@@ -94,6 +94,26 @@ def test_a_small_subject_may_grow_by_a_few_pages():
     ]
 
 
+def judged_crowd(rng, slowdown, pairs):
+    figure = Figure(THROUGHPUT, Work("short prompt", workers=8))
+    rates = [1 / each for each in costs(rng, slowdown, 0.2)[:pairs]]
+    return paired({figure: rates}, {figure: [1.0] * pairs}, Limits())[0]
+
+
+def test_several_workers_pass_soon_on_a_noisy_machine_and_never_behind_a_lock():
+    rng = random.Random(0)
+    assert sum(judged_crowd(rng, 1.0, 15).verdict == "pass" for _ in range(200)) > 160
+    assert not any(judged_crowd(rng, 1.8, n).verdict == "pass" for _ in range(200) for n in (9, 12, 30))
+
+
+def test_what_is_ruled_out_is_seldom_below_the_true_cost_and_needs_enough_turns():
+    rng = random.Random(0)
+    bounds = [sequential.ruled_out(costs(rng, 1.2, 0.1, luck=0)[:15]) for _ in range(1000)]
+    assert sum(each < 1.2 for each in bounds) <= 1000 * sequential.FALSE_PASS
+    assert sorted(bounds)[500] < 1.45
+    assert sequential.ruled_out([1.0] * 3) is None
+
+
 def test_a_tail_is_shown_and_not_judged():
     figure = Figure(P99, Work("short prompt"))
     assert paired({figure: [9.0] * 30}, {figure: [1.0] * 30}, Limits())[0].verdict == "advisory"
@@ -104,11 +124,13 @@ def test_a_tail_is_shown_and_not_judged():
     [
         (1.0, [1.0, 1.0], 1, "pass"),
         (2.0, [1.0, 1.0], 1, "fail"),
-        (1.25, [1.0, 1.0], 1, "inconclusive"),  # two runs of the same code can be this far apart
-        (1.7, [1.7, 1.7], 1, "inconclusive"),  # the machine is slower, and maybe that is all
+        (1.3, [1.0, 1.0], 1, "fail"),
+        (1.15, [1.0, 1.0], 1, "inconclusive"),  # two runs of the same code can be this far apart
+        (1.7, [1.7, 1.7], 1, "pass"),  # the machine is slower, and that is all
+        (2.1, [1.7, 1.7], 1, "inconclusive"),  # a machine that has changed so much is no sure measure
         (4.0, [1.7, 1.7], 1, "fail"),
-        (1.0, [0.7, 0.7], 1, "inconclusive"),  # the machine is faster, and the subject is not
-        (2.0, [1.0, 2.0], 8, "inconclusive"),  # something else has taken a core
+        (1.0, [0.7, 0.7], 1, "fail"),  # the machine is faster, and the subject is not
+        (2.0, [1.0, 2.0], 8, "pass"),  # something else has taken a core
         (2.0, [1.0, 2.0], 1, "fail"),
         (9.0, None, 1, "advisory"),
     ],
