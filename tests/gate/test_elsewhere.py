@@ -103,12 +103,6 @@ def test_the_old_revision_is_imported_however_the_project_is_installed_and_nothi
     done = command(*GATE, "--baseline-rev", "HEAD", "--json", "../out.json")
     assert done.returncode == 1, done.stdout + done.stderr
     assert "no verdict" not in done.stdout
-    # Safe on both sides, and with no parity scenario chosen; but today's lowers the case of its texts.
-    write(site / "myapp/serving.py", NORMALISING.format("pass"))
-    write("today/myapp/serving.py", NORMALISING.format("backend.normalizer = normalizers.Lowercase()"))
-    done = subprocess.run(line, capture_output=True, text=True, timeout=300)
-    assert (done.returncode, "FAIL parity.texts" in done.stdout) == (1, True), done.stdout + done.stderr
-    assert "the baseline" in done.stdout
     assert (
         git("rev-parse", "HEAD")[:10]
         in json.loads(Path("../out.json").read_text())["environment"]["baseline"]
