@@ -287,7 +287,10 @@ def _holds_part_of(replica: Replica, result: Any) -> bool:
 
 def _after_fork() -> None:
     for pool in list(_pools):
+        unused = pool.slots.at_hand()
         pool.start_afresh()
+        with pool.slot() as slot:  # so that a worker's first call is as quick as any other
+            slot.replica = unused
         # The backend's threads stayed with the parent, and a batch would wait for them for ever. Unless
         # this variable is set, tokenizers sees to that itself.
         if pool.was_called and _PARALLELISM in os.environ:

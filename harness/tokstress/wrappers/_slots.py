@@ -29,6 +29,8 @@ class Slot:
 class Slots(Protocol):
     def take(self) -> Slot: ...
     def give(self, slot: Slot) -> None: ...
+    def at_hand(self) -> Replica | None:
+        """A replica that this thread would get, and that nobody is using."""
 
 
 def slots_for(strategy: str, size: int | None, blueprint: Blueprint) -> Slots:
@@ -59,6 +61,9 @@ class PerThread:
     def give(self, slot: Slot) -> None:
         self._own.idle.append(slot)
 
+    def at_hand(self) -> Replica | None:
+        return self._own.idle[-1].replica if self._own.idle else None
+
 
 class Unbounded:
     """The usual design, kept as a baseline: one more whenever the queue is empty, and none is ever let go."""
@@ -74,6 +79,9 @@ class Unbounded:
 
     def give(self, slot: Slot) -> None:
         self._idle.put(slot)
+
+    def at_hand(self) -> None:
+        return None
 
 
 class _Waiter:
@@ -112,6 +120,9 @@ class Bounded:
         (self._extras if slot.extra else self._idle).append(slot)
         if self._waiters:
             self._serve()
+
+    def at_hand(self) -> Replica | None:
+        return self._idle[-1].replica if self._idle else None
 
     def _make_or_wait(self) -> Slot:
         waiter = _Waiter()
