@@ -130,7 +130,7 @@ def test_a_tail_is_shown_and_not_judged():
         (2.1, [1.7, 1.7], 1, "inconclusive"),  # a machine that has changed so much is no sure measure
         (4.0, [1.7, 1.7], 1, "fail"),
         (1.0, [0.7, 0.7], 1, "fail"),  # the machine is faster, and the subject is not
-        (2.0, [1.0, 2.0], 8, "pass"),  # something else has taken a core
+        (2.0, [1.0, 2.0], 8, "inconclusive"),  # something else has taken a core
         (2.0, [1.0, 2.0], 1, "fail"),
         (9.0, None, 1, "advisory"),
     ],
@@ -139,3 +139,10 @@ def test_a_stored_figure_decides_only_what_drift_cannot_explain(slower, drift, w
     figure = Figure(THROUGHPUT, Work("short prompt", workers=workers))
     [judged] = apart({figure: [100 / slower] * 21}, {figure: [99, 100, 101]}, Limits(), drift)
     assert judged.verdict == verdict
+
+
+def test_a_lone_worker_that_uses_several_cores_is_not_blamed_for_a_lost_one():
+    figure = Figure(THROUGHPUT, work := Work("batch"))
+    sides = {figure: [100 / 1.6] * 21}, {figure: [100]}, Limits()
+    verdicts = [apart(*sides, drift, {work})[0].verdict for drift in ([1.0, 1.6], [1.0, 1.0])]
+    assert verdicts == ["inconclusive", "fail"]

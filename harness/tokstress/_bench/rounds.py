@@ -16,7 +16,6 @@ from tokstress._bench.workloads import (
     PICKLE,
     REQUESTS,
     THREADS,
-    VERY_LONG,
     YARDSTICKS,
     Sizes,
     Turn,
@@ -51,6 +50,10 @@ class Log:
     """Under which the sizes were read."""
     turns: dict[Work, list[Turn]] = field(default_factory=dict)
     sizes: list[Sizes] = field(default_factory=list)
+
+    @property
+    def helped(self) -> set[Work]:
+        return {work for work, turns in self.turns.items() if statistics.median(t.is_helped for t in turns)}
 
 
 class Halted(Exception):
@@ -141,7 +144,7 @@ class Rounds:
         if work in self.logs[0].turns:
             self._pace[work] = max(statistics.median(t.pace for t in log.turns[work]) for log in self.logs)
         calls = calls_for(work, self._pace[work])
-        if work not in (PICKLE, Work(VERY_LONG)) or calls > 1:  # one long call gains nothing by it
+        if work != PICKLE or calls > 1:  # a large vocabulary's round trip is long, and gains nothing by it
             self._pair(watches, work, (calls + 1) // 2)
         return calls
 

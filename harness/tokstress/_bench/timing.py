@@ -18,7 +18,7 @@ from tokstress._core.report import BENCH, SIZE, SPEED, Result, Verdict
 from tokstress._core.wording import count
 
 ALONE = 7
-"""Rounds with no live baseline. More would not help: what differs between two runs is drift, not noise."""
+"""Rounds with no live baseline, and as many again for an open figure. Beyond that, what is left is drift."""
 _SUSPECTS = 4
 _MOST_ROUNDS = 40
 _PATIENCE = 60.0
@@ -62,8 +62,13 @@ class Timer:
     def against(self, stored: Stored | None, limits: Limits) -> Iterator[Timed]:
         """Like `record`, but against a stored baseline, or else the live one."""
         started, judged, doubts = time.monotonic(), list[Judged](), list[str]()
+
         # Against a stored report every figure is taken, since this report may be the next baseline.
-        wanted = self._everything if stored else lambda: self._undecided(judged, started)
+        def wanted() -> set[Work]:
+            is_early = stored and self.rounds.played < ALONE
+            is_over = stored and self.rounds.played >= 2 * ALONE
+            return self._everything() if is_early else set() if is_over else self._undecided(judged, started)
+
         try:
             for _ in self._play(wanted):
                 judged[:] = self._judged(stored, limits)
@@ -143,7 +148,9 @@ class Timer:
     def _judged(self, stored: Stored | None, limits: Limits) -> list[Judged]:
         ours, *theirs = self.rounds.logs
         if stored:
-            return judge.apart(figures_of(ours), stored.figures, limits, stored.drift(yardsticks_of(ours)))
+            return judge.apart(
+                figures_of(ours), stored.figures, limits, stored.drift(yardsticks_of(ours)), ours.helped
+            )
         return judge.paired(figures_of(ours), figures_of(theirs[0]), limits)
 
     def _timed(self, judged: Sequence[Judged] = (), *, stopped: bool = False) -> Timed:

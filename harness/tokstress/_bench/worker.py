@@ -31,6 +31,7 @@ from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat, idleness, memory_use
 
 _STARTS = 100_000
+_HELPED = 1.25
 Material = str | Request | Load
 """The text that prompts are cut from, or a request for the others to follow."""
 
@@ -44,6 +45,7 @@ class _Span(NamedTuple):
     units: int
     waited: float
     """Seconds for which a lone worker was ready to run and had no core."""
+    is_helped: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ class _Bench:
             latencies=array("d", itertools.chain.from_iterable(span.latencies for span in spans)),
             units=sum(span.units for span in spans),
             pace=(time.perf_counter() - started) / order.calls,
+            is_helped=spans[0].is_helped,
         )
 
     def spans(self, order: Order) -> list[_Span] | Refusal:
@@ -190,13 +193,14 @@ class _Lap:
 
 def _calls(timed_call: TimedCall, call: Callable[[Any], Any], inputs: Sequence[Any], alone: bool) -> _Span:
     """CPU time alone would miss a call that sleeps, or waits for a lock or for another process."""
-    before, working = idleness.wait_for_a_core(), time.thread_time()
+    before, working, all_working = idleness.wait_for_a_core(), time.thread_time(), time.process_time()
     lap = _Lap(timed_call)
     for each in inputs:
         lap.ended(call(each))
     span, worked = lap.span(), time.thread_time() - working
     waited = (idleness.wait_for_a_core() - before) * alone
-    return span._replace(waited=max(0.0, min(waited, span.end - span.start - worked)))
+    is_helped = alone and time.process_time() - all_working > _HELPED * worked
+    return span._replace(waited=max(0.0, min(waited, span.end - span.start - worked)), is_helped=is_helped)
 
 
 async def _tasks(timed_call: TimedCall, shares: Sequence[Sequence[Any]]) -> list[_Span]:

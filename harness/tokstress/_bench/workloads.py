@@ -84,6 +84,8 @@ class Turn:
     """What throughput counts: calls, or tokens."""
     pace: float
     """The seconds in which each worker made one call, with what was prepared for it off the clock."""
+    is_helped: bool = False
+    """Other threads did much of a lone worker's work, as the backend's do for a batch."""
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tokstress._bench.figures import MEMORY, PICKLE_SIZE, PICKLE_TIME, Figure, Figures
 from tokstress._bench.gate import sequential
 from tokstress._bench.gate.allowances import Allowances
+from tokstress._bench.workloads import Work
 from tokstress._core.errors import UsageError
 from tokstress._core.settings import Waiver
 
@@ -21,10 +22,10 @@ CROWDED = 1.35
 """Several workers are there to show a lock or a smaller pool, which costs more than this, and their turns
 scatter too widely to tell 10% in a few seconds. So such a figure also passes if its median is within the
 limit, and this many times the limit is ruled out."""
-_UNSEEN_DRIFT = (1.08, 1.5)
-"""How far two runs of the same code may part beyond what the yardstick shows: one worker, and many."""
-_UNLIKE = (0.25, 1.0)
-"""The power of the yardstick's own drift by which the subject's may differ from it."""
+_UNSEEN_DRIFT = 1.08
+"""How far two runs of the same code may part beyond what the yardstick shows."""
+_UNLIKE, _LOST_CORE = 0.25, 2.0
+"""The powers of the yardstick's drift, and of its crowd's, by which the subject's may differ from them."""
 
 
 @dataclass(frozen=True)
@@ -86,19 +87,32 @@ def paired(ours: Figures, theirs: Figures, limits: Limits) -> list[Judged]:
     ]
 
 
-def apart(ours: Figures, theirs: Figures, limits: Limits, drift: Sequence[float] | None) -> list[Judged]:
-    """For a baseline's figures from another time.
+def apart(
+    ours: Figures,
+    theirs: Figures,
+    limits: Limits,
+    drift: Sequence[float] | None,
+    helped: Container[Work] = (),
+) -> list[Judged]:
+    """For a baseline's figures from another time. In the `helped` workloads one worker uses several cores.
 
-    `drift` is how many times slower each yardstick is now; None if the machine is another.
+    `drift` is how many times slower the yardstick is now, alone and in a crowd; None on another machine.
     """
     common = {figure: theirs[figure] for figure in ours if figure in theirs}
+    alone, crowd = drift or (1.0, 1.0)
     judged = []
     for figure, stored in common.items():
-        crowded = figure.work.workers > 1
-        slower = drift[crowded] if drift and not figure.is_size else 1.0
+        slower, doubt = alone, max(alone, 1 / alone) ** _UNLIKE * _UNSEEN_DRIFT
+        # How much a lost core costs it is unknown, so that earns it neither a pass nor a failure.
+        if figure.work.workers > 1 or figure.work in helped:
+            slower = min(alone, crowd) if figure.work.workers > 1 else alone
+            doubt *= max(crowd / alone, alone / crowd) ** _LOST_CORE * (
+                CROWDED if figure.work.workers > 1 else 1
+            )
         # What the baseline would give on the machine as it is now.
-        middle = [statistics.median(stored) * figure.cost(slower)] * len(ours[figure])
-        doubt = max(slower, 1 / slower) ** _UNLIKE[crowded] * _UNSEEN_DRIFT[crowded]
+        middle = [statistics.median(stored) * (1.0 if figure.is_size else figure.cost(slower))] * len(
+            ours[figure]
+        )
         tests = len(_tested(common)) if drift else 0
         judged.append(_judged(figure, ours[figure], stored, middle, limits, tests, doubt))
     return judged
