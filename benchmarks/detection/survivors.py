@@ -20,21 +20,21 @@ HELD_BY_A_TEST = {
     # A processor may change its scores in place, so only our own promise forbids it.
     "BadWords.__call__: share a copy: scores.clone(memory_format=torch.contiguous_format)": "offload/test_bad_words.py::test_both_conventions_ban_what_transformers_does",
     "to_host: share a copy: scores.clone(memory_format=torch.contiguous_format)": "offload/test_cpu_offload.py::test_processors_get_contiguous_scores_of_their_own_and_the_dtype_comes_back",
-    # A check does not fill a logits processor's cache while it races it.
+    # A flood of requests evicts nothing from these caches, since all have the one grammar.
     "Cache.get: drop a lock: self._lock": _FULL_CACHE,
     "Cache.put: drop a lock: self._lock": _FULL_CACHE,
-    # A check cannot pause a thread inside the grammar engine to fork there, and here it has no pinned memory.
+    # These matter only if the engine's own lock is held at the instant of a fork, or with pinned memory.
     "Cache.clear: skip an invalidation: self._entries.clear()": _ENGINE,
     "in_engine: return early: visitors.pop()": _ENGINE,
     "_after_fork: skip an invalidation: _compiled.clear()": _ENGINE,
     "_after_fork: skip an invalidation: _tokenizers.clear()": _ENGINE,
     "_grammar.py <module>: skip an invalidation: os.register_at_fork(after_in_child=_after_fork)": _ENGINE,
     "_crossing.py <module>: skip an invalidation: os.register_at_fork(after_in_child=_after_fork)": f"{_OFFLOAD}a_child_neither_uses_nor_frees_its_parents_pinned_buffers",
-    # A check makes no shallow copy, and does not share one request's processor between threads.
+    # A check copies a processor only once it is in use, and does not share one request's between threads.
     "Guided.__copy__: share a copy: copy.copy(self._request)": "offload/test_sharing.py::test_shallow_copies_of_an_unused_instance_serve_different_requests",
     "Request.split: share a copy: self._seen.copy()": _GOING_BACK,
     "Request._remember: share a copy: self._seen.copy()": _GOING_BACK,
-    # A check does not edit a backend, or anything else, in place; and it sends no subject to the master.
+    # A check adds no token twice, and sends none of the mutants' subjects to the master.
     "restorable: return early: log.is_frozen = False": "wrappers/test_nothing_is_lost.py::test_an_added_token_is_matched_as_on_the_raw_tokenizer_after_its_normalizer_is_edited",
     "deep_copy: share a copy: copy.deepcopy(backend)": "wrappers/test_drop_in.py::test_where_cheap_replicas_would_lose_the_special_flag_the_pool_makes_deep_copies",
     "deep_copy: skip an invalidation: restore(clone, {'added': state_of(backend)['added']})": f"{_MASTER}a_token_that_is_added_again_in_another_form_still_has_replicas",
@@ -60,7 +60,7 @@ HELD_BY_A_TEST = {
     "commit: drop a lock: master.lock": f"{_MASTER}two_parts_that_are_lent_at_once_are_both_watched",
     "Master.register: drop a lock: self.lock": f"{_MASTER}a_proxy_may_be_made_while_another_is_looked_for",
     "Pool._call_master: drop a lock: master.lock": f"{_MASTER}two_parts_that_are_lent_at_once_are_both_watched",
-    # A check sends no KeyboardInterrupt, and does not look at what a lease starts with.
+    # A check does not interrupt the clean-up after an interrupt, or look at what a lease starts with.
     "Pool.mend: skip an invalidation: slot.replica = None": f"{_POOL}a_replica_whose_clean_up_is_interrupted_is_not_used_again",
     "Pool.take_out: skip an invalidation: self.mend(slot)": "wrappers/test_changes.py::test_a_lease_starts_with_no_truncation_left_over",
     "Pool.take_out: skip an invalidation: slot.replica = None": f"{_POOL}a_replica_whose_clean_up_is_interrupted_is_not_used_again",
@@ -69,6 +69,8 @@ HELD_BY_A_TEST = {
     # These need a tokenizer, or a method of its own, that the mutants' subjects do not have.
     "Blueprint.__init__: share a copy: copy.copy(record)": "wrappers/test_drop_in.py::test_a_warning_does_not_change_its_pickled_bytes",
     "_Proxy.__deepcopy__: share a copy: copy.deepcopy(self.__reduce_ex__(None)[1], memo)": f"{_POOL}a_deep_copy_of_a_guarded_original_shares_nothing_with_it",
+    "Runner._make: share a copy: copy.deepcopy(self._params)": f"{_OFFLOAD}a_factory_that_edits_its_parameters_gets_them_whole_when_an_engine_goes_back",
+    "Pool.start_afresh: skip an invalidation: self.shortcuts.start_afresh()": "wrappers/test_fast.py::test_a_child_may_write_to_a_cache_that_another_thread_was_writing_to",
     # These need a second pause, or a caller who waits, at a line that a check's fixed work does not come to.
     "Pool.slot: return early: slots.give(slot)": f"{_POOL}under_a_lock_a_call_waits_for_a_change",
     "Bounded._make_or_wait: drop a lock: self._lock": f"{_POOL}two_first_callers_of_a_pool_of_one_get_the_same_slot",

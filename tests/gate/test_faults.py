@@ -107,9 +107,11 @@ def test_speed_alone_earns_no_pass(between):
 
 
 def test_the_baseline_runs_no_scenario_that_the_candidate_passed(between, monkeypatch):
-    ran, run = [], Session.run
+    ran, run = [], Session.try_out
     monkeypatch.setattr(
-        Session, "run", lambda self, scenario, *rest: ran.append(scenario.id) or run(self, scenario, *rest)
+        Session,
+        "try_out",
+        lambda self, scenario, *rest: ran.append(scenario.id) or run(self, scenario, *rest),
     )
     assert between(NO_LOCK, WRAPPER).status == 0
     assert ran == ["race.truncation"]

@@ -60,10 +60,7 @@ def test_a_method_of_its_own_that_now_sleeps_fails_and_the_page_shows_the_cost_u
     assert 'data-column="limit">4.00x' in table
 
 
-def test_a_declared_call_is_timed_though_its_name_would_keep_it_from_being_called(
-    tokstress, only, monkeypatch
-):
+def test_a_declared_call_is_timed_though_its_name_would_keep_it_from_being_called(tokstress, monkeypatch):
     monkeypatch.setattr(timing, "ALONE", 1)
-    only()
     done = tokstress("bench", "app.py:Service", "--call", "load_text(text, 3)")
     assert {name for _, name, _ in done.figures} >= {"load_text()", "count_tokens()"}, done.output

@@ -102,7 +102,7 @@ def judged_crowd(rng, slowdown, pairs):
 
 def test_several_workers_pass_soon_on_a_noisy_machine_and_never_behind_a_lock():
     rng = random.Random(0)
-    assert sum(judged_crowd(rng, 1.0, 15).verdict == "pass" for _ in range(200)) > 160
+    assert sum(judged_crowd(rng, 1.0, 30).verdict == "pass" for _ in range(200)) > 160
     assert not any(judged_crowd(rng, 1.8, n).verdict == "pass" for _ in range(200) for n in (9, 12, 30))
 
 

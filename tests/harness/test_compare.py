@@ -30,7 +30,10 @@ def test_the_table_ranks_only_what_passed_and_ends_with_code_to_paste(command, t
     ]
     for row in rows:
         shapes = {(each["tokens"], each["threads"], each["through_processor"]) for each in row["workloads"]}
-        assert shapes == {(n, t, False) for n in (16, 1000) for t in (1, 2, 8)} | {(16, 1, True)}
+        assert shapes == {(n, t, False) for n in (16, 1000) for t in (1, 2, 8)} | {
+            (16, 1, True),
+            (0, 1, False),
+        }
         assert all(len(each["calls_per_second"]["samples"]) == 9 for each in row["workloads"])
 
 
@@ -51,6 +54,7 @@ def test_a_users_strategy_is_set_beside_ours_unless_some_are_named():
         "lock",
         "thread-local",
         "queue",
+        "fast",
         "deepcopy-queue",
         "mine:wrap",
     ]

@@ -58,3 +58,17 @@ def test_a_child_drops_the_engines_objects_only_if_a_thread_may_have_held_their_
 def test_a_child_neither_uses_nor_frees_its_parents_pinned_buffers(monkeypatch):
     monkeypatch.setitem(_crossing._idle, True, parents := ["stands in for a pinned buffer"])
     assert in_a_child(lambda: not _crossing._idle[True] and _crossing._inherited[-1] is parents)
+
+
+def test_a_factory_that_edits_its_parameters_gets_them_whole_when_an_engine_goes_back():
+    import torch
+
+    from tokstress.offload._runner import Runner
+
+    given = []
+    runner = Runner(
+        lambda params: given.append(params["ban"].pop()) or (lambda _, scores: scores), {"ban": [1, 2]}
+    )
+    for output in ([5, 6], [5]):
+        runner([0], output, torch.zeros(8))
+    assert given == [2, 2]

@@ -76,7 +76,7 @@ def test_a_candidate_is_plotted_against_its_baseline_with_each_verdict(make, dra
     labels = {each.text: each.get("style") for each in ratios.iter("text")}
     assert "var(--fail)" in labels["1.43x fail"]
     assert "var(--pass)" in labels["1.00x pass"]
-    assert "| 100 ±10 calls/s | 70.0 ±7.0 calls/s | 0.70 ±0.07 |" in draw("markdown", report).replace("`", "")
+    assert "| 100 ±10 calls/s | 70.0 ±7.0 calls/s | 1.43 ±0.14 |" in draw("markdown", report).replace("`", "")
 
 
 def test_a_trend_follows_one_subject_in_the_order_in_which_its_runs_started(make, draw):

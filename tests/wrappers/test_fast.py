@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import runpy
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -257,4 +258,17 @@ def test_a_fork_keeps_the_engine_unless_a_thread_was_inside_it(plain, through, m
             os._exit(2)
     done.set()
     caller.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_may_write_to_a_cache_that_another_thread_was_writing_to(plain):
+    fast = make_thread_safe(plain, "fast")
+    cache = fast._tokstress_pool.shortcuts._latest[1].cache
+    (holder := threading.Thread(target=cache.lock.acquire)).start()
+    holder.join()
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(30)
+        os._exit(fast.apply_chat_template(CHAT) != plain.apply_chat_template(CHAT))
     assert os.waitpid(child, 0)[1] == 0
