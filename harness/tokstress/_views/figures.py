@@ -17,7 +17,7 @@ _CREWS = {
     "asyncio": ("asyncio task", "asyncio tasks"),
     "processes": ("process", "processes"),
 }
-COST = "Cost is the candidate's time or size over the baseline's. What is ruled out is any cost above that."
+COST = "Cost is the candidate's time or size over the baseline's. Any cost above 'at most' is ruled out."
 _LEGENDS = {
     "stopped": "Stopped: the first failure ended the timing before this figure was decided.",
     "waived": "Waived: past the limit, and within its waiver.",

@@ -29,7 +29,7 @@ def of_figures(report: Report) -> str:
         return ""
     compared = any(each.ratio for each in shown)
     header = ["workload", "candidate" if compared else "median", "", "p50 ms", "p99 ms"]
-    header += ["baseline", "cost", "limit", "ruled out", "samples", "verdict"] if compared else ["samples"]
+    header += ["baseline", "cost", "limit", "at most", "samples", "verdict"] if compared else ["samples"]
     cells = [header, *(_line(label, row, compared) for label, row in rows.items())]
     legend = ["± is half the interquartile range.", *[figures.COST] * compared]
     return printable("\n".join([*aligned(cells, left={0, 2, 10}), "", *legend, *figures.legend(shown)]))

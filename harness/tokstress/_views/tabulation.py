@@ -107,8 +107,12 @@ def strategies(measured: Measured) -> Table:
 def speed(measured: Measured) -> Table:
     names = [figure.name for figure in measured.figures]
 
-    def rank(figure: Figure) -> tuple[bool, int]:
-        return bool(figure.strategy) or figure.verdict != "fail", names.index(figure.name)
+    def rank(figure: Figure) -> tuple[bool, bool, int]:
+        return (
+            bool(figure.strategy) or figure.verdict != "fail",
+            figure.verdict == "advisory",
+            names.index(figure.name),
+        )
 
     gated = any(figure.baseline for figure in measured.figures)
     against = next((row.relative_to for row in measured.strategies if row.relative_to), "baseline")
@@ -117,7 +121,7 @@ def speed(measured: Measured) -> Table:
         "candidate" if gated else "median",
         "cost" if gated else f"ratio to {against}",
         "limit",
-        "ruled out",
+        "at most",
     ]
     rows = (
         [
