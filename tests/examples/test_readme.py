@@ -14,17 +14,20 @@ from tokstress.scenarios import builtin_tokenizer
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
 FIRST_RUN, TESTS, *COMMANDS = "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL)).splitlines()
-POOL, OFFLOAD = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+POOL, FAST, OFFLOAD = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
 
 # The table only narrows the work, so that each command takes seconds.
 PROJECT = {
     "pyproject.toml": '[tool.tokstress]\nscenarios = ["race.truncation", "logits.batch", "race.streams", '
-    '"engine.rules"]\n',
+    '"engine.rules", "parity.histories"]\n',
     "myapp/__init__.py": "",
     "myapp/search.py": "from tokstress_scenarios.controls.services "
     "import KeepsRequestsApart as make_service\n",
     "myapp/bans.py": "from tokstress_scenarios.controls.engines import Vllm as Bans\n",
     "myapp/serving.py": "from tokstress_scenarios.controls.wrappers import pooled_by_us as make_tokenizer\n",
+    "myapp/fast.py": "from transformers import AutoTokenizer\n"
+    "from tokstress.wrappers import make_thread_safe\n"
+    "def make(): return make_thread_safe(AutoTokenizer.from_pretrained('openai-community/gpt2'), 'fast')\n",
     "myapp/guided.py": "from tokstress_scenarios.controls.logits import guided as make_processor\n",
 }
 
@@ -82,8 +85,9 @@ def test_a_command_does_what_the_readme_says(line, in_a_project, pretrained):
     assert "--html" not in line or Path("report.html").exists()
 
 
-def test_the_pools_snippet_gives_a_drop_in():
-    exec(POOL, names := {"tok": (plain := builtin_tokenizer())})
+@pytest.mark.parametrize("snippet", [POOL, POOL.splitlines()[0] + "\n" + FAST], ids=["queue", "fast"])
+def test_the_pools_snippet_gives_a_drop_in(snippet):
+    exec(snippet, names := {"tok": (plain := builtin_tokenizer())})
     assert names["tok"] is not plain
     assert names["tok"].encode("the rain") == plain.encode("the rain")
 
