@@ -95,7 +95,8 @@ def _verdict(
 ) -> dict[str, Any]:
     # One fault settles it. Memory goes first: a pool that grows makes every other scenario slow.
     ordered = sorted(scenarios, key=lambda each: not each.id.startswith("memory."))
-    with closing(unfold(server, recipe, ordered, settings, tick)) as reports:
+    one_by_one = replace(settings, jobs=1)  # or all the others would run ahead of it
+    with closing(unfold(server, recipe, ordered, one_by_one, tick)) as reports:
         report = next(each for each in reports if each.complete or each.verdict == "fail")
     culprit = next((each for each in report.results if each.verdict == report.verdict != "pass"), None)
     return {
