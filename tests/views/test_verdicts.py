@@ -67,7 +67,7 @@ def test_a_comparison_does_not_call_its_subject_safe(make, draw, parse):
     report = make.reference("gpt2-compare")
     page = parse(draw("html", report))
     assert banner(page) == "measured"
-    assert "queue ranks first" in page.text
+    assert "fast ranks first" in page.text
     assert "none (unsafe)" in page.text
     assert red_cases(draw("junit", report)) == []
 
