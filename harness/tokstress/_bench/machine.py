@@ -1,7 +1,6 @@
 """Which machine this is, as far as speed depends on it."""
 
 import hashlib
-import os
 import platform
 import re
 from collections.abc import Mapping
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from tokstress._run.order import usable_cores
 
 _IDENTITY = (
     "system",
@@ -25,10 +26,9 @@ _IDENTITY = (
 
 
 def describe() -> dict[str, Any]:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {
         "processor": _processor(),
-        "usable_cpus": usable,
+        "usable_cpus": usable_cores(),
         "memory_gib": round(psutil.virtual_memory().total / 2**30),
         # Reports get published, and it is enough to tell one host from another.
         "host": hashlib.sha256(platform.node().encode(errors="replace")).hexdigest()[:12],

@@ -27,7 +27,7 @@ _LIKELIEST = (
     *("api.agreement", "stress.threads", "stress.sequence", "fork.after-use", "pickle.deepcopy"),
     *("race.discovered", "api.changes", "parity.histories", "pickle.protocols"),
 )
-"""Between them they catch most of the broken controls, at a third of the cost of all."""
+"""One or two broad scenarios for each common kind of fault."""
 _WIND_DOWN = 0.9
 """Optional work stops at this part of its share, leaving time to finish a round and judge it."""
 _WORTH_AGAIN = 3
@@ -47,14 +47,14 @@ def share_end(end: float, scenarios_left: int) -> float:
     return now + _WIND_DOWN * (end - now) / scenarios_left
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 class Order:
     def __init__(self, lab: Lab, session: Session, settings: Settings, tick: Callable[[], None]) -> None:
         self._lab, self._session, self._tick = lab, session, tick
-        self._jobs = settings.jobs or min(_usable_cores(), _MOST_JOBS)
+        self._jobs = settings.jobs or min(usable_cores() or 1, _MOST_JOBS)
         self._soaks = settings.soak and lab.end < math.inf
         self._tried: dict[str, Tried] = {}
         self._all_well = True

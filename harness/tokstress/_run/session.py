@@ -93,7 +93,6 @@ class Tried:
 
 class Session:
     def __init__(self, lab: Lab, settings: Settings) -> None:
-        self.measurements: list[dict[str, Any]] = []
         self._settings = settings
         lab.references()  # one that cannot be built is bad usage, to be told before any work
         self._references = references_for(
@@ -128,7 +127,6 @@ class Session:
     def accept(self, tried: Tried) -> Result:
         """In the report's order, since a finding is named after an earlier one of the same cause."""
         result = tried.result
-        self.measurements += tried.measurements
         self._coverage.settle(result, tried.planned)
         if result.verdict == "pass" and (unmet := self._unmet()):
             result = replace(result, verdict="inconclusive", reason=unmet)

@@ -4,14 +4,14 @@ import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from tokstress._core.calls import WRITE, Call, Outcome
 from tokstress._core.errors import Inconclusive
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
-from tokstress._core.wording import Names, contrast, first_difference, first_sentence, spell
+from tokstress._core.wording import Names, first_difference, first_sentence, spell
 from tokstress._plans import findings, shrink
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
@@ -156,20 +156,11 @@ def _finding(lab: Lab, reference: Lab, calls: History) -> Finding:
     expected, actual = evidence[calls]
     ids = [ids_in(each.value) for each in (expected, actual)]
     tokens, kind = reference.run(_looked_up, ids, calls)
-    (cause, cure), name = (
-        _cause(calls, kind),
-        "the baseline" if reference is lab.baseline else "the reference",
-    )
-    finding = findings.make(
-        "exception" if actual.raised else "wrong-result",
-        [cause],
-        summary=f"{'The last call' if calls[1:] else 'It'} {contrast(expected, actual, name)[0]}",
-        expected=findings.stored(expected),
-        actual=findings.stored(actual),
-        cure=cure,
-        plan=Parity(calls, tokens),
-    )
-    return findings.by_error(replace(finding, where=findings.lines(actual.place)), actual)
+    cause, cure = _cause(calls, kind)
+    who = "The last call" if calls[1:] else "It"
+    norm = "the baseline" if reference is lab.baseline else "the reference"
+    where, plan = findings.lines(actual.place), Parity(calls, tokens)
+    return findings.of_difference(cause, who, expected, actual, norm, where=where, cure=cure, plan=plan)
 
 
 def _cause(calls: History, kind: str) -> tuple[str, str]:

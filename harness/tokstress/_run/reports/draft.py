@@ -72,9 +72,8 @@ class Draft:
             )
 
     def add(self, session: Session, tried: Tried) -> None:
-        before = len(session.measurements)
         self.results.append(session.accept(tried))
-        self.measurements += session.measurements[before:]
+        self.measurements += tried.measurements
         self.unexercised = session.unexercised()
 
     def report(self) -> Report:

@@ -44,7 +44,7 @@ class Off(Exception):
 
 class Engine:
     def __init__(self, backend: Any) -> None:
-        from tokenizers import Tokenizer, pre_tokenizers
+        from tokenizers import Tokenizer
 
         self._reference = Tokenizer(_edits.model_of(backend))
         self._reference.pre_tokenizer = backend.pre_tokenizer
@@ -56,7 +56,7 @@ class Engine:
         vocabulary = described["model"]["vocab"]
         words = list(vocabulary)[:: 1 + len(vocabulary) // _SAMPLED]
         # The engine needs a token for every byte. Text that has one of the missing bytes never reaches it.
-        missing = sorted(set(pre_tokenizers.ByteLevel.alphabet()) - vocabulary.keys())
+        missing = sorted(set(_alphabet().values()) - vocabulary.keys())
         vocabulary |= {each: n for n, each in enumerate(missing, max(vocabulary.values(), default=0) + 1)}
         self._bytes = bytes(n for n, each in _alphabet().items() if each not in missing) if missing else None
         try:
