@@ -97,6 +97,11 @@ def test_a_lock_that_is_held_for_one_line_is_met_by_a_fork(run, subject):
     assert (finding.kind, finding.cause) == ("hang", "hang in encode")
 
 
+def test_a_fork_that_misses_the_call_in_the_backend_is_made_again(run, subject):
+    report = run(subject("travellers:late_to_fork"), "fork.busy")
+    assert report.verdict == "fail", render(report)
+
+
 def test_a_fork_handler_may_wait_for_the_call_that_is_paused(run, subject):
     report = run(subject("travellers:WaitsToFork"), "fork.busy")
     assert report.passed, render(report)

@@ -136,6 +136,18 @@ class WaitsToFork(Remade):
         os.register_at_fork(before=self._lock.acquire, after_in_parent=release, after_in_child=release)
 
 
+def late_to_fork():
+    """A raw tokenizer on a machine so busy that the first fork beside a call comes when the call is over."""
+    late = []
+
+    def dawdle():
+        if threading.active_count() > 1 and not late:
+            late.append(time.sleep(0.5))
+
+    os.register_at_fork(before=dawdle)
+    return builtin_tokenizer("bpe")
+
+
 class DropsItsBookkeeping(Holder):
     def __init__(self, tokenizer=None):
         super().__init__(tokenizer)

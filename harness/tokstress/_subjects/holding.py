@@ -14,7 +14,7 @@ from tokstress._core.calls import DECODE, Call, Place
 from tokstress._subjects.invoke import perform
 from tokstress._tracing.frames import Owner, in_wrapper, owner, subject_file
 from tokstress._tracing.hooks import line_of
-from tokstress._tracing.idleness import comes_true
+from tokstress._tracing.idleness import comes_true, own_cpu_clock
 
 Point = Literal["entry", "core"]
 """Before the tokenizer has set anything; or with everything set, as it starts to encode."""
@@ -25,6 +25,7 @@ _SLOW_CORES = {"_encode_plus", "_batch_encode_plus"}
 
 _serial_numbers = itertools.count()
 _armed: list["Hold"] = []  # at most one; the thread that pops it has sprung it
+_gone_on: dict[tuple[FrameType, str], "Hold"] = {}  # by the event with which each call leaves its point
 
 
 class Hold:
@@ -36,6 +37,8 @@ class Hold:
         self.place: Place | None = None
         self.caught = threading.Event()
         self._released = threading.Event()
+        self._spent: Callable[[], float] = float
+        self._spent_in_all = 0.0
         _armed[:] = [self]
 
     def disarm(self) -> None:
@@ -45,10 +48,20 @@ class Hold:
         self.disarm()
         self._released.set()
 
-    def _catch(self, replica: Any, frame: FrameType | None) -> None:
+    def cpu_seconds(self) -> float:
+        """What the call has computed since its release, within the function at which it was held."""
+        try:
+            return self._spent_in_all or self._spent()
+        except OSError:
+            return self._spent_in_all
+
+    def _catch(self, replica: Any, frame: FrameType, event: str) -> None:
         self.replica, self.place = replica, place_of(frame)
         self.caught.set()
         self._released.wait()
+        started = (clock := own_cpu_clock())()
+        self._spent = lambda: clock() - started
+        _gone_on[frame, event.replace("call", "return")] = self
 
 
 def place_of(frame: FrameType | None) -> Place | None:
@@ -66,6 +79,8 @@ def catch_new_threads() -> None:
 
 
 def _hook(frame: FrameType, event: str, arg: Any) -> None:
+    if _gone_on and (leaving := _gone_on.pop((frame, event.replace("exception", "return")), None)):
+        leaving._spent_in_all = leaving._spent()
     for hold in _armed[:1]:
         replica = _replica_at(hold.point, frame, event, arg)
         if replica is None:
@@ -74,7 +89,7 @@ def _hook(frame: FrameType, event: str, arg: Any) -> None:
             _armed.remove(hold)
         except ValueError:
             return
-        hold._catch(replica, frame)
+        hold._catch(replica, frame, event)
 
 
 def _replica_at(point: Point, frame: FrameType, event: str, arg: Any) -> Any:

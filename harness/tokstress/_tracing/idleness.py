@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from tokstress._tracing import heartbeat
 
@@ -62,6 +63,13 @@ def comes_true(condition: Callable[[], bool], quiet: float, longest: float) -> b
             return condition()
         heartbeat.beat()
     return True
+
+
+def own_cpu_clock() -> Callable[[], float]:
+    """This thread's CPU time, for any thread to read. It raises `OSError` once this one has ended."""
+    if hasattr(time, "pthread_getcpuclockid"):
+        return partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
+    return time.process_time
 
 
 def _cpu_seconds(thread: threading.Thread) -> float:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import threading
-import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass, replace
 from multiprocessing import Pipe
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _CROWD = 8
 _QUIET = 0.02
 _CHANCES = 12
+_ENOUGH_IN_TIME = 4
+_NEARLY_ALL = 0.9
 _HEAD_START = 0.003
 """The CPU seconds after which a call that was let go at the backend's door is well inside."""
 
@@ -49,7 +51,11 @@ class Forked:
 class _Forking:
     """One fork. It has a thread of its own, because a fork handler may rightly wait for a paused call."""
 
-    def __init__(self, subject: Any, probes: Sequence[Call], patience: Timeouts) -> None:
+    def __init__(
+        self, subject: Any, probes: Sequence[Call], patience: Timeouts, clock: Callable[[], float] = float
+    ) -> None:
+        self._clock = clock
+        self.asked_at = self.done_at = 0.0
         self._forked = threading.Event()
         self._patience = patience
         self.answer: Future[Forked] = in_background(lambda: self._run(subject, probes))
@@ -62,6 +68,7 @@ class _Forking:
         sys.setprofile(None)
         ours, theirs = Pipe(duplex=False)
         with watchdog(self._patience) as watching, ours:
+            self.asked_at = self._clock()
             if (pid := os.fork()) == 0:
                 try:
                     hooks.hand_over(None)  # its threads are not the ones that were followed
@@ -69,6 +76,7 @@ class _Forking:
                     theirs.send(ask(probes, subject))
                 finally:
                     os._exit(0)
+            self.done_at = self._clock()
             self._forked.set()
             theirs.close()
             watching.follow(pid)
@@ -83,21 +91,28 @@ def fork(build: Build, emit: Emit[Forked], plan: Fork, pauses: Sequence[Pause], 
     os.environ[PARALLELISM] = str(plan.parallel).lower()
     holding.catch_new_threads() if plan.running or plan.crowded else hooks.follow_new_threads()
     ask(plan.before, subject := build())
-    for pause in [*pauses] or (None,):
-        if plan.beside is None:
-            forked = _Forking(subject, plan.probes, patience).answer.result()
-        elif plan.crowded:
-            forked = _beside_a_crowd(subject, plan, plan.beside, patience)
-        elif plan.running and plan.beside.method == DECODE:
-            forked = _beside_decoding(subject, plan, plan.beside, patience)
-        elif pause is None:
-            forked = _beside_running(subject, plan, plan.beside, patience)
-        else:
-            forked = _beside_paused(subject, plan, plan.beside, pause, patience)
-        emit(forked)
-        if forked.breakdown:
-            return
+    with closing(_forks(subject, plan, pauses, patience)) as forks:
+        for forked in forks:
+            emit(forked)
+            if forked.breakdown:
+                return
     emit(Forked(ask(plan.probes, subject)))
+
+
+def _forks(
+    subject: Any, plan: Fork, pauses: Sequence[Pause], patience: Timeouts
+) -> Generator[Forked, None, None]:
+    if plan.beside is None:
+        yield _Forking(subject, plan.probes, patience).answer.result()
+    elif plan.crowded:
+        yield _beside_a_crowd(subject, plan, plan.beside, patience)
+    elif pauses:
+        for pause in pauses:
+            yield _beside_paused(subject, plan, plan.beside, pause, patience)
+    elif plan.running and plan.beside.method == DECODE:
+        yield from _beside_decoding(subject, plan, plan.beside, patience)
+    else:
+        yield from _beside_running(subject, plan, plan.beside, patience)
 
 
 def _beside_paused(subject: Any, plan: Fork, call: Call, pause: Pause, patience: Timeouts) -> Forked:
@@ -123,25 +138,39 @@ def _beside_a_crowd(subject: Any, plan: Fork, call: Call, patience: Timeouts) ->
     return replace(forking.answer.result(), beside=True)
 
 
-def _beside_running(subject: Any, plan: Fork, call: Call, patience: Timeouts) -> Forked:
-    held = holding.Held(subject, call, _QUIET, patience.busy)
-    if not held.inside:
+def _beside_running(subject: Any, plan: Fork, call: Call, patience: Timeouts) -> Iterator[Forked]:
+    """Nothing holds a call still inside the backend, and on a busy machine it may end before the fork.
+
+    So forks are repeated until the call's own CPU time shows that one fell inside it. That never shows
+    where a fork handler waits for the call; there, a few that were asked for in time have to do.
+    """
+    head_start, in_time = _HEAD_START, 0
+    for _ in range(_CHANCES):
+        held = holding.Held(subject, call, _QUIET, patience.busy)
+        if not held.inside:
+            held.finish()
+            return
+        forking = _fork_after(head_start, held.hold, subject, plan, patience)
         held.finish()
-        return Forked(())
-    others = time.process_time() - time.thread_time()
-    held.hold.release()
-    comes_true(lambda: time.process_time() - time.thread_time() > others + _HEAD_START, _QUIET, 1.0)
-    forking = _Forking(subject, plan.probes, patience)
-    forking.wait_for_the_fork()
-    held.finish()
-    return replace(forking.answer.result(), beside=True, place=held.hold.place)
+        nearly_done = _NEARLY_ALL * held.hold.cpu_seconds()
+        forked = forking.answer.result()
+        beside = forking.asked_at < nearly_done or bool(forked.breakdown)
+        yield replace(forked, beside=beside, place=held.hold.place)
+        head_start, in_time = min(head_start, nearly_done / 4), in_time + beside
+        if forking.done_at < nearly_done or in_time == _ENOUGH_IN_TIME:
+            return
 
 
-def _beside_decoding(subject: Any, plan: Fork, call: Call, patience: Timeouts) -> Forked:
+def _fork_after(seconds: float, hold: holding.Hold, subject: Any, plan: Fork, patience: Timeouts) -> _Forking:
+    hold.release()
+    comes_true(lambda: hold.cpu_seconds() > seconds, _QUIET, patience.busy)
+    (forking := _Forking(subject, plan.probes, patience, hold.cpu_seconds)).wait_for_the_fork()
+    return forking
+
+
+def _beside_decoding(subject: Any, plan: Fork, call: Call, patience: Timeouts) -> Iterator[Forked]:
     """No line stops inside a native engine. But one lets go of the GIL, so that is where a fork finds it."""
     threading.setprofile(None)
     with running(subject, call):
         for _ in range(_CHANCES):
-            if (forked := _Forking(subject, plan.probes, patience).answer.result()).breakdown:
-                break
-    return replace(forked, beside=True)
+            yield replace(_Forking(subject, plan.probes, patience).answer.result(), beside=True)
