@@ -30,7 +30,9 @@ from tokstress._run.targets import recipe_for
 ROOT = Path(__file__).parents[2]
 PACKAGE = Path(tokstress.__file__).parent
 FILES = sorted(
-    str(p.relative_to(PACKAGE)) for f in ("wrappers", "offload") for p in PACKAGE.glob(f"{f}/*.py")
+    str(path.relative_to(PACKAGE))
+    for folder in ("wrappers", "wrappers/_state", "offload", "offload/_dialect")
+    for path in PACKAGE.glob(f"{folder}/*.py")
 )
 _FEW = ["race.truncation", "race.two-pauses", "api.agreement", "api.changes", "api.racing-changes"]
 _FEW += ["api.edits", "api.interrupts"]

@@ -19,7 +19,8 @@ from transformers import (
 )
 
 from tokstress.scenarios import builtin_tokenizer
-from tokstress.wrappers import AsyncTokenizer, _edits, _versions, lease, make_thread_safe, with_cache
+from tokstress.wrappers import AsyncTokenizer, lease, make_thread_safe, with_cache
+from tokstress.wrappers._state import _edits, _versions
 from tokstress_scenarios.controls.raw import python_pre_tokenizer, translator
 
 TEXT = "the boats come back before the rain <|endoftext|> and the wind"

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tokstress.wrappers import _slots, _snapshot, lease, make_thread_safe, with_cache
+from tokstress.wrappers import _slots, lease, make_thread_safe, with_cache
+from tokstress.wrappers._state import _snapshot
 from tokstress_scenarios.controls.raw import translator
 
 TEXT = "the boats come back before the rain"

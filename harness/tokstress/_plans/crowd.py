@@ -22,7 +22,7 @@ from tokstress._plans.plan import Plan
 from tokstress._subjects import holding
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing.state import Watch
-from tokstress.wrappers import _versions
+from tokstress.wrappers._state import _versions
 
 _TRIAL = 6
 """Copies can be costly, so a few are tried first: a subject that lets those go needs no more."""

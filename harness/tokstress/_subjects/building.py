@@ -17,14 +17,19 @@ from typing import Any
 
 from tokstress._core.errors import UsageError
 from tokstress._core.subject import STRATEGIES, Recipe
-from tokstress._subjects import by_value, wrapped
+from tokstress._subjects import by_value
 from tokstress._subjects.builtin import builtin_tokenizer
 from tokstress._subjects.engines import served
+from tokstress._subjects.invoke import tokenizer_of
 from tokstress._subjects.logits import devices, processors
 from tokstress._tracing import state
 from tokstress._tracing.frames import subject_file
+from tokstress._tracing.state import Watch
+from tokstress.wrappers._state._anatomy import is_tokenizer_class
 
 _PATH_AT_START = tuple(sys.path)
+_wrapped: list[Any] = []
+"""What strategies were given in this process."""
 
 
 def build(recipe: Recipe, *, again: bool = False) -> Any:
@@ -77,7 +82,7 @@ def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
     def apply(target: Any) -> Any:
         if name == "none":
             return target
-        wrapped.targets.append(target)
+        _wrapped.append(target)
         if name in STRATEGIES:
             from tokstress import wrappers
 
@@ -181,3 +186,16 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def wrapped_by(subject: Any) -> Any:
+    """The tokenizer that it wraps, to compare the two; None if none can be found."""
+    for target in _wrapped[-1:]:
+        inner = tokenizer_of(target)
+        if inner is not subject:  # as it is if the strategy only swapped the class
+            return inner
+    watch = Watch(subject)
+    others = [each for each in watch.tokenizers if each is not subject]
+    if is_tokenizer_class(type(subject)):  # it may hold copies of itself, or a helper of another kind
+        return next((each for each in others if isinstance(subject, type(each))), None)
+    return next(iter(others + [each for each in watch.backends if each is not subject]), None)

@@ -12,8 +12,8 @@ from tokstress._subjects.kind import Samples, SubjectKind
 from tokstress._subjects.libraries import extends
 from tokstress._tracing import graph
 from tokstress._tracing.state import Watch
-from tokstress.wrappers._anatomy import is_any_tokenizer, is_array
 from tokstress.wrappers._proxy import pool_of, source_of
+from tokstress.wrappers._state._anatomy import ATOMS, is_any_tokenizer, is_array
 
 _MOST_LOOKED_AT = 20_000
 _GUARDS = ("_thread", "queue", "_queue", "concurrent", "asyncio", "threading", "_contextvars")
@@ -98,7 +98,7 @@ def _with_closures(value: Any) -> Iterator[tuple[str, Any]]:
     if type(value) is FunctionType:
         yield from (each for each in graph.parts_and_code(value) if each[0].startswith(".__closure__"))
     elif not is_any_tokenizer(value) and not graph.is_resource(type(value)):
-        yield from (each for each in graph.parts(value) if type(each[1]) not in graph.ATOMS)
+        yield from (each for each in graph.parts(value) if type(each[1]) not in ATOMS)
 
 
 def contents(subject: Any) -> tuple[tuple[str, ...], bool]:

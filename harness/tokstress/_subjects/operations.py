@@ -17,7 +17,7 @@ from tokstress._subjects.engines import playing
 from tokstress._subjects.logits import decoding
 from tokstress._subjects.objects import is_streamer
 from tokstress._subjects.outcomes import outcome_of
-from tokstress.wrappers import _versions
+from tokstress.wrappers._state import _versions
 
 
 def decode_stream(backend: Any, ids: list[int]) -> list[str | None]:

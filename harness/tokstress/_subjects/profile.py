@@ -14,15 +14,15 @@ from tokstress._core.jobs import Build
 from tokstress._core.subject import OBJECT, Method, Parameter, Profile
 from tokstress._signatures import positional, signature_of
 from tokstress._subjects import kinds, objects
+from tokstress._subjects.building import wrapped_by
 from tokstress._subjects.catalog import KNOWN_METHODS
 from tokstress._subjects.invoke import backend_of, is_coroutine, resolve, tokenizer_of
-from tokstress._subjects.wrapped import wrapped_by
 from tokstress._tracing import state
 from tokstress._tracing.frames import is_wrapper_code
-from tokstress._tracing.graph import ATOMS, parts, walk
-from tokstress._tracing.state import Watch, is_tokenizer_class, next_id
-from tokstress.wrappers._anatomy import is_array
+from tokstress._tracing.graph import parts, walk
+from tokstress._tracing.state import Watch, next_id
 from tokstress.wrappers._proxy import pool_of
+from tokstress.wrappers._state._anatomy import ATOMS, is_array, is_tokenizer_class
 
 _ATTRIBUTES = ("truncation_side", "padding_side", "src_lang", "tgt_lang")
 _BOOKKEEPING = ("deprecation_warnings", "cache")

@@ -23,8 +23,15 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+|\?+) in (.*)')
 _SHIPPED = ("tokstress/wrappers/", "tokstress/offload/")
 _PLUMBING = tuple(
-    f"tokstress/wrappers/_{name}.py"
-    for name in ("versions", "edits", "anatomy", "snapshot", "code", "holders")
+    f"tokstress/wrappers/{name}.py"
+    for name in (
+        "_state/_versions",
+        "_state/_edits",
+        "_state/_anatomy",
+        "_state/_snapshot",
+        "_code",
+        "_holders",
+    )
 )
 """These only look at a subject, or run for any tokenizer once a pool exists."""
 _LIBRARIES = {"transformers", "tokenizers", "sentencepiece", "sentence_transformers"}

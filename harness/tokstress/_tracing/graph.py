@@ -4,7 +4,7 @@ import reprlib
 import sys
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -12,11 +12,10 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tokstress._core.history import Write
-from tokstress._tracing.state import is_tokenizer_class
-from tokstress.wrappers import _backends
 from tokstress.wrappers._proxy import pool_of, source_of
+from tokstress.wrappers._state import _backends
+from tokstress.wrappers._state._anatomy import ATOMS, is_tokenizer_class, slots_of
 
-ATOMS = (str, bytes, int, float, bool, type(None))
 CONTAINERS = (dict, list, tuple, deque, set, frozenset)
 _LARGE = 256
 _MOST_DESCRIBED = 3000
@@ -24,24 +23,35 @@ _MOST_SEARCHED = 200_000
 _brief = reprlib.Repr()
 _brief.maxstring = 60
 
+Visit = Callable[[str, Any], Iterable[tuple[str, Any]]]
 Edges = Callable[[Any], Iterator[tuple[str, Any]]]
 
 
-def walk(root: Any, edges: Edges) -> Iterator[tuple[str, Any]]:
-    """Everything within reach, the shortest paths first. Our pools stand for the tokenizer in them."""
+def reach(roots: Iterable[tuple[str, Any]], visit: Visit, most: int) -> Iterator[tuple[str, Any]]:
+    """Names and values, breadth first. `visit` is asked once of each object for those that it holds."""
     seen: dict[int, Any] = {}
-    pending = deque([("", root)])
-    while pending and len(seen) < _MOST_SEARCHED:
-        path, value = pending.popleft()
-        yield path, value
-        if type(value) in ATOMS or id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if pool_of(value):
-            pending.appendleft((path, source_of(value)))
-            continue
+    pending = deque(roots)
+    while pending and len(seen) < most:
+        name, value = pending.popleft()
+        yield name, value
+        if type(value) not in ATOMS and id(value) not in seen:
+            seen[id(value)] = value
+            pending.extend(visit(name, value))
+
+
+def walk(root: Any, edges: Edges) -> Iterator[tuple[str, Any]]:
+    """Everything within reach, by its path. After one of our pools comes the tokenizer that it stands for."""
+
+    def visit(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         with suppress(RuntimeError):  # another thread changed it
-            pending.extend((path + step, part) for step, part in edges(value))
+            yield from (
+                (path + step, part) for step, part in edges(source_of(value) if pool_of(value) else value)
+            )
+
+    for path, value in reach([("", root)], visit, _MOST_SEARCHED):
+        yield path, value
+        if pool_of(value):
+            yield path, source_of(value)
 
 
 def parts(value: Any) -> Iterator[tuple[str, Any]]:
@@ -59,8 +69,7 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
     elif issubclass(cls, CONTAINERS):
         yield from ((f"[{index}]", item) for index, item in enumerate(list(value)))
     names = {MethodType: ("__self__", "__func__"), partial: ("func", "args", "keywords")}.get(cls, ())
-    slots = (name for base in cls.__mro__ for name in vars(base).get("__slots__", ()) if name[:2] != "__")
-    for name in (*names, *slots, "__dict__"):
+    for name in (*names, *slots_of(cls), "__dict__"):
         with suppress(AttributeError):
             held = object.__getattribute__(value, name)
             for key, item in list(held.items()) if name == "__dict__" else [(name, held)]:

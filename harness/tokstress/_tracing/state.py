@@ -16,12 +16,13 @@ from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tokstress._signatures import positional
-from tokstress._tracing import files
+from tokstress._tracing import files, graph
 from tokstress._tracing.frames import Owner, is_wrapper_code, owner, subject_file
-from tokstress.wrappers._backends import COMPONENTS, component_state
 from tokstress.wrappers._blueprint import Blueprint, Replica
 from tokstress.wrappers._proxy import pool_of
-from tokstress.wrappers._snapshot import Snapshot
+from tokstress.wrappers._state._anatomy import ATOMS, is_tokenizer_class, slots_of
+from tokstress.wrappers._state._backends import COMPONENTS, component_state
+from tokstress.wrappers._state._snapshot import Snapshot
 
 Change = tuple[str, str, str]
 """The state's name, and its value before and after."""
@@ -34,8 +35,8 @@ _LARGE = 256
 """A container with more items, such as a vocabulary, is watched by its length alone."""
 _LARGE_COMPONENT = 16_384
 _MOST_OBJECTS = 2000
-_ATOMS = (str, bytes, int, float, bool, type(None), ModuleType)
 _SHARING_MODULES = {"queue", "types", "argparse", "collections", "_thread", "_threading_local"}
+_CONTAINERS = (dict, list, set, deque, tuple)
 _MISSING = "<unset>"
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 70
@@ -128,26 +129,22 @@ class Watch:
         self._large: list[tuple[str, Any, int]] = []
         self._slots: list[tuple[str, Any, str, Any]] = []
         self._tensors: list[tuple[str, Any, int]] = []
-        seen: dict[int, Any] = {}
-        pending = deque([("subject", self._subject)])
+        roots = [("subject", self._subject)]
         if positional(self._subject) is not None:  # what a factory hands to every request
-            pending.append(("factory", factory))
-        while pending and len(seen) < _MOST_OBJECTS:
-            name, value = pending.popleft()
-            if type(value) not in _ATOMS and id(value) not in seen:
-                seen[id(value)] = value
-                pending.extend(self._visit(name, value))
+            roots.append(("factory", factory))
+        deque(graph.reach(roots, self._visit, _MOST_OBJECTS), maxlen=0)
         self._views = [_view(container) for _, container, _ in self._small]
         self._items, self._measures = self._read()
 
     def _visit(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         # `type`, not `isinstance`: a proxy may claim to be what it wraps.
-        cls = type(value)
+        if (cls := type(value)) is ModuleType:  # only what a function names in it is followed
+            return
         if issubclass(cls, self._backend_type):
             self.backends.append(value)
             if id(value) not in self._handles:
                 self._handles[id(value)] = next_id(value), _small_components(value)
-        elif issubclass(cls, dict | list | set | deque | tuple):
+        elif issubclass(cls, _CONTAINERS):
             yield from self._visit_container(name, value)
             if hasattr(value, "__dict__") and _is_subject_class(cls):
                 yield from self._visit_instance(value)
@@ -197,11 +194,9 @@ class Watch:
             # A `threading.local` has a dictionary for each thread, which only its own lookup finds.
             lookup = getattr if cls.__module__ == "_thread" else object.__getattribute__
             yield from self._visit_container(prefix, lookup(instance, "__dict__"))
-        for base in cls.__mro__:
-            for slot in vars(base).get("__slots__", ()):
-                if not slot.startswith("__"):
-                    self._slots.append((prefix + slot, instance, slot, _slot(instance, slot)))
-                    yield prefix + slot, _slot(instance, slot)
+        for slot in slots_of(cls):
+            self._slots.append((prefix + slot, instance, slot, _slot(instance, slot)))
+            yield prefix + slot, _slot(instance, slot)
         yield prefix, cls
 
     def _visit_function(self, function: FunctionType) -> Iterator[tuple[str, Any]]:
@@ -247,10 +242,6 @@ def _small_components(backend: Any) -> list[str]:
     return [name for name in COMPONENTS if len(component_state(backend, name) or b"") < _LARGE_COMPONENT]
 
 
-def is_tokenizer_class(cls: type) -> bool:
-    return any(base.__name__ == "PreTrainedTokenizerBase" for base in cls.__mro__)
-
-
 def _is_ours(module: str | None) -> bool:
     """Our strategies keep no state in classes or globals, and walking them would slow every trace."""
     return (module or "").startswith("tokstress.")
@@ -293,11 +284,11 @@ def _show(value: Any) -> str:
     cls = type(value)
     if value is _MISSING:
         return str(value)
-    if cls in _ATOMS:
+    if cls in ATOMS:
         return _brief.repr(value)
-    if not issubclass(cls, dict | list | set | deque | tuple):
+    if not issubclass(cls, _CONTAINERS):
         return f"<{cls.__name__}>"
-    flat = len(value) <= _LARGE and all(type(each) in _ATOMS for each in chain(value, _view(value)))
+    flat = len(value) <= _LARGE and all(type(each) in ATOMS for each in chain(value, _view(value)))
     return _brief.repr(value) if flat and cls in (dict, list, set, tuple) else f"{len(value)} items"
 
 

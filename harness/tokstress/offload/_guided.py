@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from tokstress.offload._dialect._regex import regex_rule
+from tokstress.offload._dialect._schema import schema_rule
 from tokstress.offload._grammar import Grammar, compiled, in_engine, source_of
 from tokstress.offload._ids import ID, packed, rows_of, unpacked
 from tokstress.offload._masks import masked
-from tokstress.offload._regex import regex_rule
 from tokstress.offload._request import Request
-from tokstress.offload._schema import schema_rule
 from tokstress.offload._sequences import Sequences, allows
 from tokstress.offload._vocabulary import table_of
 

@@ -16,17 +16,13 @@ from typing import Any
 import numpy as np
 
 from tokstress.offload._cache import Cache
-from tokstress.wrappers._backends import component_state, is_backend
 from tokstress.wrappers._proxy import pool_of, remembered
+from tokstress.wrappers._state._backends import BYTE_OF, component_state, is_backend
 
 # Under these, a token spells the same bytes whatever stands beside it.
 _CONTEXT_FREE = {"ByteLevel", "Metaspace", "ByteFallback", "Replace", "Fuse", "Strip"}
 _FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 # Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(0x100 + index): byte for index, byte in enumerate(sorted(set(range(0x100)) - set(_PRINTABLE)))
-}
 _PROBES = 32
 _CHECKED_AT_ONCE = 256
 
@@ -130,8 +126,8 @@ def _read(tokenizer: Any) -> bytes:
     def spell(token: str | None) -> bytes:
         if not token:
             return b""
-        if "ByteLevel" in steps and all(character in _BYTE_OF for character in token):
-            return bytes(map(_BYTE_OF.__getitem__, token))
+        if "ByteLevel" in steps and all(character in BYTE_OF for character in token):
+            return bytes(map(BYTE_OF.__getitem__, token))
         if "ByteFallback" in steps and (byte := _FALLBACK.fullmatch(token)):
             return bytes.fromhex(byte[1])
         # Between two others, because decoders strip spaces at the ends of a text.

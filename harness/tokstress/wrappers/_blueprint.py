@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tokstress.wrappers import _backends, _edits
-from tokstress.wrappers._anatomy import (
+from tokstress.wrappers._state import _backends, _edits
+from tokstress.wrappers._state._anatomy import (
     ATOMS,
     WARNINGS_GIVEN,
     Anatomy,
@@ -17,7 +17,7 @@ from tokstress.wrappers._anatomy import (
     kind_of,
     parts,
 )
-from tokstress.wrappers._snapshot import Snapshot
+from tokstress.wrappers._state._snapshot import Snapshot
 
 _Clone = Callable[[Any], Any]
 _Copy = tuple[Any, dict[int, Any], list[Any]]

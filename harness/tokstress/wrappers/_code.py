@@ -5,7 +5,7 @@ import inspect
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from tokstress.wrappers._anatomy import per_class
+from tokstress.wrappers._state._anatomy import per_class
 
 LOOKUPS = frozenset(
     """__call__ __len__ __bool__ __repr__ __str__ __contains__ __getitem__ __eq__ __ne__ __hash__ encode

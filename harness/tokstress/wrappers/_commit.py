@@ -3,11 +3,11 @@
 from contextlib import ExitStack
 from typing import Any
 
-from tokstress.wrappers import _backends, _edits
-from tokstress.wrappers._anatomy import Anatomy, Kind, kind_of, parts
 from tokstress.wrappers._blueprint import Replica
 from tokstress.wrappers._master import Master
-from tokstress.wrappers._snapshot import Saved, read, write
+from tokstress.wrappers._state import _backends, _edits
+from tokstress.wrappers._state._anatomy import Anatomy, Kind, kind_of, parts
+from tokstress.wrappers._state._snapshot import Saved, read, write
 
 
 class Conflict(RuntimeError):

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 from typing import Any
 
-from tokstress.wrappers._anatomy import (
+from tokstress.wrappers._state._anatomy import (
     Anatomy,
     Kind,
     contents,

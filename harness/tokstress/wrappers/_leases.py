@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from tokstress.wrappers import _backends
-from tokstress.wrappers._anatomy import Anatomy, Kind
 from tokstress.wrappers._pool import Pool
-from tokstress.wrappers._snapshot import Snapshot
+from tokstress.wrappers._state import _backends
+from tokstress.wrappers._state._anatomy import Anatomy, Kind
+from tokstress.wrappers._state._snapshot import Snapshot
 
 
 @contextmanager

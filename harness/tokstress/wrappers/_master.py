@@ -17,10 +17,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tokstress.wrappers import _backends, _edits
-from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of
 from tokstress.wrappers._blueprint import Blueprint
-from tokstress.wrappers._snapshot import Snapshot
+from tokstress.wrappers._state import _backends, _edits
+from tokstress.wrappers._state._anatomy import ATOMS, Anatomy, Kind, kind_of
+from tokstress.wrappers._state._snapshot import Snapshot
 
 MOST_COMPARED = 4096
 """Values, for each call. Beyond that, taking turns is quicker."""

@@ -18,13 +18,13 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, nullconte
 from dataclasses import dataclass
 from typing import Any
 
-from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of
 from tokstress.wrappers._blueprint import Replica
 from tokstress.wrappers._commit import Conflict, Stuck, commit
 from tokstress.wrappers._fast.shortcuts import Shortcuts
 from tokstress.wrappers._master import MOST_COMPARED, Master
 from tokstress.wrappers._slots import Slot, slots_for
-from tokstress.wrappers._snapshot import Snapshot, is_equal, read
+from tokstress.wrappers._state._anatomy import ATOMS, Anatomy, Kind, kind_of
+from tokstress.wrappers._state._snapshot import Snapshot, is_equal, read
 
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
 _LEASE = "; do it on a tokenizer of your own, in `with tokstress.wrappers.lease(tok) as own:`"

@@ -11,11 +11,11 @@ from operator import attrgetter, methodcaller
 from types import GeneratorType, MethodType
 from typing import Any, ClassVar
 
-from tokstress.wrappers import _edits
-from tokstress.wrappers._anatomy import ATOMS, Anatomy, Kind, kind_of
 from tokstress.wrappers._code import LOOKUPS, is_computed, is_known, is_lazy
 from tokstress.wrappers._fast.shortcuts import METHODS
 from tokstress.wrappers._pool import Call, Pool
+from tokstress.wrappers._state import _edits
+from tokstress.wrappers._state._anatomy import ATOMS, Anatomy, Kind, kind_of
 
 _COSTLY = frozenset(
     """__len__ vocab vocab_size get_vocab get_vocab_size get_added_vocab added_tokens_encoder all_special_ids

@@ -23,8 +23,8 @@ from tokstress._subjects.invoke import perform
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing.frames import in_wrapper
 from tokstress._tracing.state import Watch
-from tokstress.wrappers._anatomy import is_any_tokenizer
 from tokstress.wrappers._proxy import pool_of
+from tokstress.wrappers._state._anatomy import is_any_tokenizer
 
 _TIMES, _FEWEST, _SECONDS = 72, 10, 0.5
 """More than any pool has replicas, so that one that loses them runs dry; fewer if each costs a copy."""

@@ -17,13 +17,13 @@ from tokstress._plans.plan import Plan
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._subjects import holding
+from tokstress._subjects.building import wrapped_by
 from tokstress._subjects.catalog import TEXT
 from tokstress._subjects.invoke import perform, tokenizer_of
 from tokstress._subjects.outcomes import outcome_of
-from tokstress._subjects.wrapped import wrapped_by
 from tokstress._tracing import heartbeat
 from tokstress._tracing.idleness import comes_true
-from tokstress._tracing.state import is_tokenizer_class
+from tokstress.wrappers._state._anatomy import is_tokenizer_class
 
 _NORM = "the wrapped tokenizer"
 _NOT_OFFERED = ("AttributeError", "TypeError", "NotImplementedError")

@@ -18,7 +18,7 @@ from tokstress._subjects.kind import Samples
 from tokstress._subjects.objects import is_streamer
 from tokstress._subjects.operations import take_step
 from tokstress._tracing.frames import is_wrapper_code
-from tokstress._tracing.state import is_tokenizer_class
+from tokstress.wrappers._state._anatomy import is_tokenizer_class
 
 _Step = list[Any]
 _HANDS_OUT = re.compile(r"detok|stream|decoder|session|increment|cursor")

@@ -10,8 +10,8 @@ from tokstress._core.calls import Call
 from tokstress._core.jobs import Build
 from tokstress._subjects.invoke import perform
 from tokstress._tracing.frames import file_of, is_loading, is_wrapper_code
-from tokstress._tracing.graph import ATOMS
 from tokstress._tracing.state import Watch
+from tokstress.wrappers._state._anatomy import ATOMS
 
 _SMALL = 32
 

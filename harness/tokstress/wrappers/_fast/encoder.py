@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tokstress.wrappers import _backends, _edits
 from tokstress.wrappers._fast import threads
 from tokstress.wrappers._fast.encodings import LateEncoding
 from tokstress.wrappers._fast.engine import Engine, Off
 from tokstress.wrappers._fast.pieces import Cache, Cutter
+from tokstress.wrappers._state import _backends, _edits
 
 SHORTEST = 128
 """Characters. On fewer, looking for a shortcut would cost what it saves."""

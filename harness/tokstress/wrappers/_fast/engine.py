@@ -13,8 +13,9 @@ from importlib import metadata
 from itertools import groupby
 from typing import Any
 
-from tokstress.wrappers import _backends, _edits
 from tokstress.wrappers._fast import threads
+from tokstress.wrappers._state import _backends, _edits
+from tokstress.wrappers._state._backends import BYTE_OF
 
 _RELEASES = re.compile(r"0\.3\.([5-9]|\d\d)")
 _ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -56,9 +57,9 @@ class Engine:
         vocabulary = described["model"]["vocab"]
         words = list(vocabulary)[:: 1 + len(vocabulary) // _SAMPLED]
         # The engine needs a token for every byte. Text that has one of the missing bytes never reaches it.
-        missing = sorted(set(_alphabet().values()) - vocabulary.keys())
+        missing = sorted(BYTE_OF.keys() - vocabulary.keys())
         vocabulary |= {each: n for n, each in enumerate(missing, max(vocabulary.values(), default=0) + 1)}
-        self._bytes = bytes(n for n, each in _alphabet().items() if each not in missing) if missing else None
+        self._bytes = bytes(n for each, n in BYTE_OF.items() if each not in missing) if missing else None
         try:
             self._native = library.Tokenizer.from_json_str(json.dumps(described))
         except ValueError as error:
@@ -67,8 +68,7 @@ class Engine:
 
     def _try_out(self, words: list[str]) -> None:
         """This also does, before any request, what the engine would do on its first."""
-        byte_of = {each: n for n, each in _alphabet().items()}
-        texts = (bytes(byte_of.get(c, 32) for c in word).decode(errors="ignore") for word in words)
+        texts = (bytes(BYTE_OF.get(c, 32) for c in word).decode(errors="ignore") for word in words)
         text = "".join(filter(self._takes, texts))
         if threads.run(lambda: self.encode(text), threads.WARM_UP) != self._ordinary(text):
             raise Off("fastokens could not be shown to give the same ids on words of its vocabulary")
@@ -122,14 +122,6 @@ def _chunks(text: str) -> Iterator[str]:
     while len(text) - start > _CHUNK and (found := _BREAK.search(text, start + _CHUNK * 2 // 3)):
         yield text[start : (start := found.end())]
     yield text[start:]
-
-
-@cache
-def _alphabet() -> dict[int, str]:
-    """How a byte-level vocabulary writes each byte."""
-    plain = [n for n in range(33, 256) if not 127 <= n <= 160 and n != 173]
-    moved = (n for n in range(256) if n not in plain)
-    return {n: chr(n) for n in plain} | {n: chr(256 + place) for place, n in enumerate(moved)}
 
 
 @cache

@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tokstress.wrappers import _backends, _edits
 from tokstress.wrappers._blueprint import Blueprint, Replica
 from tokstress.wrappers._code import is_known
 from tokstress.wrappers._fast import encoder, threads
 from tokstress.wrappers._fast.encoder import Encoder
 from tokstress.wrappers._fast.engine import Engine, Off
 from tokstress.wrappers._master import Master
+from tokstress.wrappers._state import _backends, _edits
 
 CACHE_BYTES = 64 << 20
 METHODS = frozenset({"__call__", "encode", "encode_plus", "batch_encode_plus", "apply_chat_template"})

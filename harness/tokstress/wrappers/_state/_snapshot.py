@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any, NamedTuple
 
-from tokstress.wrappers import _backends, _edits
-from tokstress.wrappers._anatomy import ATOMS, Kind, contents, fill, is_array, kind_of, layout
+from tokstress.wrappers._state import _backends, _edits
+from tokstress.wrappers._state._anatomy import ATOMS, Kind, contents, fill, is_array, kind_of, layout
 
 _BYTES_PER_VALUE = 64
 _BLIND = 1 << 30

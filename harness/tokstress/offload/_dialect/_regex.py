@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from tokstress.offload._characters import ASCII, ECMASCRIPT, SURROGATES, Characters, escaped, overlap
+from tokstress.offload._dialect._characters import ASCII, ECMASCRIPT, SURROGATES, Characters, escaped, overlap
 from tokstress.offload._grammar import compiles, rule_of
 
 _parser = import_module("re._parser")  # it has no public name and no types

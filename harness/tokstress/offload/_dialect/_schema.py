@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tokstress.offload import _numbers
+from tokstress.offload._dialect import _numbers
+from tokstress.offload._dialect._regex import translated
 from tokstress.offload._grammar import REFUSED
-from tokstress.offload._regex import translated
 
 # Given free whitespace, a weak model can write nothing else until it runs out of tokens.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}

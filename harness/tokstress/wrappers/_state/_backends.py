@@ -8,9 +8,14 @@ from dataclasses import dataclass, field
 from itertools import compress, zip_longest
 from typing import Any
 
-from tokstress.wrappers import _edits, _versions
+from tokstress.wrappers._state import _edits, _versions
 
 COMPONENTS = _edits.COMPONENTS
+_PRINTABLE = [n for n in range(33, 256) if not 127 <= n <= 160 and n != 173]
+BYTE_OF = {chr(n): n for n in _PRINTABLE} | {
+    chr(256 + place): n for place, n in enumerate(sorted(set(range(256)).difference(_PRINTABLE)))
+}
+"""The byte for which each character of a byte-level vocabulary stands."""
 _PROBED = 64
 State = dict[str, Any]
 """All that a backend holds, by aspect."""

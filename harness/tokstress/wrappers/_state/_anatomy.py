@@ -23,7 +23,7 @@ from types import (
 )
 from typing import Any, TypeVar
 
-from tokstress.wrappers import _backends
+from tokstress.wrappers._state import _backends
 
 T = TypeVar("T")
 WARNINGS_GIVEN = "deprecation_warnings"
@@ -109,6 +109,13 @@ def layout(cls: type) -> tuple[Any, tuple[Any, ...]]:
     return next((base for base in _CONTAINERS if issubclass(cls, base)), None), tuple(fields.values())
 
 
+@per_class
+def slots_of(cls: type) -> tuple[str, ...]:
+    """The names of those fields that `__slots__` made, private ones as they are mangled."""
+    members = (each for each in layout(cls)[1] if type(each) is MemberDescriptorType)
+    return tuple(each.__name__ for each in members if "__slots__" in vars(each.__objclass__))
+
+
 def contents(node: Any) -> list[Any]:
     """Of a plain node: its class, its fields, and then its items. None of its own code runs."""
     base, fields = layout(cls := type(node))
@@ -182,8 +189,12 @@ def extends(cls: type, name: str) -> bool:
     return any(base.__name__ == name for base in cls.__mro__)
 
 
+def is_tokenizer_class(cls: type) -> bool:
+    return extends(cls, "PreTrainedTokenizerBase")
+
+
 def is_transformers(value: Any) -> bool:
-    return extends(type(value), "PreTrainedTokenizerBase")
+    return is_tokenizer_class(type(value))
 
 
 def is_any_tokenizer(value: Any) -> bool:
