@@ -69,7 +69,8 @@ class Row(NamedTuple):
     size: float
     touched: list[int]
     """The first few tokens that were banned or moved."""
-    broken_rule: str
+    broken_rule: tuple[Literal["mask", "argmax"], int] | None
+    """Which of the engine's rules, and at which token."""
     token: int | None
     """The one that it takes; None if none is left."""
 

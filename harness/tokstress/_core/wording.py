@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +44,14 @@ def count(number: int, noun: str) -> str:
 
 def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Container[int] = (), gap: int = 2) -> list[str]:
+    """A table as lines. The columns whose numbers are in `right` stand to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = [str.rjust if column in right else str.ljust for column in range(len(widths))]
+    cells = (zip(sides, row, widths, strict=True) for row in rows)
+    return [(" " * gap).join(side(cell, width) for side, cell, width in row).rstrip() for row in cells]
 
 
 class Names:

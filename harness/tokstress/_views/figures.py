@@ -96,6 +96,8 @@ class _Workload:
     through_processor: bool
     calls_per_second: Spread
     ratio: Spread | None
+    p50_seconds: _Number
+    p99_seconds: _Number
     name: str = ""
 
 
@@ -108,6 +110,7 @@ class Strategy:
     verdict: str
     reason: str
     rank: _Count | None
+    notes: tuple[str, ...] = ()
     report: str | None = None
     relative_to: str = ""
     start_up_seconds: Spread | None = None

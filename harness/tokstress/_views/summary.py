@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tokstress._core.report import TIMED, Report, Result
-from tokstress._core.wording import count, some
+from tokstress._core.wording import aligned, count, some
 from tokstress._views import digest, round_trips, speed, status, terminal
 from tokstress._views.terminal import LABELS, printable
 
@@ -99,9 +99,7 @@ def _in_full(report: Report) -> Iterator[list[str]]:
         f"SKIP {count(number, 'scenario'):<22} {why.replace('this scenario is', 'they are')}"
         for why, number in unmet.items()
     ]
-    if rows := round_trips.rows(report):
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    yield aligned(round_trips.rows(report))
     if not report.shard and report.unexercised:
         yield textwrap.wrap(f"Public methods never called: {', '.join(report.unexercised)}", _WIDTH)
     alike: dict[str, list[str]] = {}  # calls that are skipped for one reason share a line

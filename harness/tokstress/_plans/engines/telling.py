@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
 from string import ascii_uppercase
 from typing import Any
 
 from tokstress._core.report import Finding
 from tokstress._core.traffic import MOVED, Client, Event, Played, Row, Seen
-from tokstress._core.wording import brief, first_sentence
+from tokstress._core.wording import aligned, brief, first_sentence
 from tokstress._plans import findings
 from tokstress._plans.plan import Plan
 
@@ -44,9 +43,18 @@ _CAUSES = {
     "": "between the requests of a batch",
 }
 _RULES = {
-    "gave": ("a masked token that gets a score", "add to a score, or assign only where it is finite already"),
-    "changed": ("is_argmax_invariant", "return False from is_argmax_invariant, or greedy requests skip it"),
+    "mask": (
+        "a masked token that gets a score",
+        "gave a score to the masked token {}",
+        "add to a score, or assign only where it is finite already",
+    ),
+    "argmax": (
+        "is_argmax_invariant",
+        "changed which token leads",
+        "return False from is_argmax_invariant, or greedy requests skip it",
+    ),
 }
+"""For each of an engine's rules: the cause, what was done, and the cure."""
 
 
 def _name(request: int) -> str:
@@ -76,8 +84,7 @@ def history(
     for number, (layout, said) in enumerate(zip(layouts, before, strict=False), 1):
         cells = [_name(request) + f" ({remark})" * bool(remark) for request, remark in layout]
         table.append([f"step {number}", *cells, *[""] * (width - len(cells)), ", ".join(said)])
-    sizes = [max(map(len, column)) + 3 for column in zip_longest(*table, fillvalue="")]
-    yield from ("", *("".join(map(str.ljust, row, sizes)).rstrip() for row in table)) if layouts else ()
+    yield from ("", *aligned(table, gap=3)) if layouts else ()
 
 
 def finding(
@@ -89,8 +96,10 @@ def finding(
     plan: Plan,
 ) -> Finding:
     """`alone` has each request's rows. With nothing `wrong`, the last step raised."""
-    if wrong and (rule := wrong.row.broken_rule):
-        cause, cure = _RULES[rule.split()[0]]
+    if wrong and wrong.row.broken_rule:
+        code, token = wrong.row.broken_rule
+        cause, done, cure = _RULES[code]
+        rule = done.format(token)
         summary = f"At step {wrong.step} it {rule}, in {_name(wrong.request)}'s row, which the engine forbids"
         return findings.make("wrong-result", [cause], summary=summary, cure=cure, plan=plan)
     # That another request was away is only one more way for rows to change.

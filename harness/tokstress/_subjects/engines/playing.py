@@ -160,11 +160,11 @@ def _row(given: Any, result: Any, scheduler: Scheduler, place: tuple[int, ...]) 
     was, allowed = given > BANNED, result > BANNED
     moved = numpy.zeros(len(given))
     numpy.subtract(result.clip(max=-BANNED), given, out=moved, where=was & allowed)
-    rule = ""
+    rule: Any = None
     if scheduler.keeps_masks and len(revived := (allowed & ~was).nonzero()[0]):
-        rule = f"gave a score to the masked token {revived[0]}"
+        rule = "mask", int(revived[0])
     elif scheduler.keeps_the_best and result[given.argmax()] < result.max():
-        rule = "changed which token leads"
+        rule = "argmax", int(result.argmax())
     token = decoding.sampled(result, *place)
     touched = ((moved != 0) | (was != allowed)).nonzero()[0][:_LISTED].tolist()
     shift, size = float(moved @ _weights(len(given))), float(abs(moved).sum())
