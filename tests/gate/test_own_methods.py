@@ -32,6 +32,13 @@ class Wrapper(Service):
         return self._tok(text, **options)
 
 
+class NewerService(Service):
+    pause = 0.01
+
+    def load_more(self, text):
+        return self._tok.encode(text + text)
+
+
 class SlowService(Service):
     pause = 0.01
 
@@ -64,3 +71,18 @@ def test_a_declared_call_is_timed_though_its_name_would_keep_it_from_being_calle
     monkeypatch.setattr(timing, "ALONE", 1)
     done = tokstress("bench", "app.py:Service", "--call", "load_text(text, 3)")
     assert {name for _, name, _ in done.figures} >= {"load_text()", "count_tokens()"}, done.output
+
+
+@pytest.mark.parametrize(
+    ("call", "words"), [("load_txt(text, 3)", "load_text"), ("load_text(text)", "limit")]
+)
+def test_bench_refuses_a_declared_call_that_cannot_be_made(command, call, words):
+    done = command("bench", "app.py:Wrapper", "--call", call)
+    assert (done.returncode, words in done.stderr) == (2, True), done.stdout + done.stderr
+
+
+def test_a_baseline_that_lacks_one_declared_call_is_still_timed_on_its_other_methods(gate):
+    sides = ("--candidate", "app.py:NewerService", "--baseline", "app.py:Service")
+    done = gate(*sides, "--call", "load_more(text)", scenarios=["stress.sequence"], slowdown=300)
+    [finding] = done.results["gate.speed"]["findings"]
+    assert finding["summary"].startswith("'count_tokens()' takes"), done.output

@@ -53,8 +53,8 @@ class BenchRun:
             tick=self.tick,
         )
 
-    def survey(self, lab: Lab) -> Survey:
-        return survey(lab, text_for(self.settings), self.settings)
+    def survey(self, lab: Lab, *, is_baseline: bool = False) -> Survey:
+        return survey(lab, text_for(self.settings), self.settings, is_baseline=is_baseline)
 
     def timer(self, labs: Sequence[Lab], surveys: Sequence[Survey]) -> Timer:
         """Raises `Halted` if a survey broke down, and `Inconclusive` if there is nothing to time."""

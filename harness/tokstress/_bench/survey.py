@@ -70,7 +70,7 @@ class Survey:
         return {"logits": f"{len(self.material.prompts)} x {self.material.width}"}
 
 
-def survey(lab: Lab, text: str, settings: Settings) -> Survey:
+def survey(lab: Lab, text: str, settings: Settings, *, is_baseline: bool = False) -> Survey:
     found, work = Survey(FOR_TOKENIZERS, text), FOR_TOKENIZERS[0]
     references = references_for(lab, [m for each in settings.calls for m in declared.methods_of(each)])
     is_a_processor = calls.DECODE in references.profile.methods or references.profile.kind == ENGINE
@@ -78,6 +78,8 @@ def survey(lab: Lab, text: str, settings: Settings) -> Survey:
     pickling = "none" not in settings.transports
     try:
         if offer is None or isinstance(offer, TokenizerCalls):
+            if is_baseline:  # it may be older than some of the declared calls
+                settings = replace(settings, calls=tuple(e for e in settings.calls if _takes(references, e)))
             found.works = _with_its_own(references, settings)
         elif isinstance(offer, CallStyle):
             work = FOR_LOGITS[0]
@@ -101,10 +103,21 @@ def survey(lab: Lab, text: str, settings: Settings) -> Survey:
     return found
 
 
+def _takes(references: References, call: str) -> bool:
+    claimed = references.profile
+    try:
+        offer_of(references, Settings(calls=(call,)))
+    except UsageError:
+        return False
+    finally:
+        references.profile = claimed
+    return True
+
+
 def _with_its_own(references: References, settings: Settings) -> list[Work]:
-    """What cannot be called is left for the timing to refuse, and a fault for the scenarios to report."""
+    """A fault is left for the scenarios to report; with no declared call, so is a refusal for the timing."""
     own: list[Call] = []
-    with suppress(UsageError, Fault):
+    with suppress(Fault) if settings.calls else suppress(Fault, UsageError):
         offer = offer_of(references, settings)
         own = offer.own_calls() if isinstance(offer, TokenizerCalls) else []
     works, seen = list[Work](), Counter[str]()

@@ -86,7 +86,7 @@ def _opened(baseline: Live, bench_run: BenchRun, stack: ExitStack) -> Reference:
     bench_run.show(f"loading the baseline, {baseline.name}")
     try:
         lab = stack.enter_context(closing(bench_run.lab(baseline.server, baseline.recipe)))
-        survey = bench_run.survey(lab)
+        survey = bench_run.survey(lab, is_baseline=True)
         return Reference(lab, survey, baseline.verify(survey.modules), bench_run)
     except UsageError as error:
         raise UsageError(f"cannot use the baseline, {baseline.name}: {error}") from None
