@@ -91,6 +91,7 @@ _TABLE = [
     ("", "race.three-threads", f"{STATEFUL}:SharesWhenItRunsOut", "backend.truncation", f"{WRAPPERS}:pools_every_method"),
     ("T9", "race.lease", f"{STATEFUL}:leaks_out_of_a_lease", "truncation_side", f"{WRAPPERS}:pooled_by_us"),
     ("", "stress.sequence", f"{STATEFUL}:CachesByTextAlone", "_cache left over", f"{WRAPPERS}:pooled_by_us"),
+    ("", "api.cache-keys", f"{STATEFUL}:CachesByTidiedText", "_cache left over", f"{STATEFUL}:EvictsUnderALock"),
     ("", "stress.sequence", f"{RAW}:translator", "left over", "queue"),
     ("", "stress.processes", f"{STATEFUL}:SharesAScratchFile", "what processes share", f"{RAW}:shared"),
     ("", "api.agreement", f"{POOLS}:DropsOptions", "disagreement in __call__", f"{POOLS}:cache_over_pool"),

@@ -3,6 +3,7 @@
 from tokstress._core.calls import DECODE_STREAM, EDIT, FLOOD, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
 from tokstress._core.errors import Skip
 from tokstress._plans.api.arguments import Arguments
+from tokstress._plans.api.collision import Collision
 from tokstress._plans.api.contest import Contest
 from tokstress._plans.api.interrupt import Interrupt
 from tokstress._plans.api.mirror import Mirror, Step
@@ -14,7 +15,6 @@ from tokstress._plans.boundaries.fork import Fork
 from tokstress._plans.crowd import Crowd
 from tokstress._plans.event_loop import Cancel, Stall
 from tokstress._plans.logits.churn import Churn
-from tokstress._plans.logits.collision import Collision
 from tokstress._plans.logits.on_device import OnDevice
 from tokstress._plans.logits.pace import Pace
 from tokstress._plans.logits.variation import Variation

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from tokstress.scenarios import (
     EDIT,
@@ -11,6 +12,7 @@ from tokstress.scenarios import (
     WRITE,
     Arguments,
     Call,
+    Collision,
     Contest,
     Interrupt,
     Mirror,
@@ -24,6 +26,7 @@ from tokstress.scenarios import (
     scenario,
 )
 
+_ENDINGS = ("fine cafe", "fine caf\u00e9", "fine cafe\u0301", "fine caf\u00e8", "\ufb01ne cafe", "fine cafe!")
 _TEMPLATE = "{% for message in messages %}[{{ message['content'] }}]{% endfor %}"
 
 
@@ -178,6 +181,34 @@ def arguments(tok: Subject) -> Iterator[Plan]:
         replace(e, args=(chat, *e.args[1:])) for e in calls if e.args[:1] == ([user],) for chat in chats
     ]
     yield Arguments((*calls, *longer))
+
+
+@scenario("api.cache-keys")
+def cache_keys(tok: Subject) -> Iterator[Plan]:
+    """Inputs that differ only in case, spaces, accents, order or a far end come one after another.
+
+    A cache whose key is tidied, cut short or summed gives the second the answer to the first.
+    Cure: key it by every argument, whole and as it was given.
+    """
+    plainest = {call.method: call for call in reversed(tok.calls())}
+    calls = [each for call in reversed(plainest.values()) for each in _near_twins(tok, call)]
+    yield Collision(tuple(dict.fromkeys(calls)))
+
+
+def _near_twins(tok: Subject, call: Call) -> Iterator[Call]:
+    text, long = tok.text, " ".join([tok.text] * (2 if tok.has_weights else 16))
+    texts = [text, text.lower(), f" {text}", f"{text} ", f"{text}\n", text.replace(" ", "  ", 1)]
+    texts += [" ".join(reversed(text.split())), *(f"{text} {end}" for end in _ENDINGS)]
+    texts += [each for n in "17" for each in (f"{n} {long}", f"{long} {n} {long}", f"{long} {n}")]
+    yield from (tok.with_text(call, each) for each in texts)
+    first, user = next(iter(call.args), None), {"role": "user", "content": text}
+    others: list[Any] = []
+    if first == [user]:
+        others = [[{**user, "role": "system"}]]
+        others += [[{"role": "system", "content": each}, user] for each in (text, tok.other_text)]
+    elif first == (ids := tok.ids) and ids:
+        others = [ids[::-1], *(each for n in ids[1:3] for each in ([n, *ids * 4], [*ids * 4, n]))]
+    yield from (replace(call, args=(each, *call.args[1:]), may_raise=True) for each in others)
 
 
 @scenario("api.save")

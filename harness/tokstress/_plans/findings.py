@@ -16,6 +16,8 @@ from tokstress._core.subject import Profile
 from tokstress._core.wording import contrast, some, spell
 from tokstress._plans.plan import Plan
 from tokstress._tracing.frames import Owner, in_wrapper, owner
+from tokstress._tracing.state import BOOKKEEPING
+from tokstress.wrappers._state._anatomy import WARNINGS_GIVEN
 
 BORROWED = "backend already borrowed"
 UNSEEN = "unseen state left over"
@@ -32,13 +34,16 @@ CURES = {
     "lease": "no per-call lock can cure this; set and call inside a lease:\n"
     f"{POOL}\nwith tokstress.wrappers.lease(tok) as own: ...",
     "wrapped": _LETS_THEM_MEET + POOL,
+    "unseen": "no write was seen, so they may share an array, a buffer or a native object;\n"
+    f"keep it to the call, or hold one lock around its use. If it is the tokenizer:\n{POOL}",
+    "awaited": "any await can let another task overwrite {state}; keep it in a local variable",
     "own-state": "keep {state} to the call that wrote it, or hold one lock from the write to its last use",
     "past-the-pool": "it is pooled already, and a pool does not separate what is on a class, in a module,\n"
     "in a file or in a thread; keep that on the instance, or guard it where it is used",
     "file": "write to a new file beside it, with a name of its own, and then os.replace() that into place",
     "no-pause": f"the calls need not even overlap; tie no state to a thread, and return no buffer:\n{POOL}",
     "history": "no lock can cure this: do not let {state} outlive a call, even one that raises,\n"
-    "and key any cache by every argument",
+    "and key any cache by every argument, whole and as it was given",
     "getter": "it reads like a getter, and sets {state}; keep the flag to the call. If the method is not\n"
     "yours, call it on a copy, or in `with tokstress.wrappers.lease(tok) as own:` of a pooled tokenizer",
     "borrowed": "one call changed the backend's settings while another was inside it. A retry or a newer\n"
@@ -159,10 +164,11 @@ def telling(changes: list[Write]) -> list[Write]:
 
 
 def notable(writes: Iterable[Write]) -> list[Write]:
-    """Without the bookkeeping of our own pools, which every call does, unless there is nothing else."""
-    writes = list(writes)
-    ours = [each for each in writes if each.place and each.place.is_ours]
-    return [each for each in writes if each not in ours] or writes
+    """Without records that decide no answer; and what our pools pass on, only if there is nothing else."""
+    writes = [
+        each for each in writes if not each.state.startswith((BOOKKEEPING, f"tokenizer.{WARNINGS_GIVEN}"))
+    ]
+    return [each for each in writes if not (each.place and each.place.is_ours)] or writes
 
 
 def left_over(state: str) -> str:

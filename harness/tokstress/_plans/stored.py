@@ -8,6 +8,7 @@ from tokstress._core import plugins
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
 from tokstress._plans.api.arguments import Arguments
+from tokstress._plans.api.collision import Collision
 from tokstress._plans.api.contest import Contest
 from tokstress._plans.api.interrupt import Interrupt
 from tokstress._plans.api.mirror import Mirror
@@ -22,7 +23,6 @@ from tokstress._plans.engines.traffic import Traffic
 from tokstress._plans.engines.turnover import Turnover
 from tokstress._plans.event_loop import Cancel, Stall
 from tokstress._plans.logits.churn import Churn
-from tokstress._plans.logits.collision import Collision
 from tokstress._plans.logits.on_device import OnDevice
 from tokstress._plans.logits.pace import Pace
 from tokstress._plans.logits.variation import Variation

@@ -119,6 +119,10 @@ def in_wrapper(place: Place) -> bool:
     return owner(place.file) is Owner.WRAPPER
 
 
+def in_users_wrapper(place: Place | None) -> bool:
+    return place is not None and in_wrapper(place) and not place.is_ours
+
+
 def read_stacks(dump: str, roots: Iterable[str], *, crashed: bool) -> tuple[tuple[Place, ...], ...]:
     """What `faulthandler` wrote. A thread that crashed comes first."""
     stacks: list[list[Place]] = []

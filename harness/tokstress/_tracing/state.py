@@ -31,6 +31,8 @@ factory: Callable[[], Any] | None = None
 """The target, if it is a factory."""
 FILE = "a file"
 """The name of the state that any file is. Its path would make ids differ between machines."""
+BOOKKEEPING = "tokstress."
+"""How the names of our pools' own records begin."""
 _LARGE = 256
 """A container with more items, such as a vocabulary, is watched by its length alone."""
 _LARGE_COMPONENT = 16_384
@@ -152,7 +154,7 @@ class Watch:
             self._tensors.append((name, value, value._version))  # which every write in place moves on
         elif cls in (Replica, Blueprint, Snapshot):  # a pool's own records, which never change
             yield from ((name, each) for each in islice(getattr(value, "twins", {}).values(), 1))
-            yield "Blueprint.answers", getattr(value, "answers", None)
+            yield f"{BOOKKEEPING}Blueprint.answers", getattr(value, "answers", None)
         elif self._past_pools and pool_of(value):
             yield name, value._tokstress_part
         elif cls is FunctionType:
@@ -189,6 +191,7 @@ class Watch:
     def _visit_instance(self, instance: Any) -> Iterator[tuple[str, Any]]:
         cls = type(instance)
         prefix = "tokenizer." if is_tokenizer_class(cls) else f"{cls.__name__}."
+        prefix = BOOKKEEPING * cls.__module__.startswith("tokstress.wrappers.") + prefix
         self.tokenizers += [instance] * is_tokenizer_class(cls)
         with suppress(AttributeError):
             # A `threading.local` has a dictionary for each thread, which only its own lookup finds.

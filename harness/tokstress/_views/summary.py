@@ -50,7 +50,8 @@ def _loud(headline: str) -> str:
 def _causes(told: digest.Digest) -> Iterator[str]:
     for cause in told.faults:
         finding, (first, *others) = cause.finding, cause.results
-        yield f"{finding.id}  {finding.kind}: {finding.cause}, in {first.scenario}{status.rate(first)}"
+        why = "its cause was not found" if finding.cause == finding.kind else finding.cause
+        yield f"{finding.id}  {finding.kind}: {why}, in {first.scenario}{status.rate(first)}"
         for words, is_sure in (("Also shows in", True), ("Probably also in", False)):
             met = [e.scenario + status.rate(e) for e in others if terminal.is_sure(e) == is_sure]
             yield from textwrap.wrap(

@@ -28,6 +28,17 @@ class CachesByTextAlone:
         return self._cache[text]
 
 
+class CachesByTidiedText:
+    """Texts that differ only in the spaces around them share an entry."""
+
+    def __init__(self) -> None:
+        self._tokenizer = make_thread_safe(builtin_tokenizer())
+        self._cache: dict[str, tuple[int, ...]] = {}
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._cache.setdefault(text.strip(), tuple(self._tokenizer.encode(text))))
+
+
 class EvictsWithoutALock:
     """Each step on the cache is atomic, but the entry can go between two of them."""
 

@@ -127,7 +127,11 @@ def interrupted(build: Build, plan: Interrupt) -> Interrupted:
     threads[0].submit(cut_short).result()
     if not places and plan.point != "nowhere":
         return Interrupted()
-    left = tuple(Write(*each, None, "the interrupted call") for each in watch.changes())
+    left = tuple(
+        findings.notable(
+            Write(*each, None, "the interrupted call") for each in dict.fromkeys(watch.changes())
+        )
+    )
     for call in plan.probes:
         probe(call)
         threads[0].submit(cut_short).result()
@@ -147,4 +151,9 @@ def _is_at(point: str, frame: FrameType, event: str, arg: Any) -> bool:
     if not works or point == "nowhere" or (point == "core" and event == "call"):
         return False
     owner = frame.f_locals.get("self") if event == "call" else getattr(arg, "__self__", None)
-    return is_any_tokenizer(owner) and not pool_of(owner)
+    return is_any_tokenizer(owner) and not pool_of(owner) and not _is_a_pools_probe(frame)
+
+
+def _is_a_pools_probe(frame: FrameType) -> bool:
+    """Our pools try a new replica out, even within a setter. That is no call's work."""
+    return str(frame.f_globals.get("__name__")).startswith("tokstress.wrappers._state.")

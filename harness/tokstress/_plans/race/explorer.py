@@ -19,7 +19,7 @@ from tokstress._core.jobs import Build, Emit
 from tokstress._core.schedules import Pause, Schedule
 from tokstress._plans.race.stage import Stage, on_thread_a
 from tokstress._tracing import heartbeat, hooks
-from tokstress._tracing.frames import in_wrapper
+from tokstress._tracing.frames import in_users_wrapper, in_wrapper
 
 if TYPE_CHECKING:
     from tokstress._plans.race.races import Race
@@ -176,7 +176,7 @@ def first_writes(race: Race, of_a: Trace, of_b: Trace, *, patience: float) -> li
     """Both callers find that there is something to build, and so one writes while the other is using it."""
     written = {each.place for each in of_a.writes if each.place and not each.place.is_ours}
     own = [each for each in of_a.pauses if in_wrapper(each.place) and each.visit == 1]
-    theirs = [each for each in of_b.pauses if in_wrapper(each.place) and not each.place.is_ours]
+    theirs = [each for each in of_b.pauses if in_users_wrapper(each.place)]
     theirs = [each for each in theirs if each.visit == 1 or each in of_b.near_writes]
     plain = Schedule(race.a, race.b, None, (), (race.a,), patience)
     schedules = [

@@ -146,6 +146,8 @@ def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: 
     changes = findings.telling(suspects(schedule, trial, violation))
     states = {each.state for each in changes}
     pause = schedule.pause.place if schedule.pause else violation.actual.place
+    if schedule.b_pause and pause and pause.is_ours:  # the other call's line says more
+        pause = schedule.b_pause.place
     functions = {write.place.function for write in trial.writes if write.place and write.state in states}
     role = dict(enumerate("ABC" if schedule.c else "AB")).get(violation.step - len(schedule.before))
     who = role or f"{'Then' if violation.step > len(schedule.before) else 'First'} {spell(violation.call)}"
@@ -174,4 +176,4 @@ def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
         return findings.CURES["own-state"].format(state=" and ".join(each.state for each in changes))
     if schedule.pause is None:
         return findings.CURES["no-pause"]
-    return findings.CURES["wrapped"] if wrapped else findings.POOL
+    return findings.CURES["wrapped" if changes else "unseen"] if wrapped else findings.POOL

@@ -22,6 +22,7 @@ from tokstress._plans.race.races import Race
 from tokstress._plans.references import References
 from tokstress._plans.stress import drivers
 from tokstress._processes.child import BrokeDown
+from tokstress._tracing.frames import in_users_wrapper
 
 _SAMPLED = 50
 _VICTIMS = 4
@@ -69,7 +70,7 @@ class Stress(Plan):
         found = None
         with attempt.lab.overtime(), suppress(OutOfBudget, BrokeDown, Fault):
             found = _cause(attempt.references, self, events, wrong)
-        attempt.add(found or _by_chance(self, wrong[0]))
+        attempt.add(_for_a_coroutine(attempt.references, found or _by_chance(self, wrong[0]), wrong[0].call))
         # The explorer cannot pause inside the backend, so its finding leaves out the error that users know.
         if borrows := [each for each in wrong if each.is_borrow]:
             found = None
@@ -152,6 +153,19 @@ def _guesses(plan: Stress, events: list[Event], wrong: list[Violation]) -> list[
         partners = sorted(victims[victim], key=lambda call: (awkward(call), -sightings[call]))
         guesses += [Race(victim, partner, "wrapper-lines", most) for partner in partners[:_PARTNERS]]
     return guesses
+
+
+def _for_a_coroutine(references: References, finding: Finding, call: Call) -> Finding:
+    """The explorer cannot let another task in at an `await`, so what the call writes is only suspected."""
+    method = references.profile.methods.get(call.method)
+    if finding.deterministic or finding.cure != findings.POOL or not (method and method.is_coroutine):
+        return finding
+    with references.lab.overtime(), suppress(OutOfBudget, Fault):
+        writes = findings.notable(references.trace(call).writes)
+        if own := {e.state: e.place for e in writes if in_users_wrapper(e.place)}:
+            cure = findings.CURES["awaited"].format(state=" and ".join(own))
+            return replace(finding, where=findings.lines(*own.values()), cure=cure)
+    return finding
 
 
 def _by_chance(plan: Stress, violation: Violation) -> Finding:

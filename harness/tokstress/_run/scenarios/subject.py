@@ -7,7 +7,6 @@ from typing import Any
 
 from tokstress._core.calls import Call
 from tokstress._core.errors import Inconclusive, OtherKind, Skip
-from tokstress._core.history import Write
 from tokstress._core.requests import CallStyle
 from tokstress._core.settings import Settings
 from tokstress._core.subject import OBJECT, PROCESSOR
@@ -18,11 +17,12 @@ from tokstress._plans.references import References
 from tokstress._run.scenarios import getters, handouts
 from tokstress._run.scenarios.comparison import Comparison
 from tokstress._run.scenarios.engine import Engine
+from tokstress._run.scenarios.generate import with_text
 from tokstress._run.scenarios.logits import Logits
 from tokstress._run.scenarios.scripts import scripts
 from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
 from tokstress._subjects import catalog
-from tokstress._tracing.frames import in_wrapper
+from tokstress._tracing.frames import in_users_wrapper, in_wrapper
 from tokstress._transports import registry
 
 _NOT_HUGGING_FACE = "it is no tokenizer of Hugging Face's, and this scenario is for those"
@@ -225,20 +225,26 @@ class Subject:
         """One of `calls()`, on other input."""
         return self._tokenizer_calls.twins[call]
 
+    def with_text(self, call: Call, text: str) -> Call:
+        """One of `calls()`, with this in place of `self.text`. It may raise."""
+        return with_text(call, [self.text], text)
+
     def writes(self, call: Call) -> frozenset[str]:
         """The names of the state that the call was seen to write, if only for a moment."""
         return frozenset(write.state for write in self._references.trace(call).writes)
 
     def keeps_state(self, call: Call) -> bool:
         """Whether the call writes shared state at a line of a wrapper's that is not ours."""
-        return any(map(_is_theirs, self._references.trace(call).writes))
+        return any(in_users_wrapper(each.place) for each in self._references.trace(call).writes)
 
     def keeps(self, call: Call) -> bool:
         """Whether one of `calls()` leaves more than a count in a wrapper for each input, as in a cache."""
         if not self.keeps_state(call):
             return False
         writes = self._references.lab.run(serial.leftovers, (call, self.twin(call)))
-        left = findings.lasting(each for each in writes if each.by == "call 2" and _is_theirs(each))
+        left = findings.lasting(
+            each for each in writes if each.by == "call 2" and in_users_wrapper(each.place)
+        )
         return any(not each.after.replace(".", "", 1).isdigit() for each in left)
 
     def wrapper_lines(self, call: Call) -> frozenset[str]:
@@ -264,7 +270,3 @@ class Subject:
             yield zlib.crc32(f"{self._seed} {number}".encode())
             number, took = number + 1, time.monotonic() - started
             self._attempt.earned = True
-
-
-def _is_theirs(write: Write) -> bool:
-    return write.place is not None and in_wrapper(write.place) and not write.place.is_ours

@@ -22,7 +22,7 @@ from tokstress._run.inputs import declared
 from tokstress._run.scenarios import hidden_options
 from tokstress._run.scenarios.generate import generate, on_texts, with_text
 from tokstress._subjects import catalog, kind, tokenizer
-from tokstress._tracing.frames import in_wrapper
+from tokstress._tracing.frames import in_users_wrapper
 
 _LONGEST_TEXT = 10_000
 """Tokens. A limit beyond this is not tried."""
@@ -95,7 +95,7 @@ class TokenizerCalls:
         """Those in `**kwargs` that make a difference, to the call itself or to the next."""
         lab, found = self._references.lab, list[dict[str, Any]]()
         if self._references.refusal(plain, traced=True) or not any(
-            in_wrapper(each.place) and not each.place.is_ours for each in self._references.trace(plain).pauses
+            in_users_wrapper(each.place) for each in self._references.trace(plain).pauses
         ):
             return []
         usual, words = self._references.outcome(plain), lab.run(hidden_options.looked_up, plain)

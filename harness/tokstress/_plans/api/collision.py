@@ -1,4 +1,4 @@
-"""`Collision`: a logits processor's cache must not take one request for another."""
+"""`Collision`: a cache must not take one call for another."""
 
 import builtins
 import sys
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any, Literal
 
-from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.calls import DECODE, Call, Outcome, Place
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation
 from tokstress._core.report import Finding
@@ -27,14 +27,18 @@ _BY_VALUE = "key the cache by the value itself, such as the tuple of ids or the 
 
 @dataclass(frozen=True)
 class Collision(Plan):
-    """Decode the requests in both orders, and then with every call of `hash` in the subject colliding."""
+    """Make the calls in both orders; decoding loops also with every call of `hash` in the subject colliding.
+
+    Small tuples of ids do collide under `hash`. Texts do not, in any run that will ever be made.
+    """
 
     requests: tuple[Call, ...]
     type: Literal["collision"] = "collision"
 
     def run(self, attempt: Attempt) -> None:
         if attempt.offers(self.requests[0]):
-            _by_hash(attempt, self.requests[:_HASHED_REQUESTS])
+            if self.requests[0].method == DECODE:
+                _by_hash(attempt, self.requests[:_HASHED_REQUESTS])
             if not attempt.findings:
                 _by_order(attempt, self.requests)
 
@@ -79,7 +83,7 @@ def _by_hash(attempt: Attempt, calls: tuple[Call, ...]) -> None:
 
 
 def _by_order(attempt: Attempt, calls: tuple[Call, ...]) -> None:
-    """Two runs do for all references: of two requests that collide, the second gets the wrong mask."""
+    """Two runs do for all references: of two requests that collide, the second gets the wrong answer."""
     forward, backward = _in_order(attempt.references, calls), _in_order(attempt.references, calls[::-1])[::-1]
     attempt.count([*forward, *backward])
     index = next(
@@ -102,7 +106,9 @@ def _by_order(attempt: Attempt, calls: tuple[Call, ...]) -> None:
     lead_up = (*earlier, victim)
     found = serial.history(attempt.references, lead_up)
     found = found or findings.of_chance(Serial(lead_up), Violation(len(earlier), victim, expected, actual))
-    attempt.add(replace(found, cure=f"one request's state or mask reaches the next;\n{_BY_VALUE}"))
+    if victim.method == DECODE:
+        found = replace(found, cure=f"one request's state or mask reaches the next;\n{_BY_VALUE}")
+    attempt.add(found)
 
 
 def with_other_hashes(build: Build, calls: Sequence[Call], collide: bool) -> Hashed:
