@@ -21,6 +21,7 @@ from tokstress.scenarios import (
 _BEYOND_THE_TEXT = 160
 _PAST_USUAL_CACHES = 4200
 _FIRST_WRITES = 120
+_MOST_BRANCHES = 6
 _DEEP_SCHEDULES = (100, 30, 30)
 """For each of a few ways through the wrapper. A budget buys the rest."""
 
@@ -145,12 +146,23 @@ def discovered(tok: Subject) -> Iterator[Plan]:
     ways = {tok.wrapper_lines(call): call for call in reversed(plainest.values()) if tok.wrapper_lines(call)}
     for one, other in combinations(ways.values(), 2):
         yield Race(one, other, "wrapper-lines")
+    # A branch for some inputs or options may have been left outside the lock.
+    branches = {_users_lines(tok, call): call for call in reversed(tok.calls())}
+    usual = {_users_lines(tok, call) for call in plainest.values()}
+    unusual = [call for lines, call in branches.items() if lines not in usual][:_MOST_BRANCHES]
+    yield from (Race(call, tok.twin(call), "wrapper-lines") for call in unusual)
     for writer in writers.values():
         # Only a text that spells a special token can show whether they are split.
         special = [call for call in tok.calls() if call.args == writer.args and not call.options]
-        for other in dict.fromkeys([*plainest.values(), *special, *filter(tok.is_long, tok.calls())]):
+        for other in dict.fromkeys(
+            [*plainest.values(), *special, *unusual, *filter(tok.is_long, tok.calls())]
+        ):
             if other != writer and not _only_bookkeeping(tok, writer, other, plainest):
                 yield Race(writer, other, "writes")
+
+
+def _users_lines(tok: Subject, call: Call) -> frozenset[str]:
+    return frozenset(line for line in tok.wrapper_lines(call) if not line.startswith("tokstress/"))
 
 
 def _only_bookkeeping(tok: Subject, writer: Call, other: Call, plainest: dict[str, Call]) -> bool:

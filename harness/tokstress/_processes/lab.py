@@ -31,6 +31,8 @@ _OUR_PATIENCE = 120.0
 _SIDE_BY_SIDE = min(os.cpu_count() or 1, 3) + 1
 _FORK_PATIENCE = 0.7
 _GIB = 1 << 30
+_ONE_IMPORT = 3.0
+"""Seconds that a single module of transformers may take, even after a hang."""
 _COPIES = 20
 """A sound wrapper may copy its tokenizer once for each worker, at about the cost of building it."""
 
@@ -163,7 +165,7 @@ class Lab:
     @property
     def longest(self) -> float:
         """The seconds that a sound call may compute for."""
-        return self._patience + _COPIES * self.built.seconds
+        return max(self._patience, min(self._timeout, _ONE_IMPORT)) + _COPIES * self.built.seconds
 
     def remote_timeouts(self, *, inherited: bool = False, asleep: float = 0.0) -> Timeouts:
         """For a process that a job starts. One that `inherited` the subject has nothing to wait for."""

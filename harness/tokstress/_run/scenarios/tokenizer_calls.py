@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +19,7 @@ from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._run.inputs import declared
-from tokstress._run.scenarios import hidden_options
+from tokstress._run.scenarios import branches, hidden_options
 from tokstress._run.scenarios.generate import generate, on_texts, with_text
 from tokstress._subjects import catalog, kind, tokenizer
 from tokstress._tracing.frames import in_users_wrapper
@@ -42,6 +42,8 @@ class TokenizerCalls:
         """Why no scenario can earn a pass; empty if one can."""
         self._hidden: dict[str, list[dict[str, Any]]] = {}
         self._repeats = 0
+        self._branches: list[tuple[str, int, int]] = []
+        """A method, which of its candidates, and the rung of that one's `branches.ladder`."""
         # Of scenarios side by side, one does each for all.
         self._finding, self._drawing = threading.RLock(), threading.RLock()
         is_general = self.profile.kind in (TOKENIZER, PROCESSOR, OBJECT)
@@ -81,7 +83,24 @@ class TokenizerCalls:
         for calls in candidates.values() if self._repeats else ():
             long = with_text(calls[0], [samples.text], " ".join([samples.text] * self._repeats))
             calls += [replace(long, may_raise=False)] * (long != calls[0])
+        for method, index, rung in self._branches:
+            candidates[method].append(branches.ladder(candidates[method][index], samples)[rung])
         return candidates
+
+    def _has_code_of_its_own(self, call: Call) -> bool:
+        if self._references.refusal(call, traced=True):
+            return False
+        return any(in_users_wrapper(each.place) for each in self._references.trace(call).pauses)
+
+    def _find_branches(self, calls: list[Call]) -> Iterator[tuple[str, int, int]]:
+        """For the first call on each kind of input: a text, a batch, a chat."""
+        firsts = {repr(call.args[:1]): index for index, call in reversed(list(enumerate(calls)))}
+        for index in sorted(firsts.values()):
+            tried = branches.ladder(call := calls[index], self.samples)
+            if tried and self._has_code_of_its_own(call):
+                with suppress(BrokeDown):  # it may be sound, and only too slow for these
+                    rungs = self._references.lab.run(branches.taken, [call], tried)
+                    yield from ((call.method, index, rung) for rung in rungs)
 
     def _repeats_past_a_limit(self, plainest: Iterable[Call]) -> int:
         """A method that truncates of its own accord shows a race only on a text that is longer still."""
@@ -94,9 +113,7 @@ class TokenizerCalls:
     def _find_hidden_options(self, plain: Call) -> list[dict[str, Any]]:
         """Those in `**kwargs` that make a difference, to the call itself or to the next."""
         lab, found = self._references.lab, list[dict[str, Any]]()
-        if self._references.refusal(plain, traced=True) or not any(
-            in_users_wrapper(each.place) for each in self._references.trace(plain).pauses
-        ):
+        if not self._has_code_of_its_own(plain):
             return []
         usual, words = self._references.outcome(plain), lab.run(hidden_options.looked_up, plain)
         left = [each for each in catalog.hidden_options(words) if not each.keys() <= plain.options.keys()]
@@ -173,6 +190,9 @@ class TokenizerCalls:
         plainest = {name: calls[0] for name, calls in self._candidates(self.samples).items()}
         self._hidden = {name: self._find_hidden_options(call) for name, call in plainest.items()}
         self._repeats = self._repeats_past_a_limit(plainest.values())
+        self._branches = [
+            e for calls in self._candidates(self.samples).values() for e in self._find_branches(calls)
+        ]
         candidates = self._candidates(self.samples)
         usual = {*catalog.usual(self.profile, self.samples), *self._declared(self.samples)}
         own = [

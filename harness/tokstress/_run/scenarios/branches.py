@@ -1,0 +1,63 @@
+"""Finds the inputs for which a wrapper runs other code, such as a long text that goes past its lock."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+from tokstress._core.calls import Call
+from tokstress._core.jobs import Build
+from tokstress._subjects.invoke import perform
+from tokstress._subjects.kind import Samples
+from tokstress._subjects.outcomes import Raised
+from tokstress._tracing import hooks
+from tokstress._tracing.frames import file_of, is_wrapper_code
+
+_REPEATS = (4, 20, 80, 320)
+"""Of a sample text, so up to some 40,000 characters; or the items of a batch, or the turns of a chat."""
+_COSTLY = 0.05
+"""Seconds of CPU. After a call that takes as long no larger one is tried: each would be raced many times."""
+_MOST = 3
+
+
+def ladder(call: Call, samples: Samples) -> list[Call]:
+    """The call with another first argument, the cheapest first. Other samples give a list as long."""
+    first, text = next(iter(call.args), None), samples.text
+    word = text.split()[1]  # it is no sample, so stress does not swap each item for a long text
+    others: list[Any] = []
+    if first == text:
+        others = ["", word, f"{text} caf\u00e9 \u6771\u4eac", *(" ".join([text] * n) for n in _REPEATS)]
+    elif first == samples.texts:
+        others = [[f"{word} {item}" for item in range(n)] for n in (1, *_REPEATS)]
+    elif first == samples.messages:
+        roles = ("user", "assistant")
+        others = [[{"role": roles[turn % 2], "content": word} for turn in range(n + 1)] for n in _REPEATS[:3]]
+    return [replace(call, args=(each, *call.args[1:])) for each in others]
+
+
+def taken(build: Build, known: Sequence[Call], tried: Sequence[Call]) -> list[int]:
+    """The numbers of those `tried` that return, and run a line of the user's that none before them did."""
+    hooks.follow_new_threads()
+    subject, lines, found = build(), _Lines(), []
+    for number, call in enumerate([*known, *tried], -len(known)):
+        before, started = len(lines.seen), time.process_time()
+        with hooks.listening(lines):
+            result = perform(subject, call)
+        if number >= 0 and len(lines.seen) > before and not isinstance(result, Raised):
+            found.append(number)
+        if number >= 0 and time.process_time() - started > _COSTLY:
+            break
+    return found[-_MOST:]
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self.seen: set[tuple[object, int]] = set()
+
+    def wants(self, frame: FrameType) -> bool:
+        file = file_of(frame)
+        return file is not None and is_wrapper_code(frame.f_code) and not file.startswith("tokstress/")
+
+    def hear(self, frame: FrameType, event: str) -> None:
+        self.seen.add((frame.f_code, frame.f_lasti))  # two returns can share a line
