@@ -1,9 +1,25 @@
 """Logits processors, in real decoding loops, against each sequence decoded alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
-from tokstress.scenarios import Churn, Collision, Pace, Plan, Race, Skip, Stress, Subject, Variation, scenario
+from tokstress.scenarios import (
+    Call,
+    Churn,
+    Collision,
+    Pace,
+    Plan,
+    Race,
+    Skip,
+    Stress,
+    Subject,
+    Variation,
+    scenario,
+)
+
+_PAST_USUAL_CHUNKS = 40
+_LONG_PROMPT = 40
 
 
 def _variations(tok: Subject, shapes: Sequence[Mapping[str, Any]]) -> Iterator[Plan]:
@@ -34,6 +50,8 @@ def batch(tok: Subject) -> Iterator[Plan]:
     if not tok.logits.takes_batches:
         raise Skip("it is called on one row at a time")
     yield from _variations(tok, [{"rows": 2}, {"rows": 4, "same_prompt": True}, {"rows": 5}])
+    if (rows := tok.logits.affordable(1.0, most=_PAST_USUAL_CHUNKS)) > 5:
+        yield Variation(tok.logits.request(rows=rows, steps=2))
 
 
 @scenario("logits.beams")
@@ -94,6 +112,17 @@ def cache_keys(tok: Subject) -> Iterator[Plan]:
     logits = tok.logits
     numbers = range(logits.affordable(1.0, most=400, least=4))
     yield Collision(tuple(logits.request(number, prompt_length=4 + number % 3) for number in numbers))
+    yield Collision(tuple(_near_twins(logits.request(prompt_length=_LONG_PROMPT, steps=2))))
+
+
+def _near_twins(request: Call) -> Iterator[Call]:
+    """The request, and others whose prompts differ from its own in one id, far from their end or near it."""
+    yield request
+    first, *others = request.options["prompts"]
+    for place in (0, _LONG_PROMPT // 2, _LONG_PROMPT - 2) if len(first) >= _LONG_PROMPT else ():
+        unused = next((each for each in range(max(first), 0, -1) if each not in first), first[place])
+        prompts = [[*first[:place], unused, *first[place + 1 :]], *others]
+        yield replace(request, options={**request.options, "prompts": prompts})
 
 
 @scenario("logits.race")

@@ -170,3 +170,15 @@ def test_on_a_real_device_offload_passes_and_the_control_fails(run, device):
     assert report.passed, render(report)
     assert report.environment["device_name"]
     assert run(f"{CONTROLS}:MasksACopy", "offload.tokens", device=device).verdict == "fail"
+
+
+def test_a_cache_that_is_keyed_by_the_last_ids_alone_is_caught(run):
+    [finding] = run("KeyedByItsLastIds", "logits.cache-keys").findings
+    assert finding.cause == "KeyedByItsLastIds.known left over"
+
+
+def test_a_fault_that_takes_a_large_batch_is_caught_and_a_bound_on_the_batch_is_none(run):
+    [finding] = run("ForgetsTheChunksOffset", "logits.batch").findings
+    assert finding.cause == "state shared between rows"
+    report = run("HasRoomForSixteen", "logits.batch")
+    assert report.passed, render(report)

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import threading
 import time
+from typing import ClassVar
 
 import torch
 import transformers
@@ -255,3 +256,32 @@ class LeaksNativeMemory:
     def __call__(self, input_ids, scores):
         ctypes.CDLL(None).strdup(b"x" * 100_000)
         return scores / 2
+
+
+class KeyedByItsLastIds:
+    """It bans every id that the sequence has, and takes two with the same end for one."""
+
+    known: ClassVar = {}
+
+    def __call__(self, input_ids, scores):
+        scores = scores.clone()
+        for row, ids in enumerate(input_ids.tolist()):
+            scores[row, self.known.setdefault(tuple(ids[-8:]), ids)] = -torch.inf
+        return scores
+
+
+class ForgetsTheChunksOffset:
+    def __call__(self, input_ids, scores):
+        scores = scores.clone()
+        for row in range(len(scores)):
+            scores[row, input_ids[row % 32, -1]] = -torch.inf
+        return scores
+
+
+class HasRoomForSixteen:
+    def __init__(self):
+        self.mask = torch.zeros(16, 1024)
+        self.mask[:, 5] = -torch.inf
+
+    def __call__(self, input_ids, scores):
+        return scores + self.mask[: len(scores)].to(scores.dtype)

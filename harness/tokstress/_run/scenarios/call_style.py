@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from tokstress._core.errors import UsageError
@@ -24,7 +25,7 @@ _STEPS = 6
 _FEWEST_STEPS = 2
 _MOST_WIDTHS = 10
 _MOST_GUESSES = 12
-_MOST_ROWS = 8
+_BATCHES = (40, 32, 16, *range(8, 0, -1))
 _MOST_STEPS = 256
 _LONGEST_PROMPT = 4096
 _FILLER = 1
@@ -125,11 +126,11 @@ class _Search:
         if style.convention != "batch" or style.rows > 1:
             return style
         prompt = request_for(style, self._lab.recipe, 0).prompts[0]
-        for rows in range(_MOST_ROWS, 1, -1):
+        for rows, fewer in pairwise(_BATCHES):
             seen = self._try(style, prompts=[prompt] * rows)
             if seen.steps or not seen.error:
                 break
-            style = replace(style, most_rows=rows - 1, refusal=first_sentence(seen.error.text))
+            style = replace(style, most_rows=fewer, refusal=first_sentence(seen.error.text))
         return style
 
     def _confirmed(self, style: CallStyle) -> CallStyle:
