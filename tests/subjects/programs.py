@@ -263,6 +263,59 @@ def wasteful():
         gc.collect()
 
 
+def sets_and_calls(how):
+    """Only under `one_lock`, in a `lease` and with `a_pool_each` is a setting sure to reach its call."""
+    tok, lock = builtin_tokenizer(), threading.Lock()
+    tok = make_thread_safe(tok) if how in ("pool", "lease") else tok
+    own = {side: make_thread_safe(tok) if how == "a_pool_each" else tok for side in ("left", "right")}
+    whole_request, each_step = (
+        lock if how == e else contextlib.nullcontext() for e in ("one_lock", "two_locks")
+    )
+
+    def request(side):
+        with whole_request, lease(tok) if how == "lease" else contextlib.nullcontext(own[side]) as mine:
+            with each_step:
+                mine.truncation_side = side  # line F
+            time.sleep(0.02)
+            with each_step:
+                cut(own["left"] if how == "a_pool_each" else mine)
+
+    beside(lambda: request("left"), lambda: request("right"))
+
+
+def sets_and_awaits():
+    tok = builtin_tokenizer()
+
+    async def request(side):
+        tok.truncation_side = side  # line G
+        await asyncio.sleep(0)
+        cut(tok)
+
+    async def main():
+        await asyncio.gather(request("left"), request("right"))
+
+    asyncio.run(main())
+
+
+def sets_in_phases():
+    tok = builtin_tokenizer()
+
+    def phase(side):
+        tok.truncation_side = side
+        cut(tok)
+
+    async def in_a_task():
+        phase("right")
+
+    tok.truncation_side = "left"
+    (thread := threading.Thread(target=phase, args=["right"])).start()
+    thread.join()
+    cut(tok)
+    tok.truncation_side = "left"
+    asyncio.run(in_a_task())
+    cut(tok)
+
+
 def lets_go():
     tok = builtin_tokenizer()
     cut(tok), whole(tok), cut(tok)

@@ -10,6 +10,8 @@ SOUND = [
     *(f"guarded_by {each}" for each in ("Lock", "RLock", "Semaphore", "Condition")),
     *("single_worker", "hands_over_by_queue", "one_for_each_thread", "equal_options", "awaited", "lets_go"),
     *(f"pooled {each}" for each in ("queue", "thread-local", "lock", "deepcopy-queue")),
+    *(f"sets_and_calls {each}" for each in ("one_lock", "lease", "a_pool_each")),
+    "sets_in_phases",
 ]
 
 
@@ -35,6 +37,18 @@ def test_a_rare_race_is_made_to_happen_and_both_lines_are_named(watch, line, pro
 def test_each_kind_of_conflict_is_named(watch, program, state):
     done = watch(program)
     assert [each["cause"].split()[0] for each in done.races["findings"]] == [state], done.told
+
+
+@pytest.mark.parametrize(
+    ("program", "letter"),
+    [("sets_and_calls two_locks", "F"), ("sets_and_calls pool", "F"), ("sets_and_awaits", "G")],
+)
+def test_a_setting_that_another_caller_replaces_before_its_call_is_a_fault(watch, line, program, letter):
+    done = watch(program)
+    [finding] = done.races["findings"]
+    assert finding["cause"].startswith("tokenizer.truncation_side"), done.told
+    assert line(letter) in finding["where"]
+    assert "lease(tok)" in finding["cure"]
 
 
 def test_a_call_with_no_frame_of_the_users_is_put_where_it_was_submitted(watch, line):

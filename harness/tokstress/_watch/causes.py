@@ -126,6 +126,14 @@ def race(note: Note) -> Finding:
     return _made(note, "race", states[0], "settings" if states[0] in _PER_CALL else states[0], heading, cure)
 
 
+def overwritten(note: Note) -> Finding:
+    """It has the id of a race on that state, as the same lines can show either."""
+    state = note["calls"][0]["change"]
+    heading = f"A set {state}, and B replaced it before A's own call."
+    cure = "hold one lock from the setting to the end of the call; or pool it, and do both in a lease:\n"
+    return _made(note, "race", state, state, heading, f"{cure}with tokstress.wrappers.lease(tok) as own: ...")
+
+
 def with_others(finding: Finding, notes: Sequence[Note]) -> Finding:
     """The same cause, as these met it too."""
     lines = {place(call["line"]): None for each in notes for call in each["calls"]}

@@ -15,7 +15,12 @@ from tokstress._watch import causes
 from tokstress._watch.session import Note, Session
 
 RACES, PROGRAM = "watch.races", "watch.program"
-_FAULTS = {"met": causes.race, "borrowed": causes.borrowed, "forked": causes.fork}
+_FAULTS = {
+    "met": causes.race,
+    "overwritten": causes.overwritten,
+    "borrowed": causes.borrowed,
+    "forked": causes.fork,
+}
 _ADVISORIES = {"fork": causes.fork, "stalled": causes.stalled, "reloaded": causes.reloaded}
 _MOST_NAMED = 3
 

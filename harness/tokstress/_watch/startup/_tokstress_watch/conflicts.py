@@ -56,7 +56,7 @@ class Shared:
 
     def __init__(self, *, is_new: bool = False) -> None:
         frame = sys._getframe(1)
-        self.line = _line(frame, order.me())
+        self.line = line_of(frame, order.me())
         variable, maker, instance = stacks.origin(frame, self.line) if is_new else ("", "", None)
         self.made: dict[str, Any] = {"line": self.line, "variable": variable, "maker": maker, "paths": {}}
         self.made["is_new"] = is_new
@@ -110,7 +110,7 @@ class _Pair:
         self.paused, self.pauses, self.proofs, self.has_met = 0.0, 0, 0, False
 
 
-def _line(frame: Any, me: Caller) -> stacks.Line:
+def line_of(frame: Any, me: Caller) -> stacks.Line:
     return stacks.users_line(frame) or me.handed_at or next(iter(stacks.lines(frame)), ("?", 0, "?"))
 
 
@@ -124,7 +124,7 @@ def _conflict(one: Call, other: Call) -> list[str]:
 def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, text: Any, me: Caller) -> Call:
     global _calls
     frame = sys._getframe(2)
-    line = stacks.users_line(frame) or _line(frame, me)
+    line = stacks.users_line(frame) or line_of(frame, me)
     key = line, wants, change, me.number, id(tokenizer)
     if (call := shared.calls.get(key)) is None:
         call = Call(shared, tokenizer, line, wants, change)
@@ -210,6 +210,11 @@ def end(call: Call) -> None:
         _tell("stalled", call, key=call.line, seconds=round(seconds, 3))
 
 
+def overwritten(ours: Call, theirs: Call) -> None:
+    with _lock:
+        _tell("overwritten", ours, theirs, key=(ours.line, theirs.line))
+
+
 def borrowed(shared: Shared, call: Call) -> None:
     """The backend has raised "Already borrowed"."""
     with _lock:
@@ -244,7 +249,7 @@ def tell_totals() -> None:
 
 def _before_a_fork() -> None:
     global _forked_at
-    _forked_at = _line(sys._getframe(), me := order.me())
+    _forked_at = line_of(sys._getframe(), me := order.me())
     for call in list(_inside):
         if call.thread != me.number and not call.is_pooled:  # our pools start afresh in the child
             _tell("fork", call, key=_forked_at, at=_forked_at)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from . import conflicts, note, order
+from . import conflicts, note, order, overwrites, stacks
 from .conflicts import STATES, Change, Shared, Wants, begin, end
 from .order import local
 
@@ -110,6 +111,8 @@ def _encoding(tokenizer: Any, _: object, options: dict[str, Any]) -> _Intent:
         pad = length, get("pad_to_multiple_of"), get("padding_side") or tokenizer.padding_side
     if (split := get("split_special_tokens")) is None:
         split = tokenizer.split_special_tokens
+    if overwrites.latest:
+        overwrites.is_used(tokenizer, (cut, pad))
     backend = tokenizer._tokenizer
     return backend.__dict__.get(_KEY) or _of_backend(backend), (cut, pad, bool(split)), None
 
@@ -129,6 +132,7 @@ def _decoding(backend: Any, *_: object) -> _Intent:
 
 
 def _slow_call(tokenizer: Any, *_: object) -> _Intent:
+    overwrites.is_used(tokenizer, ())
     return _slow.get(tokenizer) or _slow.setdefault(tokenizer, Shared()), (), None
 
 
@@ -158,19 +162,31 @@ _OF_A_SLOW_ONE: dict[str, _Describe] = {
 }
 
 
+def _of_tokenizer(tokenizer: Any) -> Shared | None:
+    backend = vars(tokenizer).get("_tokenizer")
+    return _slow.get(tokenizer) if backend is None else _of_backend(backend)
+
+
 def _on_attributes(original: Callable[..., None]) -> Any:
     def setting(tokenizer: Any, args: tuple[Any, ...], _: object) -> _Intent:
         name, value = args
         own = vars(tokenizer)
-        shared = _of_backend(own["_tokenizer"]) if own.get("_tokenizer") is not None else _slow.get(tokenizer)
         if name in own and _digest(own[name]) == _digest(value):
             return _NOTHING
-        return _writing(shared, (f"tokenizer.{name}", id(tokenizer)), _digest(value))
+        return _writing(_of_tokenizer(tokenizer), (f"tokenizer.{name}", id(tokenizer)), _digest(value))
 
     watched = _watched(original, setting)
 
     def __setattr__(self: Any, name: str, value: Any) -> None:
-        (watched if name[0] != "_" and _SETTINGS.fullmatch(name) else original)(self, name, value)
+        if name[0] == "_" or not _SETTINGS.fullmatch(name):
+            return original(self, name, value)
+        watched(self, name, value)
+        try:
+            if not stacks.is_a_tokenizers(sys._getframe(1)) and (shared := _of_tokenizer(self)):
+                overwrites.was_set(shared, self, name)
+        except Exception as error:  # ours, which must not become the program's
+            _tell_once(repr(error))
+        return None
 
     return __setattr__
 

@@ -28,10 +28,11 @@ local = threading.local()
 class Caller:
     """One thread. Only that thread writes to it, and `seen` is replaced and never edited."""
 
-    __slots__ = ("calls", "handed_at", "is_inside", "number", "seen")
+    __slots__ = ("calls", "hand_overs", "handed_at", "is_inside", "number", "seen")
 
     def __init__(self) -> None:
         self.number, self.calls, self.is_inside = next(_numbers), 0, False
+        self.hand_overs = 0
         self.seen: dict[int, int] = {}
         self.handed_at: Line | None = None
         """Where the user gave it its work, for a stack that has no code of theirs."""
@@ -40,10 +41,11 @@ class Caller:
         line = users_line(sys._getframe()) or self.handed_at if with_line else None
         return self.seen, self.number, self.calls, line
 
-    def learn(self, news: _News | None) -> None:
+    def learn(self, news: _News | None, *, is_work: bool = True) -> None:
         if news is None or is_on_a_loop():
             return
         seen, number, calls, line = news
+        self.hand_overs += is_work
         self.handed_at = line or self.handed_at
         newer = {key: n for key, n in (*seen.items(), (number, calls)) if n > self.seen.get(key, 0)}
         if newer:
@@ -114,8 +116,11 @@ def follow_items(cls: type, put: str, get: str) -> None:
             items.clear()
         items[id(item)] = me().news(with_line=cls is queue.Queue)
 
+    def take(self: Any, item: object) -> None:
+        me().learn(vars(self).get(_KEY, {}).pop(id(item), None), is_work=cls is queue.Queue)
+
     _around(cls, put, leave, None)
-    _around(cls, get, None, lambda self, item: me().learn(vars(self).get(_KEY, {}).pop(id(item), None)))
+    _around(cls, get, None, take)
 
 
 def install() -> None:

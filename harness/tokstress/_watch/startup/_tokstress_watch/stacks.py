@@ -59,8 +59,27 @@ def lines(frame: FrameType | None) -> list[Line]:
     return [(each.f_code.co_filename, each.f_lineno, each.f_code.co_name) for each in kept][:_MOST_LINES]
 
 
+def is_a_tokenizers(frame: FrameType) -> bool:
+    return _owner(frame.f_code.co_filename) == "tokenizer"
+
+
 def is_in_our_pool(frame: FrameType | None) -> bool:
     return any(_owner(each.f_code.co_filename) == "pool" for each in _frames(frame))
+
+
+def our_pool(frame: FrameType | None) -> object:
+    """The one through which this call is made; None if there is none."""
+    values = (
+        v for each in _frames(frame) if _owner(each.f_code.co_filename) == "pool" for v in _variables(each)
+    )
+    return next(
+        (
+            each
+            for each in values
+            if type(each).__module__ == "tokstress.wrappers._pool" and hasattr(each, "slots")
+        ),
+        None,
+    )
 
 
 def _beneath_the_user(frame: FrameType | None) -> list[FrameType]:
