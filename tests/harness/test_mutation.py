@@ -34,7 +34,7 @@ def test_each_survivor_is_one_mutant_and_names_a_test_that_exists():
     survivors = runpy.run_path(str(ROOT / "benchmarks/detection/survivors.py"))
     files = [
         file
-        for part in ("wrappers", "offload")
+        for part in ("wrappers", "wrappers/_state", "offload", "offload/_dialect")
         for file in Path(tokstress.__file__).parent.glob(f"{part}/*.py")
     ]
     names = [str(each) for file in files for each in mutants_of(file.name, file.read_text())]

@@ -65,7 +65,10 @@ def of_strategies(report: Report) -> str:
     """Empty if the report is no comparison."""
     from tokstress._views import figures
 
-    if not (rows := figures.read(report).strategies):
+    measured = figures.read(report)
+    if any(each.get("name") == "strategy" for each in measured.others):  # the ranking would lack it
+        raise ValueError("a strategy's figures are not whole")
+    if not (rows := measured.strategies):
         return ""
     against = next((row.relative_to for row in rows if row.relative_to), "the first")
     rounds = max((len(each.calls_per_second.samples) for row in rows for each in row.workloads), default=0)
