@@ -235,8 +235,12 @@ def eviction(tok: Subject) -> Iterator[Plan]:
     The entry that it has just found can be gone when it reads or moves it. Cure: a lock, or lru_cache.
     """
     if tok.is_logits_processor:
-        request, others = tok.logits.request(steps=4), tok.logits.request(1, steps=16).options
-        for many in (8, _PAST_USUAL_CACHES)[: 1 + tok.keeps_state(request)]:
+        short, others = tok.logits.request(steps=4), tok.logits.request(1, steps=16).options
+        # A flood can put the entry back by chance: less often a late step's, and seldom for two requests.
+        longer = [
+            (tok.logits.request(n, steps=8), _PAST_USUAL_CACHES) for n in (0, 2) if tok.keeps_state(short)
+        ]
+        for request, many in [(short, 8), *longer]:
             yield Contest(
                 request, Call(FLOOD, (request.method, many), others), "neither", (request,), (request,), 40
             )
