@@ -115,6 +115,11 @@ def is_wrapper_code(code: CodeType) -> bool:
     return short is not None and owner(short) is Owner.WRAPPER
 
 
+def runs_users_wrapper(frame: FrameType) -> bool:
+    file = file_of(frame)
+    return file is not None and is_wrapper_code(frame.f_code) and not file.startswith("tokstress/")
+
+
 def in_wrapper(place: Place) -> bool:
     return owner(place.file) is Owner.WRAPPER
 

@@ -22,7 +22,6 @@ from tokstress.wrappers._state._backends import BYTE_OF, component_state, is_bac
 # Under these, a token spells the same bytes whatever stands beside it.
 _CONTEXT_FREE = {"ByteLevel", "Metaspace", "ByteFallback", "Replace", "Fuse", "Strip"}
 _FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-# Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
 _PROBES = 32
 _CHECKED_AT_ONCE = 256
 

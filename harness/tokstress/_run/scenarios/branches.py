@@ -12,7 +12,7 @@ from tokstress._subjects.invoke import perform
 from tokstress._subjects.kind import Samples
 from tokstress._subjects.outcomes import Raised
 from tokstress._tracing import hooks
-from tokstress._tracing.frames import file_of, is_wrapper_code
+from tokstress._tracing.frames import runs_users_wrapper
 
 _REPEATS = (4, 20, 80, 320)
 """Of a sample text, so up to some 40,000 characters; or the items of a batch, or the turns of a chat."""
@@ -36,17 +36,19 @@ def ladder(call: Call, samples: Samples) -> list[Call]:
     return [replace(call, args=(each, *call.args[1:])) for each in others]
 
 
-def taken(build: Build, known: Sequence[Call], tried: Sequence[Call]) -> list[int]:
-    """The numbers of those `tried` that return, and run a line of the user's that none before them did."""
+def taken(build: Build, usual: Call, tried: Sequence[Call]) -> list[int]:
+    """The numbers of those `tried` that return, and run a line of the user's that no call before them did."""
     hooks.follow_new_threads()
     subject, lines, found = build(), _Lines(), []
-    for number, call in enumerate([*known, *tried], -len(known)):
+    with hooks.listening(lines):
+        perform(subject, usual)
+    for number, call in enumerate(tried):
         before, started = len(lines.seen), time.process_time()
         with hooks.listening(lines):
             result = perform(subject, call)
-        if number >= 0 and len(lines.seen) > before and not isinstance(result, Raised):
+        if len(lines.seen) > before and not isinstance(result, Raised):
             found.append(number)
-        if number >= 0 and time.process_time() - started > _COSTLY:
+        if time.process_time() - started > _COSTLY:
             break
     return found[-_MOST:]
 
@@ -56,8 +58,7 @@ class _Lines:
         self.seen: set[tuple[object, int]] = set()
 
     def wants(self, frame: FrameType) -> bool:
-        file = file_of(frame)
-        return file is not None and is_wrapper_code(frame.f_code) and not file.startswith("tokstress/")
+        return runs_users_wrapper(frame)
 
     def hear(self, frame: FrameType, event: str) -> None:
         self.seen.add((frame.f_code, frame.f_lasti))  # two returns can share a line

@@ -9,7 +9,7 @@ from typing import Any
 from tokstress._core.calls import Call
 from tokstress._core.jobs import Build
 from tokstress._subjects.invoke import perform
-from tokstress._tracing.frames import file_of, is_loading, is_wrapper_code
+from tokstress._tracing.frames import is_loading, runs_users_wrapper
 from tokstress._tracing.state import Watch
 from tokstress.wrappers._state._anatomy import ATOMS
 
@@ -33,8 +33,7 @@ def looked_up(build: Build, call: Call) -> dict[str, Any]:
     def hear(frame: FrameType, event: str, _: Any) -> None:
         if event in ("call", "return") and is_loading(frame.f_code):
             loading.append(None) if event == "call" else loading.pop()
-        file = event == "return" and not loading and file_of(frame)
-        if file and is_wrapper_code(frame.f_code) and not file.startswith("tokstress/"):
+        if event == "return" and not loading and runs_users_wrapper(frame):
             codes[frame.f_code] = None
             note(frame.f_locals.values())
 

@@ -99,7 +99,7 @@ class TokenizerCalls:
             tried = branches.ladder(call := calls[index], self.samples)
             if tried and self._has_code_of_its_own(call):
                 with suppress(BrokeDown):  # it may be sound, and only too slow for these
-                    rungs = self._references.lab.run(branches.taken, [call], tried)
+                    rungs = self._references.lab.run(branches.taken, call, tried)
                     yield from ((call.method, index, rung) for rung in rungs)
 
     def _repeats_past_a_limit(self, plainest: Iterable[Call]) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 from tokstress.wrappers._state import _edits, _versions
 
 COMPONENTS = _edits.COMPONENTS
+# Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
 _PRINTABLE = [n for n in range(33, 256) if not 127 <= n <= 160 and n != 173]
 BYTE_OF = {chr(n): n for n in _PRINTABLE} | {
     chr(256 + place): n for place, n in enumerate(sorted(set(range(256)).difference(_PRINTABLE)))

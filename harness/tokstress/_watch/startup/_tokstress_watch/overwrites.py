@@ -62,9 +62,9 @@ def was_set(shared: Shared, tokenizer: Any, name: str) -> None:
 
 def is_used(tokenizer: Any, wants: Wants) -> None:
     for (identity, name), ours in _own.get({}).items():
-        if not ours.is_awaiting_a_call() or identity != _identity(tokenizer):
-            continue
         if wants and name in _NEEDED_BY and not wants[_NEEDED_BY[name]]:
+            continue
+        if not ours.is_awaiting_a_call() or identity != _identity(tokenizer):  # last, as it walks the stack
             continue
         ours.is_open, theirs = False, latest.get((identity, name), ours)
         if ours.value != theirs.value == _value(tokenizer, name):
