@@ -134,15 +134,19 @@ def bare_backend():
     beside(lambda: limited(4), lambda: limited(8))
 
 
-def swallows_errors():
+def swallows_errors(state):
     tok, end = builtin_tokenizer(), time.monotonic() + 2
+    changes = {
+        "truncation": lambda: tok([TEXT * 40] * 4, truncation=True, max_length=8),
+        "added_tokens": lambda: (time.sleep(0.01), tok.add_tokens([f"<{random.random()}>"])),
+    }
 
-    def insist(**options):
+    def insist(work):
         while time.monotonic() < end:
             with contextlib.suppress(RuntimeError):
-                tok([TEXT * 40] * 4, **options)
+                work()
 
-    beside(insist, lambda: insist(truncation=True, max_length=8))
+    beside(lambda: insist(lambda: tok([TEXT * 40] * 4)), lambda: insist(changes[state]))
 
 
 def forks_while_busy():
@@ -290,6 +294,22 @@ def sets_and_awaits():
         tok.truncation_side = side  # line G
         await asyncio.sleep(0)
         cut(tok)
+
+    async def main():
+        await asyncio.gather(request("left"), request("right"))
+
+    asyncio.run(main())
+
+
+def sets_and_pads(how):
+    """Only a side that is given to `pad` itself is sure to be used."""
+    tok = builtin_tokenizer()
+    features = [{"input_ids": tok.encode("rain " * n)} for n in (1, 2)]
+
+    async def request(side):
+        tok.padding_side = side  # line H
+        await asyncio.sleep(0)
+        tok.pad(features, **{"padding_side": side} if how == "by_option" else {})
 
     async def main():
         await asyncio.gather(request("left"), request("right"))

@@ -51,14 +51,26 @@ def test_a_setting_that_another_caller_replaces_before_its_call_is_a_fault(watch
     assert "lease(tok)" in finding["cure"]
 
 
+def test_a_side_that_is_replaced_before_a_collator_pads_is_a_fault(watch, line):
+    [finding] = watch("sets_and_pads by_attribute").races["findings"]
+    assert (finding["cause"].split()[0], line("H") in finding["where"]) == ("tokenizer.padding_side", True)
+
+
+@pytest.mark.skipif(version("transformers").startswith("4.43"), reason="pad takes no padding_side there")
+def test_a_side_that_is_given_to_pad_cannot_be_replaced(watch):
+    done = watch("sets_and_pads by_option")
+    assert done.status == 0, done.told
+
+
 def test_a_call_with_no_frame_of_the_users_is_put_where_it_was_submitted(watch, line):
     [finding] = watch("no_frame_of_its_own").races["findings"]
     assert {line("C"), line("D")} <= set(finding["where"])
 
 
-def test_an_error_that_the_program_swallows_is_told(watch):
-    done = watch("swallows_errors", "--passive")
-    assert len(done.races["findings"]) == 1, done.told
+@pytest.mark.parametrize("state", ["truncation", "added_tokens"])
+def test_an_error_that_the_program_swallows_is_told_with_the_race_that_raised_it(watch, state):
+    done = watch(f"swallows_errors {state}", "--passive")
+    assert [each["cause"].split()[0] for each in done.races["findings"]] == [f"backend.{state}"], done.told
     borrows = tuple(map(int, version("tokenizers").split(".")[:2])) < (0, 23)
     assert ("Already borrowed" in done.told) == borrows
 

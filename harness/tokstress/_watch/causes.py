@@ -144,6 +144,9 @@ def with_others(finding: Finding, notes: Sequence[Note]) -> Finding:
 
 
 def borrowed(note: Note) -> Finding:
+    """Where the calls show what was changed, it is that race: luck decides whether a race also raises."""
+    if any(each.startswith("backend.") for each in note["states"]):
+        return race(note)
     heading = 'The backend raised "Already borrowed": one thread changed it while another was inside.'
     return _made(note, "race", findings.BORROWED, "settings", heading, _safe(note))
 

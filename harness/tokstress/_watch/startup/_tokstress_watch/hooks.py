@@ -47,6 +47,7 @@ def install(module: Any) -> None:
         elif cls.__name__ == "PreTrainedTokenizerBase":
             cls.__setattr__ = _on_attributes(cls.__setattr__)  # type: ignore[method-assign]
             cls.__init__ = _making(cls.__init__, _new_tokenizer)  # type: ignore[misc]
+            cls.pad = _watched(cls.pad, _padding)  # type: ignore[attr-defined]
         elif "take" in vars(cls) and not getattr(cls, "_is_protocol", False):  # one of our pools
             order.follow_items(cls, "give", "take")
         else:
@@ -125,6 +126,13 @@ def _bare_encoding(backend: Any, *_: object) -> _Intent:
         (values.get((STATES[0], 0)), values.get((STATES[1], 0)), values.get((STATES[2], 0), False)),
         None,
     )
+
+
+def _padding(tokenizer: Any, _: object, options: dict[str, Any]) -> _Intent:
+    """It never touches the backend, so only the side can be taken from under it."""
+    if overwrites.latest and not options.get("padding_side"):
+        overwrites.is_used(tokenizer, (), only="padding_side")
+    return _NOTHING
 
 
 def _decoding(backend: Any, *_: object) -> _Intent:

@@ -60,9 +60,9 @@ def was_set(shared: Shared, tokenizer: Any, name: str) -> None:
     _own.set({**{k: each for k, each in own.items() if each.is_awaiting_a_call()}, key: setting})
 
 
-def is_used(tokenizer: Any, wants: Wants) -> None:
+def is_used(tokenizer: Any, wants: Wants, only: str = "") -> None:
     for (identity, name), ours in _own.get({}).items():
-        if wants and name in _NEEDED_BY and not wants[_NEEDED_BY[name]]:
+        if only not in ("", name) or (wants and name in _NEEDED_BY and not wants[_NEEDED_BY[name]]):
             continue
         if not ours.is_awaiting_a_call() or identity != _identity(tokenizer):  # last, as it walks the stack
             continue
