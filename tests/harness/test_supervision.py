@@ -90,3 +90,9 @@ def test_no_child_outlives_the_harness(subject, tmp_path, number, status):
         assert b"Traceback" not in harness.communicate(timeout=60)[1]
     assert harness.returncode == status
     _wait_until(lambda: all(map(_is_gone, family)))
+
+
+def test_two_workers_that_crash_at_once_do_not_mix_their_stacks(run, subject):
+    [finding] = run(subject("faults:SegfaultsInEveryWorker"), "stress.processes").findings
+    assert finding.cause == "crash in go_down"
+    assert sum("in go_down" in frame for frame in finding.stacks[0]) == 61

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import functools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -234,6 +235,20 @@ class _OnOverlap(_Safe):
 class Segfaults(_OnOverlap):
     def go_wrong(self):
         ctypes.string_at(0)
+
+
+class SegfaultsInEveryWorker(_Safe):
+    def encode(self, text, **options):
+        if multiprocessing.parent_process():
+            self.go_down(60, (time.time() // 0.5 + 2) * 0.5)
+        return super().encode(text, **options)
+
+    def go_down(self, depth, moment):
+        if depth:
+            return self.go_down(depth - 1, moment)
+        while time.time() < moment:
+            pass
+        return ctypes.string_at(0)
 
 
 class Exits(_OnOverlap):

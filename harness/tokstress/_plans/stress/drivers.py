@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import faulthandler
 import multiprocessing
+import os
 import random
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from tokstress._core.calls import Outcome
 from tokstress._core.errors import WorkerDied
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 _SWITCH_INTERVAL = 2e-5
 _MIXED_PROCESSES = 2
 _LONGEST_RUN = 4
+_DUMP = 1 << 19
 _FEWEST_CALLS = 5
 """Each worker makes this many even if time is up, so that a slow first call cannot end the round."""
 
@@ -130,15 +134,16 @@ class _Workers:
 
 
 _Share = tuple[Sequence[int], Sequence[int]]
-_inherited: tuple[Build, Any]
-"""How a pool worker builds its subject, and the barrier that it starts on."""
+_inherited: tuple[Build, Any, Sequence[IO[bytes]]]
+"""How a pool worker builds its subject, the barrier that it starts on, and where each reports a crash."""
 
 
 def _in_processes(build: Build, plan: Stress, seconds: float, shares: list[_Share]) -> list[Event]:
     global _inherited
     # Safe here: this process comes from the preloaded server, and has no subject and no threads.
     context = multiprocessing.get_context("fork")
-    _inherited = build, context.Barrier(len(shares))
+    dumps = [tempfile.TemporaryFile() for _ in shares]  # noqa: SIM115 - in one file, two crashes would mix
+    _inherited = build, context.Barrier(len(shares)), dumps
     pool = ProcessPoolExecutor(len(shares), mp_context=context)
     running = [pool.submit(_work, plan, seconds, process, share) for process, share in enumerate(shares)]
     workers = multiprocessing.active_children()
@@ -147,10 +152,12 @@ def _in_processes(build: Build, plan: Stress, seconds: float, shares: list[_Shar
         return [event for done in as_completed(running) for event in done.result()]
     except BrokenProcessPool:
         pool.shutdown()
-        # The pool ends the survivors with SIGTERM.
+        # The pool ends the survivors with SIGTERM, which may cut the dump of one short.
+        os.write(invoke.stacks_descriptor, max((os.pread(e.fileno(), _DUMP, 0) for e in dumps), key=len))
         raise WorkerDied(next((each.exitcode for each in workers if each.exitcode != -15), -15)) from None
 
 
 def _work(plan: Stress, seconds: float, process: int, share: _Share) -> list[Event]:
-    build, barrier = _inherited
+    build, barrier, dumps = _inherited
+    faulthandler.enable(dumps[process], all_threads=True)
     return _Workers(build(), plan, seconds, process).run(*share, wait=barrier.wait)
