@@ -96,6 +96,14 @@ def test_a_fork_meets_a_thread_inside_a_native_engine(run, subject):
 
 
 @pytest.mark.torch
+def test_an_engine_that_is_made_anew_passes_only_after_many_forks(run, subject):
+    pytest.importorskip("torch")
+    [result] = run(subject("objects:remakes_its_native_engine"), "fork.busy").results
+    assert result.verdict == "pass"
+    assert result.overlaps >= 72
+
+
+@pytest.mark.torch
 @pytest.mark.parametrize(
     ("name", "called"),
     [

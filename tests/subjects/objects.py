@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import itertools
+import os
 import queue
 import threading
 
@@ -152,6 +153,17 @@ def locks_a_native_engine():
 
     def processor(input_ids, scores):
         _ENGINE.update(_WORK)
+        return scores - 1
+
+    return processor
+
+
+def remakes_its_native_engine():
+    engines = [hashlib.sha256()]
+    os.register_at_fork(after_in_child=lambda: engines.append(hashlib.sha256()))
+
+    def processor(input_ids, scores):
+        engines[-1].update(_WORK)
         return scores - 1
 
     return processor

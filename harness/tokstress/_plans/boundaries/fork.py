@@ -52,7 +52,7 @@ class Fork(Plan):
             else []
         )
         patience = attempt.lab.remote_timeouts(inherited=True, asleep=stayed.asleep)
-        seen: list[Forked] = list(attempt.lab.stream(forking.fork, self, pauses, patience))
+        seen: list[Forked] = list(attempt.lab.stream(forking.fork, self, pauses, patience, attempt.strict))
         if self.beside and not any(each.beside for each in seen):
             attempt.skip("no call could be caught under way")
             return
@@ -63,12 +63,8 @@ class Fork(Plan):
             attempt.count(forked.outcomes or stayed.outcomes[: bool(forked.breakdown)])
             attempt.other_work["fork"] += not is_parent and (forked.beside or not self.beside)
             attempt.overlaps += forked.beside
-            when = f", while another thread was at {forked.place}," if forked.place else ""
-            who = (
-                "After the fork, the parent's"
-                if is_parent
-                else f"Forked{when} the child's".replace("Forked the", "The")
-            )
+            child = f"Forked, while another thread was at {forked.place}, the" if forked.place else "The"
+            who = "After the fork, the parent's" if is_parent else f"{child} child's"
             if forked.breakdown:
                 report(_broken(forked.breakdown, self, who))
             elif (wrong := home.first_wrong(self.before, (), self.probes, forked.outcomes)) is not None:

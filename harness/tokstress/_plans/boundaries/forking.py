@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _CROWD = 8
 _QUIET = 0.02
 _CHANCES = 12
+_CHANCES_FOR_A_VERDICT = 72
+"""A native call often ends while the memory is being copied, so as few as one fork in 12 may catch it."""
 _ENOUGH_IN_TIME = 4
 _NEARLY_ALL = 0.9
 _HEAD_START = 0.003
@@ -85,13 +87,15 @@ class _Forking:
         return Forked((), result) if isinstance(result, Breakdown) else Forked(result)
 
 
-def fork(build: Build, emit: Emit[Forked], plan: Fork, pauses: Sequence[Pause], patience: Timeouts) -> None:
+def fork(
+    build: Build, emit: Emit[Forked], plan: Fork, pauses: Sequence[Pause], patience: Timeouts, strict: bool
+) -> None:
     """Emit a `Forked` for each child, until one breaks down, and last one for the parent."""
     warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads, which is the point
     os.environ[PARALLELISM] = str(plan.parallel).lower()
     holding.catch_new_threads() if plan.running or plan.crowded else hooks.follow_new_threads()
     ask(plan.before, subject := build())
-    with closing(_forks(subject, plan, pauses, patience)) as forks:
+    with closing(_forks(subject, plan, pauses, patience, strict)) as forks:
         for forked in forks:
             emit(forked)
             if forked.breakdown:
@@ -100,7 +104,7 @@ def fork(build: Build, emit: Emit[Forked], plan: Fork, pauses: Sequence[Pause], 
 
 
 def _forks(
-    subject: Any, plan: Fork, pauses: Sequence[Pause], patience: Timeouts
+    subject: Any, plan: Fork, pauses: Sequence[Pause], patience: Timeouts, strict: bool
 ) -> Generator[Forked, None, None]:
     if plan.beside is None:
         yield _Forking(subject, plan.probes, patience).answer.result()
@@ -110,7 +114,8 @@ def _forks(
         for pause in pauses:
             yield _beside_paused(subject, plan, plan.beside, pause, patience)
     elif plan.running and plan.beside.method == DECODE:
-        yield from _beside_decoding(subject, plan, plan.beside, patience)
+        chances = _CHANCES_FOR_A_VERDICT if strict else _CHANCES
+        yield from _beside_decoding(subject, plan, plan.beside, patience, chances)
     else:
         yield from _beside_running(subject, plan, plan.beside, patience)
 
@@ -168,9 +173,11 @@ def _fork_after(seconds: float, hold: holding.Hold, subject: Any, plan: Fork, pa
     return forking
 
 
-def _beside_decoding(subject: Any, plan: Fork, call: Call, patience: Timeouts) -> Iterator[Forked]:
+def _beside_decoding(
+    subject: Any, plan: Fork, call: Call, patience: Timeouts, chances: int
+) -> Iterator[Forked]:
     """No line stops inside a native engine. But one lets go of the GIL, so that is where a fork finds it."""
     threading.setprofile(None)
     with running(subject, call):
-        for _ in range(_CHANCES):
+        for _ in range(chances):
             yield replace(_Forking(subject, plan.probes, patience).answer.result(), beside=True)
