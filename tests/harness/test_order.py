@@ -51,6 +51,14 @@ def test_stress_runs_alone_and_the_rest_side_by_side(run, tries):
     assert sorted(tries) == sorted((each, each != "stress.threads") for each in SOME)
 
 
+def test_after_a_fault_they_run_alone_until_one_passes(run, tries):
+    chosen = ("race.truncation", "race.padding", "race.first-use", "pickle.deepcopy", "fork.after-use")
+    report = run("builtin:bpe", *chosen, jobs=2)
+    assert [each.verdict for each in report.results] == ["fail", "fail", "pass", "pass", "pass"]
+    last = dict(tries)
+    assert [last[each] for each in chosen[:2] + chosen[3:]] == [False, False, True, True]
+
+
 def test_a_fault_that_shows_only_beside_another_scenario_is_no_finding(run, monkeypatch, tries):
     try_out = Session.try_out
 

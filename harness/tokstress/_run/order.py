@@ -1,7 +1,7 @@
 """When each scenario runs: side by side for as long as all pass, and under a budget the likeliest first.
 
-Only a pass or a skip is kept from a run beside other work. Anything else runs again alone, as does all
-that follows it, so the findings are those of `--jobs 1`.
+Only a pass or a skip is kept from a run beside other work. Anything else runs again alone, so the findings
+are those of `--jobs 1`. Faults come in runs, so the next scenarios run alone too, until one passes.
 """
 
 import math
@@ -32,6 +32,8 @@ _WIND_DOWN = 0.9
 """Optional work stops at this part of its share, leaving time to finish a round and judge it."""
 _WORTH_AGAIN = 3
 """A scenario that has passed runs again, to go deeper, if its share is this many times what it took."""
+_QUICK = ("wrong-result", "exception", "unpicklable", "drift")
+"""Faults that cost little to meet twice. After any other, such as a hang, all run alone."""
 _TICK = 0.05
 _MOST_JOBS = 8
 """By default. One process judges for all, and more would wait for it."""
@@ -57,7 +59,9 @@ class Order:
         self._jobs = settings.jobs or min(usable_cores() or 1, _MOST_JOBS)
         self._soaks = settings.soak and lab.end < math.inf
         self._tried: dict[str, Tried] = {}
-        self._all_well = True
+        self._all_well = self._is_passing = True
+        self._solitary: set[str] = set()
+        """The scenarios that have a plan which must run alone."""
 
     def tried(self, scenarios: Sequence[Scenario]) -> Generator[Tried, None, None]:
         """In the order given."""
@@ -71,10 +75,7 @@ class Order:
                     if self._all_well and each.id not in self._tried and time.monotonic() < self._lab.end:
                         self._alone(each, self._at_once)
         else:
-            with closing(self._side_by_side(scenarios)) as endings:
-                for _ in endings:
-                    while left and left[0].id in self._tried:
-                        yield self._tried.pop(left.popleft().id)
+            yield from self._in_order(left)
         for done, each in enumerate(left):
             until = share_end(self._lab.end, len(left) - done) if self._soaks else math.inf
             known = self._tried.get(each.id)
@@ -89,6 +90,18 @@ class Order:
                 known = known if deeper.result.code == "out-of-budget" else deeper
             yield known
 
+    def _in_order(self, left: deque[Scenario]) -> Generator[Tried, None, None]:
+        """Takes each from `left` as it yields it. It leaves a lone one, which may have a budget to use."""
+        while len(left) > 1:
+            untried = [each for each in left if each.id not in self._tried and each.id not in self._solitary]
+            with closing(self._side_by_side(untried)) as endings:
+                for _ in endings:
+                    while left and left[0].id in self._tried:
+                        yield self._tried.pop(left.popleft().id)
+            if left:
+                each = left.popleft()
+                yield self._tried.get(each.id) or self._alone(each, math.inf)
+
     @property
     def _at_once(self) -> float:
         return time.monotonic() if self._soaks else math.inf
@@ -96,11 +109,16 @@ class Order:
     def _alone(self, scenario: Scenario, until: float) -> Tried:
         self._tried[scenario.id] = tried = self._session.try_out(scenario, until)
         self._all_well &= not tried.result.findings
+        if tried.result.verdict != "skipped":
+            self._is_passing = tried.result.verdict == "pass"
+        if any(each.kind not in _QUICK for each in tried.result.findings):
+            self._jobs = 1
         return tried
 
     def _side_by_side(self, scenarios: Sequence[Scenario]) -> Generator[None, None, None]:
         """Yields whenever one has ended."""
-        if min(self._jobs, len(scenarios)) < 2 or not (self._all_well and self._session.may_run_side_by_side):
+        is_calm = self._is_passing and (self._all_well or self._lab.end == math.inf)
+        if min(self._jobs, len(scenarios)) < 2 or not (is_calm and self._session.may_run_side_by_side):
             return
         stop, doubtful = threading.Event(), list[Scenario]()
         with ThreadPoolExecutor(self._jobs, "tokstress scenario") as threads:
@@ -113,9 +131,9 @@ class Order:
             finally:
                 stop.set()
         if doubtful:
-            self._jobs = 1
             self._session.forget_faults()
-            self._alone(doubtful[0], self._at_once)
+            if not self._alone(doubtful[0], self._at_once).result.findings:  # other work may be to blame
+                self._jobs = 1
 
     def _try(self, scenario: Scenario, stop: threading.Event, doubtful: list[Scenario]) -> None:
         def go_on() -> None:
@@ -125,6 +143,7 @@ class Order:
         def plans(subject: Subject) -> Iterator[Plan]:
             for plan in scenario.plans(subject):
                 if type(plan) not in SIDE_BY_SIDE:
+                    self._solitary.add(scenario.id)
                     raise _GivenUp
                 yield plan
 
