@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tokstress import check, render
+from tokstress._bench.gate import faults
 from tokstress._core.settings import Settings, Waiver
 from tokstress._plans import stored
 from tokstress._processes.lab import Lab
@@ -60,11 +61,47 @@ def test_its_finding_replays_and_a_waiver_of_its_id_still_holds(path, server):
         again = replay.replay(references_for(lab), finding, None)
     assert again.shown or again.moved.id == finding.id  # a control's lines may have moved since
     if finding.deterministic:  # otherwise luck decides which of its ids a run meets
-        settings = Settings(
-            timeout=5, waivers=(Waiver(finding=finding.id, reason="known", expires="2999-01-01"),)
-        )
+        settings = Settings(timeout=5, **waiving(finding.id))
         *_, now = unfold(server, report.subject, discovery.select([scenario]), settings)
         assert finding.id in [each.finding.id for each in now.results[0].waived], render(now)
+
+
+def waiving(*ids):
+    return {"waivers": tuple(Waiver(finding=each, reason="known", expires="2999-01-01") for each in ids)}
+
+
+# Each id is what the release printed for that subject. It named its own pool, or no state at all.
+@pytest.mark.parametrize(
+    ("name", "scenario", "old_id"),
+    [
+        ("around_a_pool:PrivateSlot", "race.truncation", "ce17b7c4"),
+        ("around_a_pool:PrivateSlot", "race.two-pauses", "5a6c954f"),
+        ("around_a_pool:ReusesAnArray", "race.discovered", "6c029194"),
+        ("around_a_pool:RestoresInFinally", "race.two-pauses", "6c029194"),
+        ("around_a_pool:KeepsALimitInItsContext", "stress.sequence", "e5518803"),
+        ("tokstress_scenarios.controls.wrappers:pooled_by_us", "race.set-then-call", "d98d19bf"),
+    ],
+)
+def test_its_waiver_holds_for_a_fault_that_is_now_told_better(run, subject, name, scenario, old_id):
+    target = name if name.startswith("tokstress") else subject(name)
+    [result] = run(target, scenario, **waiving(old_id)).results
+    assert (result.findings, {each.waiver for each in result.waived}) == ((), {old_id})
+
+
+def test_such_a_waiver_hides_no_fault_that_the_release_could_name(run, subject):
+    ids = ("ce17b7c4", "5a6c954f", "6c029194", "e5518803")
+    [finding] = run(subject("around_a_pool:KeepsTheText"), "race.discovered", **waiving(*ids)).findings
+    assert finding.cause == "KeepsTheText.text"
+
+
+def test_its_baseline_knows_a_fault_that_is_now_told_better_and_no_other(run, subject):
+    before = storage.load(str(HERE / "blames-the-pool.json")).findings
+    same, other = (
+        run(subject(f"around_a_pool:{name}"), "race.discovered").findings[0]
+        for name in ("ReusesAnArray", "KeepsTheText")
+    )
+    assert same.id != before[0].id
+    assert (faults.among(same, before), faults.among(other, before)) == (True, False)
 
 
 def test_its_configuration_waives_what_it_did_and_no_more():

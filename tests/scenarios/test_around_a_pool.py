@@ -3,6 +3,7 @@
 import pytest
 
 from tokstress import render
+from tokstress._plans import findings
 
 
 @pytest.mark.parametrize("name", ["ByLowerCase", "ByItsEnds", "ByAscii", "BySumOfIds", "ByLastMessage"])
@@ -21,8 +22,9 @@ def test_a_private_slot_is_state_like_any_other(run, subject):
     assert finding.cause == "PrivateSlot._PrivateSlot__length"
 
 
-def test_the_pools_records_are_not_blamed_where_the_state_cannot_be_seen(run, subject):
-    [finding] = run(subject("around_a_pool:ReusesAnArray"), "race.discovered", "race.two-pauses").findings
+@pytest.mark.parametrize("name", ["ReusesAnArray", "ReusesAnArrayBesideAQueue"])
+def test_the_pools_records_are_not_blamed_where_the_state_cannot_be_seen(name, run, subject):
+    [finding] = run(subject(f"around_a_pool:{name}"), "race.discovered", "race.two-pauses").findings
     assert (finding.cause, finding.changes) == ("wrong-result in encode", ())
     assert "an array" in finding.cure
 
@@ -35,3 +37,10 @@ def test_state_that_is_kept_over_an_await_is_named_in_the_cure(run, subject):
 def test_an_interrupt_is_not_raised_inside_the_pools_setter(run, subject):
     report = run(subject("around_a_pool:RestoresInFinally"), "api.interrupts")
     assert report.passed, render(report)
+
+
+def test_a_setting_that_is_toggled_on_the_pool_is_told_to_use_a_lease_under_an_id_that_lasts(run, subject):
+    [finding] = run(subject("around_a_pool:RestoresInFinally"), "race.discovered").findings
+    assert finding.changes[0].place.is_ours
+    assert finding.id == findings.make("wrong-result", ["tokenizer.truncation_side"]).id
+    assert "lease(tok)" in finding.cure

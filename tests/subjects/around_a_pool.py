@@ -1,6 +1,7 @@
 """Wrappers whose tokenizer is safe, so that any fault is their own."""
 
 import asyncio
+import contextvars
 
 import numpy
 
@@ -66,6 +67,12 @@ class ReusesAnArray:
         return self.buffer[: len(ids)].tolist()
 
 
+class ReusesAnArrayBesideAQueue(ReusesAnArray):
+    def __init__(self):
+        super().__init__()
+        self.tok = make_thread_safe(builtin_tokenizer(), "deepcopy-queue")
+
+
 class KeepsOptionsOverAnAwait:
     def __init__(self):
         self.tok = make_thread_safe(builtin_tokenizer())
@@ -89,3 +96,24 @@ class RestoresInFinally:
             return self.encode(text)
         finally:
             self.tok.truncation_side = "right"
+
+
+class KeepsALimitInItsContext:
+    limit = contextvars.ContextVar("limit", default=None)
+
+    def __init__(self):
+        self.tok = make_thread_safe(builtin_tokenizer())
+
+    def encode(self, text, max_length=None):
+        if max_length:
+            self.limit.set(max_length)
+        return self.tok.encode(text)[: self.limit.get()]
+
+
+class KeepsTheText:
+    def __init__(self):
+        self.tok = make_thread_safe(builtin_tokenizer())
+
+    def encode(self, text):
+        self.text = text
+        return self.tok.encode(self.text)

@@ -68,6 +68,11 @@ def make(kind: str, states: Iterable[str], functions: Iterable[str] = (), **fiel
     return Finding(id=digest[:8], kind=kind, cause=AND.join(causes), **blank | fields)
 
 
+def writers(writes: Iterable[Write]) -> list[str]:
+    """The functions for an id. Ours are left out, since any release may rename them."""
+    return [each.place.function for each in writes if each.place and not each.place.is_ours]
+
+
 def by_error(finding: Finding, outcome: Outcome | None) -> Finding:
     """For a cause that names nothing of the subject: another exception there is another fault."""
     if outcome is None or not outcome.raised:

@@ -155,7 +155,7 @@ def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> F
     return findings.make(
         violation.kind,
         [*map(findings.left_over, names)] or [findings.UNSEEN],
-        [each.place.function for each in changes if each.place],
+        findings.writers(changes),
         **findings.evidence(
             f"With no threads, call {len(plan.calls)}", violation, (each.place for each in changes)
         ),

@@ -21,6 +21,7 @@ from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.race.races import Race
 from tokstress._plans.serial import Serial
 from tokstress._plans.stress.stress import Stress
+from tokstress._run import former_ids
 from tokstress._run.scenarios.discovery import Planner, Scenario
 from tokstress._run.scenarios.subject import Subject
 
@@ -40,10 +41,11 @@ def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list
         each.finding: each
         for each in waivers
         if any(fnmatchcase(scenario, glob) for glob in each.scenarios)
-        or not (each.scenarios or _is_vague(finding))
+        or not (each.scenarios or each.finding in _vague_ids(finding.kind))
     }
-    if waiver := by_id.get(finding.id) or by_id.get(finding.broad_id):
-        return [waiver]
+    for id in (finding.id, finding.broad_id, *sorted(former_ids.of(finding))):
+        if id in by_id:
+            return [by_id[id]]
     if not finding.changes or finding.kind not in _OF_ONE_RACE:
         return []
     states = sorted(finding.causes)
@@ -54,17 +56,16 @@ def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list
     return []
 
 
-def _is_vague(finding: Finding) -> bool:
-    """Its id names no state and no function, so any other unexplained fault would get the same one."""
-    return finding.id == findings.make(finding.kind, ()).id or finding.cause == findings.UNSEEN
+def _vague_ids(kind: str) -> list[str]:
+    """They name no state and no function, so any other unexplained fault would get the same one."""
+    return [findings.make(kind, states).id for states in ((), [findings.UNSEEN])]
 
 
 def _ids(finding: Finding, states: list[str]) -> Iterator[str]:
     """The ids that these states, as this finding saw them written, have as a cause of their own."""
     writes = [each for each in finding.changes if {each.state, findings.left_over(each.state)} & {*states}]
-    functions = [each.place.function for each in writes if each.place]
     for kind in _OF_ONE_RACE:
-        yield findings.make(kind, states, functions).id
+        yield findings.make(kind, states, findings.writers(writes)).id
 
 
 def run(

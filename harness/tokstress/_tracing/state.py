@@ -170,7 +170,7 @@ class Watch:
                 yield from self._visit_container(f"{value.__name__}.", vars(value))
                 yield from ((name, base) for base in value.__bases__)
         elif cls.__module__ in _SHARING_MODULES or _is_subject_class(cls):
-            yield from self._visit_instance(value)
+            yield from self._visit_instance(value, cls.__module__ == "queue" and name.startswith(BOOKKEEPING))
         elif cls.__module__ == "functools":  # lru_cache
             yield name, getattr(value, "__wrapped__", None)
 
@@ -188,10 +188,10 @@ class Watch:
         else:
             yield from ((name, item) for item in _view(copy))
 
-    def _visit_instance(self, instance: Any) -> Iterator[tuple[str, Any]]:
+    def _visit_instance(self, instance: Any, is_a_pools: bool = False) -> Iterator[tuple[str, Any]]:
         cls = type(instance)
         prefix = "tokenizer." if is_tokenizer_class(cls) else f"{cls.__name__}."
-        prefix = BOOKKEEPING * cls.__module__.startswith("tokstress.wrappers.") + prefix
+        prefix = BOOKKEEPING * (is_a_pools or cls.__module__.startswith("tokstress.wrappers.")) + prefix
         self.tokenizers += [instance] * is_tokenizer_class(cls)
         with suppress(AttributeError):
             # A `threading.local` has a dictionary for each thread, which only its own lookup finds.

@@ -42,7 +42,7 @@ class Arguments(Plan):
             finding = findings.make(
                 "wrong-result",
                 [f"the arguments of {call.method}"],
-                [each.place.function for each in changes if each.place],
+                findings.writers(changes),
                 summary=summary,
                 where=tuple(dict.fromkeys(str(each.place) for each in changes if each.place)),
                 changes=tuple(changes),

@@ -156,7 +156,6 @@ def of_sharing(finding: Finding, root: str, moved: Sequence[Write]) -> Finding:
         finding,
         id=named.id,
         cause=named.cause,
-        summary=finding.summary.replace("the original was sent,", "its copy had gone on, the original's", 1),
         changes=shown,
         cure=f"define __copy__, and give the copy {'a ' + state if shown else state} of its own\n{OPT_OUT}",
     )

@@ -169,9 +169,9 @@ def _judge(references: References, home: Unsent, trip: _Trip) -> Iterator[Findin
         if changes:  # caches and counters come last, since a sound copy may drop them
             settled = home.after(plan.changes, plan.probes, rebuild=True).state
             changes = tuple(sorted(changes, key=lambda each: settled.get(each.state) != each.before))
-        who = (
-            f"{'After the original was sent,' if is_original else 'On the copy,'} {spell(plan.probes[wrong])}"
-        )
+        is_shared = arrival.transport == "copy"
+        sent = "After its copy had gone on, the original's" if is_shared else "After the original was sent,"
+        who = f"{sent if is_original else 'On the copy,'} {spell(plan.probes[wrong])}"
         outcomes = stayed.outcomes[wrong], answers.outcomes[wrong]
         up_to = replace(plan, probes=plan.probes[: wrong + 1])
         finding = causes.of_difference(who, outcomes, root, changes, up_to, is_original=bool(is_original))

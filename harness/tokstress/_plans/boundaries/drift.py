@@ -1,7 +1,6 @@
 """`Drift`: a subject's pickled bytes should not change with use."""
 
 import pickle
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -18,7 +17,8 @@ from tokstress._subjects.invoke import ask
 from tokstress._tracing import graph
 from tokstress._transports import dumping, registry
 
-_FINGERPRINT = "fingerprint changes with use, so {} misses its cache and does the work again"
+_BYTES = "Its pickled bytes change with use ({:,} before, {:,} after), so a cache keyed on them misses"
+_FINGERPRINT = "Its fingerprint changes with use, so {} misses its cache and does the work again"
 _SETTINGS = (".truncation", ".padding")
 
 
@@ -42,10 +42,8 @@ class Drift(Plan):
         root = attempt.profile.root
         changes = [replace(each, state=root + each.state, by="use") for each in seen.changes]
         left = [each for each in changes if each.state.endswith(_SETTINGS)]
-        summary = (
-            "Its pickled bytes change with use ({:,} before, {:,} after), so a cache keyed on them misses"
-        )
-        summary = summary.format(*seen.sizes)
+        is_relied_on = registry.named(self.transport).on_request
+        summary = _FINGERPRINT.format(self.transport) if is_relied_on else _BYTES.format(*seen.sizes)
         cure = "leave caches and counters out in __getstate__, or key your cache on something else"
         if left:
             summary += ".\nA call's settings stay on the backend, and travel with the copy "
@@ -53,9 +51,6 @@ class Drift(Plan):
             cure = f"pickle it before it is used, or:\n{findings.POOL}"
         cause = "settings left behind on the backend" if left else "pickled bytes that drift"
         shown = tuple(left or changes)[:3]
-        is_relied_on = registry.named(self.transport).on_request
-        if is_relied_on:
-            summary = re.sub(r"pickled bytes change.*misses", _FINGERPRINT.format(self.transport), summary)
         report = attempt.add if is_relied_on else attempt.advise
         report(findings.make("drift", [cause], summary=summary, changes=shown, cure=cure, plan=self))
 

@@ -148,13 +148,16 @@ def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: 
     pause = schedule.pause.place if schedule.pause else violation.actual.place
     if schedule.b_pause and pause and pause.is_ours:  # the other call's line says more
         pause = schedule.b_pause.place
-    functions = {write.place.function for write in trial.writes if write.place and write.state in states}
+    writes = [write for write in trial.writes if write.place and write.state in states]
+    functions = findings.writers(writes)
+    if pause and not writes:
+        functions = [schedule.a.method if pause.is_ours else pause.function]
     role = dict(enumerate("ABC" if schedule.c else "AB")).get(violation.step - len(schedule.before))
     who = role or f"{'Then' if violation.step > len(schedule.before) else 'First'} {spell(violation.call)}"
     return findings.make(
         violation.kind,
         states,
-        functions or ([pause.function] if pause else []),
+        functions,
         **findings.evidence(who, violation, [pause, *(each.place for each in changes)]),
         changes=tuple(changes),
         cure=_race_cure(schedule, changes, wrapped),
@@ -164,7 +167,8 @@ def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: 
 
 
 def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
-    if schedule.a.settings or schedule.b.settings:
+    is_set_on_a_pool = bool(changes) and all(each.place and each.place.is_ours for each in changes)
+    if schedule.a.settings or schedule.b.settings or is_set_on_a_pool:
         return findings.CURES["lease"]
     if any(each.state == FILE for each in changes):
         return findings.CURES["file"]

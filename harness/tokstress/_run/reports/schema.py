@@ -1,4 +1,4 @@
-"""The JSON Schema of a stored report. Run as a module, it writes that into the package."""
+"""The JSON Schema of a stored report. After a change to the dataclasses, run this module to remake it."""
 
 import json
 from functools import reduce
