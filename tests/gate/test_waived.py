@@ -120,7 +120,7 @@ def test_a_waived_crash_does_not_hide_a_slowdown_that_was_found_before_it(costin
 def test_a_gate_that_stops_at_its_first_failure_says_so_and_is_unsure_of_nothing(costing):
     done = costing(short=[10, 1, 10, 10], memory=2)
     assert (done.status, done.figures["throughput", SHORT, 1]["stopped"]) == (1, True)
-    assert re.search(r"10\.00x +\d+ +stopped", done.output)
+    assert re.search(r"\nSTOPPED +short prompt .* 10\.00x", done.output)
     for text in (done.output, Path("out.md").read_text()):
         assert "timing stopped at the first failure" in text
         assert not re.search("unsure|inconclusive", text, re.IGNORECASE)

@@ -6,7 +6,7 @@ import pytest
 
 from tokstress import UsageError, check, render
 from tokstress._transports import registry
-from tokstress._views.round_trips import rows
+from tokstress._views.round_trips import STATES, rows
 
 CONTROLS = "tokstress_scenarios.controls.travellers"
 
@@ -30,8 +30,8 @@ def test_the_fault_is_named_in_just_the_states_that_have_it(
 ):
     report = run(subject(f"travellers:{name}"), scenario, transports=["pickle:4", "cloudpickle"])
     assert [finding.cause for finding in report.findings] == causes, render(report)
-    header, row = rows(report)
-    failed = " ".join(state for state, cell in zip(header, row, strict=True) if cell == "FAIL")
+    [(_, verdicts, _)] = rows(report)
+    failed = " ".join(state for state, cell in zip(STATES, verdicts, strict=True) if cell == "fail")
     assert failed == failing_states.replace("all", "fresh used changed twice busy")
 
 
@@ -60,8 +60,8 @@ def test_an_item_that_a_queue_drops_is_reported_as_such_and_not_as_a_timeout(run
     assert (finding.kind, finding.cause) == ("unpicklable", "tokenizer.tokenizer.__class__")
     assert "the consumer waits for ever" in finding.summary
     assert "--transport" in finding.cure
-    cells = {row[0]: row[3] for row in rows(report)[1:]}
-    assert cells == {"queue:fork": "FAIL", "pipe:fork": "FAIL", "process:fork": "ok", "pool:fork": "FAIL"}
+    cells = {name: verdicts[STATES.index("changed")] for name, verdicts, _ in rows(report)}
+    assert cells == {"queue:fork": "fail", "pipe:fork": "fail", "process:fork": "pass", "pool:fork": "fail"}
 
 
 def test_downloaded_code_loads_under_spawn_and_not_in_an_unrelated_interpreter(run):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tokstress._run.reports.outputs import Outputs
-from tokstress._views import charts, digest, figures, speed
+from tokstress._views import charts, digest, figures, summary
 
 
 def plots(page):
@@ -50,7 +50,7 @@ def test_the_replay_command_holds_on_another_machine_and_only_where_there_is_a_p
 def test_a_figure_that_a_failure_left_open_is_shown_as_stopped_and_not_as_unsure(view, make, draw, parse):
     def shown(**fields):
         report = make.report(make.result("fail"), measurements=(make.figure(10, 100, **fields),))
-        text = speed.of_figures(report) if view == "terminal" else parse(draw(view, report)).text
+        text = summary.render(report) if view == "terminal" else parse(draw(view, report)).text
         return {word for word in ("unsure", "inconclusive", "stopped", "waived") if word in text.lower()}
 
     assert shown(verdict="inconclusive", stopped=True) == {"stopped"}
@@ -76,7 +76,28 @@ def test_a_candidate_is_plotted_against_its_baseline_with_each_verdict(make, dra
     labels = {each.text: each.get("style") for each in ratios.iter("text")}
     assert "var(--fail)" in labels["1.43x fail"]
     assert "var(--pass)" in labels["1.00x pass"]
-    assert "| 100 ±10 calls/s | 70.0 ±7.0 calls/s | 1.43 ±0.14 |" in draw("markdown", report).replace("`", "")
+    assert "| 70.0 ±7.0 | calls/s | 100 ±10 | 1.43x ±0.14 |" in draw("markdown", report).replace("`", "")
+
+
+def test_every_view_has_the_same_row_for_a_workload_under_the_name_that_a_waiver_takes(make, draw, parse):
+    latency = {"name": "latency p50", "unit": "ms", "better": "lower", "workers": 2}
+    entries = (
+        make.figure(70, 100, verdict="fail", workers=2),
+        make.figure(3, 2, verdict="advisory", **latency),
+    )
+    report = make.report(make.result("fail"), measurements=entries)
+    row = "FAIL short prompt, 2 threads 70.0 ±7.0 calls/s 100 ±10 1.43x ±0.14 3.00 3"
+    texts = summary.render(report), parse(draw("html", report)).text, draw("markdown", report)
+    assert [row in " ".join(re.sub("[|`]", "", each).split()) for each in texts] == [True] * 3
+    assert ["1.50x" in each for each in texts] == [False, True, True]  # only they have room for its own row
+
+
+def test_a_latency_that_was_judged_has_a_row_in_the_terminal_too(make):
+    slow = make.figure(3, 2, verdict="fail", name="latency p50", unit="ms", better="lower")
+    report = make.report(make.result("fail"), measurements=(make.figure(100, 100, verdict="pass"), slow))
+    assert re.search(
+        r"\nFAIL +short prompt, latency p50 .* 1.50x.*\nPASS +short prompt ", summary.render(report)
+    )
 
 
 def test_a_trend_follows_one_subject_in_the_order_in_which_its_runs_started(make, draw):

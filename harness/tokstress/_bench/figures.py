@@ -26,7 +26,7 @@ class Figure:
 
     @property
     def label(self) -> str:
-        """Its row in the terminal's table, and its name in a waiver."""
+        """Its row in the gate's table, and its name in a waiver."""
         return self.name if self.is_size else str(self.work)
 
     @property

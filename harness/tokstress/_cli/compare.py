@@ -9,7 +9,7 @@ from tokstress._core.errors import Inconclusive
 from tokstress._options import OF_A_CHECK
 from tokstress._processes.server import Server
 from tokstress._run.scenarios import discovery
-from tokstress._views.speed import of_strategies
+from tokstress._views.comparison import of_strategies
 
 
 def register(commands: Commands) -> None:

@@ -8,7 +8,7 @@ from tokstress._core.errors import UsageError
 from tokstress._core.report import Report
 from tokstress._options import OUTPUTS
 from tokstress._run.reports import merging, storage
-from tokstress._views import speed, summary
+from tokstress._views import comparison, summary
 
 
 def register(commands: Commands) -> None:
@@ -32,7 +32,7 @@ def _report(options: argparse.Namespace) -> int:
 
 def _drawn(report: Report, *, verbose: bool) -> str:
     try:
-        return speed.of_strategies(report) or summary.whole(report, verbose=verbose)
+        return comparison.of_strategies(report) or summary.whole(report, verbose=verbose)
     except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
         # Measurements are of any shape, so loading a report does not check them.
         raise UsageError(f"{report.path or 'a shard'} is damaged: cannot draw it: {error!r}") from None

@@ -85,7 +85,7 @@ def trend(runs: Sequence[Run]) -> Iterator[Lines]:
     """Whatever at least two of one subject's runs have measured."""
     checks = {n: len(run.report.findings) for n, run in enumerate(runs, 1) if _counts_faults(run)}
     if len(checks) > 1 and any(checks.values()):
-        points = {n: Spread(found, found, found) for n, found in checks.items()}
+        points = {n: Spread.at(found) for n, found in checks.items()}
         yield Lines("faults found", "run", "causes", [Line("", 0, False, points)])
     measured = [(n, each) for n, run in enumerate(runs, 1) for each in figures.read(run.report).figures]
     panels = _grouped(
@@ -99,7 +99,7 @@ def trend(runs: Sequence[Run]) -> Iterator[Lines]:
 
 
 def _is_minor(name: str) -> bool:
-    return name.startswith("latency")
+    return name in figures.LATENCIES
 
 
 def _joined(*parts: str) -> str:

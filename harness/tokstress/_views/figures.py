@@ -1,27 +1,24 @@
 """A report's measurements, sorted by shape. The format leaves them open, so no shape is taken on trust."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from annotated_types import Interval
 
 from tokstress._core.report import Report
 
-_Number = Annotated[float, Field(gt=-1e30, lt=1e30)]  # which also keeps NaN off every axis
-_Count = Annotated[int, Field(ge=0, lt=10**9)]
+_Number = Annotated[float, Interval(gt=-1e30, lt=1e30)]  # which also keeps NaN off every axis
+_Count = Annotated[int, Interval(ge=0, lt=10**9)]
 _LEAST_RATIO = 1e-30
 _CREWS = {
     "threads": ("thread", "threads"),
     "asyncio": ("asyncio task", "asyncio tasks"),
     "processes": ("process", "processes"),
 }
-COST = "Cost is the candidate's time or size over the baseline's. Any cost above 'at most' is ruled out."
-_LEGENDS = {
-    "stopped": "Stopped: the first failure ended the timing before this figure was decided.",
-    "waived": "Waived: past the limit, and within its waiver.",
-}
+LATENCIES = ("latency p50", "latency p99")
 _SCALES = {
     "s": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs")),
     "bytes": ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
@@ -36,6 +33,10 @@ class Spread:
     low: _Number
     high: _Number
     samples: tuple[_Number, ...] = ()
+
+    @staticmethod
+    def at(value: float) -> "Spread":
+        return Spread(value, value, value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +79,13 @@ class Figure(Spread):
         if self.stopped and self.verdict == "inconclusive":
             return "stopped"
         return "waived" if self.waived_up_to and self.verdict == "pass" else self.verdict
+
+    @property
+    def label(self) -> str:
+        """Its row in a table, which is its name in a waiver."""
+        if self.name in ("memory", "pickle size"):
+            return self.name
+        return self.workload + f", {self.crew}" * ((self.driver, self.workers) != ("threads", 1))
 
     @property
     def load(self) -> str:
@@ -125,32 +133,35 @@ class Measured:
     others: list[Mapping[str, Any]] = field(default_factory=list)
 
 
-_KNOWN: TypeAdapter[Figure | Strategy] = TypeAdapter(Figure | Strategy)
+@cache
+def _shapes() -> Any:
+    from pydantic import TypeAdapter  # it would slow every command's start
+
+    return TypeAdapter(Figure | Strategy)
 
 
 def read(report: Report) -> Measured:
     measured = Measured()
     for entry in report.measurements:
         try:
-            known = _KNOWN.validate_python(entry)
-        except ValidationError:
+            known = _shapes().validate_python(entry)
+        except ValueError:
             measured.others.append(entry)
             continue
         if isinstance(known, Figure):
             measured.figures.append(known)
         else:
             measured.strategies.append(known)
-            measured.figures.extend(_throughputs(known))
+            measured.figures.extend(_figures_of(known))
     return measured
 
 
-def _throughputs(row: Strategy) -> Iterator[Figure]:
+def _figures_of(row: Strategy) -> Iterator[Figure]:
     for each in row.workloads:
-        yield Figure(
+        rate = Figure(
             **vars(each.calls_per_second),
             name="throughput",
-            workload=each.name
-            or f"{each.tokens:,} tokens" + ", through a processor" * each.through_processor,
+            workload=each.name or f"{each.tokens:,} tokens" + " via a processor" * each.through_processor,
             driver="threads",
             workers=each.threads,
             unit="calls/s",
@@ -159,11 +170,10 @@ def _throughputs(row: Strategy) -> Iterator[Figure]:
             verdict=row.verdict,
             strategy=row.strategy,
         )
-
-
-def legend(shown: Iterable[Figure]) -> list[str]:
-    marks = {each.mark for each in shown}
-    return [words for mark, words in _LEGENDS.items() if mark in marks]
+        yield rate
+        for name, seconds in zip(LATENCIES, (each.p50_seconds, each.p99_seconds), strict=True):
+            point = vars(Spread.at(1e3 * seconds))
+            yield replace(rate, **point, name=name, unit="ms", better="lower", ratio=None, verdict="")
 
 
 def scale(value: float, unit: str) -> tuple[float, str]:
@@ -176,16 +186,17 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def amount(spread: Spread | None, unit: str) -> str:
+def amount(spread: Spread | None, unit: str = "") -> str:
     """The median, give or take half the distance between the quartiles."""
     if spread is None:
         return ""
     size, unit = scale(spread.median, unit)
     median, half = spread.median / size, (spread.high - spread.low) / 2 / size
     places = min(6, max(0, 2 - math.floor(math.log10(abs(median))))) if median else 0
-    places = places if unit else 2  # ratios line up
     return f"{median:,.{places}f}{f' ±{half:,.{places}f}' if half else ''} {unit}".rstrip()
 
 
-def times(ratio: float | None) -> str:
+def times(ratio: Spread | float | None) -> str:
+    if isinstance(ratio, Spread):
+        return f"{ratio.median:.2f}x ±{(ratio.high - ratio.low) / 2:.2f}"
     return "" if ratio is None else f"{ratio:.2f}x"

@@ -1,37 +1,34 @@
-"""The table of transports against states."""
+"""A report's round trips, by transport and state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
 from tokstress._core.report import Report
 
-_STATES = ("fresh", "used", "changed", "twice", "busy")
+STATES = ("fresh", "used", "changed", "twice", "busy")
 
 
 def is_trip(entry: Mapping[str, Any]) -> bool:
     return entry.get("name") == "round trip" and "transport" in entry
 
 
-def rows(report: Report) -> list[list[str]]:
-    """The header first; empty if nothing was sent. Variants of a transport that fared alike share a row."""
+def rows(report: Report) -> Iterator[tuple[str, list[str], list[str]]]:
+    """A name, a verdict for each state, and the costs. Variants that fared alike share a row."""
     trips: dict[str, list[Mapping[str, Any]]] = {}
-    for entry in report.measurements:
-        if is_trip(entry):
-            trips.setdefault(str(entry["transport"]), []).append(entry)
+    for entry in filter(is_trip, report.measurements):
+        trips.setdefault(str(entry["transport"]), []).append(entry)
     channels = [name.partition(":")[0] for name in trips]
     order = sorted(trips, key=lambda name: channels.index(name.partition(":")[0]))
-    table = [["transport", *_STATES, "size", "dump", "load"]]
     for (channel, cells), group in groupby(order, lambda e: (e.partition(":")[0], _cells(trips[e]))):
         names = list(group)
         variants = ",".join(name.partition(":")[2] for name in names)
-        table.append([f"{channel}:{variants}".rstrip(":"), *cells, *_costs(trips[names[-1]])])
-    return table if trips else []
+        yield f"{channel}:{variants}".rstrip(":"), cells, _costs(trips[names[-1]])
 
 
 def _cells(trips: list[Mapping[str, Any]]) -> list[str]:
-    verdicts = ({each.get("verdict") for each in trips if each.get("state") == state} for state in _STATES)
-    return ["FAIL" if "fail" in seen else "ok" if seen else "-" for seen in verdicts]
+    verdicts = ({each.get("verdict") for each in trips if each.get("state") == state} for state in STATES)
+    return ["fail" if "fail" in seen else "pass" if seen else "" for seen in verdicts]
 
 
 def _costs(trips: list[Mapping[str, Any]]) -> list[str]:

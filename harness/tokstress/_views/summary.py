@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tokstress._core.report import TIMED, Report, Result
-from tokstress._core.wording import aligned, count, some
-from tokstress._views import digest, round_trips, speed, status, terminal
-from tokstress._views.terminal import LABELS, printable
-
-_WIDTH = 110
+from tokstress._core.wording import count, some
+from tokstress._views import digest, figures, status, tabulation, terminal
+from tokstress._views.tabulation import Mark
+from tokstress._views.terminal import WIDTH, printable
 
 
 def render(report: Report) -> str:
@@ -28,7 +27,7 @@ def ending(report: Report, notes: Sequence[str], *, verbose: bool) -> str:
     """What follows the scenarios' own lines."""
     told = digest.of([report])
     paragraphs = [
-        speed.of_figures(report).splitlines(),
+        terminal.table(tabulation.speed(figures.read(report))),
         [terminal.step(report, each) for each in report.results if each.scenario in TIMED],
         *(_in_full(report) if verbose else [[*_undecided(report), *_set_aside(told)]]),
         list(_causes(told)),
@@ -55,7 +54,7 @@ def _causes(told: digest.Digest) -> Iterator[str]:
         for words, is_sure in (("Also shows in", True), ("Probably also in", False)):
             met = [e.scenario + status.rate(e) for e in others if terminal.is_sure(e) == is_sure]
             yield from textwrap.wrap(
-                f"{words}: {', '.join(met)}" * bool(met), _WIDTH,
+                f"{words}: {', '.join(met)}" * bool(met), WIDTH,
                 initial_indent=" " * 10, subsequent_indent=" " * 12, break_on_hyphens=False,
             )  # fmt: skip
 
@@ -69,7 +68,7 @@ def _undecided(report: Report) -> Iterator[str]:
         if result.verdict != "pass" and not result.findings:
             alike.setdefault((result.verdict, result.reason), []).append(result.scenario)
     for (verdict, reason), names in alike.items():
-        yield f"{LABELS[verdict]} {some(names)}: {reason}"
+        yield f"{Mark(verdict).word} {some(names)}: {reason}"
 
 
 def _set_aside(told: digest.Digest) -> Iterator[str]:
@@ -100,9 +99,9 @@ def _in_full(report: Report) -> Iterator[list[str]]:
         f"SKIP {count(number, 'scenario'):<22} {why.replace('this scenario is', 'they are')}"
         for why, number in unmet.items()
     ]
-    yield aligned(round_trips.rows(report))
+    yield terminal.table(tabulation.transports(report))
     if not report.shard and report.unexercised:
-        yield textwrap.wrap(f"Public methods never called: {', '.join(report.unexercised)}", _WIDTH)
+        yield textwrap.wrap(f"Public methods never called: {', '.join(report.unexercised)}", WIDTH)
     alike: dict[str, list[str]] = {}  # calls that are skipped for one reason share a line
     for reason in dict.fromkeys(reason for result in _ran(report) for reason in result.skipped):
         alike.setdefault(re.sub(r"^.* even alone: |'\w+'$", "", reason), []).append(reason)
@@ -140,7 +139,7 @@ def overview(reports: Sequence[Report]) -> str:
         details = [next(when), next(when)[:8], " ".join(finding.id for finding in report.findings)]
         details += ["incomplete"] * (not report.complete)
         details += ["nothing to check in this shard"] * (run.verdict == "skipped")
-        line = f"{LABELS[run.mark]:<6} {report.subject!s:<{width}}  {'  '.join(filter(None, details))}"
+        line = f"{Mark(run.mark).word:<6} {report.subject!s:<{width}}  {'  '.join(filter(None, details))}"
         lines.append(line.rstrip())
     tally = f": {sum(run.verdict == 'pass' for run in told.runs)} of {len(reports)} passed"
     word = "FAILED" if told.mark == "fail" else _loud(told.headline)

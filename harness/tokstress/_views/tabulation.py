@@ -1,4 +1,4 @@
-"""The tables that the page and the job summary share, as plain cells."""
+"""Every table, as plain cells. The terminal, the page and the job summary only lay them out."""
 
 import json
 import shlex
@@ -9,10 +9,24 @@ from typing import Any
 from tokstress._core.report import WORST_FIRST, Report, Result
 from tokstress._views import round_trips, status
 from tokstress._views.digest import Run
-from tokstress._views.figures import COST, Figure, Measured, amount, legend, number, scale, times
+from tokstress._views.figures import (
+    LATENCIES,
+    Figure,
+    Measured,
+    Spread,
+    Strategy,
+    amount,
+    number,
+    scale,
+    times,
+)
 
 _WORDS = {"skipped": "SKIP", "inconclusive": "UNSURE"}
-_SPREAD = "Medians; ± is half the distance between the quartiles."
+_COST = "Cost is the candidate's time or size over the baseline's. Any cost above 'at most' is ruled out."
+_LEGENDS = {
+    "stopped": "Stopped: the first failure ended the timing before this figure was decided.",
+    "waived": "Waived: past the limit, and within its waiver.",
+}
 _LONGEST_CELL = 200
 _CONDITIONS = ("transformers", "tokenizers", "torch", "python", "processor", "cpus", "texts")
 
@@ -67,19 +81,18 @@ def _results(title: str, results: Iterable[Result]) -> Table:
 
 
 def transports(report: Report) -> Table:
-    header, *rows = round_trips.rows(report) or [[]]
-    marks = {"ok": Mark("pass"), "FAIL": Mark("fail"), "-": ""}
-    cells = ([row[0], *(marks.get(cell, cell) for cell in row[1:])] for row in rows)
+    rows = ([name, *map(Mark, verdicts), *costs] for name, verdicts, costs in round_trips.rows(report))
     note = (
         "Fresh is as built, used is after calls, and changed is after changes. Twice is sent on again from "
         "the far side, and busy is while other threads call it. An empty cell was not tried."
     )
-    return _table("Transports against states", header, cells, note)
+    header = ["transport", *round_trips.STATES, "size", "dump", "load"]
+    return _table("Transports against states", header, rows, note)
 
 
 def small_print(report: Report, measured: Measured) -> list[Table]:
     unexercised = _table("Public methods never called", ["method"], ([each] for each in report.unexercised))
-    return [_skipped_calls(report), unexercised, _others(measured), _environment(report)]
+    return [_latency(measured), _skipped_calls(report), unexercised, _others(measured), _environment(report)]
 
 
 def _skipped_calls(report: Report) -> Table:
@@ -88,56 +101,52 @@ def _skipped_calls(report: Report) -> Table:
     return _table("Calls left out", ["call, and why"], ([reason] for reason in reasons))
 
 
-def strategies(measured: Measured) -> Table:
-    rows = (
-        [
-            Mark(row.verdict),
-            row.strategy,
-            str(row.rank or ""),
-            amount(row.start_up_seconds, "s"),
-            amount(row.memory_bytes, "bytes"),
-            row.reason + (f". Replay: tokstress replay {shlex.quote(row.report)}" if row.report else ""),
-        ]
-        for row in measured.strategies
-    )
+def strategies(measured: Measured, *, why: bool = True) -> Table:
+    def row(each: Strategy) -> list[str]:
+        replay = f". Replay: tokstress replay {shlex.quote(each.report)}" if each.report else ""
+        costs = amount(each.start_up_seconds, "s"), amount(each.memory_bytes, "bytes")
+        return [Mark(each.verdict), each.strategy, str(each.rank or ""), *costs, (each.reason + replay) * why]
+
     header = ["verdict", "strategy", "rank", "start-up", "memory", "why"]
-    return _table("Strategies", header, rows, "Only a strategy that passed is ranked, however fast the rest.")
+    note = (
+        "Only a strategy that passed is ranked, however fast the rest. "
+        "Start-up and memory are for wrapping and a first burst from 8 threads."
+    )
+    return _table("Strategies", header, map(row, measured.strategies), note)
 
 
 def speed(measured: Measured) -> Table:
-    names = [figure.name for figure in measured.figures]
+    """A row for each workload. A latency that was judged has one of its own too."""
+    shown = [e for e in measured.figures if e.name not in LATENCIES or e.verdict not in ("", "advisory")]
+    return _figures("Speed and memory", shown, measured)
 
-    def rank(figure: Figure) -> tuple[bool, bool, int]:
-        return (
-            bool(figure.strategy) or figure.verdict != "fail",
-            figure.verdict == "advisory",
-            names.index(figure.name),
-        )
 
-    gated = any(figure.baseline for figure in measured.figures)
-    against = next((row.relative_to for row in measured.strategies if row.relative_to), "baseline")
-    header = ["verdict", "strategy", "figure", "workload", "workers", "baseline"]
-    header += [
-        "candidate" if gated else "median",
-        "cost" if gated else f"ratio to {against}",
-        "limit",
-        "at most",
-    ]
-    rows = (
-        [
-            *(Mark(each.mark), each.strategy, each.name, each.load, each.crew),
-            *(
-                amount(each.baseline, each.unit),
-                amount(each, each.unit),
-                amount(each.cost if gated else each.ratio, ""),
-            ),
-            *(times(each.limit), times(each.ruled_out)),
+def _latency(measured: Measured) -> Table:
+    return _figures("Latency", [e for e in measured.figures if e.name in LATENCIES and e.samples], measured)
+
+
+def _figures(title: str, shown: Sequence[Figure], measured: Measured) -> Table:
+    medians = {(e.strategy, e.label, e.name): amount(Spread.at(e.median)) for e in measured.figures}
+
+    def row(each: Figure) -> list[str]:
+        is_latency, cost = each.name in LATENCIES, each.cost if gated else each.ratio
+        is_plain = each.name in ("throughput", "pickle time", each.label)
+        return [
+            *(Mark(each.mark), each.strategy, each.label + f", {each.name}" * (not is_plain)),
+            *(each.device * (each.device != "cpu"), amount(each), each.unit, amount(each.baseline)),
+            *(times(cost), times(each.limit), times(each.ruled_out)),
+            *(medians.get((each.strategy, each.label, name), "") * (not is_latency) for name in LATENCIES),
+            str(len(each.samples)),
         ]
-        for each in sorted(measured.figures, key=rank)
-    )
-    return _table(
-        "Speed and memory", header, rows, " ".join([_SPREAD, *[COST] * gated, *legend(measured.figures)])
-    )
+
+    gated, marks = any(each.baseline for each in shown), {each.mark for each in shown}
+    against = next((each.relative_to for each in measured.strategies if each.relative_to), "baseline")
+    header = ["verdict", "strategy", "workload", "device", "candidate" if gated else "median", "unit"]
+    header += ["baseline", "cost" if gated else f"vs {against}", "limit", "at most", "p50 ms", "p99 ms"]
+    notes = ["Medians; ± is half the distance between the quartiles.", *[_COST] * gated]
+    notes += [words for mark, words in _LEGENDS.items() if mark in marks]
+    failures_first = sorted(shown, key=lambda each: bool(each.strategy) or each.verdict != "fail")
+    return _table(title, [*header, "samples"], map(row, failures_first), " ".join(notes))
 
 
 def _others(measured: Measured) -> Table:

@@ -1,21 +1,17 @@
 """Scenarios and findings as text for a terminal or a log."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from tokstress._core.report import TIMED, Finding, Report, Result, Waived
-from tokstress._core.wording import Names
+from tokstress._core.wording import Names, aligned
 from tokstress._views.status import rate, replay_command
 from tokstress._views.story import evidence, story
+from tokstress._views.tabulation import Mark, Table
 
-LABELS = {
-    "pass": "PASS",
-    "fail": "FAIL",
-    "skipped": "SKIP",
-    "inconclusive": "UNSURE",
-    "error": "ERROR",
-    "measured": "TIMED",
-}
+WIDTH = 110
+_FIGURE = re.compile(r"(\d[\d,.x± ]*\w*)?")
 
 
 def printable(text: str) -> str:
@@ -31,6 +27,14 @@ def heading(report: Report, notes: Sequence[str]) -> str:
     lines = [f"Watched {report.subject}"] if report.subject.source == "command" else lines
     lines += [f"Baseline: {baseline}"] if (baseline := report.environment.get("baseline")) else []
     return printable("\n".join([*lines, *(f"Note: {note}" for note in notes), ""]))
+
+
+def table(shown: Table) -> list[str]:
+    """With its note; empty if it has no rows. A column of figures stands to the right."""
+    cells = [[each.word if isinstance(each, Mark) else each for each in row] for row in shown.rows]
+    columns = enumerate(zip(*cells, strict=True))
+    right = [number for number, column in columns if all(map(_FIGURE.fullmatch, column))]
+    return [*aligned([shown.header, *cells], right), "", *textwrap.wrap(shown.note, WIDTH)] if cells else []
 
 
 def applies(result: Result) -> bool:
@@ -65,7 +69,7 @@ def step(report: Report, result: Result) -> str:
         reason += ", ".join(told[each.cause] for each in result.findings) + rate(result)
     elif result.verdict == "pass" and result.skipped:
         reason += f"; {len(result.skipped)} skipped"
-    line = printable(f"{LABELS[result.verdict]} {result.scenario:<22} {reason}")
+    line = printable(f"{Mark(result.verdict).word} {result.scenario:<22} {reason}")
     advisories = (block(report, result.scenario, each, "ADVISORY") + "\n" for each in result.advisories)
     return "\n".join([line, *map(waived, result.waived), *advisories])
 
