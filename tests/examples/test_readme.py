@@ -63,6 +63,13 @@ def test_the_first_run_finds_the_race_after_the_set_up_that_ci_makes(in_a_projec
     assert len(done.stderr.splitlines()) <= 90
 
 
+def test_the_finding_that_it_shows_is_the_reference_reports():
+    [shown] = re.findall(r"```\n(FAIL .*?)```", README, re.DOTALL)
+    line = [sys.executable, "-m", "tokstress", "report", ROOT / "reports/gpt2.json"]
+    drawn = subprocess.run(line, capture_output=True, text=True, check=False).stdout
+    assert shown in re.sub(r"replay .*/reports/", "replay reports/", drawn)
+
+
 def _needs_torch(line):
     return "guided" in line or "--engine" in line
 

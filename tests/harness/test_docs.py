@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,20 @@ def test_the_scenario_page_has_each_scenarios_own_words():
     ]
     assert [row for row in rows if row not in page] == []
     assert page.count("\n| `") == len(rows)
+
+
+def test_every_link_in_the_manual_leads_to_a_file_and_a_heading():
+    def leads(page, link):
+        path, _, anchor = link.partition("#")
+        if not (target := page.parent / path if path else page).exists():
+            return False
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        return anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((\S+?)\)", page.read_text())]
+    assert len(links) > 50
+    assert [(page.name, link) for page, link in links if not leads(page, link)] == []
 
 
 @pytest.mark.parametrize(
