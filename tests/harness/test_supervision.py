@@ -1,13 +1,18 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import time
+from multiprocessing.connection import Connection
 
 import psutil
 import pytest
 
 from tokstress import UsageError, render
+from tokstress._processes.server import Server
+from tokstress._tracing import heartbeat
 
 
 @pytest.mark.parametrize(
@@ -96,3 +101,24 @@ def test_two_workers_that_crash_at_once_do_not_mix_their_stacks(run, subject):
     [finding] = run(subject("faults:SegfaultsInEveryWorker"), "stress.processes").findings
     assert finding.cause == "crash in go_down"
     assert sum("in go_down" in frame for frame in finding.stacks[0]) == 61
+
+
+def test_the_answer_to_an_interrupted_request_is_not_taken_for_a_process_id(monkeypatch):
+    """A test's timeout may strike there. A kill of process group 0 would then end the user's whole job."""
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    ours, theirs = socket.socketpair()
+    with Server() as server, ours, theirs, tempfile.TemporaryFile() as file:
+        file.truncate(heartbeat.SIZE)
+        descriptors = [theirs.fileno(), *[file.fileno()] * 5]
+        server.bare.ready(200)
+        with monkeypatch.context() as patch:
+            patch.setattr(Connection, "poll", interrupted)
+            with pytest.raises(KeyboardInterrupt):
+                server.bare.fork(descriptors)
+        server.bare.ready(200)
+        before = psutil.Process().children(recursive=True)
+        pid = server.bare.fork(descriptors)
+        assert pid in [each.pid for each in psutil.Process().children(recursive=True) if each not in before]

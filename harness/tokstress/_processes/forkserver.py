@@ -65,18 +65,18 @@ def serve(requests: Connection, template: Callable[[], Any] | None) -> NoReturn:
         # The collector would write to every object's page in every fork.
         gc.freeze()
         try:
-            verb, argument = requests.recv()
+            number, verb, argument = requests.recv()
         except EOFError:
             os._exit(0)
         if verb == "fork":
-            requests.send(_fork(requests, template))
+            requests.send((number, _fork(requests, template)))
             released = [pid for pid in released if not os.waitpid(pid, os.WNOHANG)[0]]
         elif verb == "wait":
-            requests.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
+            requests.send((number, os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1])))
         elif verb == "release":  # until now its pid could not be reused, so it was safe to kill
             released.append(argument)
         elif verb == "ping":
-            requests.send(0)
+            requests.send((number, 0))
         elif verb == "preload":
             _preload(argument)
 

@@ -30,25 +30,25 @@ _LONGEST_SILENCE = 300.0
 
 
 class Forker:
-    """Talks to one fork server. `_lock` keeps each request together with its answer."""
+    """Talks to one fork server. `_lock` keeps each request together with its answer.
+
+    Requests are numbered, since a wait may be given up or interrupted. Its answer, such as 0 or 1, must not
+    pass for a later one's process id: to kill that group is to kill our own, or every process.
+    """
 
     def __init__(self, requests: Connection, last_words: Callable[[], str]) -> None:
         self._requests = requests
         self._last_words = last_words
-        self._pinged = False
+        self._number = 0
         self._lock = threading.RLock()
 
     def ready(self, seconds: float) -> None:
         """Wait until the server has done its imports."""
         with self._lock:
-            # An earlier subject may have given up waiting. A second answer would be taken for a process id.
-            if not self._pinged:
-                self.tell("ping", None)
-            self._pinged = True
+            self.tell("ping", None)
             if not self._requests.poll(min(max(seconds, 0), _LONGEST_SILENCE)) and seconds < _LONGEST_SILENCE:
                 raise OutOfBudget
             self._answer()
-            self._pinged = False
 
     def fork(self, descriptors: Sequence[int]) -> int:
         with self._lock:
@@ -64,12 +64,17 @@ class Forker:
 
     def tell(self, verb: str, argument: Any) -> None:
         with self._lock, suppress(OSError):  # the next answer reports a server that has gone
-            self._requests.send((verb, argument))
+            self._number += 1
+            self._requests.send((self._number, verb, argument))
 
     def _answer(self) -> int:
         with suppress(EOFError, OSError):
-            if self._requests.poll(_LONGEST_SILENCE):
-                return int(self._requests.recv())
+            while self._requests.poll(_LONGEST_SILENCE):
+                number, answer = self._requests.recv()
+                if number == self._number:
+                    return int(answer)
+                if number == "error":  # a template is a job, and this is how a job fails
+                    raise HarnessError(answer)
         raise HarnessError(f"the fork server stopped answering. {self._last_words()}".strip())
 
 
