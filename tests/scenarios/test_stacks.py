@@ -65,8 +65,9 @@ def test_without_proc_prctl_and_thread_clocks_the_verdicts_are_the_same(
     done = command(
         "check", f"--strategy={strategy}", *scenarios, "--json=r.json", env={**os.environ, "PYTHONPATH": path}
     )
-    assert strategy == "none" or (tmp_path / "asked").exists()  # without a lock, no thread need wait
     assert done.returncode == status, done.stdout + done.stderr
+    # Without a lock, no thread need wait.
+    assert strategy == "none" or (tmp_path / "asked").exists(), done.stdout + done.stderr
     report = storage.load("r.json")
     assert [each.cause for each in report.findings] == causes
     assert report.results[1].verdict == "pass"
