@@ -1,0 +1,168 @@
+"""Reads, sets and copies the Rust side of a fast tokenizer, which transformers calls its backend."""
+
+import importlib
+import sys
+from functools import cache
+from itertools import groupby, zip_longest
+from operator import attrgetter
+from types import GetSetDescriptorType
+from typing import Any
+
+COMPONENTS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+# Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
+_PRINTABLE = [n for n in range(33, 256) if not 127 <= n <= 160 and n != 173]
+BYTE_OF = {chr(n): n for n in _PRINTABLE} | {
+    chr(256 + place): n for place, n in enumerate(sorted(set(range(256)).difference(_PRINTABLE)))
+}
+"""The byte for which each character of a byte-level vocabulary stands."""
+_PROBED_AT_ONCE = 64
+
+Settings = tuple[Any, Any, bool]
+"""What transformers sets anew for each call: truncation, padding, and whether special tokens are split."""
+NO_SETTINGS: Settings = (None, None, False)
+AddedTokens = dict[int, list[dict[str, Any]]]
+"""By id, each form in which a token was added, oldest first. A backend keeps traces of the earlier ones."""
+
+
+def is_backend(value: Any) -> bool:
+    # Not imported here: whoever holds a backend has done that. From tokenizers 1.0 on, it has no settings.
+    cls = getattr(sys.modules.get("tokenizers"), "Tokenizer", None)
+    return type(value) is cls and hasattr(cls, "enable_truncation")
+
+
+def settings_of(backend: Any) -> Settings:
+    return backend.truncation, backend.padding, backend.encode_special_tokens
+
+
+def apply_settings(backend: Any, settings: Settings) -> None:
+    """Writes only what differs. It goes through the class, since the instance may have guarded methods."""
+    cls, (truncation, padding, splits) = type(backend), settings
+    if backend.truncation != truncation:
+        if truncation:
+            cls.enable_truncation(backend, **truncation)
+        else:
+            cls.no_truncation(backend)
+    if backend.padding != padding:
+        if padding:
+            cls.enable_padding(backend, **padding)
+        else:
+            cls.no_padding(backend)
+    if backend.encode_special_tokens != splits:
+        backend.encode_special_tokens = splits
+
+
+def component_state(backend: Any, name: str) -> bytes | None:
+    """None if there is no such component, and empty if it is written in Python."""
+    component = getattr(backend, name)
+    try:
+        return None if component is None else bytes(component.__getstate__())
+    except Exception:
+        return b""
+
+
+def python_components(backend: Any) -> list[str]:
+    return [name for name in COMPONENTS if component_state(backend, name) == b""]
+
+
+def added_tokens(backend: Any, known: AddedTokens | None = None) -> AddedTokens:
+    """`known` is an earlier answer for the same backend."""
+    found: AddedTokens = {}
+    for index, token in sorted(backend.get_added_tokens_decoder().items()):
+        forms, form = (known or {}).get(index, []), token.__getstate__()
+        forms = [each for each in forms if each["content"] == form["content"]]
+        found[index] = forms if forms[-1:] == [form] else [*forms, form]
+    return found
+
+
+def clone(backend: Any, added: AddedTokens, *, without: str = "") -> Any:
+    """A backend with settings and added tokens of its own. It shares the model and the components."""
+    new = type(backend)(backend.model)
+    for name in COMPONENTS:
+        if name != without and (component := getattr(backend, name)) is not None:
+            setattr(new, name, component)
+    add_all(new, added)
+    apply_settings(new, settings_of(backend))
+    return new
+
+
+def add_all(backend: Any, added: AddedTokens) -> None:
+    """Each token's first form, in the order that gives them their ids; and then the later forms."""
+    from tokenizers import AddedToken
+
+    for forms in zip_longest(*added.values()):
+        tokens = [AddedToken(**each) for each in forms if each]
+        if _keeps_special_flag():
+            backend.add_tokens(tokens)
+            continue
+        for special, run in groupby(tokens, attrgetter("special")):
+            (backend.add_special_tokens if special else backend.add_tokens)(list(run))
+
+
+@cache
+def _keeps_special_flag() -> bool:
+    """`add_tokens` of tokenizers 0.19 clears it."""
+    from tokenizers import AddedToken, Tokenizer, models
+
+    backend = Tokenizer(models.BPE())
+    backend.add_tokens([AddedToken("<s>", special=True)])
+    return bool(backend.get_added_tokens_decoder()[0].special)
+
+
+def unshare_components(backend: Any) -> None:
+    """Give it copies of its components, so that editing one reaches no clone. Those in Python stay."""
+    library: Any = importlib.import_module("tokenizers")
+    names = [name for name in COMPONENTS if component_state(backend, name)]
+    # Not every component can be pickled by itself, but each can as part of a tokenizer with no vocabulary.
+    carrier = library.Tokenizer(library.models.BPE())
+    for name in names:
+        setattr(carrier, name, getattr(backend, name))
+    carrier = library.Tokenizer.from_str(type(carrier).to_str(carrier))
+    for name in names:
+        setattr(backend, name, getattr(carrier, name))
+
+
+def model_options(model: Any) -> dict[str, Any]:
+    """All that can be set on a model, such as `dropout`."""
+    names = (name for name, each in vars(type(model)).items() if type(each) is GetSetDescriptorType)
+    return {name: getattr(model, name) for name in names}
+
+
+def copy_of_model(backend: Any) -> Any:
+    """This copies the vocabulary, which takes a tenth of a second or more."""
+    model = backend.model  # a new handle, so giving it another state leaves the backend's model alone
+    options = model_options(model)
+    model.__setstate__(model.__getstate__())
+    for name, value in options.items():  # serialising drops some, such as Unigram's `alpha`
+        if getattr(model, name) != value:
+            setattr(model, name, value)
+    return model
+
+
+def treats_added_tokens_alike(backend: Any, copy: Any, added: AddedTokens) -> bool:
+    """Whether a clone is exact. A backend matches an added token in ways that it shows nowhere, so we try.
+
+    This writes the settings of both, and puts them back.
+    """
+    if added_tokens(backend) != added_tokens(copy):
+        return False
+    if python_components(backend):  # trying them out would run the user's code
+        return True
+    spelt = [forms[0]["content"] for forms in added.values()]
+    normalise = str if backend.normalizer is None else backend.normalizer.normalize_str
+    normalised = [normalise(f[0]["content"]) for f in added.values() if any(e["normalized"] for e in f)]
+    if len(set(normalised)) < len(normalised):  # of two that are normalised alike, chance picks the match
+        return False
+    texts = sorted({*spelt, *map(normalise, spelt), *map(str.lower, spelt)})
+    return _use_of_added(backend, texts, added) == _use_of_added(copy, texts, added)
+
+
+def _use_of_added(backend: Any, texts: list[str], added: AddedTokens) -> list[Any]:
+    seen, encode = [], type(backend).encode
+    for start in range(0, len(texts), _PROBED_AT_ONCE):
+        for between in (" ", "a"):
+            text = between.join(["", *texts[start : start + _PROBED_AT_ONCE], ""])
+            encoding = encode(backend, text, add_special_tokens=False)
+            seen.append(
+                {each for each in zip(encoding.ids, encoding.offsets, strict=True) if each[0] in added}
+            )
+    return [seen, *(type(backend).decode(backend, list(added), skip) for skip in (True, False))]
