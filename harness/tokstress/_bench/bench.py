@@ -5,7 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from tokstress._bench.gate import regressions
 from tokstress._bench.rounds import Halted, Rounds
 from tokstress._bench.survey import Survey, survey
 from tokstress._bench.timing import Timed, Timer
-from tokstress._core.errors import Inconclusive, UsageError
+from tokstress._core.errors import Inconclusive, ReachedOut, UsageError
 from tokstress._core.report import BENCH, Report, Result, overall
 from tokstress._core.settings import Settings
 from tokstress._core.subject import Recipe
@@ -54,7 +54,9 @@ class BenchRun:
         )
 
     def survey(self, lab: Lab, *, is_baseline: bool = False) -> Survey:
-        return survey(lab, text_for(self.settings), self.settings, is_baseline=is_baseline)
+        while True:
+            with suppress(ReachedOut):  # that guess is not timed
+                return survey(lab, text_for(self.settings), self.settings, is_baseline=is_baseline)
 
     def timer(self, labs: Sequence[Lab], surveys: Sequence[Survey]) -> Timer:
         """Raises `Halted` if a survey broke down, and `Inconclusive` if there is nothing to time."""

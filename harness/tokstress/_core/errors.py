@@ -25,6 +25,13 @@ class OutOfBudget(Inconclusive):
         super().__init__("the budget ran out first; raise --budget")
 
 
+class ReachedOut(Inconclusive):
+    """The sandbox ended a job. The guess that was to blame is left alone from now on, so try again."""
+
+    def __init__(self) -> None:
+        super().__init__("a guessed call tried to reach outside its process, and was stopped")
+
+
 class HarnessError(Exception):
     """Our own failure, never the subject's."""
 

@@ -126,13 +126,19 @@ class Report:
     waivers: tuple[Waiver, ...] = ()
     """Those in force for this subject, used or not."""
     unexercised: tuple[str, ...] = ()
-    """The subject's public methods that no scenario called."""
+    """The subject's public methods that were never called."""
+    only_tried: tuple[str, ...] = ()
+    """Those that were called to see what they do, and that no scenario then checked."""
     path: str | None = field(default=None, compare=False)
     """Where the report is stored, if it is. Not part of the file."""
 
     @property
     def passed(self) -> bool:
         return self.verdict == "pass"
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        return (*self.only_tried, *self.unexercised)
 
     @property
     def findings(self) -> tuple[Finding, ...]:

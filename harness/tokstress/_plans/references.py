@@ -3,8 +3,8 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
 from itertools import takewhile
 
 from tokstress._core.calls import CALL, DECODE, DECODE_STREAM, IGNORED, USE, Call, Outcome, Place
@@ -21,12 +21,15 @@ from tokstress._plans.serial import Serial
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 from tokstress._subjects.invoke import Streamed, perform
-from tokstress._subjects.outcomes import outcome_of
-from tokstress._tracing import hooks
+from tokstress._subjects.outcomes import Raised, outcome_of
+from tokstress._tracing import hooks, sandbox
 from tokstress._tracing.frames import in_wrapper
+from tokstress._tracing.idleness import comes_true
+from tokstress._tracing.sandbox import LeftAlone
 
 _REMEMBERED = 512
 """Bounded, so that memory does not grow with the budget."""
+_QUIET, _LONGEST_WAIT = 0.005, 0.5
 
 
 class References:
@@ -38,6 +41,8 @@ class References:
         self._lock = threading.Lock()  # for `_solos`, which scenarios side by side share
 
     def solo(self, call: Call, *, traced: bool = False) -> Solo:
+        if reason := self.left_alone(call):
+            return Solo(outcome_of(Raised(LeftAlone(reason))), 0.0, Trace((), frozenset(), ()))
         with self._lock:
             known = self._solos.get(call)
         if known is None or (traced and isinstance(known, Solo) and known.trace is None):
@@ -46,6 +51,7 @@ class References:
             except BrokeDown as error:
                 known = findings.of_breakdown(error.breakdown, Serial((call,)))
             assert known is not None
+            self._note_a_refusal(call, known)
         with self._lock:
             latest = self._solos.pop(call, None)
             self._solos[call] = latest if isinstance(latest, Solo) and latest.trace else known
@@ -54,6 +60,26 @@ class References:
         if isinstance(known, Finding):
             raise Fault(known)
         return known
+
+    def left_alone(self, call: Call, *, tried: bool = False) -> str:
+        """Why this guess is not made; empty if it is, or is no guess. With `tried`, make it first."""
+        if tried:
+            with suppress(Fault):
+                self.solo(call)
+        guesses = self.lab.guard.guesses
+        guess = guesses and guesses.guess_in(call)
+        if guesses and guess and (reason := guesses.refusal(guess)):
+            self.lab.guard.leave_alone(guess, reason)
+            return reason
+        return ""
+
+    def _note_a_refusal(self, call: Call, known: Solo | Finding) -> None:
+        """Only a child can find out that there is no sandbox to be had."""
+        guesses = self.lab.guard.guesses
+        if guesses and (guess := guesses.guess_in(call)) and isinstance(known, Solo):
+            error, _, told = known.outcome.text.partition(": ")
+            if known.outcome.raised and error == LeftAlone.__name__:
+                self.lab.guard.leave_alone(guess, told)
 
     def forget(self, call: Call) -> None:
         self._solos.pop(call, None)
@@ -91,6 +117,8 @@ class References:
             special = {CALL: "it is not callable", DECODE_STREAM: "it shows no backend to decode on"}
             return special.get(call.method, f"it has no {call.method}()")
         outcome = self.solo(call, traced=traced).outcome
+        if reason := self.left_alone(call):
+            return reason
         if outcome.raised and not call.may_raise:
             return f"{spell(call)} raises even alone: {first_sentence(outcome.text)}"
         return None
@@ -128,9 +156,27 @@ def alone(build: Build, call: Call, traced: bool) -> Solo:
     if tracer:
         tracer.open()
     lead = time.perf_counter() - time.process_time()
-    with hooks.listening(tracer) if tracer else nullcontext():
+    with sandbox.buffers_flushed(call), hooks.listening(tracer) if tracer else nullcontext():
         result = perform(subject, call)
     asleep = max(0.0, time.perf_counter() - time.process_time() - lead)
     if tracer:
         tracer.close()
+    _let_its_threads_finish()
     return Solo(outcome_of(result), asleep, tracer.trace() if tracer else None, type(result) is Streamed)
+
+
+def in_the_sandbox(build: Build, calls: Sequence[Call]) -> None:
+    """Make known calls with no guess before them. The guard learns which reach outside by themselves."""
+    subject = build()
+    with suppress(OSError):  # there is none to be had, so no guess will be made either
+        if sandbox.terms and not sandbox.terms.guesses.obstacle:
+            sandbox.seal()
+            for call in calls:
+                perform(subject, call)
+            _let_its_threads_finish()
+
+
+def _let_its_threads_finish() -> None:
+    """What one of them does outside is then put down to the right call."""
+    if sandbox.is_sealed and threading.active_count() > 1:
+        comes_true(lambda: False, _QUIET, _LONGEST_WAIT)

@@ -24,6 +24,7 @@ from tokstress._subjects.invoke import OUT_OF_MEMORY
 from tokstress._tracing import heartbeat
 from tokstress._tracing.frames import read_stacks
 from tokstress._tracing.idleness import runnable
+from tokstress._tracing.sandbox import Terms
 
 _TICK = 0.05
 _QUIET = 0.5
@@ -76,9 +77,9 @@ class Child:
         self._size = 0
         """Its address space, at the last look."""
 
-    def start(self, job: Callable[..., None], *arguments: Any) -> Self:
+    def start(self, job: Callable[..., None], *arguments: Any, terms: Terms | None = None) -> Self:
         with suppress(OSError):  # `items` reports a child that has died
-            self.messages.send((self._recipe, job, arguments))
+            self.messages.send((self._recipe, terms, job, arguments))
         return self
 
     def __enter__(self) -> Self:

@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
 from tokstress._core.errors import UsageError, WorkerDied
@@ -24,7 +25,7 @@ from tokstress._processes.system import die_with_parent
 from tokstress._subjects import invoke
 from tokstress._subjects.building import blaming, build
 from tokstress._subjects.logits import devices
-from tokstress._tracing import files, heartbeat, hooks
+from tokstress._tracing import files, heartbeat, hooks, journal, sandbox, seccomp
 from tokstress._transports import registry
 
 _PRELOAD = (
@@ -44,6 +45,8 @@ def main(requests: int) -> NoReturn:
         files.install()
         devices.note_the_bridges_mode()
         _preload(_PRELOAD)
+        with suppress(OSError):  # only a saving, as well
+            seccomp.program()
         system.exit_if_threads_cannot_start()
         serve(Connection(requests), None)
     except BaseException:
@@ -105,7 +108,7 @@ channel: Connection
 
 def _run_job(template: Callable[[], Any] | None, *descriptors: int) -> None:
     global channel
-    messages, beats, stacks, output, files.journal, files.lock = descriptors
+    messages, beats, stacks, output, journal.descriptor, files.lock = descriptors
     os.setpgid(0, 0)
     die_with_parent()
     for descriptor in descriptors:
@@ -120,8 +123,9 @@ def _run_job(template: Callable[[], Any] | None, *descriptors: int) -> None:
     faulthandler.register(heartbeat.STACKS_SIGNAL, stacks, all_threads=True)
     channel = Connection(messages)
     try:
-        recipe, job, arguments = channel.recv()
-        job(template or (lambda: _rebuild(recipe)), lambda item: channel.send(("item", item)), *arguments)
+        recipe, terms, job, arguments = channel.recv()
+        sandbox.begin(terms)
+        job(template or (lambda: _rebuild(recipe)), lambda item: _send(("item", item)), *arguments)
         ending: tuple[str, Any] = ("done", None)
     except UsageError as error:
         ending = ("usage", str(error))
@@ -131,10 +135,14 @@ def _run_job(template: Callable[[], Any] | None, *descriptors: int) -> None:
         ending = ("error", traceback.format_exc())
     with suppress(Exception):
         sys.stdout.flush()
-    channel.send(ending)
+    _send(ending)
     # Stay, so that the supervisor can still find whatever the subject started.
     with suppress(EOFError, OSError):
         channel.recv()
+
+
+def _send(message: object) -> None:
+    sandbox.freely(channel.send_bytes)(ForkingPickler.dumps(message))
 
 
 def _rebuild(recipe: Recipe) -> Any:

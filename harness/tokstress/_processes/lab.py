@@ -5,20 +5,22 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, TypeVarTuple, cast
 
 import psutil
 
-from tokstress._core.errors import HarnessError, OutOfBudget, UsageError
+from tokstress._core.errors import HarnessError, OutOfBudget, ReachedOut, UsageError
 from tokstress._core.history import Breakdown
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.settings import DEFAULT_TIMEOUT
 from tokstress._core.subject import STRATEGIES, Recipe
+from tokstress._core.wording import some
 from tokstress._processes.child import BrokeDown, Child, Limits
-from tokstress._processes.leftovers import Leftovers
+from tokstress._processes.guard import Guard
+from tokstress._processes.leftovers import Leftovers, Traces
 from tokstress._processes.server import Forker, Server
 from tokstress._processes.template import Built, become_template
 from tokstress._subjects.logits import devices
@@ -47,8 +49,8 @@ class _Lane:
     end: float
     last_moment: float
     tick: Callable[[], None]
+    leftovers: Leftovers
     next: Child | None = None
-    leftovers: Leftovers = field(default_factory=Leftovers)
 
     def close(self) -> None:
         if self.next:
@@ -68,13 +70,17 @@ class Lab:
         tick: Callable[[], None] = lambda: None,
         original: Forker | None = None,
         baseline: "Lab | None" = None,
+        guard: Guard | None = None,
     ) -> None:
         """`original` forks the subject of which this recipe's is a copy, and so saves building that again.
 
         `baseline` has a subject that must give the same results. It stays its owner's to close.
+        So does `guard`, which is that of another subject whose calls this one will get.
         """
         self.recipe = recipe
-        self._home, self._lanes = _Lane(end, end + _OVERTIME, tick), dict[int, _Lane]()
+        self.guard, self._owns_guard, self.traces = guard or Guard(), guard is None, Traces()
+        self._home = _Lane(end, end + _OVERTIME, tick, Leftovers(self.traces))
+        self._lanes: dict[int, _Lane] = {}
         self._timeout = timeout
         self._hung = False
         self.baseline, self._against = baseline, list[Lab]()
@@ -116,9 +122,8 @@ class Lab:
         """Of the subjects whose results this one's must equal."""
         if self.recipe.against and not self._against:
             recipe = replace(self.recipe.against, trust_remote_code=self.recipe.trust_remote_code)
-            self._against.append(
-                Lab(self._server, recipe, timeout=self._timeout, end=self.end, tick=self._lane.tick)
-            )
+            options: dict[str, Any] = {"timeout": self._timeout, "guard": self.guard}
+            self._against.append(Lab(self._server, recipe, end=self.end, tick=self._lane.tick, **options))
         labs = [*self._against, *filter(None, [self.baseline])]
         for each in self._against:
             each.end = self.end
@@ -129,6 +134,8 @@ class Lab:
             each.close()
         self._home.close()
         self._template.close()
+        if self._owns_guard:
+            self.guard.close()
 
     @property
     def _lane(self) -> _Lane:
@@ -139,7 +146,8 @@ class Lab:
         """Within it this thread may run jobs beside other threads. `tick` may raise, to stop it."""
         with ExitStack() as stack:
             for each in (self, *self.references()):
-                lane = stack.enter_context(closing(_Lane(each.end, each._lane.last_moment, tick)))
+                lane = _Lane(each.end, each._lane.last_moment, tick, Leftovers(each.traces))
+                stack.callback(lane.close)
                 each._lanes[me := threading.get_ident()] = lane
                 stack.callback(each._lanes.pop, me)
             yield
@@ -156,6 +164,13 @@ class Lab:
     @property
     def touches_files(self) -> bool:
         return self._lane.leftovers.were_seen
+
+    def notes(self) -> list[str]:
+        """What its jobs have left alone: guesses, and files."""
+        if not (kept := sorted(filter(os.path.lexists, self.traces.kept.copy()))):
+            return self.guard.notes
+        doubt = "these files were left in place, as we cannot prove that only our calls wrote them"
+        return [*self.guard.notes, f"{doubt}: {some(kept, 10)}"]
 
     @property
     def _patience(self) -> float:
@@ -212,9 +227,10 @@ class Lab:
 
         With `rebuild`, `build` calls the factory anew. `room` is memory that the job uses on purpose.
         """
+        stops = self.guard.stops
         child, limits = self._start(job, arguments, rebuild, room)
         with self._lane.leftovers.removed_after(), child:
-            yield from self._items(child, limits)
+            yield from self._items(child, limits, stops)
 
     def _start(
         self, job: Callable[..., None], arguments: Sequence[Any], rebuild: bool, room: int
@@ -226,22 +242,38 @@ class Lab:
         idle = self._patience + 3 * self.built.seconds * rebuild
         limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE, finish_hangs=True)
         if rebuild:
-            return Child(self._bare, self.recipe, self._lane.leftovers).start(job, *arguments), limits
+            child = Child(self._bare, self.recipe, self._lane.leftovers)
+            return child.start(job, *arguments, terms=self.guard.terms), limits
         child, self._lane.next = (
             self._lane.next or Child(self._forker, self.recipe, self._lane.leftovers),
             None,
         )
         with ExitStack() as on_failure:
-            on_failure.enter_context(child.start(job, *arguments))
+            on_failure.enter_context(child.start(job, *arguments, terms=self.guard.terms))
             # A fork takes as long as a small job, so the next one is made meanwhile.
             self._lane.next = Child(self._forker, self.recipe, self._lane.leftovers)
             on_failure.pop_all()
         return child, limits
 
-    def _items(self, child: Child, limits: Limits) -> Iterator[Any]:
+    def _items(self, child: Child, limits: Limits, stops: int) -> Generator[Any, Any, None]:
+        """`stops` is the guard's count from before the job. After one more, its answers are void."""
+
+        def require_no_stop() -> None:
+            if self.guard.stops != stops:
+                raise ReachedOut from None
+
+        def tick() -> None:
+            self._lane.tick()
+            require_no_stop()
+
         try:
-            yield from child.items(limits, self._lane.tick)
+            yield from child.items(limits, tick)
+            require_no_stop()
+        except HarnessError:
+            require_no_stop()
+            raise
         except BrokeDown as error:
+            require_no_stop()
             self._hung |= error.breakdown.kind == "hang"
             raise
         except UsageError as error:
@@ -257,6 +289,7 @@ class Lab:
     ) -> Generator[list[_T | Breakdown], None, None]:
         """Side by side: what the job emits on each of these arguments, and last any `Breakdown`."""
         waiting, running = deque(each), deque[tuple[Child, Limits]]()
+        stops = self.guard.stops
         width = 1 if self.recipe.device == "hpu" or self.touches_files else _SIDE_BY_SIDE
         with self._lane.leftovers.removed_after(), ExitStack() as children:
             while waiting or running:
@@ -267,7 +300,7 @@ class Lab:
                 items: list[_T | Breakdown] = []
                 with child:
                     try:
-                        items.extend(self._items(child, limits))
+                        items.extend(self._items(child, limits, stops))
                     except BrokeDown as error:
                         items.append(error.breakdown)
                 yield items
@@ -277,6 +310,7 @@ class Lab:
         """A lab whose subject has been over this transport."""
         recipe = replace(self.recipe, copied_by=transport, against=None)
         options: dict[str, Any] = {"timeout": self._timeout, "max_memory": self._memory >> 20}
+        options["guard"] = self.guard
         options["original"] = None if self.built.unforkable else self._forker
         with closing(Lab(self._server, recipe, end=self.end, tick=self._lane.tick, **options)) as lab:
             yield lab
@@ -285,8 +319,10 @@ class Lab:
         self, job: Callable[[Build, *_Ts], _T], *arguments: *_Ts, rebuild: bool = False, room: int = 0
     ) -> _T:
         """What `job(build, *arguments)` returns in a new child. All three travel by pickle."""
-        [item] = self.stream(emitting(job), *arguments, rebuild=rebuild, room=room)
-        return item
+        while True:
+            with suppress(ReachedOut):  # each time, one guess fewer is made
+                [item] = self.stream(emitting(job), *arguments, rebuild=rebuild, room=room)
+                return item
 
     def aside(self, job: Callable[[Build, *_Ts], _T], *arguments: *_Ts) -> _T:
         """What a job of our own returns. It builds no subject, so a failure is ours."""

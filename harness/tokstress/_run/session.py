@@ -107,6 +107,14 @@ class Session:
 
     def try_out(self, scenario: Scenario, share_end: float) -> Tried:
         """This changes nothing of the session, so scenarios may be tried in any order, or side by side."""
+        guard = self._references.lab.guard
+        while True:
+            stops = guard.stops
+            tried = self._try_once(scenario, share_end)
+            if guard.stops == stops:  # or else a call has been left alone since its plans were made
+                return tried
+
+    def _try_once(self, scenario: Scenario, share_end: float) -> Tried:
         planned, measurements = dict[Call, bool](), list[dict[str, Any]]()
         watched = self._coverage.watching(scenario, planned)
         attempt = partial(self._attempt, share_end=share_end, measurements=measurements)
@@ -149,7 +157,12 @@ class Session:
         return replace(finding, cure=finding.cure.replace(findings.POOL, cure)) if cure else finding
 
     def unexercised(self) -> tuple[str, ...]:
-        return self._coverage.missing()
+        return tuple(
+            each for each in self._coverage.missing() if each not in self._references.lab.traces.called
+        )
+
+    def only_tried(self) -> tuple[str, ...]:
+        return tuple(each for each in self._coverage.missing() if each in self._references.lab.traces.called)
 
     def _attempt(self, scenario: Scenario, share_end: float, measurements: list[dict[str, Any]]) -> Result:
         started = time.monotonic()

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from tokstress._core.calls import CALL, DECODE_STREAM, Call
-from tokstress._core.subject import OBJECT, OTHER_TOKENIZERS, Parameter, Profile
+from tokstress._core.guesses import Guesses
+from tokstress._core.subject import OBJECT, OTHER_TOKENIZERS, TOKENIZER, Parameter, Profile
 from tokstress._subjects import kinds, objects
 from tokstress._subjects.kind import Samples
 
@@ -27,17 +28,25 @@ KNOWN_METHODS = (
     *("token_to_id", "get_special_tokens_mask", "num_special_tokens_to_add", DECODE_STREAM),
 )
 
-# A method that we have never seen is called only if its name promises no change and no outside effect.
+_KNOWN_TO_SCENARIOS = (
+    "add_tokens",
+    "add_special_tokens",
+    "get_vocab",
+    "get_added_vocab",
+    "get_chat_template",
+)
+_MORE_OPTIONS = ("text_pair", "is_split_into_words", "return_attention_mask", "return_token_type_ids")
+
+# The oracle is for calls that change nothing, so one that sets something would be a false alarm.
+# No user's data rests on this list: what keeps a guess from doing harm is the sandbox.
 _CHANGES = re.compile(
     r"^(add|append|attach|bind|change|clear|close|commit|configure|connect|disable|drop|dump|enable|exec|"
     r"execute|exit|export|extend|fit|flush|init|insert|kill|learn|load|log|open|pop|post|put|register|reload|"
     r"rename|replace|reset|resize|restart|restore|select|set|setup|shutdown|start|stop|swap|switch|train|"
-    r"update|use|with)(_|$)"
+    r"update|use|with)(_|$)|(^|_)(delete|push|remove|save|store|write)(_|$)"
 )
-REACHES_OUT = re.compile(
-    r"(^|_)(delete|download|install|publish|push|remove|save|send|store|upload|write)(_|$)"
-)
-_OUTSIDE = re.compile(r"path|file|dir|folder|url|uri|host|repo|name|key|command|cmd")
+# No sample text means anything as one of these.
+_A_PLACE = re.compile(r"path|file|dir|folder|url|uri|host|repo|name|key|command|cmd")
 # A guess at one of these could make a sound call wait for minutes, or give up at once.
 _PACE = re.compile(r"delay|sleep|wait|timeout|deadline|block|retr|workers|threads")
 _LIMIT = re.compile(r"len|limit|max|size|width|count|budget|keep|trunc|pad|^n$|^n_|^num")
@@ -48,9 +57,22 @@ def encodes(method: str) -> bool:
     return bool(re.match(r"__call__$|a?(batch_)?(encode|tokeni[sz]e)(?!r)", method))
 
 
-def acts(method: str) -> bool:
-    """Whether its name says that it changes something, or reaches outside."""
-    return bool(_CHANGES.search(name := method.rpartition(".")[2]) or REACHES_OUT.search(name))
+def is_named_like_a_change(method: str) -> bool:
+    return bool(_CHANGES.search(method.rpartition(".")[2]))
+
+
+def guesses(profile: Profile, declared: Iterable[Call]) -> Guesses:
+    """Tells the calls that libraries have, or the user has declared, from those that we only guess."""
+    samples = samples_for(profile, [])
+    own_kinds = list(usual(profile, samples))
+    methods = {*KNOWN_METHODS, *_KNOWN_TO_SCENARIOS, "__len__", *(each.method for each in own_kinds)}
+    is_called_like_a_library = profile.kind != OBJECT and (
+        profile.kind != TOKENIZER or "encode" in profile.methods
+    )
+    if not is_called_like_a_library and not (CALL in profile.methods and profile.methods[CALL].usage):
+        methods.discard(CALL)  # anything may be callable
+    options = (name for each in (*own_kinds, *kinds.named(TOKENIZER).calls(samples)) for name in each.options)
+    return Guesses(frozenset(methods), frozenset([*options, *_MORE_OPTIONS]), tuple(declared))
 
 
 def takes_text(call: Call) -> bool:
@@ -93,7 +115,9 @@ def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
             by_method.setdefault(call.method, []).append(call)
     for name, method in profile.methods.items():
         is_unknown = name not in KNOWN_METHODS
-        if method.parameters is None or (is_unknown and (method.is_constructor or acts(name))):
+        if method.parameters is None or (
+            is_unknown and (method.is_constructor or is_named_like_a_change(name))
+        ):
             continue
         if profile.kind in OTHER_TOKENIZERS and not method.is_added:
             continue
@@ -121,7 +145,7 @@ def _guessed(method: str, required: list[Parameter], samples: Samples) -> Call |
 def _guess(parameter: Parameter, samples: Samples, *, first: bool) -> Any:
     name, annotation = parameter.name.lower(), parameter.annotation.lower()
     many = bool(re.search(r"list|sequence|iterable|tuple", annotation))
-    if _OUTSIDE.search(name) or _PACE.search(name) or "path" in annotation:
+    if _A_PLACE.search(name) or _PACE.search(name) or "path" in annotation:
         return None
     if "bool" in annotation:
         return True
@@ -143,7 +167,7 @@ def _own_variants(
 ) -> Iterator[Call]:
     """The plain call with each of the method's own options changed in turn."""
     for each in parameters:
-        if _OUTSIDE.search(each.name) or _PACE.search(each.name):
+        if _A_PLACE.search(each.name) or _PACE.search(each.name):
             continue
         if any(list(call.options) == [each.name] for call in known[1:]):
             continue
@@ -165,7 +189,7 @@ def _own_variants(
 
 def hidden_options(words: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """For each word that may be an option, the settings to try. Any word may also be another's value."""
-    safe = [word for word in words if not _OUTSIDE.search(word) and not _PACE.search(word)][:_MOST_WORDS]
+    safe = [word for word in words if not _A_PLACE.search(word) and not _PACE.search(word)][:_MOST_WORDS]
     for word in safe:
         default = words[word]
         texts = [{"left": "right"}.get(default, "left"), *(each for each in safe if each != word)][

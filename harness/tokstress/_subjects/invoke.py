@@ -21,7 +21,7 @@ from tokstress._signatures import signature_of
 from tokstress._subjects import operations
 from tokstress._subjects.objects import is_a_librarys
 from tokstress._subjects.outcomes import Raised, outcome_of
-from tokstress._tracing import files, heartbeat
+from tokstress._tracing import files, heartbeat, journal, sandbox
 
 OUT_OF_MEMORY = 251
 """The exit status of a child whose subject raised MemoryError."""
@@ -103,7 +103,19 @@ def opened(subject: Any, call: Call, arguments: Any = None) -> Any:
     """What the call returned, once awaited. A stream of either kind comes as an iterator that is unread."""
     result = start(subject, call, arguments)
     result = _awaited(result) if inspect.isawaitable(result) else result
-    return _stepped(result) if isinstance(result, AsyncIterator) else result
+    if isinstance(result, AsyncIterator):
+        return _stepped(result)
+    return _read_as_part_of(call, result) if isinstance(result, Iterator) else result
+
+
+def _read_as_part_of(call: Call, stream: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        try:
+            with sandbox.around(call):
+                item = next(stream)
+        except StopIteration:
+            return
+        yield item
 
 
 def _awaited(pending: Awaitable[Any]) -> Any:
@@ -142,12 +154,14 @@ async def _settle(pending: Awaitable[Any]) -> Any:
 
 def start(subject: Any, call: Call, arguments: Any = None) -> Any:
     files.is_watching, arguments = True, arguments or arguments_of(call)
-    if call.leased:
-        from tokstress.wrappers import lease
+    with sandbox.around(call):
+        journal.note_call(call.method)
+        if call.leased:
+            from tokstress.wrappers import lease
 
-        with lease(tokenizer_of(subject)) as own:
-            return _set_and_call(own, call, *arguments)
-    return _set_and_call(subject, call, *arguments)
+            with lease(tokenizer_of(subject)) as own:
+                return _set_and_call(own, call, *arguments)
+        return _set_and_call(subject, call, *arguments)
 
 
 @lru_cache(maxsize=1024)
@@ -240,7 +254,8 @@ def event_loop() -> asyncio.AbstractEventLoop:
     with _loop_lock:
         if _loop is None:
             _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name=LOOP_THREAD, daemon=True).start()
+            run = sandbox.as_the_subject(_loop.run_forever)
+            threading.Thread(target=run, name=LOOP_THREAD, daemon=True).start()
         return _loop
 
 

@@ -17,6 +17,7 @@ from tokstress._subjects.engines import playing
 from tokstress._subjects.logits import decoding
 from tokstress._subjects.objects import is_streamer
 from tokstress._subjects.outcomes import outcome_of
+from tokstress._tracing import journal
 from tokstress.wrappers._state import _versions
 
 
@@ -43,15 +44,25 @@ def _edit(subject: Any, path: str, *args: Any) -> None:
 
 
 def _use(subject: Any, source: list[Any], steps: list[list[Any]]) -> Iterator[Any]:
-    used = take_step(subject, source) if source else subject
+    used = handed_out(subject, source)
     yield None  # so that callers who take turns all have theirs before any uses it
     for step in steps:
         if step[0] == "put" and is_streamer(used):
             step = ["put", [import_module("numpy").array(*step[1])]]
+        if used is subject:
+            journal.note_call(step[0])
         result = take_step(used, step)
         if step[0] == "__iter__":
             result = "".join(map(str, result))
         yield None if result is used else outcome_of(result).value  # as it is now
+
+
+def handed_out(subject: Any, source: list[Any]) -> Any:
+    """The object that a `USE` is of."""
+    if not source:
+        return subject
+    journal.note_call(source[0])
+    return take_step(subject, source)
 
 
 def take_step(on: Any, step: list[Any]) -> Any:
@@ -61,6 +72,7 @@ def take_step(on: Any, step: list[Any]) -> Any:
 
 def _reload(subject: Any, text: str) -> dict[str, Any]:
     save = subject.save_pretrained
+    journal.note_call("save_pretrained")
     import transformers
 
     with tempfile.TemporaryDirectory() as folder:

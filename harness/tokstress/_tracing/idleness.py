@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from tokstress._tracing import heartbeat
+from tokstress._tracing import heartbeat, sandbox, seccomp
 
 _POLL = 0.0001
 _BLIND_WAIT = 0.01
@@ -20,7 +20,7 @@ _PLAINLY_SPINS = 20
 
 
 def runnable(pid: int, *, but: int = 0) -> bool | None:
-    """Whether any thread of the process wants a core or the disk. None where /proc cannot tell."""
+    """Whether any thread of the process wants a core, the disk or leave from the sandbox. None if unknown."""
     try:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
@@ -37,6 +37,8 @@ def runnable(pid: int, *, but: int = 0) -> bool | None:
         except OSError:  # it has just ended
             continue
         if stat.rpartition(b") ")[2][:1] in (b"R", b"D"):
+            return True
+        if sandbox.is_sealed and pid == os.getpid() and seccomp.is_held_back(int(thread)):
             return True
     return False
 

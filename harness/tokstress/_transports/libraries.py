@@ -17,7 +17,7 @@ from typing import Any, cast
 
 from tokstress._core.errors import HarnessError
 from tokstress._core.history import Breakdown
-from tokstress._tracing import heartbeat
+from tokstress._tracing import heartbeat, sandbox
 from tokstress._transports.arrival import Arrival
 from tokstress._transports.interpreter import Interpreter
 from tokstress._transports.transport import Task, Transport, carried
@@ -182,6 +182,9 @@ class Dask(_Library):
             ) as cluster,
             dask.Client(cluster) as self._client,
         ):
+            self._client.run(
+                sandbox.begin, sandbox.terms
+            )  # a worker loads the subject before it runs our task
             yield
 
     def carry(self, subject: Any, task: Task) -> Arrival:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import psutil
@@ -18,7 +18,7 @@ import psutil
 from tokstress._core.calls import Outcome
 from tokstress._core.history import Breakdown
 from tokstress._subjects import by_value, invoke
-from tokstress._tracing import heartbeat
+from tokstress._tracing import files, heartbeat, sandbox
 from tokstress._tracing.frames import read_stacks
 from tokstress._tracing.idleness import runnable
 from tokstress._transports.arrival import Timeouts
@@ -37,8 +37,11 @@ class RemoteTask:
     """A function that gives the process the code that a real worker would have."""
     ask: bytes
     """A function from a copy to its outcomes."""
+    terms: sandbox.Terms | None = field(default_factory=lambda: sandbox.terms, kw_only=True)
 
     def start(self) -> Callable[[Any], tuple[Outcome, ...]]:
+        sandbox.begin(self.terms)
+        files.keep_logs_from_rotating()
         sys.path[:] = self.path
         gc.disable()  # it takes a third of the time of importing and loading, and this process is short-lived
         # A fork inherits neither pool of threads, and that hazard has a scenario of its own.

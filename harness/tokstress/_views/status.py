@@ -84,7 +84,7 @@ def tally(report: Report) -> str:
 
 def uncovered(report: Report) -> str:
     """What a run that found nothing says nothing about, to follow its tally."""
-    if report.shard or report.findings or not (names := report.unexercised):
+    if report.shard or report.findings or not (names := report.unchecked):
         return ""
     return f"; not covered: {some(names)}"
 

@@ -87,9 +87,7 @@ def _unchecked(report: Report) -> list[str]:
     skipped = [e.scenario for e in report.results if e.verdict == "skipped" and terminal.applies(e)]
     calls = {reason for result in _ran(report) for reason in result.skipped}
     parts = [some(skipped), count(len(calls), "kind") + " of call" if calls else ""]
-    parts.append(
-        count(len(report.unexercised), "public method") * bool(report.unexercised and not report.shard)
-    )
+    parts.append(count(len(report.unchecked), "public method") * bool(report.unchecked and not report.shard))
     return [f"Not checked: {'; '.join(filter(None, parts))}"] * any(parts)
 
 
@@ -100,8 +98,9 @@ def _in_full(report: Report) -> Iterator[list[str]]:
         for why, number in unmet.items()
     ]
     yield terminal.table(tabulation.transports(report))
-    if not report.shard and report.unexercised:
-        yield textwrap.wrap(f"Public methods never called: {', '.join(report.unexercised)}", WIDTH)
+    for words, names in (("never called", report.unexercised), ("tried, but not checked", report.only_tried)):
+        if names and not report.shard:
+            yield textwrap.wrap(f"Public methods {words}: {', '.join(names)}", WIDTH)
     alike: dict[str, list[str]] = {}  # calls that are skipped for one reason share a line
     for reason in dict.fromkeys(reason for result in _ran(report) for reason in result.skipped):
         alike.setdefault(re.sub(r"^.* even alone: |'\w+'$", "", reason), []).append(reason)

@@ -92,7 +92,17 @@ def transports(report: Report) -> Table:
 
 def small_print(report: Report, measured: Measured) -> list[Table]:
     unexercised = _table("Public methods never called", ["method"], ([each] for each in report.unexercised))
-    return [_latency(measured), _skipped_calls(report), unexercised, _others(measured), _environment(report)]
+    tried = _table(
+        "Public methods tried, but not checked", ["method"], ([each] for each in report.only_tried)
+    )
+    return [
+        _latency(measured),
+        _skipped_calls(report),
+        unexercised,
+        tried,
+        _others(measured),
+        _environment(report),
+    ]
 
 
 def _skipped_calls(report: Report) -> Table:

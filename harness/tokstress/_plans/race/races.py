@@ -195,9 +195,12 @@ class _Exploration:
             told = self.attempt.lab.stream(makes_if_missing, reader, path)
             with suppress(BrokeDown), closing(told):
                 if next(told):
+                    why = "was there before the check. Move it away, and run this again"
+                    if path in self.attempt.lab.traces.kept:
+                        why = "cannot be proved to be ours to remove. Write it in the factory, or with open()"
                     raise Inconclusive(
-                        f"its first use was not tried: it writes {path} if that is missing, and the file was "
-                        "there before the check. Move it away, and run this again"
+                        f"its first use was not tried: it writes {path} if that is missing, "
+                        f"and the file {why}"
                     )
 
     def _cold_schedules(self) -> Iterator[tuple[int, Schedule]]:

@@ -4,7 +4,7 @@ import os
 import platform
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -42,6 +42,8 @@ class Draft:
         is_part: bool = False,
     ) -> None:
         self.unexercised: tuple[str, ...] = ()
+        self._only_tried: tuple[str, ...] = ()
+        self._left_alone: Callable[[], list[str]] = list
         self._shard = shard
         self._store = store
         self._is_part = is_part
@@ -65,6 +67,7 @@ class Draft:
     def describe(self, lab: Lab) -> None:
         self._environment |= lab.built.environment
         self._notes += lab.built.warnings
+        self._left_alone = lab.notes
         if lab.built.unforkable:
             self._notes.append(
                 f"the subject holds {lab.built.unforkable}, so each fresh one is built anew and not forked; "
@@ -74,7 +77,7 @@ class Draft:
     def add(self, session: Session, tried: Tried) -> None:
         self.results.append(session.accept(tried))
         self.measurements += tried.measurements
-        self.unexercised = session.unexercised()
+        self.unexercised, self._only_tried = session.unexercised(), session.only_tried()
 
     def report(self) -> Report:
         complete = len(self.results) == len(self._scenarios)
@@ -87,12 +90,13 @@ class Draft:
             # A pickled factory can be large, and only a replay needs it.
             subject=self._recipe if found else _without_pickles(self._recipe),
             environment=dict(self._environment),
-            notes=tuple(self._notes),
+            notes=(*self._notes, *self._left_alone()),
             results=tuple(self.results),
             measurements=tuple(self.measurements),
             shard=self._shard,
             waivers=tuple(self._settings.waivers),
             unexercised=self.unexercised,
+            only_tried=self._only_tried,
         )
         if not self._is_part:
             report = waivers.with_unused(report)

@@ -57,6 +57,8 @@ def joined(parts: Sequence[Report], scenarios: Sequence[str], problems: Sequence
     complete = not problems and set(scenarios) <= set(by_scenario)
     ran = [part for part in parts if part.results] or parts
     starts = [part.environment["started"] for part in parts if part.environment.get("started")]
+    unchecked = [name for name in ran[0].unchecked if all(name in part.unchecked for part in ran)]
+    only_tried = [name for name in unchecked if any(name in part.only_tried for part in ran)]
     return replace(
         parts[0],
         verdict=overall((result.verdict for result in results), complete=complete),
@@ -66,7 +68,8 @@ def joined(parts: Sequence[Report], scenarios: Sequence[str], problems: Sequence
         notes=tuple(dict.fromkeys([*(note for part in parts for note in part.notes), *problems])),
         results=_told_once(results),
         measurements=tuple(each for part in parts for each in part.measurements),
-        unexercised=tuple(n for n in ran[0].unexercised if all(n in part.unexercised for part in ran)),
+        unexercised=tuple(name for name in unchecked if name not in only_tried),
+        only_tried=tuple(only_tried),
         path=parts[0].path if len({part.path for part in parts}) == 1 else None,
     )
 

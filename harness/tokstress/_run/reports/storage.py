@@ -45,7 +45,8 @@ def default_path(*identity: object) -> str:
     try:
         folder = Path(".tokstress").absolute()
         folder.mkdir(exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
+        with suppress(FileExistsError), open(folder / ".gitignore", "x") as ignored:
+            ignored.write("*\n")
     except OSError:
         folder = _scratch()
     return str(folder / name)

@@ -10,6 +10,7 @@ from tokstress._plans import serial
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._subjects import catalog
+from tokstress._subjects.invoke import perform
 
 
 def flipped(references: References, calls: Sequence[Call]) -> Iterator[tuple[Call, ...]]:
@@ -18,7 +19,9 @@ def flipped(references: References, calls: Sequence[Call]) -> Iterator[tuple[Cal
     A getter needs no argument, returns something, and as it is changes none of the `calls`.
     """
     for name, method in references.profile.methods.items():
-        if not method.flags or not method.listed or method.is_constructor or catalog.acts(name):
+        if not method.flags or not method.listed or method.is_constructor:
+            continue
+        if catalog.is_named_like_a_change(name) or references.refusal(Call(name)):
             continue
         with suppress(BrokeDown):
             getter = Call(name)
@@ -26,13 +29,15 @@ def flipped(references: References, calls: Sequence[Call]) -> Iterator[tuple[Cal
             value = None if first.raised else first.value
             if value is None or references.lab.run(serial.in_order, calls, math.inf) != later:
                 continue
-            if references.lab.run(_returns_itself, name):
+            if references.lab.run(_returns_itself, getter):
                 continue
             for flag, default in method.flags:
+                if references.left_alone(Call(name, (), {flag: not default}), tried=True):
+                    continue
                 # It may well count the calls, and only if it does not must it give the same itself.
                 yield Call(IGNORED, (name,), {flag: not default}), *calls, *[getter] * (first == last)
 
 
-def _returns_itself(build: Build, name: str) -> bool:
+def _returns_itself(build: Build, getter: Call) -> bool:
     """As a setter does that can be chained."""
-    return getattr(subject := build(), name)() is subject
+    return perform(subject := build(), getter) is subject

@@ -13,10 +13,11 @@ from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._signatures import signature_of
-from tokstress._subjects.catalog import REACHES_OUT, acts
+from tokstress._subjects.catalog import is_named_like_a_change
 from tokstress._subjects.kind import Samples
 from tokstress._subjects.objects import is_streamer
-from tokstress._subjects.operations import take_step
+from tokstress._subjects.operations import handed_out
+from tokstress._tracing import sandbox
 from tokstress._tracing.frames import is_wrapper_code
 from tokstress.wrappers._state._anatomy import is_tokenizer_class
 
@@ -44,8 +45,8 @@ def _decodes(references: References, *calls: Call) -> bool:
 def _scripted(build: Build, *both_ids: list[int]) -> list[tuple[Call, Call]]:
     subject, pairs = build(), list[Any]()
     for source in _sources(subject):
-        with suppress(Exception):
-            used = take_step(subject, source) if source else subject
+        with suppress(Exception), sandbox.around(Call(USE, (source, []))):
+            used = handed_out(subject, source)
             if not is_tokenizer_class(used.__class__) and (used is not subject or not source):
                 calls = ([Call(USE, (source, steps)) for steps in _scripts(used, ids)] for ids in both_ids)
                 pairs += zip(*calls, strict=True)
@@ -73,7 +74,7 @@ def _sources(subject: Any) -> Iterator[_Step]:
     for name, method in members.items():
         if method is None:
             yield [name]
-        elif _HANDS_OUT.search(name) and not REACHES_OUT.search(name) and not _required(method):
+        elif _HANDS_OUT.search(name) and not _required(method):
             yield [name, []]
     if "detokenizer" not in dir(subject):  # `__getattr__` may hand it out
         yield ["detokenizer"]
@@ -91,15 +92,15 @@ def _scripts(used: Any, ids: list[int]) -> Iterator[list[_Step]]:
     fields = dict.fromkeys([*getattr(used, "__dict__", ()), *slots])
     reads += [[name] for name in fields if name[0] != "_" and type(getattr(used, name, None)) is str]
     reads += [
-        [name, []] for name in plain if re.search(r"text|str|segment|delta|result", name) and not acts(name)
+        [name, []]
+        for name in plain
+        if re.search(r"text|str|segment|delta|result", name) and not is_named_like_a_change(name)
     ]
     for name, method in members.items():
         required = _required(method) if method else []
         if len(required) != 1 or not (_TAKES_IDS.search(required[0].name) or "token" in name):
             continue
-        for given in (
-            ([[each] for each in ids], ids) if not REACHES_OUT.search(name.replace("push", "")) else ()
-        ):
+        for given in ([[each] for each in ids], ids):
             yield [
                 *([each, []] for each in plain if each == "reset"),
                 *(step for each in given for step in ([name, [each]], *reads)),

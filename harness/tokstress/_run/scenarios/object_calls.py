@@ -59,7 +59,7 @@ class ObjectCalls(TokenizerCalls):
             return
         if not self._settings.calls and not any(map(catalog.takes_text, offered)):
             if main or not (offered or handouts.uses(self._references, samples)):
-                raise self._refusal("None of its methods takes a text")
+                raise self._refusal("None of its methods that could be called takes a text")
         elif main and not any(map(catalog.takes_text, self._declared(samples))):
             self.unmet = (
                 f"its main method never ran: {', '.join(main)}. Declare a call of it with --call, "
@@ -68,7 +68,10 @@ class ObjectCalls(TokenizerCalls):
 
     def _refusal(self, and_so: str) -> UsageError:
         what = self._why_not or f"{self._references.lab.recipe} gave a {self.profile.type_name}"
-        return NoTokenizer(f"{what}. {and_so}; to check it all the same, declare a call with --call")
+        refusal = f"{what}. {and_so}; to check it all the same, declare a call with --call"
+        return NoTokenizer(
+            "\n".join([refusal, *(e for e in self._references.lab.guard.notes if e not in what)])
+        )
 
     def _require(self, source: str, call: Call) -> None:
         with in_force(self._references.traits):

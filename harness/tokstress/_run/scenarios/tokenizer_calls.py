@@ -16,7 +16,7 @@ from tokstress._core.traits import floats_in
 from tokstress._core.wording import first_sentence, spell
 from tokstress._plans import serial
 from tokstress._plans.findings import Fault
-from tokstress._plans.references import References
+from tokstress._plans.references import References, in_the_sandbox
 from tokstress._processes.child import BrokeDown
 from tokstress._run.inputs import declared
 from tokstress._run.scenarios import branches, hidden_options
@@ -46,6 +46,7 @@ class TokenizerCalls:
         """A method, which of its candidates, and the rung of that one's `branches.ladder`."""
         # Of scenarios side by side, one does each for all.
         self._finding, self._drawing = threading.RLock(), threading.RLock()
+        self._expect_guesses()
         is_general = self.profile.kind in (TOKENIZER, PROCESSOR, OBJECT)
         self.encoders, ids = self._find_encoders() if is_general else self._main_call()
         self.samples = catalog.samples_for(self.profile, ids)
@@ -53,6 +54,16 @@ class TokenizerCalls:
         self._drawn: dict[int, tuple[Call, ...]] = {}
         for source, call in zip(settings.calls, self._declared(self.samples), strict=True):
             self._require(source, call)
+
+    def _expect_guesses(self) -> None:
+        """From here on, jobs make each call that is neither known nor declared in a sandbox."""
+        lab, samples = self._references.lab, catalog.samples_for(self.profile, [])
+        lab.guard.expect(guesses := catalog.guesses(self.profile, self._declared(samples)))
+        candidates = self._candidates(samples).values()
+        if any(guesses.guess_in(call) for calls in candidates for call in calls):
+            known = [next((e for e in calls if not guesses.guess_in(e)), None) for calls in candidates]
+            with suppress(BrokeDown):  # the scenarios will report it
+                lab.run(in_the_sandbox, list(filter(None, known)))
 
     @property
     def takes_options(self) -> bool:
@@ -157,7 +168,8 @@ class TokenizerCalls:
             with suppress(Fault):
                 outcome = self._references.solo(call, traced=True).outcome
                 if outcome.raised:
-                    problems.append(f"{spell(call)} raises {first_sentence(outcome.text)}")
+                    raises = f"{spell(call)} raises {first_sentence(outcome.text)}"
+                    problems.append(self._references.left_alone(call) or raises)
                     continue
                 found = tokenizer.ids_in(outcome.value)
                 if not found and not self._may_hold_ids(outcome.value):
@@ -182,7 +194,7 @@ class TokenizerCalls:
     @property
     def calls(self) -> tuple[Call, ...]:
         with self._finding:
-            return self._calls
+            return tuple(call for call in self._calls if not self._references.left_alone(call))
 
     @cached_property
     def _calls(self) -> tuple[Call, ...]:
@@ -212,7 +224,7 @@ class TokenizerCalls:
                     offered.append(call)
                 else:
                     refused.append(reason)
-        self.refused = refused
+        self.refused = list(dict.fromkeys(refused))
         return tuple(offered)
 
     def own_calls(self) -> list[Call]:
@@ -260,7 +272,7 @@ class TokenizerCalls:
 
     def draw(self, seed: int) -> tuple[Call, ...]:
         with self._drawing:
-            return self._draw(seed)
+            return tuple(call for call in self._draw(seed) if not self._references.left_alone(call))
 
     def _draw(self, seed: int) -> tuple[Call, ...]:
         if seed not in self._drawn:
