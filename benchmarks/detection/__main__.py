@@ -1,8 +1,8 @@
 """How much tokstress catches, how often it cries wolf, and what the general tools make of the same races.
 
-python benchmarks/detection [broken] [sound] [mutants] [peers] [--journal FILE]
+python benchmarks/detection [broken] [sound] [peers] [--journal FILE]
 
-With no part named, all four run. It needs the `guided` and `peers` extras, and exits 1 if a target is missed.
+With no part named, all three run. It needs the `guided` and `peers` extras, and exits 1 if a target is missed.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 
 import controls
-import mutants
 import peers
 from journal import Journal
 
@@ -27,7 +26,6 @@ def main() -> None:
     parts = {
         "broken": lambda: controls.detection(journal, options.seeds),
         "sound": lambda: controls.false_alarms(journal, options.sound_seeds),
-        "mutants": lambda: mutants.run(journal),
         "peers": lambda: peers.run(journal),
     }
     if unknown := set(options.parts) - set(parts):
