@@ -42,10 +42,10 @@ def tokstress(server, monkeypatch, capsys):
 
 @pytest.fixture
 def gate(tokstress, only):
-    """By default with one scenario and one workload, and a limit that no noise can reach."""
+    """By default with one scenario and one workload, and a limit of three times the baseline."""
     only(Work(SHORT))
 
-    def gate(*arguments, scenarios=("race.truncation",), slowdown=100_000, **options):
+    def gate(*arguments, scenarios=("race.truncation",), slowdown=200, **options):
         chosen = [word for each in scenarios for word in ("--scenario", each)]
         return tokstress("gate", *arguments, *chosen, "--max-slowdown", slowdown, **options)
 

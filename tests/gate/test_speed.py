@@ -1,4 +1,4 @@
-"""Real subjects. Each slowdown is many times the limit, and each pass has a limit that no noise reaches."""
+"""Real subjects. Their time is mostly a sleep, or their slowdown is gross, so noise changes no verdict."""
 
 import pytest
 
@@ -50,12 +50,17 @@ def test_a_narrow_wrapper_is_timed_on_what_it_offers_even_if_that_is_a_coroutine
 
 
 def test_the_same_code_passes_and_each_figure_stands_beside_the_baselines(against):
-    done = against("Pooled", "Pooled", "--strict", "--max-memory-growth", 1000)
+    done = against("Waits", "Waits", "--strict", slowdown=50)
     assert done.status == 0, done.output
     assert [each["verdict"] for each in done.results.values()] == ["pass"] * 3
     entry = done.figures["throughput", SHORT, 1]
     assert (set(entry["baseline"]), set(entry["ratio"]), entry["verdict"]) == (SPREAD, SPREAD, "pass")
     assert len(entry["samples"]) == len(entry["baseline"]["samples"]) == len(entry["ratio"]["samples"])
+
+
+def test_twice_the_time_fails_under_the_limit_that_the_same_code_passes(against):
+    done = against("WaitsTwice", "Waits", "--strict", slowdown=50)
+    assert (done.status, done.results["gate.speed"]["verdict"]) == (1, "fail"), done.output
 
 
 def test_a_slowdown_of_short_prompts_alone_fails_and_replay_says_to_run_the_gate(against, only, capsys):
@@ -134,7 +139,7 @@ def test_a_waived_crash_leaves_the_speed_undecided(against, tmp_path):
 def test_the_configuration_gives_subjects_limits_and_waivers(tokstress, subject, only, tmp_path):
     only(Work(SHORT))
     table = f'[tool.tokstress]\nsubjects = ["{subject("costs:Heavy")}"]\nscenarios = ["race.truncation"]\n'
-    table += 'transports = ["none"]\nmax-slowdown = 100000\n'
+    table += 'transports = ["none"]\nmax-slowdown = 200\n'
 
     def gate(more):
         (tmp_path / "pyproject.toml").write_text(table + more)

@@ -38,6 +38,12 @@ class Waits(Pooled):
         time.sleep(PAUSE)
 
 
+class WaitsTwice(Pooled):
+    def _before(self, text):
+        time.sleep(PAUSE)
+        time.sleep(PAUSE)
+
+
 _lock = threading.Lock()
 
 
