@@ -33,6 +33,7 @@ BORROWS = tuple(map(int, version("tokenizers").split(".")[:2])) < (0, 23)
 
 # These are for what no tokenizer has, or have tests of their own. Every other default scenario runs on SOUND.
 _NOT_FOR_A_POOL = {"race.first-writes", "race.streams", "race.handouts", "api.getters", "pickle.copy"}
+_NOT_FOR_A_POOL |= {"race.eviction", "asyncio.stall", "asyncio.cancel"}
 _NOT_FOR_A_POOL |= {f"pickle.{each}" for each in LIBRARIES}
 SOUND = [
     (f"builtin:{name}", strategy)
@@ -192,7 +193,7 @@ def _short(target):
     return target.rpartition(":")[2]
 
 
-def _case(scenario, target, values, name):
+def _case(scenario, target, values, name, *, is_full=False):
     needs_torch = (
         scenario.startswith(("logits.", "engine.", "offload.", "pickle.dataloader")) or LOGITS in target
     )
@@ -201,19 +202,34 @@ def _case(scenario, target, values, name):
         pytest.mark.torch,
         pytest.mark.skipif(not find_spec(needed), reason=f"needs {needed}"),
     ]
-    return pytest.param(values, id=f"{scenario}-{name}", marks=marks or ())
+    return pytest.param(
+        values, id=f"{scenario}-{name}", marks=[*(marks or ()), *[pytest.mark.full] * is_full]
+    )
+
+
+def _sound_cases():
+    """Each scenario on each sound subject that it applies to. CI takes one subject for each, in turn."""
+    others = ("logits.", "engine.", "offload.", "parity.")
+    ids = [e.id for e in discovery.select([]) if not e.id.startswith(others) and e.id not in _NOT_FOR_A_POOL]
+    subjects = {id: [each for each in SOUND if _applies(id, *each)] for id in ids}
+    in_ci = {id: subjects[id][turn % len(subjects[id])] for turn, id in enumerate(ids)}
+    for target, strategy in SOUND:  # by subject, so that each is built once
+        for id in (each for each in ids if (target, strategy) in subjects[each]):
+            is_in_ci = id == "race.truncation" or in_ci[id] == (target, strategy)
+            name = f"{_short(target)}-{strategy}"
+            yield _case(id, target, (id, target, strategy), name, is_full=not is_in_ci)
+
+
+def _applies(scenario, target, strategy):
+    if scenario == "race.chat-template":  # only this one has a template
+        return target == "builtin:bpe"
+    # A strategy pickles in one way, whatever the vocabulary.
+    return not scenario.startswith("pickle.") or target == "builtin:bpe" or strategy == "queue"
 
 
 def pytest_generate_tests(metafunc):
     if "sound" in metafunc.fixturenames:
-        ids = [
-            each.id
-            for each in discovery.select([])
-            if not each.id.startswith(("logits.", "engine.", "offload.", "parity."))
-        ]
-        ids = [each for each in ids if each not in _NOT_FOR_A_POOL]
-        cases = [_case(id, t, (id, t, s), f"{_short(t)}-{s}") for t, s in SOUND for id in ids]
-        metafunc.parametrize("sound", cases)
+        metafunc.parametrize("sound", list(_sound_cases()))
     if "control" in metafunc.fixturenames:
         cases = [_case(each.scenario, each.broken, each, _short(each.broken)) for each in CONTROLS]
         metafunc.parametrize("control", cases)

@@ -1,7 +1,10 @@
 import itertools
+import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,36 @@ from tokstress._run.scenarios import discovery
 from tokstress._run.targets import recipe_for
 
 SUBJECTS = Path(__file__).parent / "subjects"
+# What no install can mend: a device, or another version of Python or of a library.
+_CANNOT_BE_FETCHED = re.compile(r"CUDA|HPU|machine has|earlier, |there$|this version of|only Linux")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests marked `full` run only when `-m` names that marker."""
+    if "full" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[each for each in items if each.get_closest_marker("full")])
+        items[:] = [each for each in items if not each.get_closest_marker("full")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _without_a_silent_skip((yield), needs_torch=bool(item.get_closest_marker("torch")))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    return _without_a_silent_skip(report, needs_torch="torch" in str(report.longrepr))
+
+
+def _without_a_silent_skip(report, *, needs_torch):
+    """The scripts in `.ci` install all that the tests need, so there a missing tool or model is a failure."""
+    if report.skipped and os.environ.get("TOKSTRESS_FAIL_ON_SKIP") and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        runs_in_the_other_environment = needs_torch and not find_spec("torch")
+        if not runs_in_the_other_environment and not _CANNOT_BE_FETCHED.search(reason):
+            report.outcome, report.longrepr = "failed", f"CI may not skip this. {reason}"
+    return report
 
 
 @pytest.fixture(autouse=True)

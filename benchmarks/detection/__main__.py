@@ -2,7 +2,7 @@
 
 python benchmarks/detection [broken] [sound] [peers] [--journal FILE]
 
-With no part named, all three run. It needs the `guided` and `peers` extras, and exits 1 if a target is missed.
+With no part named, all run. It needs the `guided` and `peers` extras, and exits 1 if a target is missed.
 """
 
 import argparse

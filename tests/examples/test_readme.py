@@ -76,6 +76,7 @@ def _needs_torch(line):
 
 def _case(line):
     marks = [pytest.mark.hub] * ("gpt2" in line) + [pytest.mark.torch] * _needs_torch(line)
+    marks += [pytest.mark.full] * (" compare " in line or " gate " in line)  # they time every workload
     return pytest.param(line, marks=marks, id="-".join(shlex.split(line, comments=True)[1:4]))
 
 

@@ -1,6 +1,9 @@
 from xml.etree import ElementTree
 
+import pytest
 
+
+@pytest.mark.full
 def test_the_servers_bug_is_real_and_is_found_cured_and_gated(follow, tmp_path):
     buggy, found, cured, green, red = follow("server")
     assert int(buggy.split()[0].replace(",", "")) > 0

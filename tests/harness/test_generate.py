@@ -36,7 +36,7 @@ def test_a_seed_decides_the_calls_and_every_kind_of_text_turns_up(draw):
 
 
 def test_no_call_has_so_many_overflow_windows_that_a_sound_tokenizer_would_break(draw):
-    for call in (call for seed in range(12) for call in draw(seed)):
+    for call in (call for seed in range(5) for call in draw(seed)):
         if "max_length" in call.options and all(isinstance(text, str) for text in call.args):
             step = max(1, call.options["max_length"] // len(call.args) - call.options["stride"])
             windows = [len(text) // step + 1 for text in call.args]

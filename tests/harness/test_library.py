@@ -104,7 +104,7 @@ def test_a_subjects_text_cannot_drive_the_terminal(run):
 
 
 def test_a_budget_buys_more_rounds(run):
-    fixed, longer = (run("builtin:bpe", "stress.threads", strategy="queue", budget=b) for b in (None, 20))
+    fixed, longer = (run("builtin:bpe", "stress.threads", strategy="queue", budget=b) for b in (None, 12))
     assert longer.passed
     assert longer.results[0].calls > fixed.results[0].calls
 

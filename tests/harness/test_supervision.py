@@ -28,7 +28,7 @@ from tokstress._tracing import heartbeat
 def test_a_breakdown_is_a_finding_and_the_run_goes_on(run, subject, name, kind, words, has_stack):
     scenarios = ("race.truncation", "stress.sequence", "stress.mixed")
     # In a virtual machine, touching 900 MiB can take 3 s of CPU.
-    timeout = 20 if kind == "unbounded-growth" else 2
+    timeout = 20 if kind == "unbounded-growth" else 1
     report = run(subject(f"faults:{name}"), *scenarios, timeout=timeout, max_memory=900)
     assert [result.verdict for result in report.results] == ["fail", "pass", "fail"], render(report)
     [finding] = report.findings

@@ -49,6 +49,13 @@ def test_a_synchronous_subjects_stall_is_measured_and_not_judged(run):
     assert [(each["scenario"], each["unit"]) for each in report.measurements] == [("asyncio.stall", "s")]
 
 
+def test_the_async_face_passes_on_an_event_loop(run):
+    scenarios = ("asyncio.*", "stress.asyncio")
+    report = run("builtin:wordpiece", *scenarios, strategy="tokstress.wrappers:AsyncTokenizer")
+    assert {each.verdict for each in report.results} == {"pass"}, render(report)
+
+
+@pytest.mark.full
 def test_the_async_face_passes_every_scenario(run):
     report = run("builtin:wordpiece", strategy="tokstress.wrappers:AsyncTokenizer")
     assert report.passed, render(report)

@@ -152,6 +152,7 @@ def test_a_wrong_transport_is_bad_usage(names, words):
         check(transports=names)
 
 
+@pytest.mark.full
 @pytest.mark.hub
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "google-bert/bert-base-uncased"])
 def test_the_pool_of_a_real_tokenizer_crosses_every_boundary(run, pretrained, name):

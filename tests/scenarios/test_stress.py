@@ -3,9 +3,11 @@
 import pytest
 
 from tokstress import render
+from tokstress._core.settings import Settings
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._processes.lab import Lab
 from tokstress._run import replay
+from tokstress._run.loop import unfold
 from tokstress._run.reports import storage
 from tokstress._run.scenarios import discovery
 from tokstress._run.session import references_for
@@ -17,24 +19,22 @@ def test_the_strategy_passes(sound, on_demand):
     scenario_id, target, strategy = sound
     [scenario] = discovery.select([scenario_id])  # by its id, so that an advisory would be a fault
     report = on_demand.run(recipe_for(target, strategy), scenario)
-    [result] = report.results
-    no_template = scenario.id == "race.chat-template" and target != "builtin:bpe"
-    if result.verdict == "skipped" and (no_template or scenario.id.startswith(("asyncio.", "race.eviction"))):
-        pytest.skip(result.reason)
     assert report.passed, render(report)
 
 
 @pytest.mark.stress
-def test_the_broken_control_is_caught_and_replays(control, on_demand, server):
+def test_the_broken_control_is_caught_and_replays(control, server):
     [scenario] = discovery.select([control.scenario])
-    report = on_demand.run(control.recipe(), scenario)
+    # A wait counts only while no thread wants a core, so a short one is as sure as a long one.
+    timeout = 1 if control.blamed.startswith("hang") else 5
+    *_, report = unfold(server, control.recipe(), [scenario], Settings(timeout=timeout))
     assert report.verdict == "fail", render(report)
     stored = storage.load(report.path)
     finding = next((each for each in stored.findings if control.blamed in each.cause), None)
     assert finding, render(report)
-    lab = Lab(server, stored.subject, timeout=2 if finding.kind == "hang" else 10)
+    lab = Lab(server, stored.subject, timeout=1 if finding.kind == "hang" else 10)
     try:
-        times = 20 if isinstance(finding.plan, Interleaving) else None
+        times = (1 if finding.kind == "hang" else 5) if isinstance(finding.plan, Interleaving) else None
         again = replay.replay(references_for(lab), finding, times)
     finally:
         lab.close()

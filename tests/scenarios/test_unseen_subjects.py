@@ -53,14 +53,19 @@ def test_a_lock_that_an_error_leaves_held_is_a_hang(run, subject):
     assert len(finding.plan.calls) == 2
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("slow", "bare", "EncodeAndDecodeOnly", "SpinLocked", "OneWorkerThread", "Coroutines"),
-        *("Cached", "Service", "Chatty", "OptionsThatWaitOrSample", "warmed_up"),
-    ],
-)
-def test_a_sound_subject_passes_whatever_its_shape(run, subject, name):
+SHAPES = ["slow", "bare", "EncodeAndDecodeOnly", "SpinLocked", "OneWorkerThread", "Coroutines", "Cached"]
+SHAPES += ["Service", "Chatty", "OptionsThatWaitOrSample", "warmed_up"]
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_sound_subject_passes_the_explorer_and_stress_whatever_its_shape(run, subject, name):
+    report = run(subject(f"shapes:{name}"), "race.discovered", "stress.mixed")
+    assert report.passed, render(report)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_sound_subject_passes_a_whole_check_whatever_its_shape(run, subject, name):
     # The others hold locks or threads, and their users would say that they are never sent anywhere.
     travels = name in ("slow", "bare")
     report = run(
@@ -112,7 +117,12 @@ def test_the_explorer_finds_the_same_thing_every_time(run):
 
 @pytest.mark.hub
 @pytest.mark.parametrize(
-    "name", ["openai-community/gpt2", "google-bert/bert-base-uncased", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    "name",
+    [
+        "openai-community/gpt2",
+        pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.full),
+        pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=pytest.mark.full),
+    ],
 )
 def test_a_real_tokenizer_races_until_it_is_pooled(run, pretrained, name):
     pretrained(name)

@@ -27,8 +27,12 @@ def told(capsys):
     return told
 
 
-def test_a_whole_check_tells_each_cause_once_and_ends_with_what_to_do(command):
-    lines = command("check").stdout.splitlines()
+@pytest.mark.parametrize(
+    "scenarios",
+    [["race.padding", "race.special-tokens", "race.t[ro]*[ne]"], pytest.param([], marks=pytest.mark.full)],
+)
+def test_a_check_tells_each_cause_once_and_ends_with_what_to_do(command, scenarios):
+    lines = command("check", *(f"--scenario={each}" for each in scenarios)).stdout.splitlines()
     assert len(lines) <= 90
     assert sum(line.startswith("FAIL ") for line in lines) == sum("Cure: " in line for line in lines) >= 3
     assert not [line for line in lines if line.startswith(("PASS", "SKIP"))]
