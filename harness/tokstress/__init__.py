@@ -1,13 +1,16 @@
 """Finds out whether a tokenizer survives threads, processes and asyncio.
 
 Names load on first use: servers import `tokstress.wrappers`, and every pytest run imports our plugin,
-and neither should pay for the harness.
+and neither should pay for the harness. So do the subpackages, so that a printed cure runs after a plain
+`import tokstress`.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tokstress import offload, plugins, scenarios, wrappers  # noqa: F401
     from tokstress._core.errors import UsageError
     from tokstress._core.report import Finding, Report, Result
     from tokstress._run.assertion import assert_round_trips
@@ -25,10 +28,15 @@ _HOMES = {
     "check": "_run.library",
     "render": "_views.summary",
 }
+_SUBPACKAGES = ("offload", "plugins", "scenarios", "wrappers")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _HOMES and name not in _SUBPACKAGES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        home = _HOMES.get(name, name)
+        if not find_spec(f"{__name__}.{home.partition('.')[0]}"):
+            raise ImportError(f"tokstress.{name} is not in tokstress-slim: install the full tokstress")
+        module = import_module(f"{__name__}.{home}")
+        return module if name in _SUBPACKAGES else getattr(module, name)

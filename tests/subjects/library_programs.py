@@ -4,10 +4,11 @@ A cure is a line of code, which is run straight after the object is made.
 """
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from programs import TEXT, beside
 
-import tokstress.wrappers  # noqa: F401 - for the cure
+import tokstress  # noqa: F401 - for the cure
 
 
 def classifier(cure):
@@ -34,6 +35,28 @@ def retrieval(cure):
         lambda: splitter.split_text(TEXT),  # line A
         lambda: model.encode([TEXT, "Rain."]),  # line B
     )
+
+
+def chunker(cure):
+    """Prints how many of its answers differ from the one that it gives alone."""
+    from chonkie import SemanticChunker, SentenceTransformerEmbeddings
+
+    embeddings = SentenceTransformerEmbeddings("sentence-transformers/all-MiniLM-L6-v2")
+    chunker = SemanticChunker(embedding_model=embeddings, chunk_size=64)
+    exec(cure)
+    text = (
+        f"{TEXT} The market opens early in the morning, and bread is sold out by noon. It rains again. " * 2
+    )
+
+    def chunks(_):
+        try:
+            return [(each.text, each.token_count) for each in chunker.chunk(text)]
+        except (RuntimeError, ValueError) as error:
+            return repr(error)
+
+    alone = chunks(0)
+    with ThreadPoolExecutor(4) as pool:
+        print("wrong:", sum(each != alone for each in pool.map(chunks, range(40))))
 
 
 if __name__ == "__main__":

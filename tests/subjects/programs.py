@@ -16,7 +16,7 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-from tokstress.scenarios import builtin_tokenizer
+from tokstress._subjects.builtin import builtin_tokenizer
 from tokstress.wrappers import AsyncTokenizer, lease, make_thread_safe
 
 TEXT = "The secret harbour keeper said that the boats come back before the rain."
@@ -124,6 +124,11 @@ def adds_tokens():
     beside(lambda: tok.add_tokens([f"<{random.random()}>"]), lambda: whole(tok))
 
 
+def decodes_too():
+    tok = builtin_tokenizer()
+    beside(lambda: cut(tok), lambda: whole(tok), lambda: tok.decode([5, 6]))
+
+
 def bare_backend():
     backend = builtin_tokenizer().backend_tokenizer
 
@@ -169,17 +174,6 @@ def in_a_child(method=None):
         child.join()
     else:
         subprocess.run([sys.executable, __file__, "shared"], env={}, check=True)
-
-
-def is_killed():
-    shared()
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def serves():
-    shared()
-    print("serving", flush=True)
-    time.sleep(120)
 
 
 # Sound.

@@ -1,25 +1,34 @@
 import json
+import runpy
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-PROGRAMS = Path(__file__).parents[1] / "subjects/programs.py"
+from tokstress import _cli
+
+SUBJECTS = Path(__file__).parents[1] / "subjects"
+PROGRAMS = SUBJECTS / "programs.py"
 
 
 @pytest.fixture
-def watch(command):
-    """A program of `subjects/programs.py`, or with `python=` any arguments of Python."""
+def watch(capfd, monkeypatch):
+    """Watches a program of `programs.py` or `bare_programs.py`, any arguments of Python, or any `line`.
 
-    def watch(program="", *options, python=(), **more):
-        line = python or [PROGRAMS, *program.split()]
-        done = command("watch", "--json", "r.json", *options, "--", sys.executable, *line, **more)
+    The watcher runs in this process, since to start it takes longer than most of the programs do.
+    """
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+    def watch(program="", *options, bare="", python=(), line=()):
+        named = [SUBJECTS / "bare_programs.py", *bare.split()] if bare else [PROGRAMS, *program.split()]
+        line = line or [sys.executable, *(python or named)]
+        capfd.readouterr()
+        status = _cli.main(["watch", "--json", "r.json", *options, "--", *map(str, line)])
+        printed, told = capfd.readouterr()
         report = json.loads(Path("r.json").read_text())
         races = next((each for each in report["results"] if each["scenario"] == "watch.races"), {})
-        return SimpleNamespace(
-            status=done.returncode, told=done.stderr, printed=done.stdout, report=report, races=races
-        )
+        return SimpleNamespace(status=status, told=told, printed=printed, report=report, races=races)
 
     return watch
 
@@ -29,3 +38,19 @@ def line():
     """Of `programs.py`, by the letter in its comment."""
     numbered = list(enumerate(PROGRAMS.read_text().splitlines(), 1))
     return lambda letter: next(f"programs.py:{n}" for n, text in numbered if text.endswith(f"line {letter}"))
+
+
+@pytest.fixture
+def other_python():
+    return runpy.run_path(str(SUBJECTS / "environments.py"))["without_tokstress"]
+
+
+@pytest.fixture
+def app():
+    """Writes `app.py`, which can import from `tests/subjects`. Its own lines start at 2."""
+
+    def app(text):
+        Path("app.py").write_text(f"import sys, tokstress; sys.path.append({str(SUBJECTS)!r})\n{text}")
+        return ["app.py"]
+
+    return app

@@ -15,7 +15,14 @@ SOUND = [
 ]
 
 
-@pytest.mark.parametrize("program", [*TRUNCATES, "loop_beside_executor", "paced_pool"])
+def cases(programs, *, quick):
+    """The others are left to the full run."""
+    return [pytest.param(each, marks=() if each in quick else pytest.mark.full) for each in programs]
+
+
+@pytest.mark.parametrize(
+    "program", cases([*TRUNCATES, "loop_beside_executor", "paced_pool"], quick=["a_lock_each", "paced_pool"])
+)
 def test_a_rare_race_is_made_to_happen_and_both_lines_are_named(watch, line, program):
     done = watch(program)
     assert done.status == 1, done.told
@@ -29,9 +36,9 @@ def test_a_rare_race_is_made_to_happen_and_both_lines_are_named(watch, line, pro
     ("program", "state"),
     [
         ("special_tokens", "backend.encode_special_tokens"),
-        ("sets_an_attribute", "tokenizer.model_max_length"),
+        pytest.param("sets_an_attribute", "tokenizer.model_max_length", marks=pytest.mark.full),
         ("adds_tokens", "backend.added_tokens"),
-        ("bare_backend", "backend.truncation"),
+        pytest.param("bare_backend", "backend.truncation", marks=pytest.mark.full),
     ],
 )
 def test_each_kind_of_conflict_is_named(watch, program, state):
@@ -41,7 +48,11 @@ def test_each_kind_of_conflict_is_named(watch, program, state):
 
 @pytest.mark.parametrize(
     ("program", "letter"),
-    [("sets_and_calls two_locks", "F"), ("sets_and_calls pool", "F"), ("sets_and_awaits", "G")],
+    [
+        pytest.param("sets_and_calls two_locks", "F", marks=pytest.mark.full),
+        ("sets_and_calls pool", "F"),
+        pytest.param("sets_and_awaits", "G", marks=pytest.mark.full),
+    ],
 )
 def test_a_setting_that_another_caller_replaces_before_its_call_is_a_fault(watch, line, program, letter):
     done = watch(program)
@@ -56,17 +67,20 @@ def test_a_side_that_is_replaced_before_a_collator_pads_is_a_fault(watch, line):
     assert (finding["cause"].split()[0], line("H") in finding["where"]) == ("tokenizer.padding_side", True)
 
 
+@pytest.mark.full
 @pytest.mark.skipif(version("transformers").startswith("4.43"), reason="pad takes no padding_side there")
 def test_a_side_that_is_given_to_pad_cannot_be_replaced(watch):
     done = watch("sets_and_pads by_option")
     assert done.status == 0, done.told
 
 
+@pytest.mark.full
 def test_a_call_with_no_frame_of_the_users_is_put_where_it_was_submitted(watch, line):
     [finding] = watch("no_frame_of_its_own").races["findings"]
     assert {line("C"), line("D")} <= set(finding["where"])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("state", ["truncation", "added_tokens"])
 def test_an_error_that_the_program_swallows_is_told_with_the_race_that_raised_it(watch, state):
     done = watch(f"swallows_errors {state}", "--passive")
@@ -80,21 +94,34 @@ def test_a_fork_during_a_call_is_a_fault_once_the_child_uses_the_tokenizer(watch
     assert [each["where"][0] for each in done.races["findings"]] == [line("E")], done.told
 
 
-@pytest.mark.parametrize("program", [*SOUND, "hidden_lock"])
+@pytest.mark.parametrize(
+    "program", cases([*SOUND, "hidden_lock"], quick=["hidden_lock", "pooled queue", "awaited", "lets_go"])
+)
 def test_a_sound_program_passes(watch, program):
     done = watch(program)
     assert (done.status, done.races["advisories"]) == (0, []), done.told
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("program", ["guarded_by Lock", "hands_over_by_queue", "pooled queue"])
 def test_a_guard_is_seen_without_a_pause(watch, program):
     done = watch(program, "--passive")
     assert (done.status, done.report["measurements"][0]["value"]) == (0, 0), done.told
 
 
+@pytest.mark.full
 def test_calls_that_could_meet_and_never_did_earn_no_pass(watch, line):
     done = watch("never_meet")
     assert (done.status, f"{line('A')} and {line('B')}" in done.told) == (3, True), done.told
+
+
+def test_a_waiver_that_an_earlier_release_asked_for_still_holds(watch):
+    Path("pyproject.toml").write_text(
+        '[[tool.tokstress.waivers]]\ntarget = "watch"\n'
+        'finding = "f6a91643"\nreason = "known"\nexpires = 2999-01-01\n'
+    )
+    done = watch("shared")
+    assert (done.status, len(done.races["waived"])) == (0, 1), done.told
 
 
 def test_a_stalled_loop_and_repeated_loading_are_advisories(watch):
@@ -102,6 +129,7 @@ def test_a_stalled_loop_and_repeated_loading_are_advisories(watch):
     assert (done.status, [each["kind"] for each in done.races["advisories"]]) == (0, ["stall", "slowdown"])
 
 
+@pytest.mark.full
 def test_a_finding_is_an_ordinary_one_and_quotes_no_text_unless_asked(watch, command):
     views = ["--html", "r.html", "--junit", "r.xml", "--markdown", "r.md"]
     [finding] = watch("shared", *views).races["findings"]

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from contextlib import closing, redirect_stdout
+from contextlib import closing, redirect_stdout, suppress
 
 from tokstress._cli.console import say
 from tokstress._cli.options import Commands, add_run, add_verbose, outputs_from, status_of
@@ -32,18 +32,26 @@ def _watch(options: argparse.Namespace) -> int:
         outputs.write([judge.report()], last=False)  # a stale green report must not outlive a killed run
 
         def tick() -> None:
+            session.strays.look()
             if session.collect():
-                [report] = outputs.write([judge.report()], last=False)
+                report = judge.report()
+                # A full disk or a closed pipe must not end us while the program runs.
+                with suppress(UsageError, OSError):
+                    outputs.write([report], last=False)
                 for each in (each for each in report.findings if each.id not in told):
                     told.add(each.id)
-                    _say(
-                        f"tokstress: found {each.id}, {each.cause}; the report follows when the program ends"
-                    )
+                    words = f"found {each.id}, {each.cause}; the report follows when the program ends"
+                    with suppress(OSError):
+                        _say(f"tokstress: {words}")
 
         failure = program.run(command, session.environment, tick)
+        session.strays.look()
         session.collect()
-        [report] = outputs.write([judge.report(failure)])
-    _say("\n" + summary.whole(report, verbose=options.verbose))
+        report = judge.report(failure)
+    try:
+        [report] = outputs.write([report])
+    finally:
+        _say("\n" + summary.whole(report, verbose=options.verbose))
     return status_of([report])
 
 

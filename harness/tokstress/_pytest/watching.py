@@ -2,16 +2,20 @@
 
 import importlib
 import sys
+import threading
 from typing import Any
 
 import pytest
 
+from tokstress import _startup
 from tokstress._core.report import Report
 from tokstress._run.inputs.configuration import Configuration
 from tokstress._run.reports.outputs import Destinations
 from tokstress._views import summary
 from tokstress._watch.session import STARTUP, Session
 from tokstress._watch.verdict import Judge
+
+_LOOK_EVERY = 0.1
 
 
 class Watching:
@@ -23,13 +27,23 @@ class Watching:
         config.add_cleanup((patch := pytest.MonkeyPatch()).undo)
         for name, value in self._session.environment.items():
             patch.setenv(name, value)
-        patch.syspath_prepend(STARTUP)
-        importlib.import_module("_tokstress_watch").start()
+        for folder in (STARTUP, _startup.PATH):
+            patch.syspath_prepend(folder)
+        importlib.import_module("_tokstress_startup").start()
         config.add_cleanup(self._session.close)
+        self._command = ["pytest", *config.invocation_params.args]
+        self._has_ended = threading.Event()
+        self._looking = threading.Thread(target=self._look_for_strays, name="tokstress-watch", daemon=True)
+        self._looking.start()
+        config.add_cleanup(self._has_ended.set)
         config.pluginmanager.register(self, "tokstress-watching")
 
+    def _look_for_strays(self) -> None:
+        while not self._has_ended.wait(_LOOK_EVERY):
+            self._session.strays.look()
+
     def begin(self, configuration: Configuration, outputs: Destinations) -> None:
-        self._judge, self._outputs = Judge(self._session, ["pytest"], configuration), outputs
+        self._judge, self._outputs = Judge(self._session, self._command, configuration), outputs
         outputs.write([self._judge.report()], last=False)
 
     # Last, so that xdist's workers have ended.
@@ -39,6 +53,8 @@ class Watching:
             return
         if conflicts := sys.modules.get("_tokstress_watch.conflicts"):
             conflicts.tell_totals()
+        self._has_ended.set()
+        self._looking.join()
         self._session.collect()
         [self._report] = self._outputs.write(
             [self._judge.report("had tests that failed" * bool(session.exitstatus))]

@@ -3,38 +3,69 @@
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 
 from tokstress._core.errors import UsageError
+from tokstress._watch.privacy import program_name
 
 _STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
-_TICK = 0.5
+_SUSPENDS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_TICK = 0.02
+_RESTS = 10
+"""The ticks may take one part in this many of the time."""
 
 
 def run(command: Sequence[str], environment: Mapping[str, str], tick: Callable[[], None]) -> str:
-    """Returns how the program failed; empty if it ended well, or was told to stop."""
+    """Returns how the program failed; empty if it ended well, or by a signal that told it to stop."""
     if not hasattr(signal, "sigtimedwait"):
         raise UsageError("watch needs sigtimedwait(), which this system lacks; use pytest --tokstress-watch")
-    signals = {signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2, *_STOPS}
+    signals = {int(each) for each in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
         program = _started(command, environment, lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask))
-        was_stopped = False
-        while program.poll() is None:
-            got = signal.sigtimedwait(signals, _TICK)
-            if got is None:
-                tick()
-            elif got.si_signo != signal.SIGCHLD:
-                was_stopped |= got.si_signo in _STOPS
-                if got.si_pid:  # otherwise it is the terminal's, which has sent it to the program too
-                    program.send_signal(got.si_signo)
+        received = _wait_for(program, signals, tick)
         while got := signal.sigtimedwait(signals, 0):  # Ctrl-C may have reached the program first
-            was_stopped |= got.si_signo in _STOPS
+            received.add(got.si_signo)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    if (status := program.returncode) == 0 or was_stopped:
+    status = program.returncode
+    if status == 0 or any(status in (-each, 128 + each) for each in received & _STOPS):
         return ""
     return f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+
+
+def _wait_for(program: subprocess.Popen[bytes], signals: set[int], tick: Callable[[], None]) -> set[int]:
+    """Passes signals on until it ends, and returns their numbers."""
+    received: set[int] = set()
+    is_to_suspend, next_tick = False, 0.0
+    while program.poll() is None:
+        if is_to_suspend and _is_suspended(program):
+            is_to_suspend = False
+            os.kill(os.getpid(), signal.SIGSTOP)  # the shell waits for us, and not for the program
+        if time.monotonic() >= next_tick:
+            used = time.process_time()
+            tick()
+            next_tick = time.monotonic() + max(_TICK, _RESTS * (time.process_time() - used))
+        if got := signal.sigtimedwait(signals, max(0.0, next_tick - time.monotonic())):
+            received.add(got.si_signo)
+            is_to_suspend = got.si_signo in _SUSPENDS or (is_to_suspend and got.si_signo != signal.SIGCONT)
+            if _is_for_the_program(got, program):
+                program.send_signal(got.si_signo)
+    return received
+
+
+def _is_for_the_program(got: signal.struct_siginfo, program: subprocess.Popen[bytes]) -> bool:
+    if got.si_code <= 0:  # a process sent it
+        return got.si_pid not in (program.pid, os.getpid())
+    # The terminal sends its signals to the program too, but tells only the session's leader of a hang-up.
+    is_leader = os.getsid(0) == os.getpid()
+    return got.si_signo == signal.SIGALRM or (got.si_signo == signal.SIGHUP and is_leader)
+
+
+def _is_suspended(program: subprocess.Popen[bytes]) -> bool:
+    state = os.waitid(os.P_PID, program.pid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return state is not None and state.si_code == os.CLD_STOPPED
 
 
 def _started(
@@ -45,4 +76,4 @@ def _started(
             command, env={**os.environ, **environment}, close_fds=False, preexec_fn=unblock
         )
     except OSError as error:
-        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+        raise UsageError(f"cannot run {program_name(command[:1])}: {error.strerror}") from None

@@ -8,7 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tokstress._watch.startup._tokstress_watch import VARIABLE
+from tokstress import _startup
+from tokstress._core.errors import UsageError
+from tokstress._watch.startup._tokstress_watch import SEAL, VARIABLE
+from tokstress._watch.strays import Strays
 
 STARTUP = str(Path(__file__).with_name("startup"))
 Note = dict[str, Any]
@@ -16,17 +19,25 @@ Note = dict[str, Any]
 
 class Session:
     def __init__(self, *, passive: bool, keep_text: bool) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="tokstress-watch-"))
-        # A server's workers may run as another user, who can then add to the file if told its name.
-        self._folder.chmod(0o711)
-        (path := self._folder / secrets.token_hex()).touch()
-        path.chmod(0o622)
+        try:
+            self._folder = Path(tempfile.mkdtemp(prefix="tokstress-watch-")).resolve()
+            # A server's workers may run as another user, who can then add to the file if told its name.
+            self._folder.chmod(0o711)
+            (path := self._folder / secrets.token_hex()).touch()
+            path.chmod(0o622)
+            self._seal = path.with_suffix(SEAL)
+            self._seal.write_bytes(b"1")
+            self._seal.chmod(0o666)
+        except OSError as error:
+            raise UsageError(
+                f"watch cannot write to the temporary folder: {error.strerror}; set TMPDIR"
+            ) from None
         self._file = path.open("rb")
-        self.passive = passive
-        self.environment = {
-            VARIABLE: "passive:" * passive + "text:" * keep_text + str(path),
-            "PYTHONPATH": os.pathsep.join(filter(None, [STARTUP, os.environ.get("PYTHONPATH")])),
-        }
+        self._is_garbled = False
+        self.passive, self.keep_text = passive, keep_text
+        setting = "passive:" * passive + "text:" * keep_text + str(path)
+        self.environment = _startup.environment(VARIABLE, setting, STARTUP)
+        self.strays = Strays(setting, str(self._seal))
         self.notes: list[Note] = []
         """Each has its `event`. Of `totals` there is one for each process."""
         self._kept: dict[str, Note] = {}
@@ -35,14 +46,24 @@ class Session:
         """Read what is new. Returns whether that is more than totals."""
         before = len(self.notes)
         while (line := self._file.readline()).endswith(b"\n"):
-            self._keep(json.loads(line))
+            try:
+                self._keep(json.loads(line))
+            except ValueError:  # a write was cut short
+                self._is_garbled = True
         self._file.seek(-len(line), os.SEEK_CUR)  # it is still being written
         return any(each["event"] != "totals" for each in self.notes[before:])
 
+    def has_lost_notes(self) -> bool:
+        try:
+            return self._is_garbled or not self._seal.stat().st_size
+        except OSError:
+            return True
+
     def _keep(self, note: Note) -> None:
         """Workers come and go, and each tells the same again."""
-        lines = [each["line"] for each in note.get("calls", ())] or note.get("process")
-        key = json.dumps([note["event"], note.get("made", {}).get("line"), lines, note.get("states")])
+        lines = [each["line"] for each in note.get("calls", ())]
+        about = [note.get(name) for name in ("process", "states", "is_own", "flag", "error")]
+        key = json.dumps([note["event"], note.get("made", {}).get("line"), lines, about])
         if self._kept.setdefault(key, note) is note:
             self.notes.append(note)
         elif note["event"] == "totals":

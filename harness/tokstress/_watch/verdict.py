@@ -11,8 +11,10 @@ from tokstress._core.wording import count
 from tokstress._run import agenda, waivers
 from tokstress._run.inputs.configuration import Configuration
 from tokstress._run.reports.draft import Draft
-from tokstress._watch import causes
+from tokstress._watch import causes, evidence
+from tokstress._watch.privacy import Privacy, program_name
 from tokstress._watch.session import Note, Session
+from tokstress._watch.words import line_of, place
 
 RACES, PROGRAM = "watch.races", "watch.program"
 _FAULTS = {
@@ -28,14 +30,9 @@ _MOST_NAMED = 3
 class Judge:
     def __init__(self, session: Session, command: Sequence[str], configuration: Configuration) -> None:
         self._session, self._started = session, time.monotonic()
-        # Later arguments may be prompts or secrets.
-        script = next((each for each in command[1:] if not each.startswith("-")), "")
-        words = [
-            command[0].rpartition("/")[2],
-            script if len(script.split()) == 1 and "-c" not in command else "",
-        ]
+        self._privacy = Privacy(command[1:], keep_text=session.keep_text)
         self._settings: Settings = agenda.settings_for_watching(configuration)
-        recipe = Recipe(" ".join(filter(None, words)), "command")
+        recipe = Recipe(program_name(command), "command")
         self._blank = Draft(recipe, self._settings, [RACES, PROGRAM], store=False).report()
         if configuration.subjects:  # a waiver that is unused here may be for one of them
             self._blank = replace(self._blank, waivers=())
@@ -44,7 +41,7 @@ class Judge:
         """`failure` is how the program failed, or empty; None while it runs."""
         races, complete = self._races(), failure is not None
         results = [races, *[self._program(failure or "")] * complete]
-        if not races.calls:
+        if not races.calls and not races.findings:
             results = results[1:]
         paused = sum(each["paused"] for each in self._of("totals"))
         report = replace(
@@ -52,13 +49,15 @@ class Judge:
             verdict=overall((each.verdict for each in results), complete=complete),
             complete=complete,
             seconds=round(time.monotonic() - self._started, 3),
+            notes=(*self._blank.notes, *evidence.seen(self._of("totals"))),
             results=tuple(results),
             measurements=({"name": "paused", "value": round(paused, 3), "unit": "s"},),
         )
         return waivers.with_unused(report)
 
     def _of(self, *events: str) -> list[Note]:
-        return [each for event in events for each in self._session.notes if each["event"] == event]
+        notes = self._session.notes
+        return [self._privacy.cleaned(each) for event in events for each in notes if each["event"] == event]
 
     def _found(self, makers: Mapping[str, Callable[[Note], Finding]]) -> list[Finding]:
         """Each cause once."""
@@ -73,6 +72,7 @@ class Judge:
         told = {each.id for each in found}
         ordered = [_pair(each) for each in self._of("ordered")]
         apart = [each for each in self._of("apart") if _pair(each) not in ordered]
+        apart = [e for e in apart if not (e["is_own"] and evidence.is_one_for_each_thread(e["made"], totals))]
         open_ = [(finding, each) for each in apart if (finding := causes.race(each)).id not in told]
         waived = {
             finding.id: Waived(finding=finding, reason=each.reason, expires=each.expires, waiver=each.finding)
@@ -93,11 +93,11 @@ class Judge:
         if result.findings:
             return replace(result, verdict="fail", reason=result.findings[0].summary.partition("\n")[0])
         if doubts := [_doubt(*each) for each in open_ if each[0].id not in waived]:
-            how = "without --passive" if self._session.passive else "under more load"
+            how = "with calls that overlap" + ", and without --passive" * self._session.passive
             reason = (
-                "threads use one tokenizer in conflicting ways. They never met, and nothing was seen to keep "
+                "one tokenizer is used in conflicting ways. The calls never met, and nothing was seen to "
             )
-            lines = [f"{reason}them apart:", *doubts[:_MOST_NAMED], f"  Run it {how}, or cure it:"]
+            lines = [f"{reason}keep them apart:", *doubts[:_MOST_NAMED], f"  Run it {how}, or cure it:"]
             cure = next(each for each, _ in open_ if each.id not in waived).cure.replace("\n", "\n    ")
             return replace(result, verdict="inconclusive", reason="\n".join([*lines, f"    {cure}"]))
         return result
@@ -107,6 +107,16 @@ class Judge:
         doubts += [
             f"a child ran as python {each['flag']}, which cannot be watched" for each in self._of("unwatched")
         ]
+        doubts += [
+            f"a {name} process loaded tokenizers and was not watched: start it without -I, -E and -S, "
+            "and keep PYTHONPATH and the TOKSTRESS_ variables, as in PYTHONPATH=$PYTHONPATH:."
+            for name in sorted(self._session.strays.found)
+        ]
+        if self._session.has_lost_notes():
+            doubts.append(
+                "some of what was seen could not be written down: the temporary folder was full or was "
+                "removed, or the program had no file to spare. Set TMPDIR to a folder with room"
+            )
         doubts += [f"watching broke down: {each['error']}" for each in self._of("broken")]
         if not self._of("started"):
             doubts.append(
@@ -125,5 +135,6 @@ def _pair(note: Note) -> object:
 
 
 def _doubt(finding: Finding, note: Note) -> str:
-    one, other = (causes.place(each["line"]) for each in note["calls"])
-    return f"  {one} and {other}: {finding.cause} ({finding.id})"
+    one, other = (place(line_of(each)) for each in note["calls"])
+    luck = "\n    Both ran on one worker, of a pool that starts more under load." * note["one_worker"]
+    return f"  {one} and {other}: {finding.cause} ({finding.id}){luck}"

@@ -10,15 +10,12 @@ import atexit
 import os
 import random
 import sys
-import threading
-import weakref
 from collections import Counter
 from itertools import count
-from time import monotonic, sleep  # bound now, since tests replace them
 from typing import Any
 
-from . import note, order, setting, stacks
-from .order import Caller
+from . import allocate_lock, monotonic, note, order, setting, sleep, stacks
+from .order import Caller, Job, Permit
 
 Wants = tuple[Any, ...]
 """A call's truncation, padding and handling of special tokens; empty if it depends on none of them."""
@@ -36,12 +33,14 @@ _LOCKED_PAUSES = 2
 _LOCK_SAMPLES = 50
 _RELOADS = 5
 _MOST_CALLS, _MOST_PAIRS = 64, 2000
+_MOST_OPTIONS, _MOST_THREADS = 8, 100
 
-_lock = threading.Lock()
+_lock = allocate_lock()
 """Guards every tokenizer's `calls`, the pairs and the totals. No code of the program's runs under it."""
 _pairs: dict[object, _Pair] = {}
 _told: set[object] = set()
 _dropped: Counter[stacks.Line] = Counter()
+_uses: dict[stacks.Line, _Use] = {}
 _inside: set[Call] = set()
 _random = random.Random(os.urandom(8))
 _paused, _calls, _overlaps, _serials = 0.0, 0, 0, count(1)
@@ -55,26 +54,21 @@ class Shared:
     """What is known of one backend, or of a slow tokenizer. It holds neither, and dies with it."""
 
     def __init__(self, *, is_new: bool = False) -> None:
-        frame = sys._getframe(1)
-        self.line = line_of(frame, order.me())
-        variable, maker, instance = stacks.origin(frame, self.line) if is_new else ("", "", None)
-        self.made: dict[str, Any] = {"line": self.line, "variable": variable, "maker": maker, "paths": {}}
-        self.made["is_new"] = is_new
-        self.maker = weakref.ref(instance) if type(instance).__weakrefoffset__ else lambda: None
-        self.is_replica = stacks.is_in_our_pool(frame)
+        frame, me = sys._getframe(1), order.me()
+        self.line = line_of(frame, me)
+        self.made: dict[str, Any] = {"line": self.line, "variable": "", "maker": "", "is_new": is_new}
+        if is_new:
+            self.made |= stacks.origin(frame, self.line)
+        self.made_on = me.number
+        self.is_replica = stacks.is_in_a_cure(frame)
+        self.is_thread_local: bool | None = None
+        self.threads: set[int] = set()
         self.calls: dict[object, Call] = {}
         self.values: dict[Change, object] = {}
         """As they were last written: to write the same again is no change."""
         self.wants: Wants = ()
         self.is_contested = self.is_used = False
         self.generation = _generation
-
-    def holds(self, holder: object, tokenizer: object) -> bool:
-        """Notes the path from there, once for each class."""
-        paths, name = self.made["paths"], type(holder).__name__
-        if name not in paths:
-            self.made["paths"] = paths = {**paths, name: stacks.path_to(tokenizer, holder)}
-        return bool(paths[name])
 
     def __del__(self) -> None:
         if self.is_used and not self.is_replica and _dropped is not None and len(_dropped) < _MOST_PAIRS:
@@ -87,22 +81,33 @@ class Call:
     def __init__(
         self, shared: Shared, tokenizer: Any, line: stacks.Line, wants: Wants, change: Change | None
     ):
-        frame, thread = sys._getframe(1), threading.current_thread()
+        frame, me = sys._getframe(1), order.me()
         self.line, self.wants, self.change, self.owner = line, wants, change, id(tokenizer)
-        self.thread, self.is_main = order.me().number, thread is threading.main_thread()
+        self.thread, self.is_main, self.job = me.number, order.is_main(), me.job
         self.made = shared.made
-        self.told: dict[str, Any] = {"line": line, "stack": stacks.lines(frame), "thread": thread.name}
-        self.told |= {"wants": wants, "change": change and change[0]}
-        shared.holds(shared.maker(), tokenizer)
-        held = (type(each).__name__ for each in stacks.holders(frame) if shared.holds(each, tokenizer))
-        self.told["holder"] = next(held, "")
-        self.is_pooled = stacks.is_in_our_pool(frame)
-        self.locks, self.samples = stacks.held_locks(frame), 0
+        self.is_cured = stacks.is_in_a_cure(frame)
+        threading = sys.modules.get("threading")
+        self.told: dict[str, Any] = {
+            "line": line,
+            "application": stacks.applications_line(frame),
+            "stack": stacks.lines(frame),
+            "thread": threading.current_thread().name if threading else "",
+            "thread_number": me.number + 1,
+            "wants": wants,
+            "change": change and change[0],
+            "holder": stacks.holder(frame, tokenizer),
+            "is_bare": not hasattr(type(tokenizer), "pad"),
+            "is_cured": self.is_cured,
+        }
+        self.locks, self.samples = _guards(frame, me), 0
         self.serial = self.count = 0
         self.started = self.ended = self.paused = 0.0
+        self.tasks: frozenset[int] = frozenset()
+        """The other tasks of its loop, as its pause ended."""
         self.text: Any = None
-        if not change:
-            shared.made.setdefault("name", str(vars(tokenizer).get("name_or_path", "")))
+        if not change and "name" not in shared.made:
+            shared.made["name"] = str(vars(tokenizer).get("name_or_path", ""))
+            shared.made["class"] = type(tokenizer).__name__
 
 
 class _Pair:
@@ -110,8 +115,27 @@ class _Pair:
         self.paused, self.pauses, self.proofs, self.has_met = 0.0, 0, 0, False
 
 
+class _Use:
+    """How the tokenizers that one line made were used: the evidence for a pass."""
+
+    def __init__(self, made: dict[str, Any]) -> None:
+        self.made, self.tokenizers, self.threads, self.is_cured = made, 0, 0, True
+        self.options: list[Wants] = []
+
+
 def line_of(frame: Any, me: Caller) -> stacks.Line:
-    return stacks.users_line(frame) or me.handed_at or next(iter(stacks.lines(frame)), ("?", 0, "?"))
+    return stacks.users_line(frame) or me.handed_at or stacks.innermost_line(frame)
+
+
+def _guards(frame: Any, me: Caller) -> frozenset[object]:
+    return frozenset((*stacks.held_locks(frame), *me.permits()))
+
+
+def _is_guarded(shared: Shared, one: Call, other: Call) -> bool:
+    """Whether both hold one lock or permit, or go through our cures. If they meet, it is still a fault."""
+    if shared.is_replica or (one.is_cured and other.is_cured):
+        return True
+    return any(not isinstance(each, Permit) or each.is_a_guard for each in one.locks & other.locks)
 
 
 def _conflict(one: Call, other: Call) -> list[str]:
@@ -131,7 +155,7 @@ def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, t
     elif not shared.is_contested and shared.generation == _generation and not _KEEPS_TEXT:
         # Most calls end here, with no lock. A first conflicting one sets the flag and then looks for those
         # inside, and this one goes inside and then looks at the flag: at least one sees the other.
-        call.started, call.count, me.calls = monotonic(), me.calls + 1, me.calls + 1
+        call.started, call.job, call.count, me.calls = monotonic(), me.job, me.calls + 1, me.calls + 1
         _inside.add(call)
         if not shared.is_contested:
             call.serial = _calls = next(_serials)
@@ -139,7 +163,7 @@ def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, t
                 tell_totals()
             return call
     elif shared.is_contested and call.samples < _LOCK_SAMPLES:
-        call.locks, call.samples = stacks.held_locks(frame), call.samples + 1
+        call.locks, call.samples = _guards(frame, me), call.samples + 1
     if _KEEPS_TEXT:
         call.text = repr(text)[:200]
     if shared.generation != _generation:
@@ -147,9 +171,12 @@ def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, t
     with _lock:
         me.calls, _calls, pause = me.calls + 1, next(_serials), 0.0
         before, call.serial, call.count, call.started = call.serial, _calls, me.calls, monotonic()
+        call.job = me.job
         if key not in shared.calls:
             _admit(shared, key, call)
         if shared.is_contested:
+            if shared.is_thread_local is None and me.job.pool_can_grow and shared.threads == {shared.made_on}:
+                shared.is_thread_local = stacks.is_in_a_thread_local(tokenizer)
             pause = _meet(shared, call, before, me)
         _inside.add(call)
         if _calls & (_calls - 1) == 0:
@@ -157,10 +184,34 @@ def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, t
     call.paused = pause
     if pause:
         sleep(pause)
+        call.tasks = _other_tasks(call.job)
     return call
 
 
+def _other_tasks(job: Job) -> frozenset[int]:
+    loop = job.loop and job.loop()
+    return frozenset(map(id, sys.modules["asyncio"].all_tasks(loop) if loop else ())) - {job.task}
+
+
+def _count(shared: Shared, call: Call) -> None:
+    """Tells the totals whenever they have something new, since the process may be killed."""
+    if shared.line not in _uses and len(_uses) >= _MOST_PAIRS:
+        return
+    use = _uses.setdefault(shared.line, _Use(shared.made))
+    before = use.threads, len(use.options), use.is_cured, min(use.tokenizers, 2)
+    use.tokenizers += not shared.threads
+    if len(shared.threads) < _MOST_THREADS:
+        shared.threads.add(call.thread)
+    use.threads = max(use.threads, len(shared.threads))
+    use.is_cured &= call.is_cured or shared.is_replica
+    if call.wants and call.wants not in use.options and len(use.options) < _MOST_OPTIONS:
+        use.options.append(call.wants)
+    if before != (use.threads, len(use.options), use.is_cured, min(use.tokenizers, 2)):
+        tell_totals()
+
+
 def _admit(shared: Shared, key: object, call: Call) -> None:
+    _count(shared, call)
     shared.wants, shared.is_used = shared.wants or call.wants, True
     shared.is_contested |= bool(call.change) or call.wants not in ((), shared.wants)
     if len(shared.calls) >= _MOST_CALLS:
@@ -182,31 +233,49 @@ def _meet(shared: Shared, call: Call, before: int, me: Caller) -> float:
             continue
         key = shared.line, frozenset((call.line, other.line)), *_conflict(call, other)
         pair = _pairs.setdefault(key, _Pair()) if key in _pairs or len(_pairs) < _MOST_PAIRS else _Pair()
-        is_locked = bool(call.locks & other.locks)
+        is_guarded = _is_guarded(shared, call, other)
         if is_inside:
             pair.has_met, _overlaps = True, _overlaps + 1
             _tell("met", other, call, key)
-        elif other.thread != call.thread:
-            if not is_locked and me.seen.get(other.thread, 0) < other.count:
-                _tell("apart", other, call, key)
-            if other.paused and call.started - other.ended < _JUST_AFTER:
+        elif other.thread != call.thread or _shared_a_worker_by_luck(shared, other, call):
+            if not is_guarded and not me.comes_after(other.thread, other.count):
+                is_own = shared.threads == {shared.made_on}
+                _tell(
+                    "apart", other, call, (key, is_own), one_worker=other.thread == call.thread, is_own=is_own
+                )
+            if other.paused and _was_waiting(call, other):
                 other.paused, pair.proofs = 0.0, pair.proofs + 1
                 if pair.proofs >= _PROOFS:
                     _tell("ordered", other, call, key)
         # A pool's worker may have had both calls only because none overlapped, so it is paused too.
         is_near = call.started - other.ended < _NEAR and not (call.is_main and other.is_main)
         is_settled = pair.has_met or pair.proofs >= _PROOFS or pair.paused > _PAUSES_OF_A_PAIR
-        is_settled |= (is_locked or call.is_pooled) and pair.pauses >= _LOCKED_PAUSES
+        is_settled |= (is_guarded or call.is_cured) and pair.pauses >= _LOCKED_PAUSES
         if is_near and not (pause or is_settled or _IS_PASSIVE) and _paused < _ALL_PAUSES:
             pause = min(_random.uniform(*_PAUSE), _ALL_PAUSES - _paused)
             _paused, pair.paused, pair.pauses = _paused + pause, pair.paused + pause, pair.pauses + 1
     return pause
 
 
+def _shared_a_worker_by_luck(shared: Shared, one: Call, other: Call) -> bool:
+    """Two jobs ran on one thread of a pool, which would have started another had they come together."""
+    can_grow = one.job.pool_can_grow and other.job.pool_can_grow
+    return can_grow and one.job is not other.job and not shared.is_thread_local
+
+
+def _was_waiting(call: Call, held: Call) -> bool:
+    """Whether `call` began just as `held` ended, for a job or task that was there before.
+
+    A job that arrived only then shows no lock: its client may have waited for the last answer.
+    """
+    was_there = call.job.began < held.ended or call.job.task in held.tasks
+    return was_there and call.started - held.ended < _JUST_AFTER
+
+
 def end(call: Call) -> None:
     call.ended = now = monotonic()
     _inside.discard(call)
-    if (seconds := now - call.started - call.paused) > _LONG_FOR_A_LOOP and order.is_on_a_loop():
+    if (seconds := now - call.started - call.paused) > _LONG_FOR_A_LOOP and order.running_loop():
         _tell("stalled", call, key=call.line, seconds=round(seconds, 3))
 
 
@@ -244,30 +313,33 @@ def _overflow() -> None:
 
 def tell_totals() -> None:
     if _calls:
-        note("totals", process=os.getpid(), count=_calls, overlaps=_overlaps, paused=round(_paused, 3))
+        uses = [vars(each) for each in list(_uses.values())]
+        paused = round(_paused, 3)
+        note("totals", process=os.getpid(), count=_calls, overlaps=_overlaps, paused=paused, uses=uses)
 
 
 def _before_a_fork() -> None:
     global _forked_at
     _forked_at = line_of(sys._getframe(), me := order.me())
     for call in list(_inside):
-        if call.thread != me.number and not call.is_pooled:  # our pools start afresh in the child
+        if call.thread != me.number and not call.is_cured:  # our cures start afresh in the child
             _tell("fork", call, key=_forked_at, at=_forked_at)
 
 
 def _in_the_child() -> None:
     global _lock, _paused, _calls, _overlaps, _serials, _generation
     _serials = count(1)
-    _lock, _paused, _calls, _overlaps, _generation = threading.Lock(), 0.0, 0, 0, _generation + 1
+    _lock, _paused, _calls, _overlaps, _generation = allocate_lock(), 0.0, 0, 0, _generation + 1
     _cut_short.update(each for each in _inside if each.thread != order.me().number)
     _inside.clear()
+    _uses.clear()
 
 
 def _after_a_fork(shared: Shared, call: Call) -> None:
     """Its calls so far were another process's."""
     for other in _cut_short.intersection(shared.calls.values()):
         _tell("forked", other, call, at=_forked_at)
-    shared.calls, shared.generation = {}, _generation
+    shared.calls, shared.threads, shared.generation = {}, set(), _generation
 
 
 atexit.register(tell_totals)

@@ -8,11 +8,15 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from . import conflicts, note, order, overwrites, stacks
+from . import conflicts, hand_overs, note, note_error, order, overwrites, stacks
 from .conflicts import STATES, Change, Shared, Wants, begin, end
 from .order import local
+from .patching import replace, safely
+
+if TYPE_CHECKING:
+    from . import AfterImport
 
 _Intent = tuple["Shared | None", Wants, "Change | None"]
 """With no `Shared`, it is of no interest."""
@@ -35,35 +39,52 @@ _hooked: weakref.WeakSet[type] = weakref.WeakSet()
 """A module can be announced twice: transformers gives some of its modules a second name."""
 
 
-def install(module: Any) -> None:
-    _follow_threads()
-    is_backend = module.__name__ == "tokenizers"
-    for cls in [module.Tokenizer] if is_backend else list(vars(module).values()):
-        if not isinstance(cls, type) or cls.__module__ != module.__name__ or cls in _hooked:
-            continue
-        _hooked.add(cls)
-        if is_backend:
-            _on_the_backend(cls)
-        elif cls.__name__ == "PreTrainedTokenizerBase":
-            cls.__setattr__ = _on_attributes(cls.__setattr__)  # type: ignore[method-assign]
-            cls.__init__ = _making(cls.__init__, _new_tokenizer)  # type: ignore[misc]
-            cls.pad = _watched(cls.pad, _padding)  # type: ignore[attr-defined]
-        elif "take" in vars(cls) and not getattr(cls, "_is_protocol", False):  # one of our pools
-            order.follow_items(cls, "give", "take")
-        else:
-            is_fast = hasattr(cls, "set_truncation_and_padding")
-            describe = (
-                {"_encode_plus": _encoding, "_batch_encode_plus": _encoding} if is_fast else _OF_A_SLOW_ONE
-            )
-            for name in describe.keys() & vars(cls).keys():
-                setattr(cls, name, _watched(vars(cls)[name], describe[name]))
+def install(module: Any, after_import: AfterImport) -> None:
+    _begin(after_import)
+    for cls in [module.Tokenizer] if module.__name__ == "tokenizers" else list(vars(module).values()):
+        if isinstance(cls, type) and cls.__module__ == module.__name__:
+            _on_a_class(cls)
 
 
-_follow_threads = functools.cache(order.install)
+def _on_a_class(cls: Any) -> None:
+    if cls in _hooked:
+        return
+    _hooked.add(cls)
+    if cls.__module__ == "tokenizers":
+        _on_the_backend(cls)
+    elif cls.__name__ == "PreTrainedTokenizerBase":
+        replace(cls, "__setattr__", _on_attributes(cls.__setattr__))
+        replace(cls, "__init__", _making(cls.__init__, _new_tokenizer))
+        replace(cls, "pad", _watched(cls.pad, _padding))
+        _on_new_subclasses(cls)
+    else:
+        describe = _OF_A_FAST_ONE if hasattr(cls, "set_truncation_and_padding") else _OF_A_SLOW_ONE
+        for name in describe.keys() & vars(cls).keys():
+            replace(cls, name, _watched(vars(cls)[name], describe[name]))
+
+
+def _on_new_subclasses(base: Any) -> None:
+    """`protect` puts its guard on a class as that is defined, and our hooks must lie inside the guard."""
+    original = vars(base).get("__init_subclass__")
+
+    def __init_subclass__(cls: Any, /, **options: Any) -> None:
+        (original.__get__(None, cls) if original else super(base, cls).__init_subclass__)(**options)
+        if str(cls.__module__).startswith("transformers.tokenization_"):
+            safely(_on_a_class, cls)
+
+    base.__init_subclass__ = classmethod(__init_subclass__)
+
+
+@functools.cache
+def _begin(after_import: AfterImport) -> None:
+    hand_overs.install(after_import)
+    protect = sys.modules.get("tokstress.wrappers._protect")
+    if protect and hasattr(protect, "is_on") and protect.is_on():
+        # Our hooks would lie outside its guard, and take a call that waits there for one that is inside.
+        note("broken", error="protect() was called before watching began; use tokstress watch -- pytest")
 
 
 def _watched(original: Callable[..., Any], describe: _Describe) -> Any:
-    @functools.wraps(original)
     def hook(self: Any, /, *args: Any, **options: Any) -> Any:
         try:  # `order.me()`, without the cost of a call
             me = local.caller
@@ -78,7 +99,7 @@ def _watched(original: Callable[..., Any], describe: _Describe) -> Any:
                 if shared:
                     call = begin(shared, self, wants, change, args or options.get("text"), me)
             except Exception as error:  # ours, which must not become the program's
-                _tell_once(repr(error))
+                note_error(error)
             return original(self, *args, **options)
         except RuntimeError as error:
             if shared and call and "borrowed" in str(error):
@@ -90,11 +111,6 @@ def _watched(original: Callable[..., Any], describe: _Describe) -> Any:
                 end(call)
 
     return hook
-
-
-@functools.lru_cache(maxsize=8)
-def _tell_once(error: str) -> None:
-    note("broken", error=error)
 
 
 def _of_backend(backend: Any, *, is_new: bool = False) -> Shared:
@@ -164,6 +180,7 @@ def _slow_addition(tokenizer: Any, args: object, options: object) -> _Intent:
     return _writing(_slow.get(tokenizer), ("added_tokens", 0), _digest((args, options)))
 
 
+_OF_A_FAST_ONE: dict[str, _Describe] = dict.fromkeys(("_encode_plus", "_batch_encode_plus"), _encoding)
 _OF_A_SLOW_ONE: dict[str, _Describe] = {
     **dict.fromkeys(("_encode_plus", "_batch_encode_plus", "_decode", "tokenize"), _slow_call),
     "_add_tokens": _slow_addition,
@@ -193,7 +210,7 @@ def _on_attributes(original: Callable[..., None]) -> Any:
             if not stacks.is_a_tokenizers(sys._getframe(1)) and (shared := _of_tokenizer(self)):
                 overwrites.was_set(shared, self, name)
         except Exception as error:  # ours, which must not become the program's
-            _tell_once(repr(error))
+            note_error(error)
         return None
 
     return __setattr__
@@ -201,6 +218,8 @@ def _on_attributes(original: Callable[..., None]) -> Any:
 
 def _on_the_backend(cls: Any) -> None:
     def write(state: str, backend: Any, args: tuple[Any, ...], options: dict[str, Any]) -> _Intent:
+        if state in STATES and stacks.is_set_by_a_cure(sys._getframe()):
+            return _NOTHING  # it does so for a call, whose options are seen in that call
         value = args[0] if state == STATES[2] else (args, options) if args or options else None
         shared, _, change = intent = _writing(_of_backend(backend), (state, 0), _digest(value))
         # The same as last time, it still undoes what a call of transformers has set since.
@@ -209,21 +228,22 @@ def _on_the_backend(cls: Any) -> None:
     describe: dict[str, _Describe] = {
         name: functools.partial(write, state) for name, state in _WRITES.items()
     }
-    describe |= dict.fromkeys(("encode", "encode_batch", "encode_batch_fast"), _bare_encoding)
+    for name in ("encode", "encode_batch", "encode_batch_fast"):
+        describe[name] = describe[f"async_{name}"] = _bare_encoding
     describe |= dict.fromkeys(("decode", "decode_batch"), _decoding)
     for name in describe.keys() & vars(cls).keys():
-        setattr(cls, name, _watched(vars(cls)[name], describe[name]))
-    for name in _PARTS:
+        replace(cls, name, _watched(vars(cls)[name], describe[name]))
+    for name in vars(cls).keys() & _PARTS:
         part = vars(cls)[name]
         setattr(
             cls,
             name,
             property(part.__get__, _watched(part.__set__, functools.partial(write, f"backend.{name}"))),
         )
-    for name in ("from_file", "from_str", "from_buffer", "from_pretrained"):
-        setattr(cls, name, staticmethod(_making(getattr(cls, name))))
-    cls.__setstate__ = _making(cls.__setstate__)
-    cls.__init__ = _making(vars(cls).get("__init__", lambda *_, **__: None))
+    for name in vars(cls).keys() & ("from_file", "from_str", "from_buffer", "from_pretrained"):
+        replace(cls, name, _making(getattr(cls, name)), is_static=True)
+    replace(cls, "__setstate__", _making(cls.__setstate__))
+    replace(cls, "__init__", _making(vars(cls).get("__init__", lambda *_, **__: None)))
 
 
 def _new_backend(backend: Any) -> None:
@@ -236,7 +256,6 @@ def _new_tokenizer(tokenizer: Any) -> None:
 
 
 def _making(original: Callable[..., Any], note_it: Callable[[Any], None] = _new_backend) -> Any:
-    @functools.wraps(original)
     def hook(*args: Any, **options: Any) -> Any:
         made = original(*args, **options)
         with suppress(Exception):  # its first call then stands for where it was made

@@ -5,55 +5,105 @@ An event loop takes none in. Every request passes through it, so it would seem t
 
 from __future__ import annotations
 
-import functools
 import itertools
-import queue
 import sys
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from concurrent.futures.thread import _WorkItem
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
-from .stacks import Line, users_line
+from . import ThreadLocal, get_ident, main_thread, monotonic
+from .stacks import Line
 
-_KEY = "_tokstress_handed"
+Clock = dict[int, int]
+"""For each thread, how many of its calls came before."""
+
+HANDED = "_tokstress_handed"
 _MOST_THREADS = 256
-_MOST_ITEMS = 4096
+_MOST_HELD = 8
 """Past these the oldest are forgotten, which can only cost a pass."""
 _numbers = itertools.count()
-local = threading.local()
+local: Any = ThreadLocal()
+
+
+class Permit:
+    """Something that one caller holds at a time: an item from a queue, or a lock of asyncio."""
+
+    def __init__(self, of: object, *, is_a_guard: bool) -> None:
+        self.of = of
+        """The id of that lock, or those of that queue and item."""
+        self.is_a_guard = is_a_guard
+        """A lock, a tokenizer, or an item that has been put back. Any other may be a job that many share."""
+        self.seen: Clock = {}
+        """The calls that came before it was last handed on."""
+
+
+_taken: ContextVar[tuple[tuple[int, Permit], ...]] = ContextVar("tokstress permits", default=())
+"""Each with the task or thread that took it: a new task inherits this, and holds none of them."""
+
+
+class Job(NamedTuple):
+    """A piece of work that a thread was given."""
+
+    began: float = 0.0
+    pool_can_grow: bool = False
+    """Under load, the next job would run on another thread."""
+    permits: tuple[Permit, ...] = ()
+    """Those that the task which waits for it holds."""
+    task: int = 0
+    loop: Any = None
+
+
+class News(NamedTuple):
+    """What goes with a hand-over."""
+
+    seen: Clock
+    line: Line | None = None
+    """Where the user gave the work, for a stack that has no code of theirs."""
+    job: Job | None = None
 
 
 class Caller:
     """One thread. Only that thread writes to it, and `seen` is replaced and never edited."""
 
-    __slots__ = ("calls", "hand_overs", "handed_at", "is_inside", "number", "seen")
+    __slots__ = ("calls", "hand_overs", "handed_at", "is_inside", "job", "number", "seen")
 
     def __init__(self) -> None:
         self.number, self.calls, self.is_inside = next(_numbers), 0, False
         self.hand_overs = 0
-        self.seen: dict[int, int] = {}
+        self.seen: Clock = {}
         self.handed_at: Line | None = None
-        """Where the user gave it its work, for a stack that has no code of theirs."""
+        self.job = Job()
 
-    def news(self, *, with_line: bool = False) -> _News:
-        line = users_line(sys._getframe()) or self.handed_at if with_line else None
-        return self.seen, self.number, self.calls, line
+    def clock(self) -> Clock:
+        return {**self.seen, self.number: self.calls} if self.calls else self.seen
 
-    def learn(self, news: _News | None, *, is_work: bool = True) -> None:
-        if news is None or is_on_a_loop():
+    def learn(self, news: News | None) -> None:
+        if news is None or running_loop():
             return
-        seen, number, calls, line = news
-        self.hand_overs += is_work
-        self.handed_at = line or self.handed_at
-        newer = {key: n for key, n in (*seen.items(), (number, calls)) if n > self.seen.get(key, 0)}
-        if newer:
-            older = [each for each in self.seen.items() if each[0] not in newer]
-            self.seen = dict([*older, *newer.items()][-_MOST_THREADS:])
+        self.hand_overs += 1
+        self.handed_at = news.line or self.handed_at
+        if news.job:
+            self.begin(news.job)
+        self.seen = merged(self.seen, news.seen)
+
+    def begin(self, job: Job) -> None:
+        # Under gevent, a pool's workers are greenlets of the main thread.
+        self.job = job._replace(began=monotonic(), pool_can_grow=job.pool_can_grow and not is_main())
+        if job.pool_can_grow:  # that this thread had the earlier jobs too is luck, and orders nothing
+            self.seen = {}
+
+    def permits(self) -> tuple[Permit, ...]:
+        return (*self.job.permits, *held())
+
+    def comes_after(self, thread: int, call: int) -> bool:
+        return any(each.get(thread, 0) >= call for each in (self.seen, *(p.seen for p in self.permits())))
 
 
-_News = tuple[dict[int, int], int, int, "Line | None"]
+def merged(older: Clock, other: Clock) -> Clock:
+    newer = {thread: calls for thread, calls in other.items() if calls > older.get(thread, 0)}
+    if not newer:
+        return older
+    kept = [each for each in older.items() if each[0] not in newer]
+    return dict([*kept, *newer.items()][-_MOST_THREADS:])
 
 
 def me() -> Caller:
@@ -61,75 +111,46 @@ def me() -> Caller:
         caller: Caller = local.caller
     except AttributeError:
         caller = local.caller = Caller()
-        thread = vars(threading.current_thread())
-        caller.learn(thread.get(_KEY))
-        thread["_tokstress_caller"] = caller
+        if threading := sys.modules.get("threading"):
+            thread = vars(threading.current_thread())
+            caller.learn(thread.get(HANDED))
+            thread["_tokstress_caller"] = caller
     return caller
 
 
-def is_on_a_loop() -> bool:
+def held() -> tuple[Permit, ...]:
+    """The permits of this task or thread."""
+    taken = _taken.get()
+    return tuple(permit for holder, permit in taken if holder == _holder()) if taken else ()
+
+
+def take(permit: Permit) -> None:
+    _taken.set((*_taken.get(), (_holder(), permit))[-_MOST_HELD:])
+
+
+def give_up(of: object) -> Permit | None:
+    """Returns the permit that this caller held for that item or lock, if any."""
+    permit = next((each for each in held() if each.of == of), None)
+    if permit:
+        _taken.set(tuple(each for each in _taken.get() if each[1] is not permit))
+    return permit
+
+
+def _holder() -> int:
+    return task() or get_ident()
+
+
+def task() -> int:
+    """The id of the running task, or 0."""
+    loop = running_loop()
+    running = loop and sys.modules["asyncio"].current_task(loop)
+    return id(running) if running else 0
+
+
+def is_main() -> bool:
+    return get_ident() == main_thread[0]
+
+
+def running_loop() -> Any:
     running = getattr(sys.modules.get("asyncio.events"), "_get_running_loop", None)
-    return bool(running and running())
-
-
-def _around(
-    cls: type, name: str, before: Callable[..., None] | None, after: Callable[..., None] | None
-) -> None:
-    original = getattr(cls, name)
-
-    @functools.wraps(original)
-    def hook(self: Any, /, *args: Any, **options: Any) -> Any:
-        if before:
-            before(self, *args, *options.values())
-        result = original(self, *args, **options)
-        if after:
-            after(self, result)
-        return result
-
-    setattr(cls, name, hook)
-
-
-def _leave(self: Any, *_: object) -> None:
-    if caller := getattr(local, "caller", None):  # a starting thread sets an event before it has a name
-        vars(self)[_KEY] = caller.news()
-
-
-def _leave_with_line(self: Any, *_: object) -> None:
-    vars(self)[_KEY] = me().news(with_line=True)
-
-
-def _take(self: Any, result: object = None, *_: object) -> None:
-    me().learn(vars(self).get(_KEY))
-
-
-def _joined(thread: threading.Thread, _: object) -> None:
-    if not thread.is_alive() and (theirs := vars(thread).get("_tokstress_caller")):
-        me().learn(theirs.news())
-
-
-def follow_items(cls: type, put: str, get: str) -> None:
-    """What is known goes with each item, and not with the queue: the other items say nothing of this one."""
-
-    def leave(self: Any, item: object = None, *_: object) -> None:
-        items = vars(self).setdefault(_KEY, {})
-        if len(items) >= _MOST_ITEMS:
-            items.clear()
-        items[id(item)] = me().news(with_line=cls is queue.Queue)
-
-    def take(self: Any, item: object) -> None:
-        me().learn(vars(self).get(_KEY, {}).pop(id(item), None), is_work=cls is queue.Queue)
-
-    _around(cls, put, leave, None)
-    _around(cls, get, None, take)
-
-
-def install() -> None:
-    _around(threading.Thread, "start", _leave_with_line, None)
-    _around(threading.Thread, "join", None, _joined)
-    _around(threading.Event, "set", _leave, None)
-    _around(threading.Event, "wait", None, lambda self, is_set: _take(self) if is_set else None)
-    _around(_WorkItem, "__init__", _leave_with_line, None)
-    _around(_WorkItem, "run", _take, None)
-    _around(Future, "set_result", _leave, None)
-    _around(Future, "result", None, _take)
-    follow_items(queue.Queue, "put", "get")
+    return running and running()

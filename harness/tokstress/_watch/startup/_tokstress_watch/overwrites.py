@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import sys
 from contextvars import ContextVar
-from time import monotonic
 from typing import Any
 
-from . import conflicts, order, stacks
+from . import conflicts, monotonic, order, stacks
 from .conflicts import Call, Shared, Wants
 
 _SOON = 2.0

@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
+import gc
+import itertools
 import linecache
 import os
 import re
 import sys
 import sysconfig
-import threading
 from collections.abc import Iterator
 from functools import lru_cache
 from types import FrameType
 from typing import Any
 
+from . import ThreadLocal
+
 Line = tuple[str, int, str]
 """A file, a line in it, and its function."""
 
-_HERE = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_OURS = re.compile(r"[\\/]_tokstress_(watch|startup|protect)\b")
 _PYTHONS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
 _TOKENIZERS = re.compile(r"[\\/](tokenizers[\\/]|transformers[\\/](.*[\\/])?tokenization_)")
-_POOL = re.compile(r"[\\/]tokstress[\\/]wrappers[\\/]")
-_LOCK, _RLOCK = type(threading.Lock()), type(threading.RLock())
+_CURES = re.compile(r"[\\/]tokstress[\\/]wrappers[\\/]")
+_PACKAGE = re.compile(r".*-packages[\\/]([^\\/]+)")
+_MODEL_LIBRARIES = ("transformers", "sentence_transformers", "torch")
+"""These call a tokenizer for an application, which chose the options."""
 _MOST_LINES, _MOST_SEARCHED = 30, 500
 _IS_FUNCTION = 1
 
 
 @lru_cache(maxsize=4096)
 def _owner(file: str) -> str:
-    if file.startswith((_HERE, "<frozen")):
+    if file.startswith("<frozen") or _OURS.search(file):
         return "python"
     if _TOKENIZERS.search(file):
         return "tokenizer"
-    if _POOL.search(file):
-        return "pool"
+    if _CURES.search(file):
+        return "cure"
     if f"-packages{os.sep}" in file or f"{os.sep}tokstress{os.sep}_" in file:
         return "library"
     return "python" if file.startswith(_PYTHONS) else "user"
@@ -53,24 +58,63 @@ def users_line(frame: FrameType | None) -> Line | None:
     return None
 
 
+def _line(frame: FrameType) -> Line:
+    return frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+
+
+def _package(frame: FrameType) -> str:
+    found = _PACKAGE.match(frame.f_code.co_filename)
+    return found[1] if found else ""
+
+
+def _outside_the_tokenizer(frame: FrameType | None) -> Iterator[FrameType]:
+    return (each for each in _frames(frame) if _owner(each.f_code.co_filename) in ("user", "library"))
+
+
+def innermost_line(frame: FrameType | None) -> Line:
+    return next(map(_line, _outside_the_tokenizer(frame)), ("?", 0, "?"))
+
+
 def lines(frame: FrameType | None) -> list[Line]:
-    """Innermost first, without Python's own and the tokenizer's."""
-    kept = (each for each in _frames(frame) if _owner(each.f_code.co_filename) not in ("python", "tokenizer"))
-    return [(each.f_code.co_filename, each.f_lineno, each.f_code.co_name) for each in kept][:_MOST_LINES]
+    """The stack, innermost first: each line of the user's, and where each library was entered and left."""
+    frames = list(_outside_the_tokenizer(frame))
+    ends: dict[str, list[FrameType]] = {}
+    for each in frames:
+        ends.setdefault(_package(each), [each, each])[1] = each
+    # Only the innermost frame of a library of models says anything, and a short stack is read.
+    kept = {id(each) for name, both in ends.items() for each in both[: 1 if name in _MODEL_LIBRARIES else 2]}
+    return [_line(each) for each in frames if id(each) in kept or not _package(each)][:_MOST_LINES]
+
+
+def applications_line(frame: FrameType | None) -> Line | None:
+    """The line of the installed package, such as a server, that asked for this call and is not the user's."""
+    beneath = _beneath_the_user(frame)[::-1]
+    return next((_line(each) for each in beneath if _package(each) not in ("", *_MODEL_LIBRARIES)), None)
+
+
+def _first_owner(frame: FrameType | None, *passed_over: str) -> str:
+    owners = (_owner(each.f_code.co_filename) for each in _frames(frame))
+    return next((each for each in owners if each not in passed_over), "")
 
 
 def is_a_tokenizers(frame: FrameType) -> bool:
-    return _owner(frame.f_code.co_filename) == "tokenizer"
+    """Whether a tokenizer's own code makes this call, with or without a cure in between."""
+    return _first_owner(frame, "python", "cure") == "tokenizer"
 
 
-def is_in_our_pool(frame: FrameType | None) -> bool:
-    return any(_owner(each.f_code.co_filename) == "pool" for each in _frames(frame))
+def is_set_by_a_cure(frame: FrameType) -> bool:
+    return _first_owner(frame, "python") == "cure"
+
+
+def is_in_a_cure(frame: FrameType | None) -> bool:
+    """Whether the call is made through `tokstress.wrappers`: a pool, a lock, or `protect`."""
+    return any(_owner(each.f_code.co_filename) == "cure" for each in _frames(frame))
 
 
 def our_pool(frame: FrameType | None) -> object:
     """The one through which this call is made; None if there is none."""
     values = (
-        v for each in _frames(frame) if _owner(each.f_code.co_filename) == "pool" for v in _variables(each)
+        v for each in _frames(frame) if _owner(each.f_code.co_filename) == "cure" for v in _variables(each)
     )
     return next(
         (
@@ -92,36 +136,66 @@ def _beneath_the_user(frame: FrameType | None) -> list[FrameType]:
     return found[::-1]
 
 
-def origin(frame: FrameType | None, line: Line) -> tuple[str, str, object]:
-    """For a tokenizer in the making: the variable that gets the result, and its maker's name and object."""
+def origin(frame: FrameType | None, line: Line) -> dict[str, Any]:
+    """Says who is making a tokenizer: the user's variable, a library's class, and the call in that line."""
     named = re.match(r"\s*([\w.]+)\s*(:[^=(]+)?=[^=]", linecache.getline(*line[:2]))
-    name, instance = "", None
+    maker = ""
     undecorated = (e for e in _beneath_the_user(frame) if not (e.f_code.co_freevars and "args" in e.f_locals))
     for each in [*undecorated][:1]:
         instance = each.f_locals.get("self")
         cls = each.f_locals.get("cls") if instance is None else type(instance)
-        name = getattr(cls, "__name__", each.f_code.co_name)
-    return named[1] if named else "", *(("", None) if "tokenizer" in name.lower() else (name, instance))
+        maker = getattr(cls, "__name__", each.f_code.co_name)
+    users = next((each for each in _frames(frame) if _owner(each.f_code.co_filename) == "user"), None)
+    return {
+        "variable": named[1] if named else "",
+        "maker": "" if "tokenizer" in maker.lower() else maker,
+        "span": users and _span(users),
+        "application": applications_line(frame),
+        "is_bare": not any(_package(each) == "transformers" for each in _frames(frame)),
+    }
 
 
-def holders(frame: FrameType | None) -> list[object]:
-    """The libraries' objects through which the user makes this call, outermost first."""
-    return [each.f_locals["self"] for each in _beneath_the_user(frame) if "self" in each.f_locals]
+def _span(frame: FrameType) -> tuple[int | None, ...] | None:
+    """The first and last line and column of the expression that is running. Python 3.10 cannot tell."""
+    positions: Any = getattr(frame.f_code, "co_positions", tuple)()
+    return next(itertools.islice(positions, frame.f_lasti // 2, None), None)
 
 
-def path_to(tokenizer: object, holder: object) -> str:
-    """Where it is stored, since a property named `tokenizer` may have no setter. Empty if out of reach."""
-    found, seen = [("", holder)], set()
-    for path, value in found:
+def holder(frame: FrameType | None, tokenizer: object) -> str:
+    """The class of the outermost library object that holds the tokenizer, and through which it is called."""
+    objects = (each.f_locals["self"] for each in _beneath_the_user(frame) if "self" in each.f_locals)
+    return next((type(each).__name__ for each in objects if _leads_to(tokenizer, [each])), "")
+
+
+def is_in_a_thread_local(tokenizer: object) -> bool:
+    """It asks the collector, since to read a `threading.local` may run the `__init__` of its class."""
+    found = [each for each in gc.get_objects() if issubclass(type(each), ThreadLocal)]
+    return any(_leads_to(tokenizer, [e for e in gc.get_referents(each) if type(e) is dict]) for each in found)
+
+
+def _leads_to(tokenizer: object, found: list[Any]) -> bool:
+    """Searches the attributes and dictionaries nearby, and runs no code of theirs."""
+    seen = set()
+    for value in found:
         if value is tokenizer:
-            return path
+            return True
         if id(value) not in seen and len(found) < _MOST_SEARCHED:
             seen.add(id(value))
-            own = {**(_quietly(value, "__dict__") or {}), **(_quietly(value, "__pydantic_private__") or {})}
-            own |= own.pop("_modules", {})  # torch's
-            steps = ((f"[{n}]" if n.isdigit() else f".{n}", each) for n, each in own.items())
-            found += [(path + step, each) for step, each in steps if _quietly(each, "__dict__")]
-    return ""
+            own = value if type(value) is dict else _quietly(value, "__dict__") or {}
+            parts = [*list(own.values())[:_MOST_SEARCHED], _quietly(value, "__pydantic_private__")]
+            found += [
+                each
+                for each in parts
+                if each is tokenizer or (each if type(each) is dict else _quietly(each, "__dict__"))
+            ]
+    return False
+
+
+def is_a_tokenizer(value: object) -> bool:
+    return any(
+        str(each.__module__).startswith(("tokenizers", "transformers.tokenization_"))
+        for each in type(value).__mro__
+    )
 
 
 def _quietly(value: object, name: str) -> Any:
@@ -158,9 +232,13 @@ def _variables(frame: FrameType) -> list[Any]:
 
 
 def _is_taken(value: Any) -> bool:
-    cls = type(value)
-    if issubclass(cls, threading.Condition):
+    cls, threading = type(value), sys.modules.get("threading")
+    if threading and issubclass(cls, threading.Condition):
         return _is_taken(value._lock)
-    if issubclass(cls, threading.Semaphore):
+    if threading and issubclass(cls, threading.Semaphore):
         return not value._value
-    return bool(value.locked() if cls is _LOCK else cls is _RLOCK and value._is_owned())
+    if cls.__module__ not in ("_thread", "threading", "gevent.thread"):
+        return False
+    if hasattr(cls, "_is_owned"):
+        return bool(value._is_owned())
+    return hasattr(cls, "locked") and bool(value.locked())
