@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 STACK = ["_core", "_tracing", "_subjects", "_transports", "_processes", "_plans", "_run", "_bench", "_watch"]
-LEAVES = {"_options", "_signatures", "offload", "wrappers"}
+LEAVES = {"_options", "_signatures", "_startup", "_protect", "offload", "wrappers"}
 # Each part of the package, and what it may import besides itself.
 ALLOWED = {
     **{layer: {*STACK[:place], *LEAVES} for place, layer in enumerate(STACK)},
@@ -20,6 +20,8 @@ ALLOWED = {
     "_views": {"_core"},
     "offload": {"_signatures", "wrappers"},
     "wrappers": set(),
+    "_startup": set(),
+    "_protect": {"_startup", "wrappers"},
 }
 
 
@@ -35,7 +37,9 @@ def imported(folder, walk=ast.walk):
     for path in [folder] if folder.is_file() else folder.rglob("*.py"):
         for node in walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
-                assert not node.level or "startup" in path.parts, f"{path} has a relative import"
+                assert not node.level or {"startup", "_startup"} & {*path.parts}, (
+                    f"{path} has a relative import"
+                )
                 names = [f"{node.module}.{alias.name}" for alias in node.names]
             else:
                 names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []

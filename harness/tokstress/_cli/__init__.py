@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
-from tokstress._cli import bench, check, compare, gate, listing, replay, report, watch
+from tokstress._cli import bench, check, compare, gate, listing, protect, replay, report, watch
 from tokstress._cli.options import BAD_USAGE, UNSURE, configure
 from tokstress._core.errors import HarnessError, UsageError
 from tokstress._views import terminal
@@ -38,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"tokstress {metadata.version('tokstress')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (watch, check, replay, compare, bench, gate, report, listing):
+    for command in (watch, protect, check, replay, compare, bench, gate, report, listing):
         command.register(commands)
     return parser
 
