@@ -145,3 +145,13 @@ def test_the_prompt_goes_to_a_processor_that_needs_three_arguments():
 def test_bad_input_is_named(act, error, words):
     with pytest.raises(error, match=words):
         act()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_best_score_that_is_finite_stays_finite_in_16_bits(dtype):
+    from transformers import InfNanRemoveLogitsProcessor
+
+    scores = torch.tensor([[torch.inf, 1, 2], [-torch.inf] * 3, [0, 1, 2]], dtype=dtype)
+    ids, remove = torch.zeros(3, 1, dtype=torch.long), InfNanRemoveLogitsProcessor()
+    for offload in (CpuOffload(remove), CpuOffload.per_row([[remove]] * 3)):
+        assert torch.equal(offload(ids, scores), remove(ids, scores))

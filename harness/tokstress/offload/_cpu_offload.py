@@ -47,7 +47,7 @@ class CpuOffload:
         for processor in self._processors:
             result = run(processor, (ids,), result, host)
         if scores.is_cpu:
-            return result.to(scores.dtype)
+            return _within_range(result, scores.dtype).to(scores.dtype)
         return stored(result, host).to(scores.device)
 
 
@@ -145,4 +145,17 @@ def _checked(processor: Processor, result: Any, like: Any) -> Any:
 
 
 def stored(result: Any, target: Any) -> Any:
-    return target if result is target else target.copy_(result)
+    return target if result is target else target.copy_(_within_range(result, target.dtype))
+
+
+def _within_range(scores: Any, dtype: Any) -> Any:
+    """Keeps a row's best score finite in a narrower dtype. If it became infinite, softmax would give NaN."""
+    if scores.dtype == dtype or not scores.is_floating_point() or not scores.numel():
+        return scores
+    largest = torch.finfo(dtype).max
+    if largest >= torch.finfo(scores.dtype).max:
+        return scores
+    fits = scores.amax(-1, keepdim=True).abs() <= largest
+    if fits.all():
+        return scores
+    return torch.where(fits | scores.isinf(), scores, scores.clamp(-largest, largest))
