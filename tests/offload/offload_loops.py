@@ -29,15 +29,15 @@ def next_tokens(processor, ids):
     return allowed(processor(ids, torch.zeros(WIDTH)))
 
 
-def judge(tok, guided):
-    """Whether it lets a text be written and ended. Every mask on the way counts."""
+def judge(tok, guided, *, is_whole=True):
+    """Whether it lets a text be written, and ended if it is whole. Every mask on the way counts."""
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
     by_byte = {byte: tok.convert_tokens_to_ids(token) for byte, token in bytes_to_unicode().items()}
     after = functools.cache(lambda ids: guided._sequences.allowed([packed(ids)])[0])
 
     def is_taken(text):
-        ids = (*map(by_byte.get, text.encode()), tok.eos_token_id)
+        ids = (*map(by_byte.get, text.encode()), *([tok.eos_token_id] if is_whole else []))
         return all(allows(after(ids[:length]), token) for length, token in enumerate(ids))
 
     return is_taken

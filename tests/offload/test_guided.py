@@ -96,7 +96,7 @@ def test_a_character_can_be_spelt_across_tokens(tok, byte_fallback):
 
 
 @pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
-def test_any_object_goes_to_any_depth(tok, separators):
+def test_any_object_may_nest(tok, separators):
     document = {"a": [1.5, None, "x\n"]}
     for _ in range(20):
         document = {"in": document, "b": True}

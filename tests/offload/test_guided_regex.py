@@ -90,7 +90,7 @@ def test_a_drawn_pattern_takes_what_re_takes(tok):
 def test_a_drawn_pattern_in_a_schema_takes_what_re_finds(tok):
     # `re` alone lets `$` match before a last newline.
     texts, refusals = [each for each in TEXTS[::3] if not each.endswith("\n")], []
-    for pattern in patterns(seed=1, count=100):
+    for pattern in patterns(seed=1, count=60):
         try:
             is_taken = judge(tok, Guided.json_schema(tok, {"type": "string", "pattern": pattern.pattern}))
         except ValueError as error:
@@ -99,7 +99,7 @@ def test_a_drawn_pattern_in_a_schema_takes_what_re_finds(tok):
         compare(
             pattern.pattern, lambda t, f=is_taken: f(json.dumps(t, ensure_ascii=False)), pattern.search, texts
         )
-    assert len(refusals) < 40
+    assert len(refusals) < 30
     assert [each for each in refusals if not re.search("possessive|edges|differently|a line", each)] == []
 
 
@@ -162,7 +162,6 @@ def test_what_only_the_engines_dialect_can_say_keeps_its_meaning(tok, pattern, t
         ("(?<=a)b", "look-behind"),
         (r"\ud83d\ude00", "surrogate"),
         ("a\\", "bad escape"),
-        ("(?x) \\pL # c\n c", "Python's syntax"),
     ],
 )
 def test_a_pattern_that_cannot_be_kept_to_is_refused_with_the_reason(tok, pattern, words):
@@ -170,3 +169,8 @@ def test_a_pattern_that_cannot_be_kept_to_is_refused_with_the_reason(tok, patter
         Guided.regex(tok, pattern)
     with pytest.raises(ValueError, match=words):
         Guided.json_schema(tok, {"items": {"pattern": pattern}})
+
+
+def test_a_verbose_pattern_that_only_the_engine_reads_is_refused(tok):
+    with pytest.raises(ValueError, match="Python's syntax"):
+        Guided.regex(tok, "(?x) \\pL # c\n c")

@@ -182,3 +182,20 @@ def test_a_compiled_grammar_is_shared_until_it_has_had_its_use(tok, monkeypatch)
     assert _grammar.compiled(Guided.regex(builtin_tokenizer("bpe"), "x{30}")._sequences.grammar) is first
     assert tok.decode(sample(guided, tok, seed=0)[:-1]) == "x" * 30
     assert _grammar.compiled(guided._sequences.grammar) is not first
+
+
+def test_generate_raises_if_another_processor_leaves_no_token_and_goes_on_while_a_beam_has_one(tok):
+    model = tiny_model()
+    with pytest.raises(ValueError, match=r"row 0 was already banned.*min_new_tokens"):
+        generated(model, tok, Guided.regex(tok, "ab"), ["the"], min_new_tokens=5)
+    assert generated(model, tok, Guided.regex(tok, "1|2{6}"), ["the"], min_new_tokens=5, num_beams=2) == [
+        "2" * 6
+    ]
+
+
+def test_a_finished_row_may_be_left_with_no_token(tok):
+    guided, scores = Guided.regex(tok, "a*"), torch.zeros(2, WIDTH)
+    [a] = tok.encode("a")
+    guided([[1], [2]], scores)
+    scores[:, tok.eos_token_id] = -torch.inf
+    assert [allowed(row) for row in guided([[1, tok.eos_token_id], [2, a]], scores)] == [[], [a]]

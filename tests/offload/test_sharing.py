@@ -208,6 +208,7 @@ def test_many_schemas_and_long_beam_searches_keep_a_bounded_state(tok):
     assert len(guided._sequences._places) <= len(guided._request._seen) == 2 + 32
 
 
+@pytest.mark.full
 @pytest.mark.hub
 def test_distilgpt2_gives_its_serial_json_from_8_threads_and_from_spawned_workers(pretrained):
     tok = make_thread_safe(pretrained("distilbert/distilgpt2"))

@@ -8,32 +8,42 @@ touches a matcher from an older one.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from tokstress.offload._cache import Cache
+from tokstress.offload._json_guard import JsonGuard, Tokens
 from tokstress.offload._vocabulary import spellings
 
 # Forcing would narrow a mask to the tokenizer's own way of spelling the text, and needs the tokenizer.
 _PREAMBLE = '%llguidance {"no_forcing": true}\nstart: '
-REFUSED = "refused: "
-"""A schema whose `type` starts with this fails to compile, with the rest as the reason."""
 _MASKS_PER_COMPILATION = 10_000
+# Five times the default fuel: a step that is slow once is better than an error in mid-text.
+_LIMITS = {"verbose_errors": False, "step_lexer_fuel": 1_000_000}
+
+
+class JsonKeys(NamedTuple):
+    fewest: int | None
+    """An object needs at least this many keys to use up a pattern of keys. None if no key has one."""
 
 
 class Grammar(NamedTuple):
     table: bytes
     stop_ids: tuple[int, ...]
     source: str
+    json_keys: JsonKeys | None = None
+    """None unless the text is JSON."""
 
 
 @dataclass
 class Compiled:
     start: Any
     """A matcher that is only ever copied."""
+    guard: JsonGuard | None
+    """Likewise."""
     size: int
     only_stop: bytes
     era: int
@@ -45,6 +55,7 @@ class Compiled:
 
 
 _tokenizers: Cache[Any] = Cache(most_entries=8, most_bytes=2**24)
+_indexes: Cache[Tokens] = Cache(most_entries=8, most_bytes=2**24)
 _compiled: Cache[Compiled] = Cache(most_entries=32, most_bytes=2**22)
 _visitors: list[None] = []
 _era = 0
@@ -82,18 +93,71 @@ def rule_of(regex: str) -> str:
 
 
 def compiles(rule: str) -> bool:
-    return not _by_the_byte(rule).is_error()
+    return not _by_the_byte(source_of(rule)).is_error()
 
 
-def accepts(rule: str, text: str) -> bool:
-    matcher, ids = _by_the_byte(rule), list(text.encode())
-    return not matcher.is_error() and matcher.try_consume_tokens(ids) == len(ids) and matcher.is_accepting()
-
-
-def _by_the_byte(rule: str) -> Any:
-    """It shares nothing, so it needs no `in_engine`."""
+def _by_the_byte(source: str) -> Any:
+    """A matcher whose ids are bytes. It shares nothing until it is copied, so it needs no `in_engine`."""
     engine = _engine()
-    return engine.LLMatcher(engine.LLTokenizer("byte"), source_of(rule), log_level=0)
+    limits = engine.LLParserLimits(**_LIMITS, precompute_large_lexemes=False)
+    return engine.LLMatcher(engine.LLTokenizer("byte", slices=[]), source, log_level=0, limits=limits)
+
+
+class Language:
+    """Answers questions about the texts of one lexeme. None of them is empty, or the start of another."""
+
+    def __init__(self, lexeme: str) -> None:
+        self._start = _by_the_byte(source_of(f"TEXT\nTEXT: {lexeme}"))
+
+    def is_empty(self) -> bool:
+        return not self._following(self._start.deep_copy())
+
+    def among(self, texts: Iterable[str]) -> list[str]:
+        if self.is_empty():
+            return []
+        found = []
+        for text in texts:
+            matcher, ids = self._start.deep_copy(), list(text.encode(errors="surrogatepass"))
+            if matcher.try_consume_tokens(ids) == len(ids) and matcher.is_accepting():
+                found.append(text)
+            self._check(matcher)
+        return found
+
+    def count(self, *, up_to: int) -> int:
+        """How many texts there are. Each start that the engine allows stands for at least one."""
+        count, starts = 1, [b""]
+        for start in starts:
+            if count >= up_to:
+                return up_to
+            matcher = self._start.deep_copy()
+            matcher.consume_tokens(list(start))
+            if not matcher.is_accepting():
+                following = self._following(matcher)
+                count += len(following) - 1
+                starts += [start + bytes([byte]) for byte in following]
+        return count
+
+    def _following(self, matcher: Any) -> list[int]:
+        bits = int.from_bytes(matcher.compute_bitmask()[:32], "little")
+        self._check(matcher)
+        return [byte for byte in range(bits.bit_length()) if bits >> byte & 1]
+
+    @staticmethod
+    def _check(matcher: Any) -> None:
+        if matcher.is_error() and not matcher.get_error().startswith("NoExtensionBias"):
+            raise ValueError(
+                "a pattern, with the format, patternProperties or length beside it, is too complex for the "
+                f"engine ({complaint(matcher):.200}). Simplify it"
+            )
+
+
+def _texts(grammar: Grammar) -> list[bytes]:
+    spelt = spellings(grammar.table)
+    if outside := [each for each in grammar.stop_ids if not 0 <= each < len(spelt)]:
+        raise ValueError(f"eos_token_id {outside[0]} is outside the vocabulary of {len(spelt):,} tokens")
+    for each in grammar.stop_ids:
+        spelt[each] = b""
+    return spelt
 
 
 class _Tokens:
@@ -102,13 +166,8 @@ class _Tokens:
     bos_token_id = None
 
     def __init__(self, grammar: Grammar) -> None:
-        spelt = spellings(grammar.table)
-        if outside := [each for each in grammar.stop_ids if not 0 <= each < len(spelt)]:
-            raise ValueError(f"eos_token_id {outside[0]} is outside the vocabulary of {len(spelt):,} tokens")
-        for each in grammar.stop_ids:
-            spelt[each] = b""
         # No UTF-8 has the byte 0xFF, so it marks a token that no text matches.
-        self.tokens = [text or b"\xff<|%d|>" % index for index, text in enumerate(spelt)]
+        self.tokens = [text or b"\xff<|%d|>" % index for index, text in enumerate(_texts(grammar))]
         self.eos_token_id = grammar.stop_ids[0]
 
     def __call__(self, text: bytes) -> list[int]:
@@ -124,18 +183,28 @@ def _tokenizer(grammar: Grammar) -> Any:
     return _tokenizers.put(key, built, len(grammar.table))
 
 
+def _guard(grammar: Grammar) -> JsonGuard | None:
+    if grammar.json_keys is None:
+        return None
+    key, fewest = (grammar.table, grammar.stop_ids), grammar.json_keys.fewest
+    tokens = _indexes.get(key) or _indexes.put(key, Tokens(_texts(grammar)), len(grammar.table))
+    return JsonGuard(tokens, None if fewest is None else _by_the_byte(grammar.source), fewest)
+
+
 def compiled(grammar: Grammar, *, afresh: bool = False) -> Compiled:
     known = _compiled.get(grammar)
     if known and not afresh and known.masks_made < _MASKS_PER_COMPILATION:
         return known
     engine, tokenizer = _engine(), _tokenizer(grammar)
-    limits = engine.LLParserLimits(verbose_errors=False)
+    limits = engine.LLParserLimits(**_LIMITS)
     start = engine.LLMatcher(tokenizer, grammar.source, log_level=0, limits=limits)
     if start.is_error():
         raise ValueError(f"the schema or regex cannot be used: {complaint(start)}")
     size = tokenizer.vocab_size
     only_stop = sum(1 << each for each in grammar.stop_ids).to_bytes((size + 7) // 8, "little")
-    return _compiled.put(grammar, Compiled(start, size, only_stop, _era), len(grammar.source))
+    return _compiled.put(
+        grammar, Compiled(start, _guard(grammar), size, only_stop, _era), len(grammar.source)
+    )
 
 
 def complaint(matcher: Any) -> str:
@@ -143,8 +212,6 @@ def complaint(matcher: Any) -> str:
     text = re.split(r"\n +\d+ \| |\n<non-verbose/>", matcher.get_error())[0]
     if text.startswith("NoExtensionBias"):
         return "no token in the vocabulary spells what must come next"
-    if REFUSED in text:
-        return text.partition(REFUSED)[2].strip()
     if "lookarounds not supported" in text:
         return "the engine takes ^ and $ only at the edges of a regex, outside any repeat, and lacks \\b"
     return re.sub(r"^at \d+\(\d+\): ", "", text).strip()

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from tokstress.offload._dialect._regex import regex_rule
 from tokstress.offload._dialect._schema import schema_rule
-from tokstress.offload._grammar import Grammar, compiled, in_engine, source_of
+from tokstress.offload._grammar import Grammar, JsonKeys, compiled, in_engine, source_of
 from tokstress.offload._ids import ID, packed, rows_of, unpacked
-from tokstress.offload._masks import masked
-from tokstress.offload._request import Request
+from tokstress.offload._masks import emptied, masked
+from tokstress.offload._request import Request, Row
 from tokstress.offload._sequences import Sequences, allows
 from tokstress.offload._vocabulary import table_of
 
@@ -37,11 +37,12 @@ class Guided:
         eos_token_id: int | Iterable[int] | None = None,
     ) -> Self:
         """JSON that is valid under `schema`. `eos_token_id` is the tokenizer's unless given."""
-        return cls._checked(tokenizer, source_of(schema_rule(schema)), eos_token_id)
+        rule, keys = schema_rule(schema)
+        return cls._checked(tokenizer, source_of(rule), eos_token_id, keys)
 
     @classmethod
     def json_object(cls, tokenizer: Any, *, eos_token_id: int | Iterable[int] | None = None) -> Self:
-        """Any JSON object, to any depth."""
+        """Any JSON object."""
         return cls.json_schema(tokenizer, {"type": "object"}, eos_token_id=eos_token_id)
 
     @classmethod
@@ -56,7 +57,7 @@ class Guided:
         return cls._checked(tokenizer, source_of(regex_rule(pattern)), eos_token_id)
 
     @classmethod
-    def _checked(cls, tokenizer: Any, source: str, eos: Any) -> Self:
+    def _checked(cls, tokenizer: Any, source: str, eos: Any, keys: JsonKeys | None = None) -> Self:
         table = table_of(tokenizer)
         eos = getattr(tokenizer, "eos_token_id", None) if eos is None else eos
         eos = eos.tolist() if hasattr(eos, "tolist") else eos
@@ -65,22 +66,33 @@ class Guided:
             raise ValueError(
                 "Guided needs a token to end with, and the tokenizer has none: pass eos_token_id"
             )
-        grammar = Grammar(table, stop_ids, source)
+        grammar = Grammar(table, stop_ids, source, keys)
         with in_engine():
             compiled(grammar)  # so that a bad schema fails here, and not in the middle of a batch
         return cls(grammar, Request())
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         rows = list(map(packed, rows_of(input_ids, scores)))
-        if scores.dim() == 2:
-            split = self._request.split(rows, advice=_ADVICE, width=scores.shape[-1])
-            rows = [row.generated for row in split]
-            for index, row in enumerate(split):
-                if row.branches and not self._took_an_allowed_token(row.generated):
-                    raise self._request.refusal(
-                        f"row {index} went back and took a token that is banned", _ADVICE
-                    )
-        return masked(scores, self._sequences.allowed(rows))
+        if scores.dim() == 1:
+            return masked(scores, self._sequences.allowed(rows))
+        split = self._request.split(rows, advice=_ADVICE, width=scores.shape[-1])
+        for index, row in enumerate(split):
+            if row.branches and not self._took_an_allowed_token(row.generated):
+                raise self._request.refusal(f"row {index} went back and took a token that is banned", _ADVICE)
+        allowed = self._sequences.allowed([row.generated for row in split])
+        result = masked(scores, allowed)
+        self._check_for_a_choice(split, emptied(result, allowed))
+        return result
+
+    def _check_for_a_choice(self, rows: list[Row], empty: list[int]) -> None:
+        """Greedy search would take token 0 from a row of -inf. A beam may die while its prompt has others."""
+        stuck = {index for index in empty if not self._sequences.has_ended(rows[index].generated)}
+        for index in sorted(stuck):
+            if all(other in stuck for other, row in enumerate(rows) if row.prompt == rows[index].prompt):
+                raise ValueError(
+                    f"every token that Guided allows in row {index} was already banned, so the output could "
+                    "not be valid. Drop what bans them, such as min_new_tokens or a bad word"
+                )
 
     def _took_an_allowed_token(self, generated: bytes) -> bool:
         """Assisted generation goes back to take an allowed one. Anything else is a slightly longer prompt."""

@@ -52,6 +52,23 @@ def masked(scores: Any, allowed: list[bytes]) -> Any:
     return torch.from_numpy(result).view(dtype)
 
 
+def emptied(scores: Any, allowed: list[bytes]) -> list[int]:
+    """The rows of a masked batch in which every score is -inf. A lazy device would pay a graph to say."""
+    if scores.is_cuda:
+        return list((scores.amax(-1) == -np.inf).nonzero().flatten().tolist())
+    if not scores.is_cpu:
+        return []
+    # One allowed token nearly always shows that a row is not empty, and saves a pass over it.
+    firsts = map(_first_allowed, allowed)
+    doubtful = [row for row, first in enumerate(firsts) if scores[row, first].item() == -np.inf]
+    return [row for row in doubtful if scores[row].amax().item() == -np.inf]
+
+
+def _first_allowed(bits: bytes) -> int:
+    index = len(bits) - len(bits.lstrip(b"\0"))
+    return 8 * index + int(_BITS[bits[index]].argmax())
+
+
 def without(scores: Any, banned: NDArray[np.bool_]) -> Any:
     """For scores on any device: one mask of their own shape goes there, whatever is banned."""
     return scores.masked_fill(torch.from_numpy(banned).to(scores.device), -np.inf)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tokstress.offload._grammar import Compiled, Grammar, compiled, complaint, in_engine
 from tokstress.offload._ids import ID, shared_length, unpacked
+from tokstress.offload._json_guard import DEEPEST, JsonGuard
 
 _SPARE_PLACES = 32
 _COPIED_PER_REPLAYED = 32
@@ -21,14 +22,19 @@ _COPIED_PER_REPLAYED = 32
 class _State(NamedTuple):
     compiled: Compiled
     matcher: Any
+    guard: JsonGuard | None
     consumed: int
     """Fewer than the sequence has, if it went on to a stop token or a banned one."""
+
+    def copy(self) -> "_State":
+        return self._replace(matcher=self.matcher.deep_copy(), guard=self.guard and self.guard.copy())
 
 
 @dataclass(frozen=True, eq=False)
 class _Place:
     ids: bytes
     allowed: bytes
+    has_ended: bool
     held: list[_State]
     """Whoever pops the state owns the matcher. Nobody else may so much as copy it."""
 
@@ -42,7 +48,7 @@ class _Place:
     def copied(self) -> _State | None:
         if (state := self.take()) is None:
             return None
-        copy = state._replace(matcher=state.matcher.deep_copy())
+        copy = state.copy()
         self.held.append(state)
         return copy
 
@@ -60,6 +66,9 @@ class Sequences:
 
     def allowed(self, rows: list[bytes]) -> list[bytes]:
         """For each row of generated ids, a bit for each token that may come next."""
+        return [place.allowed for place in self._reached(rows)]
+
+    def _reached(self, rows: list[bytes]) -> list[_Place]:
         known = self._places.copy()
         starts = {row: _nearest(row, known) for row in rows}
         waiting = Counter(place for place, _ in starts.values())
@@ -83,7 +92,11 @@ class Sequences:
                 reached[row] = self._places[row] = self._reach(row, state, shared)
         for ids in list(self._places.copy())[: -len(rows) - _SPARE_PLACES]:
             self._places.pop(ids, None)
-        return [reached[row].allowed for row in rows]
+        return [reached[row] for row in rows]
+
+    def has_ended(self, ids: bytes) -> bool:
+        """Whether it has taken a stop token or a banned one."""
+        return (self._places.get(ids) or self._reached([ids])[0]).has_ended
 
     def _taken(self, place: _Place) -> _State | None:
         self._places.pop(place.ids, None)
@@ -101,26 +114,42 @@ class Sequences:
 
     def _start(self, *, afresh: bool) -> _State:
         grammar = compiled(self.grammar, afresh=afresh)
-        return _State(grammar, grammar.start.deep_copy(), 0)
+        return _State(grammar, grammar.start, grammar.guard, 0).copy()
 
     def _advance(self, ids: bytes, state: _State, shared: int) -> _Place:
-        grammar, matcher, consumed = state
+        grammar, matcher, guard, consumed = state
         if shared <= consumed:  # otherwise both sequences ended at the same token
             if shared < consumed:
                 matcher.rollback(consumed - shared)
+                if guard:
+                    guard.rollback(consumed - shared)
             stop_ids, new = self.grammar.stop_ids, unpacked(ids[shared * ID :])
             text = list(takewhile(lambda token: 0 <= token < grammar.size and token not in stop_ids, new))
             taken = matcher.try_consume_tokens(text) if text and not matcher.is_stopped() else 0
-            consumed = shared + taken
             # A lexer that is full rejects every token, and says so only when asked for a mask.
             if taken < len(text) and allows(matcher.compute_bitmask(), text[taken]):
                 raise _EngineError("the engine rejected a token that its own mask allows")
+            kept = guard.consume(text[:taken]) if guard else taken
+            if kept < taken:
+                matcher.rollback(taken - kept)
+            consumed = shared + kept
         has_ended = consumed * ID < len(ids)
         allowed = grammar.only_stop if has_ended else matcher.compute_bitmask()
         grammar.masks_made += 1  # a count lost to a race only delays the next compilation
         if matcher.is_error():  # it then allows the stop token, as if the text were complete
             raise _EngineError(complaint(matcher))
-        return _Place(ids, allowed, [_State(grammar, matcher, consumed)])
+        if guard and not has_ended:
+            allowed = _guarded(allowed, guard)
+        if guard and guard.has_failed:
+            raise _EngineError("the engine reached a limit")
+        return _Place(ids, allowed, has_ended, [_State(grammar, matcher, guard, consumed)])
+
+
+def _guarded(allowed: bytes, guard: JsonGuard) -> bytes:
+    narrowed = guard.narrowed(allowed)
+    if narrowed is not allowed and narrowed == bytes(len(narrowed)):
+        raise _EngineError(f"every token would repeat a key, or nest more than {DEEPEST} levels deep")
+    return narrowed
 
 
 def allows(bits: bytes, token: int) -> bool:

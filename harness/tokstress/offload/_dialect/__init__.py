@@ -1,1 +1,1 @@
-"""Rewrites patterns and schemas, so that the grammar engine takes them as their authors meant them."""
+"""Turns patterns and schemas into grammars, in terms that leave the engine nothing to interpret."""

@@ -1,83 +1,138 @@
 r"""Lists the characters that one item of a regex matches, so that the engine has nothing to interpret.
 
-`re` itself is asked, about every character. `\d`, `\w` and `\s` have two readings, because nobody who writes
-`\d{4}` wants Tamil digits, though `re` takes them. A character is listed only if both readings allow it.
+`\d`, `\w` and `\s` have two readings. One is `re`'s. The other is ECMA-262's in a schema, and ASCII
+elsewhere, because nobody who writes `\d{4}` wants Tamil digits.
 """
 
 import functools
 import re
 import sys
+from collections.abc import Iterable
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-ASCII = {"d": "0-9", "w": "0-9A-Z_a-z", "s": r"\t-\r\x20"}
-# JSON Schema takes its regexes from ECMAScript, where `\s` alone goes beyond ASCII.
-ECMASCRIPT = ASCII | {"s": r"\t-\r\x20\xA0\u1680\u2000-\u200A\u2028\u2029\u202F\u205F\u3000"}
+Spans = tuple[tuple[int, int], ...]
+"""Ranges of code points, both ends included."""
+
 SURROGATES = range(0xD800, 0xE000)
-_NOTHING = r"[^\x00-\U0010FFFF]"
+EVERY: Spans = ((0, SURROGATES.start - 1), (SURROGATES.stop, sys.maxunicode))
+"""UTF-8 has no surrogates."""
+NOTHING = r"[^\x00-\U0010FFFF]"
+_ASCII: dict[str, Spans] = {
+    "d": ((0x30, 0x39),),
+    "w": ((0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)),
+    "s": ((0x09, 0x0D), (0x20, 0x20)),
+}
+_WIDE_SPACES = (0xA0, 0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, 0xFEFF)
+_ECMASCRIPT = _ASCII | {"s": _ASCII["s"] + tuple((each, each) for each in _WIDE_SPACES)}
+_TURKISH_I: Spans = ((0x130, 0x131),)
+"""Only `re` takes these two for cases of `i`."""
+
+
+class Reading(Enum):
+    PLAIN = auto()
+    """What matches with and without `re.ASCII`."""
+    SURE = auto()
+    """What matches under both `re` and ECMA-262."""
+    POSSIBLE = auto()
+    """What matches under either."""
 
 
 class Characters(NamedTuple):
     """What stands between `[` and `]`."""
 
-    ranges: tuple[tuple[int, int], ...] = ()
+    ranges: Spans = ()
     shorthands: str = ""
     """Such as "dW"."""
     is_negated: bool = False
     flags: int = 0
     """With neither `re.ASCII` nor `re.UNICODE`, the shorthands have both readings."""
 
-    def for_re(self) -> str:
-        shorthands = "".join(f"\\{each}" for each in self.shorthands)
-        flags = "a" * bool(self.flags & re.ASCII) + "i" * bool(self.flags & re.IGNORECASE)
-        return f"(?{flags}:[{'^' * self.is_negated}{_spans(self.ranges)}{shorthands}])"
 
-    def for_engine(self, narrow: dict[str, str]) -> str:
-        return _listed(self, tuple(narrow[each.lower()] for each in self.shorthands))
+def union(spans: Iterable[tuple[int, int]]) -> Spans:
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(spans):
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = merged[-1][0], max(high, merged[-1][1])
+        else:
+            merged.append((low, high))
+    return tuple(merged)
+
+
+def complement(spans: Spans) -> Spans:
+    edges = [-1, *(edge for span in union(spans) for edge in span), sys.maxunicode + 1]
+    gaps = zip(edges[::2], edges[1::2], strict=True)
+    return tuple((before + 1, after - 1) for before, after in gaps if after - before > 1)
+
+
+def intersection(some: Spans, others: Spans) -> Spans:
+    return complement(complement(some) + complement(others))
 
 
 def escaped(code: int) -> str:
-    """Both dialects read this alike, and no grammar's own syntax is in it."""
+    """`re` and the engine read this alike, and no grammar's own syntax is in it."""
     if code < 0x80 and chr(code).isalnum():
         return chr(code)
     return f"\\x{code:02X}" if code < 0x100 else f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"
 
 
+def members(spans: Spans) -> str:
+    """What to put between `[` and `]`."""
+    return "".join(escaped(low) + (f"-{escaped(high)}" if high > low else "") for low, high in spans)
+
+
+def one_of(spans: Spans) -> str:
+    """The regex of one of these characters."""
+    if len(spans) == 1 and spans[0][0] == spans[0][1]:
+        return escaped(spans[0][0])
+    return f"[{members(spans)}]" if spans else NOTHING
+
+
 def overlap(some: frozenset[Characters], others: frozenset[Characters]) -> bool:
-    """Whether `re` takes any character for both."""
+    """Whether any reading takes a character for both."""
     if not some or not others:
         return False
-    one, other = (np.logical_or.reduce([_matched(c.for_re()) for c in each]) for each in (some, others))
-    return bool((one & other).any())
+    one, other = (union(s for c in each for s in listed(c, Reading.POSSIBLE)) for each in (some, others))
+    return bool(intersection(one, other))
 
 
 @functools.lru_cache(maxsize=1024)
-def _listed(item: Characters, narrow: tuple[str, ...]) -> str:
-    has_two_readings = not item.flags & (re.ASCII | re.UNICODE)
-    # Asking takes milliseconds, and most items need none.
-    is_narrow = has_two_readings and item.shorthands.islower() and not item.is_negated
-    is_plain = not item.flags & re.IGNORECASE and (is_narrow or not item.shorthands)
-    if is_plain and not any(end in SURROGATES for span in item.ranges for end in span):
-        return f"[{'^' * item.is_negated}{_spans(item.ranges)}{''.join(narrow)}]"
-    found = _matched(item.for_re())
-    if has_two_readings and item.shorthands:
-        parts = [f"[{'^' * s.isupper()}{spans}]" for s, spans in zip(item.shorthands, narrow, strict=True)]
-        parts += [Characters(item.ranges, flags=item.flags).for_re()] if item.ranges else []
-        found &= np.logical_or.reduce([_matched(each) for each in parts]) ^ item.is_negated
-    found[SURROGATES.start : SURROGATES.stop] = False  # UTF-8 has none
-    edges = np.flatnonzero(np.diff(found, prepend=False, append=False)).reshape(-1, 2).tolist()
-    return f"[{_spans(tuple((start, stop - 1) for start, stop in edges))}]" if edges else _NOTHING
+def listed(item: Characters, reading: Reading) -> Spans:
+    if item.flags & (re.ASCII | re.UNICODE):
+        return intersection(_matched(item), EVERY)
+    other = _in_the_other_reading(item, reading)
+    if reading is Reading.POSSIBLE:
+        return intersection(other + _matched(item), EVERY)
+    is_narrower = not item.is_negated and set(item.shorthands) <= set("dw")
+    return intersection(other if is_narrower else intersection(other, _matched(item)), EVERY)
 
 
-def _spans(ranges: tuple[tuple[int, int], ...]) -> str:
-    return "".join(escaped(low) + f"-{escaped(high)}" * (high > low) for low, high in ranges)
+def _in_the_other_reading(item: Characters, reading: Reading) -> Spans:
+    found = _matched(item._replace(shorthands="", is_negated=False))
+    if reading is not Reading.PLAIN and item.flags & re.IGNORECASE:
+        found = intersection(found, complement(_TURKISH_I)) + item.ranges
+    for letter in item.shorthands:
+        spans = (_ASCII if reading is Reading.PLAIN else _ECMASCRIPT)[letter.lower()]
+        found += complement(spans) if letter.isupper() else spans
+    return complement(found) if item.is_negated else found
 
 
-def _matched(pattern: str) -> NDArray[np.bool_]:
-    every = np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    found = np.zeros(len(every), dtype=bool)
-    for run in re.finditer(f"{pattern}+", every):
-        found[run.start() : run.end()] = True
-    return found
+def _matched(item: Characters) -> Spans:
+    """As `re` reads it. Asking takes milliseconds, and most items need none."""
+    mode = "a" if item.flags & re.ASCII else "u"
+    if item.flags & re.IGNORECASE and (item.ranges or item.shorthands):
+        shorthands = "".join(f"\\{each}" for each in item.shorthands)
+        return _found_by_re(f"(?{mode}i:[{'^' * item.is_negated}{members(item.ranges)}{shorthands}])")
+    spans = item.ranges + tuple(s for each in item.shorthands for s in _found_by_re(f"(?{mode}:\\{each})"))
+    return complement(spans) if item.is_negated else union(spans)
+
+
+@functools.lru_cache(maxsize=256)
+def _found_by_re(pattern: str) -> Spans:
+    return tuple((run.start(), run.end() - 1) for run in re.finditer(f"{pattern}+", every_character()))
+
+
+def every_character() -> str:
+    return np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")

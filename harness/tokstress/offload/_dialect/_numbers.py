@@ -1,123 +1,199 @@
-"""Keeps the engine to the numbers of a schema, which it holds as 64-bit floats and 32-bit divisors.
+"""Works out which numbers a schema allows, and how they are spelt.
 
-It reads some floats a bit off, and rounds long integers. So it is asked about each number that is not short.
+A number is read in two ways: as the decimal that it is, and as `json.loads` rounds it. The schema's own
+numbers are too. A number is written only if it is valid in both readings.
 """
 
-import json
+import functools
 import math
 import operator
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from tokstress.offload._grammar import accepts
+from tokstress.offload._dialect._digits import between, either, naturals
 
-BOUNDS = {
-    "minimum": operator.ge,
-    "maximum": operator.le,
-    "exclusiveMinimum": operator.gt,
-    "exclusiveMaximum": operator.lt,
-}
-_SIDES = (("minimum", "exclusiveMinimum", 1), ("maximum", "exclusiveMaximum", -1))
-_LARGEST = 2**63 - 1
-"""It stands in for any larger integer."""
-_FATAL = -(2**63) + 512
-"""From here down an integer becomes one that the engine cannot negate, and the process crashes."""
+Number = int | Decimal
+Bound = tuple[Callable[[Any, Any], bool], Number]
+"""A comparison, and what a value is compared with."""
 
-
-class _Rounded(float):
-    """Written in the schema with more digits than a float has."""
-
-    written: str
+_PLACES = 24
+"""The most digits after the point. `json.dumps` writes up to 20."""
+_LARGEST = 10**308 - 1
+"""Without an exponent. A parser that has only floats would overflow soon after."""
+_TINIEST = Fraction("5e-324")
+_FROM_BELOW = (operator.ge, operator.gt)
 
 
-def read_float(text: str) -> float:
-    number = float(text)
-    if Decimal(text) in (Decimal(repr(number)), Decimal(f"{number:.17g}")):
-        return number
-    rounded = _Rounded(text)
-    rounded.written = text
-    return rounded
+def rounded(number: Number) -> int | float:
+    return number if isinstance(number, int) else float(number)
 
 
-def numbers_at(schema: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    return {key: schema[key] for key in keys if _is_number(schema.get(key))}
+def read(text: str) -> Number:
+    """A number of the schema's."""
+    if not math.isfinite(float(text)) or Decimal(text).adjusted() < -400:
+        raise ValueError(f"the number {text:.40} is beyond the range of a 64-bit float")
+    return int(text) if text.lstrip("-").isdigit() else Decimal(text)
 
 
-def settle_flags(schema: dict[str, Any]) -> None:
-    """The engine loses draft 4's `"exclusiveMinimum": true` if `$ref` or the like parts it from its bound."""
-    for inclusive, exclusive, _ in _SIDES:
-        if schema.get(exclusive) is True and inclusive in schema:
-            schema[exclusive] = schema.pop(inclusive)
+_READINGS: tuple[Callable[[Number], Any], ...] = (Fraction, rounded)
 
 
-def exclude_whole_bounds(schema: dict[str, Any], bounds: Iterable[float]) -> None:
-    """The engine lets a whole exclusive bound through if the range ends before the next whole number."""
-    for inclusive, exclusive, sign in _SIDES:
-        edge: Any = schema.get(exclusive)
-        if _is_number(edge) and edge % 1 == 0 and abs(edge) < 2**53:
-            gaps = [gap for each in bounds if abs(each) < 2**53 and 0 < (gap := sign * (each - edge)) < 1]
-            if gaps:
-                inside = edge + sign * max(min(gaps) * 1e-15, 4 * math.ulp(edge))
-                if not _is_number(schema.get(inclusive)) or sign * (inside - schema[inclusive]) > 0:
-                    schema[inclusive] = inside
+@dataclass(frozen=True)
+class Numbers:
+    """All that the subschemas for one value ask of a number."""
 
+    is_integer: bool
+    bounds: list[Bound]
+    divisors: list[Number]
+    enums: list[list[Number]]
 
-def check_constants(value: Any, *, meets_integer: bool) -> None:
-    for number in _long(value):
-        _check(number, {"const": number}, [number])
-        if meets_integer and number % 1 == 0:
-            _check(number, {"const": number, "type": "integer"}, [number])
+    def may_exist(self) -> bool:
+        """False only if no number is valid in either reading."""
+        return any(map(self._may_exist, _READINGS))
 
+    def _may_exist(self, reading: Callable[[Number], Any]) -> bool:
+        if self.enums:
+            shared = set.intersection(*(set(map(reading, each)) for each in self.enums))
+            values = [each for each in shared if not self.is_integer or each % 1 == 0]
+            return any(all(holds(each, reading(edge)) for holds, edge in self.bounds) for each in values)
+        lows = [(holds, reading(edge)) for holds, edge in self.bounds if holds in _FROM_BELOW]
+        highs = [(holds, reading(edge)) for holds, edge in self.bounds if holds not in _FROM_BELOW]
+        return all(above(high, low) and below(low, high) for above, low in lows for below, high in highs)
 
-def check_bounds(schema: dict[str, Any], kind: str) -> None:
-    bounds = numbers_at(schema, BOUNDS)
-    for number in sorted(_long(bounds)):  # the lowest first, so that one that is fatal is in no question
-        if number % 1:
-            check_constants(number, meets_integer=False)
-            continue
-        near = [int(number) + step for step in (-1, 0, 1)] + [_LARGEST] * (number > _LARGEST)
-        valid = [each for each in near if all(BOUNDS[key](each, bounds[key]) for key in bounds)]
-        _check(number, {**bounds, "type": kind}, valid, set(near) - set(valid))
+    def listed(self, values: list[Number]) -> list[str]:
+        """The regexes of those that are valid."""
+        spellings = (text for each in values for text in _spellings(each))
+        enums = [(reading, set(map(reading, each))) for each in self.enums for reading in _READINGS]
+        return [
+            text.replace(".", r"\.").replace("+", r"\+")
+            for text in spellings
+            if self._is_valid(number := read(text))
+            and all(reading(number) in each for reading, each in enums)
+        ]
 
-
-def check_divisors(divisors: list[float]) -> None:
-    """All of these may apply to one number. The engine multiplies them, and lets the product overflow."""
-    written = [getattr(each, "written", repr(each)) for each in divisors]
-    exact = [abs(Fraction(each)) for each in written if Fraction(each)]
-    places, common, largest = 1, 1, 0
-    while any(each * places % 1 for each in exact):
-        places *= 10
-    for each in exact:
-        largest = max(largest, common * int(each * places))
-        common = math.lcm(common, int(each * places))
-    if common > 1 and max(largest, 10 * (common + places)) >= 2**32:
-        raise ValueError(f"multipleOf {' with '.join(written)} has too many digits for the engine")
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _long(value: Any) -> Iterator[Any]:
-    """The numbers in a JSON value, but for those that a float always holds and is always read right from."""
-    if isinstance(value, list | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _long(each)
-    elif isinstance(value, _Rounded) or (_is_number(value) and (len(t := repr(value)) > 15 or "e" in t)):
-        yield value
-
-
-def _check(number: Any, schema: dict[str, Any], valid: Iterable[Any], invalid: Iterable[int] = ()) -> None:
-    def is_taken(each: Any) -> bool:
-        digits = str(int(each)) if each % 1 == 0 else f"{Decimal(repr(each)):f}"
-        return accepts(f"%json {json.dumps(schema)}", digits)
-
-    is_integer = schema.get("type") == "integer" or (isinstance(number, int) and number >= -(2**63))
-    is_lost = isinstance(number, _Rounded) or (is_integer and number <= _FATAL)
-    if is_lost or not all(map(is_taken, valid)) or any(map(is_taken, invalid)):
-        raise ValueError(
-            f"the engine cannot hold the number {getattr(number, 'written', number)} exactly. "
-            "Use at most 15 digits, or a string"
+    def _is_valid(self, number: Number) -> bool:
+        return (
+            (isinstance(number, int) or not self.is_integer)
+            and all(self._is_within(number, bound) for bound in self.bounds)
+            and all(Fraction(number) % Fraction(each) == 0 for each in self.divisors)
+            and all(divides(rounded(each), rounded(number)) for each in self.divisors)
         )
+
+    @staticmethod
+    def _is_within(number: Number, bound: Bound) -> bool:
+        holds, edge = bound
+        return holds(number, edge) and holds(rounded(number), rounded(edge))
+
+    def _whole_range(self) -> tuple[int, int]:
+        low, high = -_LARGEST, _LARGEST
+        for holds, edge in self.bounds:
+            for exact in (Fraction(edge), Fraction(rounded(edge))):
+                if holds in _FROM_BELOW:
+                    low = max(low, math.ceil(exact) if holds is operator.ge else math.floor(exact) + 1)
+                else:
+                    high = min(high, math.floor(exact) if holds is operator.le else math.ceil(exact) - 1)
+        return low, high
+
+    def decimal_range(self) -> tuple[Fraction, Fraction]:
+        """The ends are the outermost floats that are valid. Rounding keeps order, so all between is valid."""
+        low, high = -sys.float_info.max, sys.float_info.max
+        for bound in self.bounds:
+            holds, edge = bound[0], float(bound[1])
+            while math.isfinite(edge) and not self._is_within(Decimal(repr(edge)), bound):
+                edge = math.nextafter(edge, math.inf if holds in _FROM_BELOW else -math.inf)
+            low, high = (max(low, edge), high) if holds in _FROM_BELOW else (low, min(high, edge))
+        return (Fraction(repr(low)), Fraction(repr(high))) if low <= high else (Fraction(1), Fraction(0))
+
+    def in_range(self) -> list[str]:
+        """The regexes of all numbers within the bounds."""
+        regexes = [sign + naturals(low, high) for sign, low, high in by_sign(*self._whole_range())]
+        if self.is_integer:
+            return regexes
+        start, end = self.decimal_range()
+        ranges = list(by_sign(start, end, smallest=0 if start <= 0 <= end else _TINIEST))
+        if start == -end:
+            ranges = [("-?", Fraction(0), end)]
+        return regexes + [sign + _as_floats(least, most) for sign, least, most in ranges]
+
+
+def divides(divisor: float, number: float) -> bool:
+    """As validators work it out."""
+    if isinstance(divisor, int):
+        return number % divisor == 0
+    return divisor != 0 and (number / divisor).is_integer()
+
+
+def _spellings(number: Number) -> list[str]:
+    plain = str(int(number)) if int(number) == number else f"{number:f}"
+    return list(dict.fromkeys([plain, repr(float(number))]))
+
+
+def by_sign(low: Any, high: Any, smallest: Any = 1) -> Iterator[tuple[str, Any, Any]]:
+    """Splits a range into ranges of magnitudes."""
+    if max(low, 0) <= high:
+        yield "", max(low, 0), high
+    if max(-high, smallest) <= -low:
+        yield "-", max(-high, smallest), -low
+
+
+@functools.lru_cache(maxsize=256)
+def _as_floats(low: Fraction, high: Fraction) -> str:
+    below_overflow = _LARGEST + 1 - Fraction(1, 10**_PLACES)
+    return either([*_with_a_point(low, min(high, below_overflow)), *_scientific(low, high)])
+
+
+def _with_a_point(low: Fraction, high: Fraction) -> Iterator[str]:
+    unit = 10**_PLACES
+    first, last = math.ceil(low * unit), math.floor(high * unit)
+    if first > last:
+        return
+    (start, after), (end, until) = divmod(first, unit), divmod(last, unit)
+
+    def fractions(least: int, most: int) -> str:
+        if (least, most) == (1, unit - 1):  # the usual case of "above zero", in far fewer states
+            return rf"\.[0-9]{{0,{_PLACES - 1}}}[1-9]0{{0,{_PLACES}}}"
+        return r"\." + between(str(least).zfill(_PLACES), str(most).zfill(_PLACES), may_stop=True)
+
+    if start == end:
+        yield f"{start}{fractions(after, until)}"
+        return
+    if after:
+        yield f"{start}{fractions(after, unit - 1)}"
+        start += 1
+    if until < unit - 1:
+        yield f"{end}{fractions(0, until)}"
+        end -= 1
+    if start <= end:
+        yield naturals(start, end) + fractions(0, unit - 1)
+
+
+def _scientific(low: Fraction, high: Fraction) -> Iterator[str]:
+    """One digit from 1 to 9, perhaps a fraction, and an exponent. None of these rounds to zero."""
+    low = max(low, _TINIEST)
+    if low > high:
+        return
+    ten, below_ten = Fraction(10), 10 - Fraction(1, 10**_PLACES)
+    start, end = (_decimal_exponent(each) for each in (low, high))
+
+    def spelt(least: Fraction, most: Fraction, first: int, last: int) -> str:
+        wholes = [naturals(math.ceil(least), math.floor(most))] if math.ceil(least) <= most else []
+        signs = [(sign or r"\+?", naturals(a, b)) for sign, a, b in by_sign(first, last)]
+        exponents = either(f"{sign}0?{digits}" for sign, digits in signs)
+        return f"{either([*wholes, *_with_a_point(least, most)])}[eE]{exponents}"
+
+    if start == end:
+        yield spelt(low / ten**start, high / ten**end, start, end)
+        return
+    yield spelt(low / ten**start, below_ten, start, start)
+    yield spelt(Fraction(1), high / ten**end, end, end)
+    if end - start > 1:
+        yield spelt(Fraction(1), below_ten, start + 1, end - 1)
+
+
+def _decimal_exponent(number: Fraction) -> int:
+    guess = len(str(number.numerator)) - len(str(number.denominator))
+    return guess if number >= Fraction(10) ** guess else guess - 1

@@ -1,18 +1,31 @@
 """Rewrites a pattern of Python's `re` for the engine, whose dialect is Rust's and differs in many small ways.
 
-`re`'s own parser reads the pattern. What is written out has no flags, comments or shorthands: only listed
-characters, choices, repeats and anchors, which mean the same in both. The engine refuses an anchor that is
-not at an edge.
+`re`'s own parser reads the pattern. What comes out has no flags, comments, shorthands or anchors: only listed
+characters, choices and repeats, which mean the same in both.
 """
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from enum import Enum, auto
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from tokstress.offload._dialect._characters import ASCII, ECMASCRIPT, SURROGATES, Characters, escaped, overlap
+from tokstress.offload._dialect._characters import (
+    EVERY,
+    SURROGATES,
+    Characters,
+    Reading,
+    Spans,
+    listed,
+    one_of,
+    overlap,
+)
+from tokstress.offload._dialect._ecmascript import check_alike, in_pythons_syntax
 from tokstress.offload._grammar import compiles, rule_of
+
+Pieces = tuple[str | Spans, ...]
+"""A regex, as its syntax and the characters of its items. JSON spells the characters in its own way."""
 
 _parser = import_module("re._parser")  # it has no public name and no types
 
@@ -21,7 +34,7 @@ _SHORTHANDS = {
     for name, letter in (("DIGIT", "d"), ("WORD", "w"), ("SPACE", "s"))
     for negation in ("", "NOT_")
 }
-_ANCHORS = {"AT_BEGINNING": "^", "AT_BEGINNING_STRING": "^", "AT_END": "$", "AT_END_STRING": "$"}
+_STARTS, _ENDS = ("AT_BEGINNING", "AT_BEGINNING_STRING"), ("AT_END", "AT_END_STRING")
 _LACKING = {
     "AT": r"word boundaries, \b and \B",
     "ATOMIC_GROUP": "atomic groups",
@@ -32,10 +45,26 @@ _READINGS = int(re.ASCII | re.UNICODE)
 _ASKS_FOR_UNICODE = re.compile(r"(?:\(\?[a-z]+\))*\(\?[a-z]*u[a-z]*\)")
 _ESCAPE_COMMENT_OR_CLASS = r"(?s)\\.|\(\?#[^)]*\)|(\[\^?\]?(?:\\.|[^\]])*\])"
 _POSSESSIVE = "the engine lacks possessive quantifiers, and here one may change what matches; drop its +"
+_LINE_ENDS: Spans = ((0x0A, 0x0A), (0x0D, 0x0D), (0x2028, 0x2029))
+"""ECMA-262's `.` takes none of these. That of `re` takes all but the first."""
+
+
+class _Edge(Enum):
+    """What lies on one side of a part of a pattern."""
+
+    INSIDE = auto()
+    ANY_TEXT = auto()
+    END = auto()
+    LAST_NEWLINE = auto()
+    """The end, or a newline and then the end, as after `$` in `re`."""
+
+
+_Edges = tuple[_Edge, _Edge]
+_PADDING: dict[_Edge, Pieces] = {_Edge.ANY_TEXT: (EVERY, "*"), _Edge.LAST_NEWLINE: (_LINE_ENDS[:1], "?")}
 
 
 class _Part(NamedTuple):
-    text: str = ""
+    pieces: Pieces = ()
     first: frozenset[Characters] = frozenset()
     may_be_empty: bool = True
     grasps: frozenset[Characters] = frozenset()
@@ -49,22 +78,42 @@ def regex_rule(pattern: Any) -> str:
         pattern, flags = pattern.pattern, pattern.flags & ~int(re.UNICODE | re.DEBUG)
     if not isinstance(pattern, str):
         raise TypeError(f"expected a regex as a str, or compiled from one; got {pattern!r:.80}")
-    return rule_of(translated(pattern, flags, is_whole=True))
+    return rule_of(_whole(pattern, flags))
 
 
 @functools.lru_cache(maxsize=64)
-def translated(pattern: str, flags: int = 0, *, is_whole: bool) -> str:
-    """A schema's pattern is searched for, and is not whole."""
+def _whole(pattern: str, flags: int) -> str:
     try:
         try:
-            tree = _parser.parse(pattern, flags)
+            return rendered(_translated(pattern, flags, Reading.PLAIN, _Edge.END), one_of) or "(?:)"
         except (re.error, OverflowError) as error:
             return _in_rusts_dialect(pattern, error)
-        _check_classes(pattern, is_verbose=bool(tree.state.flags & re.VERBOSE))
-        flags = tree.state.flags if _ASKS_FOR_UNICODE.match(pattern) else tree.state.flags & ~int(re.UNICODE)
-        return _sequence(tree, flags, is_whole).text or "(?:)"
     except (ValueError, RecursionError) as error:
         raise ValueError(f"the regex {pattern!r:.80} cannot be used: {error}") from None
+
+
+@functools.lru_cache(maxsize=128)
+def searched(pattern: str, reading: Reading) -> Pieces:
+    """The texts in which a schema's pattern is found."""
+    try:
+        check_alike(pattern)
+        try:
+            return _translated(pattern, 0, reading, _Edge.ANY_TEXT)
+        except re.error:
+            return _translated(in_pythons_syntax(pattern, reading), 0, reading, _Edge.ANY_TEXT)
+    except (ValueError, RecursionError, re.error, OverflowError) as error:
+        raise ValueError(f"the pattern {pattern!r:.80} cannot be used: {error}") from None
+
+
+def rendered(pieces: Pieces, spell: Callable[[Spans], str]) -> str:
+    return "".join(each if isinstance(each, str) else spell(each) for each in pieces)
+
+
+def _translated(pattern: str, flags: int, reading: Reading, edge: _Edge) -> Pieces:
+    tree = _parser.parse(pattern, flags)
+    _check_classes(pattern, is_verbose=bool(tree.state.flags & re.VERBOSE))
+    flags = tree.state.flags if _ASKS_FOR_UNICODE.match(pattern) else tree.state.flags & ~int(re.UNICODE)
+    return _sequence(tree, flags, reading, (edge, edge)).pieces
 
 
 def _in_rusts_dialect(pattern: str, error: Exception) -> str:
@@ -87,58 +136,80 @@ def _check_classes(pattern: str, *, is_verbose: bool) -> None:
             )
 
 
-def _sequence(items: Iterable[tuple[Any, Any]], flags: int, is_whole: bool) -> _Part:
-    texts, whole = [], _Part()
-    for op, value in items:
-        part = _item(op.name, value, flags, is_whole)
+def _sequence(tree: Iterable[tuple[Any, Any]], flags: int, reading: Reading, edges: _Edges) -> _Part:
+    items, (left, right) = [(op.name, value) for op, value in tree], edges
+    while items and left is not _Edge.INSIDE and _is_anchor(*items[0], _STARTS, flags, reading):
+        left, items = _Edge.END, items[1:]
+    while items and right is not _Edge.INSIDE and _is_anchor(*items[-1], _ENDS, flags, reading):
+        is_loose = items.pop()[1].name == "AT_END" and reading is Reading.POSSIBLE
+        right = _Edge.LAST_NEWLINE if is_loose else _Edge.END
+    if not items:
+        return _padded(_Part(), (left, right))
+    pieces: list[str | Spans] = []
+    whole = _Part()
+    for index, (op, value) in enumerate(items):
+        sides = left if index == 0 else _Edge.INSIDE, right if index == len(items) - 1 else _Edge.INSIDE
+        part = _item(op, value, flags, reading, sides)
         if overlap(whole.grasps, part.first):
             raise ValueError(_POSSESSIVE)
-        texts.append(part.text)
+        pieces += part.pieces
         whole = _Part(
             first=whole.first | part.first if whole.may_be_empty else whole.first,
             may_be_empty=whole.may_be_empty and part.may_be_empty,
             grasps=whole.grasps | part.grasps if part.may_be_empty else part.grasps,
         )
-    return whole._replace(text="".join(texts))
+    return whole._replace(pieces=tuple(pieces))
 
 
-def _item(op: str, value: Any, flags: int, is_whole: bool) -> _Part:
+def _is_anchor(op: str, value: Any, names: tuple[str, str], flags: int, reading: Reading) -> bool:
+    if op != "AT" or value.name not in names:
+        return False
+    if flags & re.MULTILINE and reading is not Reading.PLAIN and not value.name.endswith("STRING"):
+        raise ValueError("the engine cannot search for the start or the end of a line")
+    return True
+
+
+def _padded(part: _Part, edges: _Edges) -> _Part:
+    before, after = (_PADDING.get(each, ()) for each in edges)
+    return part._replace(pieces=before + part.pieces + after)
+
+
+def _item(op: str, value: Any, flags: int, reading: Reading, edges: _Edges) -> _Part:
     match op:
         case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN":
-            characters = _characters(op, value, flags)
-            is_exact = op == "LITERAL" and not characters.flags & re.IGNORECASE
-            text = escaped(value) if is_exact else characters.for_engine(ASCII if is_whole else ECMASCRIPT)
-            return _Part(text, frozenset([characters]), may_be_empty=False)
+            characters = _characters(op, value, flags, reading)
+            part = _Part((listed(characters, reading),), frozenset([characters]), may_be_empty=False)
+            return _padded(part, edges)
         case "SUBPATTERN":
             _, added, removed, items = value
             flags &= ~_READINGS if added & _READINGS else -1
-            return _sequence(items, (flags | added) & ~removed, is_whole)
+            return _sequence(items, (flags | added) & ~removed, reading, edges)
         case "BRANCH":
-            parts = [_sequence(each, flags, is_whole) for each in value[1]]
-            texts, firsts, empties, grasps = zip(*parts, strict=True)
+            parts = [_sequence(each, flags, reading, edges) for each in value[1]]
+            choices, firsts, empties, grasps = zip(*parts, strict=True)
+            pieces = [piece for choice in choices for piece in ("|", *choice)][1:]
             union = frozenset[Characters]().union
-            return _Part(f"(?:{'|'.join(texts)})", union(*firsts), any(empties), union(*grasps))
+            return _Part(("(?:", *pieces, ")"), union(*firsts), any(empties), union(*grasps))
         case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
             least, most, items = value
-            body = _sequence(items, flags, is_whole)
+            body = _sequence(items, flags, reading, (_Edge.INSIDE, _Edge.INSIDE))
             if most > 1 and overlap(body.grasps, body.first):
                 raise ValueError(_POSSESSIVE)
             if op == "POSSESSIVE_REPEAT":
                 if len(set(items.getwidth())) > 1:
                     raise ValueError(_POSSESSIVE)
                 body = body._replace(grasps=body.first) if least < most else body
-            text = f"(?:{body.text}){{{least},{'' if most == _parser.MAXREPEAT else most}}}"
-            return body._replace(text=text, may_be_empty=body.may_be_empty or not least)
-        case "AT" if value.name in _ANCHORS:
-            if flags & re.MULTILINE and not is_whole and not value.name.endswith("STRING"):
-                raise ValueError("the engine cannot search for the start or the end of a line")
-            return _Part(_ANCHORS[value.name])
+            repeat = ("(?:", *body.pieces, f"){{{least},{'' if most == _parser.MAXREPEAT else most}}}")
+            return _padded(body._replace(pieces=repeat, may_be_empty=body.may_be_empty or not least), edges)
+        case "AT" if value.name in _STARTS + _ENDS:
+            raise ValueError("the engine takes ^ and $ only at the edges of a regex, outside any repeat")
     raise ValueError(f"the engine lacks {_LACKING.get(op, 'look-ahead and look-behind')}")
 
 
-def _characters(op: str, value: Any, flags: int) -> Characters:
+def _characters(op: str, value: Any, flags: int, reading: Reading) -> Characters:
     if op == "ANY":
-        return Characters(((0, 0x10FFFF),)) if flags & re.DOTALL else Characters(((10, 10),), is_negated=True)
+        line_ends = _LINE_ENDS if reading is Reading.SURE else _LINE_ENDS[:1]
+        return Characters(() if flags & re.DOTALL else line_ends, is_negated=True)
     if op == "LITERAL" and value in SURROGATES:
         raise ValueError("no text has a surrogate; write the character itself")
     if op == "LITERAL" and chr(value).lower() == chr(value).upper():
