@@ -237,6 +237,9 @@ EDGES = [
     ({"minLength": 2}, r'"😀\u00e9"', r'"\ud83d\ude00"'),
     ({"const": 1, "default": {"not": {}}, "$defs": {"unused": {"pattern": "(?=a)"}}}, "1", "2"),
     ({"const": {"pattern": r"\d", "minimum": 1}}, r'{"pattern":"\\d","minimum":1}', "{}"),
+    ({"enum": ["\x85\u2028\x7f/ #"]}, '"\x85\u2028\x7f/ #"', '""'),
+    ({"maxLength": 2**40, "maxItems": 2**40, "maxProperties": 2**40, "minItems": 2}, '["a",{"b":1}]', "[1]"),
+    ({"oneOf": [{"enum": [{"a": 1}, 1]}, {"const": 2}]}, '{"a":1}', '{"a":2}'),
     ({"enum": [True, [0]]}, "[0]", "[false]"),
     ({"$schema": DRAFTS[4], "exclusiveMinimum": True, "allOf": [{}], "minimum": 1}, "2", "1"),
     ({"$schema": DRAFTS[4], "type": "integer", "enum": [1.0]}, "1", "1.0"),
@@ -288,6 +291,12 @@ def test_a_string_keeps_to_what_every_dialect_and_validator_takes(tok, schema, t
         assert [
             each for each in taken + banned if is_taken(json.dumps(each, ensure_ascii=ensure_ascii))
         ] == taken
+
+
+def test_references_that_double_at_each_level_are_followed_once(tok):
+    levels = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)}
+    guided = Guided.json_schema(tok, {"$ref": "#/$defs/0", "$defs": {**levels, "40": INTEGER}})
+    assert list(filter(judge(tok, guided), ["1", "1.5"])) == ["1"]
 
 
 TAGGED = [{"type": "object", "properties": {"k": {"const": each}}, "required": ["k"]} for each in "ab"]

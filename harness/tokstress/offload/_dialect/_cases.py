@@ -6,7 +6,7 @@ subschemas, and is split only when it is reached, so recursion needs no special 
 
 import json
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
@@ -61,7 +61,8 @@ class Case:
         object.__setattr__(self, "types", types)
 
     def __and__(self, other: "Case") -> "Case":
-        return Case(tuple(dict.fromkeys(self.parts + other.parts)), self.one_ofs + other.one_ofs)
+        parts, one_ofs = dict.fromkeys(self.parts + other.parts), dict.fromkeys(self.one_ofs + other.one_ofs)
+        return Case(tuple(parts), tuple(one_ofs))
 
     def _type_lists(self) -> list[list[str]]:
         lists = []
@@ -124,8 +125,8 @@ class Case:
         """A key that a `covering` pattern matches is not additional."""
         found = []
         for part in self.parts:
-            patterns = part.body.get("patternProperties", {})
-            if name in part.body.get("properties", {}):
+            patterns = part.get("patternProperties", dict, {})
+            if name in part.get("properties", dict, {}):
                 found.append(part.child("properties", name))
             elif "additionalProperties" in part.body and not covering & patterns.keys():
                 found.append(part.child("additionalProperties"))
@@ -155,7 +156,17 @@ class Case:
 
 def cases_of(subschemas: Iterable[Subschema], *, beyond_doubt: bool = False) -> list[Case]:
     """A keyword that the draft ignores counts, since its author meant it, except with `beyond_doubt`."""
-    return _product(_split(each, (), beyond_doubt) for each in subschemas)
+    known: dict[Subschema, list[Case] | None] = {}  # None while it is being split
+
+    def split(schema: Subschema) -> list[Case]:
+        if schema not in known:
+            known[schema] = None
+            known[schema] = _split(schema, split, beyond_doubt)
+        if (cases := known[schema]) is None:
+            raise schema.refusal("$ref", "leads back to itself for the same value. Remove the loop")
+        return cases
+
+    return _product(map(split, subschemas))
 
 
 def _product(factors: Iterable[list[Case]]) -> list[Case]:
@@ -167,9 +178,7 @@ def _product(factors: Iterable[list[Case]]) -> list[Case]:
     return cases
 
 
-def _split(schema: Subschema, entered: Subschemas, beyond_doubt: bool) -> list[Case]:
-    if schema in entered:
-        raise schema.refusal("$ref", "leads back to itself for the same value. Remove the loop")
+def _split(schema: Subschema, split: Callable[[Subschema], list[Case]], beyond_doubt: bool) -> list[Case]:
     keywords = list(schema.body)
     if beyond_doubt and "$ref" in keywords and schema.oldest_draft() <= 7:
         keywords = ["$ref"]
@@ -178,7 +187,7 @@ def _split(schema: Subschema, entered: Subschemas, beyond_doubt: bool) -> list[C
 
     def branches(keyword: str) -> list[list[Case]]:
         children = [schema.child(keyword, index) for index in range(len(schema.get(keyword, list)))]
-        return [_split(each, (*entered, schema), beyond_doubt) for each in children]
+        return [split(each) for each in children]
 
     # The order of the factors is the order in which properties are written.
     factors = []
@@ -193,7 +202,7 @@ def _split(schema: Subschema, entered: Subschemas, beyond_doubt: bool) -> list[C
         if keyword == "x-guidance" and schema is not schema.root:
             raise schema.refusal(keyword, "would have no effect. Move it to the top of the schema")
         if keyword == "$ref":
-            factors.append(_split(schema.target(), (*entered, schema), beyond_doubt))
+            factors.append(split(schema.target()))
         elif keyword == "allOf":
             factors += branches(keyword)
         elif keyword == "anyOf":
