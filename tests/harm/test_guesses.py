@@ -245,6 +245,17 @@ def test_an_effect_that_comes_later_or_in_another_process_is_stopped_too(
     assert name in left_alone(report)
 
 
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "transport",
+    ["joblib", *(pytest.param(e, marks=pytest.mark.full) for e in ("ray", "dask", "datasets", "dataloader"))],
+)
+def test_a_librarys_workers_stop_a_guess_and_nothing_of_their_own(run, folder, transport):
+    pytest.importorskip({"dask": "distributed", "dataloader": "torch"}.get(transport, transport))
+    report = run(partial(ActsInACopy, folder), f"pickle.{transport}")
+    assert (report.passed, left_alone(report), len(report.notes)) == (True, {"forget()"}, 1), render(report)
+
+
 def test_a_finaliser_does_not_deliver_a_guess(run, folder):
     assert left_alone(run(partial(FlushesWhenDropped, folder), "pickle.deepcopy"))
 

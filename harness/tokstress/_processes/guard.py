@@ -163,13 +163,12 @@ class Guard:
             return seccomp.answer(listener, request)
         if request.name == "write" and request.arguments[0] == sandbox.GREETING[0]:
             return seccomp.answer(listener, request, sandbox.GREETING[1])
-        has_answered, role = (
-            process.asked == request.thread,
-            sandbox.read_row(process.table, request.thread).role,
-        )
+        has_answered = process.asked == request.thread
+        role, doing = sandbox.read_row(process.table, request.thread)
         if request.name == sandbox.MAPPED_WRITE:
             return self._stop(process, request)
-        is_free = role == Role.FREE and request.name != "mmap"  # a guess could write to that mapping unseen
+        # A guess could later write, unseen, to a file that a known call has mapped.
+        is_free = role == Role.FREE and not (doing and request.name == "mmap")
         if not has_answered and (is_free or not effects.effect_of(request, process.pid)):
             return seccomp.answer(listener, request)
         heard = int(status["SigCgt"], 16) & ~int(status["SigBlk"], 16)
@@ -201,7 +200,8 @@ class Guard:
     def _stop(self, process: _Process, request: Request) -> None:
         """An error would not do: the subject could catch it, and go on to something else."""
         effect = effects.effect_of(request, process.pid)
-        doing, latest = (sandbox.read_row(process.table, each).doing for each in (request.thread, 0))
+        doing = sandbox.read_row(process.table, request.thread).doing
+        latest = sandbox.read_row(process.table, sandbox.LATEST_GUESS).doing
         if "\n" in doing:
             self.leave_alone(guess := Guess(*doing.split("\n", 1)), guess.told(f"it tried to {effect}"))
         elif latest:

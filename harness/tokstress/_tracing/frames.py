@@ -39,6 +39,7 @@ _BYSTANDERS = {
     *("<stdlib>", "<template>", "jinja2", "markupsafe", "numpy", "torch", "regex", "packaging", "tqdm"),
     *("huggingface_hub", "httpx", "httpcore", "requests", "urllib3", "filelock", "typing_extensions.py"),
     *("habana_frameworks", "cloudpickle", "psutil", "sympy", "coverage", "_distutils_hack", "joblib"),
+    *("dask", "datasets", "dill", "distributed", "multiprocess", "ray"),
 }
 
 

@@ -3,7 +3,7 @@
 The first guess puts the whole process under a seccomp filter, for good, since a guess may leave work for
 another thread or a later call. The harness then decides on each system call that could act outside. It reads
 what the calling thread is doing from a table in shared memory, in which each thread writes only its own row.
-A thread with no row may do nothing outside.
+A thread with no row, such as a native one, is taken for the subject's.
 """
 
 import asyncio
@@ -42,7 +42,9 @@ GREETING = 0x7FFFFFF0, errno.EOWNERDEAD
 MAPPED_WRITE = "sync"
 """A write to a mapped file needs no system call, so we make it fault, and this one is the fault's handler."""
 _ROW, _ROWS = struct.Struct("iB251p"), 32_768
-_SIZE = _ROW.size * (1 + _ROWS)
+LATEST_GUESS, _NEW_THREADS = -1, -2
+"""In place of a thread: the rows of the latest guess of any thread, and of any thread that has none."""
+_SIZE = _ROW.size * (_ROWS + 2)
 
 
 class Role(IntEnum):
@@ -81,13 +83,17 @@ _sealing = threading.Lock()
 
 
 def _place(thread: int) -> int:
-    """Thread 0 stands for the latest guess of any thread. Of two that share a place, one has no row."""
-    return _ROW.size * (1 + thread % _ROWS) if thread else 0
+    """Of two threads that share a place, one has no row."""
+    return _ROW.size * (2 + (thread if thread < 0 else thread % _ROWS))
 
 
 def read_row(table: int, thread: int) -> Row:
+    return _own_row(table, thread) or (_own_row(table, _NEW_THREADS) if thread > 0 else None) or Row()
+
+
+def _own_row(table: int, thread: int) -> Row | None:
     owner, role, doing = _ROW.unpack(os.pread(table, _ROW.size, _place(thread)))
-    return Row(Role(role), doing.decode(errors="replace")) if owner == thread else Row()
+    return Row(Role(role), doing.decode(errors="replace")) if owner == thread else None
 
 
 def _write_row(thread: int, row: Row) -> None:
@@ -149,8 +155,7 @@ def begin(given: Terms | None) -> None:
     if given is None or _table is not None or sys.platform != "linux":
         return
     _new_table()
-    for thread in os.listdir("/proc/self/task"):
-        _write_row(int(thread), Row(Role.HARNESS))
+    _give_every_thread_a_row(Row(Role.HARNESS))
     # A loop wakes itself through a pair of sockets. It binds one of these as it is made, so they cannot wait.
     _set_free(asyncio.SelectorEventLoop, "_write_to_self")
     _set_free(asyncio.SelectorEventLoop, "_read_from_self")
@@ -159,8 +164,8 @@ def begin(given: Terms | None) -> None:
     def start_with_a_role(thread: threading.Thread) -> None:
         stack = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
         is_ours = read_row(_table_file, threading.get_native_id()).role == Role.HARNESS
-        if is_ours and all(_is_plumbing(module, given) for module in stack):
-            thread.run = _as(Role.HARNESS, thread.run)  # type: ignore[method-assign]
+        is_ours = is_ours and all(_is_plumbing(module, given) for module in stack)
+        thread.run = _as(Role.HARNESS if is_ours else Role.SUBJECT, thread.run)  # type: ignore[method-assign]
         start(thread)
 
     threading.Thread.start = start_with_a_role  # type: ignore[method-assign,assignment]
@@ -171,6 +176,24 @@ def begin(given: Terms | None) -> None:
     )
 
 
+@contextmanager
+def running_a_cluster() -> Iterator[None]:
+    """The native threads that start within this block are a library's, so make no call in it."""
+    _give_every_thread_a_row(Row(Role.SUBJECT))
+    _write_row(_NEW_THREADS, Row(Role.HARNESS))
+    try:
+        yield
+    finally:
+        _give_every_thread_a_row(Row(Role.HARNESS))
+        _write_row(_NEW_THREADS, Row(Role.SUBJECT))
+
+
+def _give_every_thread_a_row(row: Row) -> None:
+    for thread in map(int, os.listdir("/proc/self/task") if _table is not None else ()):
+        if _own_row(_table_file, thread) is None:
+            _write_row(thread, row)
+
+
 def _is_plumbing(module: str, given: Terms) -> bool:
     package = module.partition(".")[0]
     is_shipped = module.startswith(("tokstress.wrappers", "tokstress.offload"))
@@ -179,10 +202,10 @@ def _is_plumbing(module: str, given: Terms) -> bool:
 
 def _after_a_fork(row: Row) -> None:
     global _sealing
-    _sealing, latest, parents = threading.Lock(), read_row(_table_file, 0), _table_file
+    _sealing, latest, parents = threading.Lock(), read_row(_table_file, LATEST_GUESS), _table_file
     _new_table()
     os.close(parents)
-    _write_row(0, latest)
+    _write_row(LATEST_GUESS, latest)
     _write_row(threading.get_native_id(), row)
     if is_sealed:
         try:
@@ -215,7 +238,7 @@ def guessing(guess: Guess) -> AbstractContextManager[None]:
         seal()
     except OSError as error:
         raise LeftAlone(guess.told(f"guesses need a sandbox, and {error}")) from None
-    _write_row(0, row := Row(Role.SUBJECT, f"{guess.name}\n{guess.source}"))
+    _write_row(LATEST_GUESS, row := Row(Role.SUBJECT, f"{guess.name}\n{guess.source}"))
     return _Acting(row)
 
 

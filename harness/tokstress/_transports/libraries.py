@@ -48,6 +48,10 @@ class _Library(Transport):
         return nullcontext()
 
     def carry_all(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
+        with sandbox.running_a_cluster():
+            yield from self._through_its_workers(group, subject, task)
+
+    def _through_its_workers(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
         """A library waits and computes out of our sight, so only the clock can tell that it hangs."""
         workers, thread = self.workers(), ThreadPoolExecutor(1)  # Ray's processes end with their thread
         try:
