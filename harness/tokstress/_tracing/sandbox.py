@@ -42,7 +42,7 @@ GREETING = 0x7FFFFFF0, errno.EOWNERDEAD
 MAPPED_WRITE = "sync"
 """A write to a mapped file needs no system call, so we make it fault, and this one is the fault's handler."""
 _ROW, _ROWS = struct.Struct("iB251p"), 32_768
-LATEST_GUESS, _NEW_THREADS = -1, -2
+LATEST_GUESS, _NATIVE_THREADS = -1, -2
 """In place of a thread: the rows of the latest guess of any thread, and of any thread that has none."""
 _SIZE = _ROW.size * (_ROWS + 2)
 
@@ -88,7 +88,7 @@ def _place(thread: int) -> int:
 
 
 def read_row(table: int, thread: int) -> Row:
-    return _own_row(table, thread) or (_own_row(table, _NEW_THREADS) if thread > 0 else None) or Row()
+    return _own_row(table, thread) or (_own_row(table, _NATIVE_THREADS) if thread > 0 else None) or Row()
 
 
 def _own_row(table: int, thread: int) -> Row | None:
@@ -155,7 +155,8 @@ def begin(given: Terms | None) -> None:
     if given is None or _table is not None or sys.platform != "linux":
         return
     _new_table()
-    _give_every_thread_a_row(Row(Role.HARNESS))
+    for thread in os.listdir("/proc/self/task"):
+        _write_row(int(thread), Row(Role.HARNESS))
     # A loop wakes itself through a pair of sockets. It binds one of these as it is made, so they cannot wait.
     _set_free(asyncio.SelectorEventLoop, "_write_to_self")
     _set_free(asyncio.SelectorEventLoop, "_read_from_self")
@@ -176,22 +177,9 @@ def begin(given: Terms | None) -> None:
     )
 
 
-@contextmanager
-def running_a_cluster() -> Iterator[None]:
-    """The native threads that start within this block are a library's, so make no call in it."""
-    _give_every_thread_a_row(Row(Role.SUBJECT))
-    _write_row(_NEW_THREADS, Row(Role.HARNESS))
-    try:
-        yield
-    finally:
-        _give_every_thread_a_row(Row(Role.HARNESS))
-        _write_row(_NEW_THREADS, Row(Role.SUBJECT))
-
-
-def _give_every_thread_a_row(row: Row) -> None:
-    for thread in map(int, os.listdir("/proc/self/task") if _table is not None else ()):
-        if _own_row(_table_file, thread) is None:
-            _write_row(thread, row)
+def trust_native_threads() -> None:
+    """Ray starts such threads at any time, and nothing tells them from the subject's."""
+    _write_row(_NATIVE_THREADS, Row(Role.HARNESS))
 
 
 def _is_plumbing(module: str, given: Terms) -> bool:

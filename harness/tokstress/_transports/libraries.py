@@ -48,10 +48,6 @@ class _Library(Transport):
         return nullcontext()
 
     def carry_all(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
-        with sandbox.running_a_cluster():
-            yield from self._through_its_workers(group, subject, task)
-
-    def _through_its_workers(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
         """A library waits and computes out of our sight, so only the clock can tell that it hangs."""
         workers, thread = self.workers(), ThreadPoolExecutor(1)  # Ray's processes end with their thread
         try:
@@ -145,6 +141,7 @@ class Ray(_Library):
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
         os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or it stores one in the user's home
         os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+        sandbox.trust_native_threads()
         ray = import_module("ray")
         # Its sockets are in there, and their paths must be short.
         with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
@@ -159,13 +156,18 @@ class Ray(_Library):
             answer = ray.remote(_Actor).remote(task, subject).ask.remote()
         else:
             sent = ray.put(subject) if self._way == "object-store" else subject
-            answer = ray.remote(max_retries=0)(_asked).remote(task, sent)
+            answer = ray.remote(max_retries=0)(_asked_in_ray).remote(task, sent)
         return cast(Arrival, ray.get(answer))
+
+
+def _asked_in_ray(task: Callable[[Any], Arrival], copy: Any) -> Arrival:
+    sandbox.trust_native_threads()
+    return task(copy)
 
 
 class _Actor:
     def __init__(self, task: Task, copy: Any) -> None:
-        self._work = partial(task, copy)
+        self._work = partial(_asked_in_ray, task, copy)
 
     def ask(self) -> Arrival:
         return self._work()
