@@ -170,7 +170,7 @@ class Guard:
         # A guess could later write, unseen, to a file that a known call has mapped.
         is_free = role == Role.FREE and not (doing and request.name == "mmap")
         if not has_answered and (is_free or not effects.effect_of(request, process.pid)):
-            return seccomp.answer(listener, request)
+            return self._allow(process, listener, request)
         heard = int(status["SigCgt"], 16) & ~int(status["SigBlk"], 16)
         if not has_answered and heard >> (sandbox.STACK_SIGNAL - 1) & 1:
             return self._ask_for_its_stack(process, listener, request)
@@ -179,13 +179,19 @@ class Guard:
         is_ours = role == Role.HARNESS and not effects.is_in_a_subjects_hook(frames, _plumbing())
         if not is_ours and not effects.is_loading_or_logging(request, frames):
             return self._stop(process, request)
-        seccomp.answer(listener, request)
+        self._allow(process, listener, request)
         if has_answered:
             process.asked = 0
         while process.waiting and not process.asked:
             if seccomp.still_waits(*(next_one := process.waiting.popleft())):
                 self._decide(*next_one)
         return None
+
+    def _allow(self, process: _Process, listener: int, request: Request) -> None:
+        if request.name.startswith("execve"):  # it becomes another program, with nothing of the subject's
+            process.waiting.clear()
+            self._forget(process.pid)
+        seccomp.answer(listener, request)
 
     def _ask_for_its_stack(self, process: _Process, listener: int, request: Request) -> None:
         """`faulthandler` needs no GIL to write it, and the thread may be holding the GIL."""
