@@ -39,7 +39,7 @@ SOUND = [
     (f"builtin:{name}", strategy)
     for name in ("bpe", "wordpiece", "unigram")
     for strategy in ("lock", "thread-local", "queue")
-] + [("builtin:bpe", "fast")]
+] + [("builtin:bpe", "fast"), ("builtin:bpe", "protect")]
 
 
 # ruff: noqa: E501 - a table reads best with one row to a line
@@ -223,6 +223,8 @@ def _sound_cases():
 def _applies(scenario, target, strategy):
     if scenario == "race.chat-template":  # only this one has a template
         return target == "builtin:bpe"
+    if strategy == "protect" and scenario in ("race.lease", "pickle.drift"):
+        return False  # it has no leases, and leaves a call's settings on the backend as transformers does
     # A strategy pickles in one way, whatever the vocabulary.
     return not scenario.startswith("pickle.") or target == "builtin:bpe" or strategy == "queue"
 

@@ -24,6 +24,7 @@ OTHERS = ("google-bert/bert-base-uncased", "google-t5/t5-small")
 ROUNDS = 31
 TURNS, QUESTION, ANSWER = 40, 200, 700
 PIECES = 1_000_000
+CACHE_BYTES = 64 << 20
 
 
 class Texts:
@@ -107,7 +108,11 @@ def speed_of(name):
         chat += [message for _ in range(TURNS - 1) for message in texts.turn()]
         return [chat], [chat + texts.turn()]
 
-    wrapped = {"raw": raw, "fast": fast, "with no cache": make_thread_safe(raw, "fast", cache_bytes=0)}
+    wrapped = {
+        "raw": raw,
+        "fast": make_thread_safe(raw, "fast", cache_bytes=CACHE_BYTES),
+        "with no cache": fast,
+    }
     chats = {name: each.apply_chat_template for name, each in wrapped.items()}
     chats["template alone"] = lambda chat: raw.apply_chat_template(chat, tokenize=False)
     compare("next turn of a chat", 10, chats, next_turn)
@@ -137,7 +142,7 @@ def cut(pool, number):
 
 def memory():
     grown = []
-    for cache_bytes in (0, None):  # each in a new process, so that neither reuses the other's memory
+    for cache_bytes in (0, CACHE_BYTES):  # each in a new process, so that neither reuses the other's memory
         with ProcessPoolExecutor(
             1, multiprocessing.get_context("spawn"), logging.set_verbosity_error
         ) as pool:

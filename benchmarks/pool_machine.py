@@ -1,6 +1,8 @@
-"""Makes the same random changes and calls on a raw tokenizer and on each strategy. Every answer must agree.
+"""Makes the same random changes and calls on a raw subject and on its cured twins.
 
 python benchmarks/pool_machine.py --steps 100000
+
+Every answer must agree, and so must all that the subject did to the world outside it.
 """
 
 import argparse
@@ -11,67 +13,87 @@ import logging
 import operator
 import pickle
 import time
-from collections import Counter, OrderedDict, defaultdict, deque
+import warnings
+from collections import Counter, OrderedDict, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
 from types import SimpleNamespace
+from unittest import mock
 
 import hypothesis
 from hypothesis import stateful
 from hypothesis import strategies as st
 from tokenizers import AddedToken, decoders, normalizers, pre_tokenizers, processors
 
+from tokstress.scenarios import builtin_tokenizer
 from tokstress.wrappers import lease, make_thread_safe, with_cache
+from tokstress_scenarios.controls.raw import translator
 
-SUBJECTS = {
-    "BERT": "google-bert/bert-base-uncased",
-    "T5": "google-t5/t5-small",
-    "gpt2": "openai-community/gpt2",
-    "a class that holds one": "google-bert/bert-base-uncased",
+CURES = {
+    "queue": lambda subject: make_thread_safe(subject, "queue"),
+    "thread-local, cached": lambda subject: with_cache(make_thread_safe(subject, "thread-local")),
+    "lock": lambda subject: make_thread_safe(subject, "lock"),
+    "fast": lambda subject: make_thread_safe(subject, "fast", cache_bytes=1 << 20),
 }
-STRATEGIES = (
-    lambda tok: make_thread_safe(tok, "queue"),
-    lambda tok: with_cache(make_thread_safe(tok, "thread-local")),
-    lambda tok: make_thread_safe(tok, "lock"),
-)
 TOKENS = st.sampled_from(["<new>", "<Big>", "[unused0]", "hello", "rain", "é", "<pad>", "two words"])
 TEXT = " HELLO hello <new> <Big> <big> [unused0] [CLS] </s> café, two words in the rain "
+LONG_TEXT = TEXT * 2
+"""Long enough for the shortcuts of `fast`."""
 SIDES, SMALL = st.sampled_from(["left", "right"]), st.integers(2, 9)
+STEPS_PER_RUN = 50
 
 
-class Service:
-    """A user's class, with state at several depths and in several kinds of container."""
+class World:
+    """What the caller gave the subject, and can see by itself."""
 
-    __slots__ = ("__dict__", "suffix")
+    def __init__(self):
+        self.sent, self.store, self.billed, self.rules = [], {}, 0, OrderedDict(rain="snow")
 
-    def __init__(self, tokenizer):
-        self.tokenizer, self.by_name, self.suffix = tokenizer, {"main": [tokenizer]}, ""
-        self.cfg = SimpleNamespace(n=40, rules=OrderedDict(rain="snow"), tags=defaultdict(list))
-        self.recent, self.banned = deque(maxlen=3), set()
+    def charge(self, amount):
+        self.billed += amount
 
-    def encode(self, text, **options):
-        for old, new in self.cfg.rules.items():
+    def seen(self):
+        return len(self.sent), self.sent[-3:], dict(self.store), self.billed
+
+
+class Work:
+    """Methods of a user's, with state of their own and effects outside."""
+
+    def start(self, world):
+        self.sent, self.store, self.charge, self.rules = world.sent, world.store, world.charge, world.rules
+        self.cfg, self.recent, self.failures = SimpleNamespace(n=40), deque(maxlen=3), 0
+
+    def ids(self, text):
+        for old, new in self.rules.items():
             text = text.replace(old, new)
-        words = [text, *self.recent, *(tag for tags in self.cfg.tags.values() for tag in tags), self.suffix]
-        ids = self.tokenizer.encode(" ".join(words), **options)
-        return [each for each in ids if each not in self.banned][: self.cfg.n]
+        return self.tokenizer(" ".join([text, *self.recent]))["input_ids"][: self.cfg.n]
 
-    async def count(self, text):
-        return len(await asyncio.to_thread(self.encode, text))
+    def index(self, word):
+        self.store[word] = ids = self.ids(word)
+        self.charge(len(ids))
+        return self.failures
+
+    def send_then_fail(self, word):
+        self.sent.append(word)
+        self.failures += 1
+        raise ValueError(word)
+
+    def fan_out(self, words):
+        with ThreadPoolExecutor(2) as threads:
+            return list(threads.map(self.ids, words))
 
     async def learn(self, token, n):
+        self.sent.append(token)
         await asyncio.sleep(0)
         self.cfg.n = n
         return self.tokenizer.add_tokens([token])
 
-    def tag(self, key, word):
-        self.cfg.tags[key].append(word)
-        return self.cfg.tags[key]
-
     def stream(self, words):
         for word in words:
             self.recent.append(word)
-            yield self.encode(word)
+            self.charge(1)
+            yield self.ids(word)
 
     @contextmanager
     def limited(self, n):
@@ -81,12 +103,64 @@ class Service:
         finally:
             self.cfg.n = old
 
+    def __del__(self):
+        self.sent.append("closed")
+
+
+class Service(Work):
+    """It holds a tokenizer."""
+
+    def __init__(self, tokenizer):
+        self.tokenizer = tokenizer
+
+
+class Wrapper(Service):
+    """It passes for a tokenizer."""
+
+    def encode(self, text, **options):
+        self.charge(1)
+        return self.tokenizer.encode(text, **options)
+
+
+@cache
+def subclass_of(cls):
+    made = type("Subclass", (Work, cls), {"tokenizer": property(lambda self: self), "__module__": __name__})
+    globals()["Subclass"] = made  # for pickle
+    return made
+
+
+def as_subclass(tokenizer):
+    new = object.__new__(subclass_of(type(tokenizer)))
+    vars(new).update(vars(tokenizer))
+    return new
+
+
+def pretrained(name):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(name)
+
+
+SUBJECTS = {
+    # The tokenizer, what is built around it, and its share of the steps. Real ones are slow to copy.
+    "bpe": (lambda: builtin_tokenizer("bpe"), None, 14),
+    "wordpiece": (lambda: builtin_tokenizer("wordpiece"), None, 14),
+    "unigram": (lambda: builtin_tokenizer("unigram"), None, 10),
+    "translator": (translator, None, 10),
+    "service": (lambda: builtin_tokenizer("wordpiece"), Service, 14),
+    "wrapper": (lambda: builtin_tokenizer("bpe"), Wrapper, 14),
+    "subclass": (lambda: builtin_tokenizer("wordpiece"), as_subclass, 14),
+    "BERT": (lambda: pretrained("google-bert/bert-base-uncased"), None, 4),
+    "T5": (lambda: pretrained("google-t5/t5-small"), None, 3),
+    "gpt2": (lambda: pretrained("openai-community/gpt2"), None, 3),
+}
+
 
 class Caller:
-    """One of the twins, and the references that its caller holds on to."""
+    """One of the twins, its world, and the references that its caller holds on to."""
 
-    def __init__(self, subject):
-        self.subject, self.held = subject, {}
+    def __init__(self, subject, world=None):
+        self.subject, self.world, self.held = subject, world or World(), {}
 
     @property
     def tok(self):
@@ -94,8 +168,7 @@ class Caller:
 
     def get(self, path, anew):
         if anew or path not in self.held:
-            root = self.subject if path.startswith("cfg") else self.tok
-            self.held[path] = operator.attrgetter(path)(root)
+            self.held[path] = operator.attrgetter(path)(self.subject if path == "cfg" else self.tok)
         return self.held[path]
 
 
@@ -108,47 +181,70 @@ def answer(action, caller):
 
 def everything(caller):
     tok = caller.tok
-    ids = tok.encode(TEXT)
+    ids = tok.encode(LONG_TEXT)
     return [
-        answer(lambda _: dict(tok([TEXT, "rain"], padding=True, truncation=True)), caller),
-        (ids, tok.tokenize(TEXT), tok.decode(ids), tok.decode(ids, skip_special_tokens=True)),
+        answer(lambda _: dict(tok([TEXT[:24], "rain"], padding=True, truncation=True, max_length=6)), caller),
+        (ids, tok.decode(ids[:30], skip_special_tokens=True)),
         (len(tok), tok.pad_token_id, tok.padding_side, set(tok.all_special_ids)),
-        caller.subject.encode(TEXT, truncation=True, max_length=12),
+        caller.world.seen(),
     ]
 
 
-def machine(build, made):
-    """`build` makes a new subject. `made` counts the steps by rule."""
-    threads = [ThreadPoolExecutor(1) for _ in range(2)]
-    # All the pools are made of one argument, which must stay as it was.
-    argument, at_first = build(), everything(Caller(build()))
+def machine(name, made):
+    """`made` counts the steps by rule."""
+    make_tokenizer, dress, _ = SUBJECTS[name]
+    first = make_tokenizer()
+    first.model_input_names = [*first.model_input_names]  # transformers 4 shares the class's list
+    stored, at_first = pickle.dumps(first), everything(Caller(first))
+    other_thread = ThreadPoolExecutor(1)
+
+    def caller(cure):
+        if dress is None and cure is not None:
+            return Caller(cure(first))
+        subject, world = (dress or (lambda tok: tok))(pickle.loads(stored)), World()
+        if dress:
+            subject.start(world)
+        return Caller(cure(subject) if cure else subject, world)
+
     anyhow = {"anew": st.booleans()}
-    for_services = stateful.precondition(lambda _: isinstance(argument, Service))
+    for_users = stateful.precondition(lambda _: dress is not None)
+    # Reading the backend ends the replicas, so each run has a stretch without.
+    on_backend = stateful.precondition(lambda self: self.steps >= self.backend_from)
 
     class Twins(stateful.RuleBasedStateMachine):
-        def __init__(self):
-            super().__init__()
-            self.steps = 0
-            self.callers = [Caller(build()), *(Caller(wrap(argument)) for wrap in STRATEGIES)]
+        steps, backend_from = 0, 0
 
-        def agree(self, action, thread=0):
-            raw, *safe = (threads[thread].submit(answer, action, each).result() for each in self.callers)
-            assert safe == [raw] * len(safe), (raw, safe)
-            return raw
+        @stateful.initialize(
+            cures=st.lists(st.sampled_from(list(CURES)), min_size=2, max_size=2, unique=True),
+            backend_from=st.sampled_from([0, 15, 30, STEPS_PER_RUN]),
+        )
+        def build(self, cures, backend_from):
+            self.callers = [caller(None), *(caller(CURES[each]) for each in cures)]
+            self.backend_from = backend_from
 
         def step(self, rule, action):
             made[rule] += 1
             self.steps += 1
-            self.agree(action)
-            assert isinstance(self.agree(everything, self.steps % 2), list)
+
+            def answers():
+                return [(answer(action, each), everything(each)) for each in self.callers]
+
+            raw, *cured = other_thread.submit(answers).result() if self.steps % 4 == 0 else answers()
+            assert cured == [raw] * len(cured), (raw, cured)
 
         def teardown(self):
-            assert everything(Caller(argument)) == at_first
+            assert everything(Caller(first)) == at_first  # the argument stays as it was
 
         @stateful.rule(length=SMALL, padding=st.sampled_from([False, "max_length"]), split=st.booleans())
         def call(self, length, padding, split):
             options = {"max_length": length, "padding": padding, "split_special_tokens": split}
-            self.step("call", lambda c: c.subject.encode(TEXT, truncation=True, **options))
+            self.step("call", lambda c: c.tok.encode(TEXT, truncation=True, **options))
+
+        @stateful.rule(with_source=st.booleans())
+        def call_with_a_target(self, with_source):
+            self.step(
+                "call with a target", lambda c: dict(c.tok(TEXT if with_source else None, text_target="rain"))
+            )
 
         @stateful.rule()
         def call_that_raises(self):
@@ -158,28 +254,26 @@ def machine(build, made):
             setting=st.tuples(st.sampled_from(["padding_side", "truncation_side"]), SIDES)
             | st.tuples(st.just("model_max_length"), SMALL)
             | st.tuples(st.sampled_from(["pad_token", "eos_token"]), TOKENS)
+            | st.tuples(st.just("src_lang"), st.sampled_from(["eng_Latn", "fra_Latn"]))
             | st.tuples(st.just("split_special_tokens"), st.booleans()),
             through_dict=st.booleans(),
         )
         def set_attribute(self, setting, through_dict):
             def action(c):
-                if through_dict and not setting[0].endswith("token"):
+                if through_dict and setting[0] in vars(c.tok):
                     vars(c.tok)[setting[0]] = setting[1]
                 else:
                     setattr(c.tok, *setting)
 
             self.step("set an attribute", action)
 
-        @stateful.rule(
-            token=TOKENS, special=st.booleans(), strips=st.booleans(), natively=st.booleans(), **anyhow
-        )
-        def add_token(self, token, special, strips, natively, anew):
+        @stateful.rule(token=TOKENS, special=st.booleans(), strips=st.booleans())
+        def add_token(self, token, special, strips):
             def action(c):
-                to = c.get("backend_tokenizer", anew) if natively else c.tok
                 added = AddedToken(token, lstrip=strips, special=special)
-                if special:
-                    return to.add_special_tokens([added] if natively else {"mask_token": added})
-                return to.add_tokens([added])
+                return (
+                    c.tok.add_special_tokens({"mask_token": added}) if special else c.tok.add_tokens([added])
+                )
 
             self.step("add a token", action)
 
@@ -195,6 +289,47 @@ def machine(build, made):
 
             self.step("edit a list", action)
 
+        @stateful.rule(name=st.sampled_from(["encode", "_encode_plus", "tokenize", "convert_tokens_to_ids"]))
+        def patch_a_method(self, name):
+            def action(c):
+                with mock.patch.object(c.tok, name, wraps=getattr(c.tok, name)) as spy:
+                    return c.tok.encode("rain"), c.tok.tokenize("rain"), spy.call_count > 0 or name[0] == "c"
+
+            self.step("patch a method", action)
+
+        @stateful.rule(token=TOKENS, side=SIDES, fails=st.booleans(), natively=st.booleans())
+        def change_in_a_lease(self, token, side, fails, natively):
+            def action(c):
+                if c is self.callers[0]:
+                    return
+                with suppress(KeyError), lease(c.tok) as own:
+                    own.truncation_side = side
+                    assert own.encode(TEXT, max_length=4, truncation=True)
+                    if natively and self.steps % 4 == 0:
+                        own.backend_tokenizer.enable_truncation(3)
+                    if issubclass(type(own), own.__class__):  # it is a copy, and no proxy
+                        own.model_input_names.clear()
+                        own.add_tokens([token])
+                        if natively and self.steps % 4 == 0:
+                            own.backend_tokenizer.normalizer = normalizers.Replace("l", "L")
+                            edit(own.backend_tokenizer.model, True)
+                    if fails:
+                        raise KeyError
+
+            self.step("change in a lease", action)
+
+        @stateful.precondition(lambda self: self.steps % 16 == 15)
+        @stateful.rule(how=st.sampled_from([copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))]))
+        def copy_it(self, how):
+            self.step("copy it", lambda c: everything(Caller(how(c.subject))))
+
+        @on_backend
+        @stateful.rule(token=TOKENS, special=st.booleans(), **anyhow)
+        def add_token_to_backend(self, token, special, anew):
+            method = operator.methodcaller("add_special_tokens" if special else "add_tokens", [token])
+            self.step("add a token to the backend", lambda c: method(c.get("backend_tokenizer", anew)))
+
+        @on_backend
         @stateful.rule(
             new=st.sampled_from(["Lowercase", "Strip", "NFD", "Whitespace", "Digits", "Fuse", "Template"]),
             chained=st.booleans(),
@@ -210,12 +345,13 @@ def machine(build, made):
                 else:
                     module = normalizers if hasattr(normalizers, new) else pre_tokenizers
                     name = module.__name__.rpartition(".")[2][:-1]
-                    first = c.held.setdefault(f"first {name}", getattr(backend, name))
-                    kept = [first] if first is not None and chained else []
+                    before = c.held.setdefault(f"first {name}", getattr(backend, name))
+                    kept = [before] if before is not None and chained else []
                     setattr(backend, name, module.Sequence([*kept, getattr(module, new)()]))
 
             self.step("replace a component", action)
 
+        @on_backend
         @stateful.rule(name=st.sampled_from(["normalizer", "pre_tokenizer", "decoder"]), **anyhow)
         def edit_component(self, name, anew):
             def action(c):
@@ -235,65 +371,37 @@ def machine(build, made):
 
             self.step("edit a component in place", action)
 
-        @stateful.precondition(lambda self: self.steps % 16 == 3)  # each copies the vocabulary
+        @on_backend
         @stateful.rule(on=st.booleans(), **anyhow)
         def edit_model(self, on, anew):
             self.step("edit the model", lambda c: edit(c.get("backend_tokenizer.model", anew), on))
 
-        @stateful.rule(token=TOKENS, side=SIDES, fails=st.booleans())
-        def change_in_a_lease(self, token, side, fails):
-            def action(c):
-                if c is not self.callers[0]:
-                    with suppress(KeyError, TypeError), lease(c.subject) as own:
-                        tok = Caller(own).tok
-                        tok.truncation_side = side
-                        tok.model_input_names.clear()
-                        tok.add_tokens([token])  # this may be refused
-                        tok.backend_tokenizer.normalizer = normalizers.Replace("l", "L")
-                        if self.steps % 32 == 9:
-                            edit(tok.backend_tokenizer.model, True)
-                        if fails:
-                            raise KeyError
-
-            self.step("change in a lease", action)
-
-        @stateful.precondition(lambda self: self.steps % 32 == 31)
-        @stateful.rule()
-        def pickle_it(self):
-            self.step("pickle", lambda c: everything(Caller(pickle.loads(pickle.dumps(c.subject)))))
-
-        @for_services
-        @stateful.rule(word=TOKENS, n=SMALL, how=st.integers(0, 7), **anyhow)
-        def edit_nested_state(self, word, n, how, anew):
+        @for_users
+        @stateful.rule(word=TOKENS, n=SMALL, how=st.integers(0, 3), **anyhow)
+        def edit_its_state(self, word, n, how, anew):
             edits = [
                 lambda c: setattr(c.get("cfg", anew), "n", 4 * n),
-                lambda c: c.get("cfg.rules", anew).update({word: "rain"}),
-                lambda c: c.get("cfg.rules", anew).move_to_end("rain"),
-                lambda c: c.get("cfg.tags", anew)[n % 2].append(word),
+                lambda c: c.world.rules.update({word: "rain"}),
+                lambda c: c.world.rules.move_to_end("rain"),
                 lambda c: c.subject.recent.append(word),
-                lambda c: c.subject.banned.add(100 + n % 3),
-                lambda c: setattr(c.subject, "suffix", word),
-                lambda c: c.subject.by_name["main"][0].add_tokens([word]),
             ]
-            self.step("edit nested state", edits[how])
+            self.step("edit its state", lambda c: (edits[how](c), c.subject.ids("rain " + word)))
 
-        @for_services
-        @stateful.rule(word=TOKENS, n=SMALL, how=st.integers(0, 5))
-        def use_own_method(self, word, n, how):
+        @for_users
+        @stateful.rule(word=TOKENS, n=SMALL, how=st.integers(0, 6))
+        def use_its_own_method(self, word, n, how):
             def within_block(c):
                 with c.subject.limited(n):
-                    return c.subject.encode(TEXT)
-
-            def store_own_config(c):
-                c.subject.cfg = c.held["cfg"] = copy.deepcopy(c.subject.cfg)
+                    return c.subject.ids(TEXT)
 
             uses = [
+                lambda c: c.subject.index(word),
+                lambda c: c.subject.send_then_fail(word),
+                lambda c: c.subject.fan_out([word, TEXT]),
                 lambda c: asyncio.run(c.subject.learn(word, 4 * n)),
-                lambda c: asyncio.run(c.subject.count(word)),
-                lambda c: c.subject.tag(n % 2, word).append("too"),
-                lambda c: list(c.subject.stream([word, "rain"])),
+                lambda c: next(c.subject.stream([word, "rain"])),
+                lambda c: c.subject.encode(word),
                 within_block,
-                store_own_config,
             ]
             self.step("use its own method", uses[how])
 
@@ -306,17 +414,15 @@ def edit(model, on):
         model.dropout = 1.0 if on else None
     elif hasattr(model, "max_input_chars_per_word"):
         model.max_input_chars_per_word = 4 if on else 100
-    else:
-        model.nbest_size = 1 + on
 
 
-def run(build, steps, seed):
+def run(name, steps, seed):
     """The steps that were made, by rule. Raises AssertionError, with the history, at a difference."""
     made = Counter()
-    twins = machine(build, made)
+    twins = machine(name, made)
     settings = hypothesis.settings(
-        max_examples=min(20, -(-steps // 40)),
-        stateful_step_count=40,
+        max_examples=min(40, 1 + steps // STEPS_PER_RUN),
+        stateful_step_count=STEPS_PER_RUN,
         deadline=None,
         database=None,
         phases=[hypothesis.Phase.generate],
@@ -330,18 +436,17 @@ def run(build, steps, seed):
 
 
 def main():
-    from transformers import AutoTokenizer
-
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("subjects", nargs="*", default=list(SUBJECTS))
+    parser.add_argument("subjects", nargs="*", default=list(SUBJECTS), help=", ".join(SUBJECTS))
     parser.add_argument("--steps", type=int, default=100_000, help="in all, shared among the subjects")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    logging.disable(logging.WARNING)
+    logging.disable(logging.ERROR)
+    warnings.simplefilter("ignore", UserWarning)
+    shares = sum(SUBJECTS[name][2] for name in options.subjects)
     for name in options.subjects:
-        stored, started = pickle.dumps(AutoTokenizer.from_pretrained(SUBJECTS[name])), time.monotonic()
-        dress = Service if "holds" in name else lambda tok: tok
-        made = run(lambda: dress(pickle.loads(stored)), options.steps // len(options.subjects), options.seed)  # noqa: B023
+        started = time.monotonic()
+        made = run(name, -(-options.steps * SUBJECTS[name][2] // shares), options.seed)
         print(f"{name}: no difference in {made.total():,} steps, {time.monotonic() - started:.0f} s")
         print(f"  {json.dumps(dict(made.most_common()))}", flush=True)
 

@@ -18,6 +18,7 @@ from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server
 from tokstress._run.targets import recipe_for
 from tokstress.wrappers import lease, make_thread_safe
+from tokstress.wrappers._guard import backend_of
 
 REPLICAS = 16
 
@@ -41,8 +42,10 @@ def copies_cost(name: str, deep: bool) -> tuple[float, int]:
             copies = [stack.enter_context(lease(safe)) for _ in range(REPLICAS)]
         for each in copies:
             each("warm")
-        assert len({id(each.backend_tokenizer) for each in copies}) == REPLICAS
-        return time.perf_counter() - started, process.memory_info().rss - resident
+        cost = time.perf_counter() - started, process.memory_info().rss - resident
+        # A lease that hands out its backend first copies the vocabulary, so this asks the pool instead.
+        assert len({id(backend_of(each)) for each in copies}) == REPLICAS
+        return cost
 
 
 def report(what: str, ratios: list[float], target: float | None) -> None:

@@ -38,7 +38,7 @@ class Option(NamedTuple):
 STRATEGY = Option(
     "strategy",
     "NAME",
-    "none, lock, thread-local, queue, fast, deepcopy-queue or module:callable",
+    "none, lock, thread-local, queue, fast, protect, deepcopy-queue or module:callable",
     plural="strategies",
 )
 SUPERVISION = (

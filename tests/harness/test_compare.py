@@ -55,6 +55,7 @@ def test_a_users_strategy_is_set_beside_ours_unless_some_are_named():
         "thread-local",
         "queue",
         "fast",
+        "protect",
         "deepcopy-queue",
         "mine:wrap",
     ]

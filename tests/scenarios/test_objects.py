@@ -31,11 +31,12 @@ def test_the_tokenizer_of_a_guarded_service_is_not_called_past_its_lock(run, sub
     assert report.passed, render(report)
 
 
-def test_a_holders_own_state_is_told_as_its_own_and_a_pool_cures_it(run, subject):
+def test_a_holders_own_state_is_told_as_its_own_and_only_the_lock_cures_it(run, subject):
     finding = only(run(subject("objects:RacesItself"), "race.discovered"))
     assert (finding.cause, "own, and no tokenizer's" in finding.summary) == ("RacesItself._ids", True)
     assert "hold one lock" in finding.cure
-    assert run(subject("objects:RacesItself"), "race.discovered", strategy="queue").passed
+    assert run(subject("objects:RacesItself"), "race.discovered", strategy="lock").passed
+    assert not run(subject("objects:RacesItself"), "race.discovered", strategy="queue").passed
 
 
 def test_floats_may_vary_as_much_as_they_do_alone_and_no_more(run, subject, command):

@@ -1,5 +1,8 @@
+import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +17,11 @@ def strategy(request):
 @pytest.fixture
 def plain():
     return builtin_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def racing():
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("racing.py"))))
 
 
 @pytest.fixture

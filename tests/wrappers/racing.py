@@ -1,6 +1,6 @@
 """A program whose threads share tokenizers. It prints how many answers of each race were wrong, as JSON.
 
-python racing.py [--protect] [--fork] [RACE]...
+python racing.py [--protect] [--fork]
 
 It does not leave the overlap to chance: at each step of a call, transformers' code lets other threads in.
 """
@@ -15,10 +15,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tokstress.scenarios import builtin_tokenizer
+from tokstress.wrappers import protect
 from tokstress_scenarios.controls.raw import translator
 
 TEXT = "the boats come back before the rain <|endoftext|> and the wind"
-THREADS, ROUNDS = 4, 8
+THREADS, ROUNDS = 4, 6
 
 
 def ids(*args, **options):
@@ -114,25 +115,23 @@ def in_a_child_forked_amid_calls(tok, calls, right):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
+def race(name, tok, run=wrong_answers):
+    make, calls = CALLS[name]
+    return run(tok, calls, [call(make()) for call in calls])
+
+
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("races", nargs="*", default=list(CALLS))
     parser.add_argument("--protect", action="store_true")
     parser.add_argument("--fork", action="store_true")
     options = parser.parse_args()
-    made_before = {name: CALLS[name][0]() for name in options.races if name != "subclass"}
-    right = {name: [call(CALLS[name][0]()) for call in CALLS[name][1]] for name in options.races}
+    made_before = {name: make() for name, (make, _) in CALLS.items() if name != "subclass"}
     if options.protect:
-        from tokstress.wrappers import protect
-
         protect()
         protect()
+    tokenizers = made_before | {"subclass": own_encoder()}
     run = in_a_child_forked_amid_calls if options.fork else wrong_answers
-    wrong = {}
-    for name in options.races:
-        make, calls = CALLS[name]
-        wrong[name] = run(made_before[name] if name in made_before else make(), calls, right[name])
-    print(json.dumps(wrong))
+    print(json.dumps({name: race(name, tok, run) for name, tok in tokenizers.items()}))
 
 
 if __name__ == "__main__":

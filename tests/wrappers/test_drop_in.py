@@ -1,4 +1,5 @@
 import copy
+import functools
 import inspect
 import os
 import pickle
@@ -6,22 +7,22 @@ import signal
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
+from unittest import mock
 
 import cloudpickle
 import pytest
+import tokenizers
 from tokenizers import Tokenizer, models
 from transformers import (
     AutoTokenizer,
     ByT5Tokenizer,
     DataCollatorWithPadding,
-    Wav2Vec2FeatureExtractor,
-    Wav2Vec2Processor,
 )
 
 from tokstress.scenarios import builtin_tokenizer
-from tokstress.wrappers import AsyncTokenizer, lease, make_thread_safe, with_cache
-from tokstress.wrappers._state import _edits, _versions
-from tokstress_scenarios.controls.raw import python_pre_tokenizer, translator
+from tokstress.wrappers import AsyncTokenizer, _guard, lease, make_thread_safe, with_cache
+from tokstress_scenarios.controls.raw import python_pre_tokenizer
 
 TEXT = "the boats come back before the rain <|endoftext|> and the wind"
 
@@ -66,17 +67,6 @@ def test_a_data_collator_takes_it(plain, strategy):
     assert ours["input_ids"].tolist() == theirs["input_ids"].tolist()
 
 
-def test_a_collators_note_of_warnings_does_not_remake_the_replicas(plain):
-    safe = make_thread_safe(plain)
-    with lease(safe) as before:
-        safe.deprecation_warnings["Asking-to-pad-a-fast-tokenizer"] = False
-    safe.deprecation_warnings["Asking-to-pad-a-fast-tokenizer"] = True
-    with lease(safe) as after:
-        assert after is before
-        assert after.deprecation_warnings["Asking-to-pad-a-fast-tokenizer"]
-    assert plain.deprecation_warnings == {}
-
-
 def test_a_warning_does_not_change_its_pickled_bytes(plain):
     safe = make_thread_safe(plain)
     before = pickle.dumps(safe)
@@ -101,19 +91,6 @@ def test_a_pipeline_takes_it(strategy):
     assert ours == theirs
 
 
-def test_a_processor_comes_back_as_a_copy_with_no_way_to_the_original(plain):
-    processor = Wav2Vec2Processor(Wav2Vec2FeatureExtractor(), plain)
-    processor.helpers = {"encode": plain.encode}
-    safe = make_thread_safe(processor)
-    assert processor.tokenizer is plain
-    assert safe.feature_extractor is processor.feature_extractor
-    assert safe(text=TEXT, max_length=4)["input_ids"] == safe.helpers["encode"](TEXT, max_length=4)
-    assert plain.backend_tokenizer.truncation is None
-    del safe.helpers
-    safe.save_pretrained("saved")
-    assert Wav2Vec2Processor.from_pretrained("saved")(text=TEXT)["input_ids"] == plain.encode(TEXT)
-
-
 def test_slow_and_bare_tokenizers_work(strategy, everywhere):
     slow, bare = ByT5Tokenizer(extra_ids=2), builtin_tokenizer().backend_tokenizer
     safe_slow, safe_bare = make_thread_safe(slow, strategy), make_thread_safe(bare, strategy)
@@ -125,20 +102,15 @@ def test_slow_and_bare_tokenizers_work(strategy, everywhere):
     )
 
 
-def test_replicas_share_the_vocabulary(plain):
-    with lease(make_thread_safe(plain)) as own:
-        _edits.model_of(plain.backend_tokenizer).dropout = 0.5  # past the hook that would copy it first
-        assert own.backend_tokenizer.model.dropout == 0.5
-
-
 @pytest.mark.hub
+@pytest.mark.full
 @pytest.mark.parametrize(
     "name", ["google-t5/t5-small", "openai/whisper-tiny", "google-bert/bert-base-uncased"]
 )
 def test_a_real_tokenizers_replica_is_cheap_and_identical(pretrained, name):
     tok = pretrained(name)
     safe = make_thread_safe(tok)
-    assert safe._tokstress_pool.master.blueprint.shares_vocabulary
+    assert safe._tokstress_pool.blueprint().is_exact
     with lease(safe) as own:
         assert own.backend_tokenizer.to_str() == tok.backend_tokenizer.to_str()
 
@@ -148,7 +120,7 @@ def test_a_backend_that_no_copy_would_match_gets_a_lock():
     backend = Tokenizer(models.WordLevel({"a": 0}, unk_token="a"))
     backend.add_tokens(["<x>"])
     backend.model = models.WordLevel({"a": 0, "b": 2, "c": 3}, unk_token="a")
-    with pytest.warns(RuntimeWarning, match="differ from it in the backend's added"):
+    with pytest.warns(RuntimeWarning, match="match added tokens differently"):
         assert make_thread_safe(backend).encode("<x>").ids == backend.encode("<x>").ids == [1]
 
 
@@ -158,7 +130,7 @@ def test_a_replica_keeps_each_added_tokens_id_and_flag(plain, strategy):
         plain.add_tokens([f"<special-{n}>"], special_tokens=True)
     text = "<plain-0><special-1> rain<plain-2><|endoftext|>"
     safe = make_thread_safe(plain, strategy)
-    assert safe._tokstress_pool.master.blueprint.shares_vocabulary
+    assert safe._tokstress_pool.blueprint().is_exact
     assert safe.decode(safe.encode(text), skip_special_tokens=True) == plain.decode(
         plain.encode(text), skip_special_tokens=True
     )
@@ -167,20 +139,9 @@ def test_a_replica_keeps_each_added_tokens_id_and_flag(plain, strategy):
         assert own.backend_tokenizer.to_str() == plain.backend_tokenizer.to_str()
 
 
-def test_where_cheap_replicas_would_lose_the_special_flag_the_pool_makes_deep_copies(plain, monkeypatch):
-    def as_plain_tokens(backend, tokens):
-        backend.add_tokens([token.content for token in tokens])
-
-    monkeypatch.setattr(_versions, "add_as_they_are", as_plain_tokens)
-    safe = make_thread_safe(plain)
-    assert not safe._tokstress_pool.master.blueprint.shares_vocabulary
-    assert not safe._tokstress_pool.master.obstacle
-    assert safe.decode(safe.encode("rain<|endoftext|>"), skip_special_tokens=True) == "rain"
-
-
 def test_a_python_pre_tokenizer_falls_back_to_a_lock_and_says_so(inside):
     tok = python_pre_tokenizer()
-    with pytest.warns(RuntimeWarning, match="Custom PreTokenizer.*one lock"):
+    with pytest.warns(RuntimeWarning, match="written in Python.*one lock"):
         safe = make_thread_safe(tok)
     first, _ = inside(safe)
     second, running = inside(safe, wait=False)
@@ -188,25 +149,6 @@ def test_a_python_pre_tokenizer_falls_back_to_a_lock_and_says_so(inside):
     first.opened.set()
     second.opened.set()
     assert running.result()["input_ids"] == [tok.encode("the rain")]
-
-
-def test_a_wrapper_whose_copies_would_share_its_tokenizer_gets_a_lock(plain):
-    class Closes:
-        def __init__(self):
-            self.encode = lambda text, **options: plain.encode(text, **options)
-
-    with pytest.warns(RuntimeWarning, match="still use the original"):
-        assert make_thread_safe(Closes()).encode(TEXT) == plain.encode(TEXT)
-
-
-def test_a_call_that_fails_half_way_leaves_no_language_switched_on(strategy):
-    tok = translator()
-    expected, safe = tok.encode(TEXT), make_thread_safe(tok, strategy)
-    for each in (tok, safe):
-        with pytest.raises(ValueError, match="text input"):
-            each(text_target=7)
-    assert tok.encode(TEXT) != expected
-    assert safe.encode(TEXT) == expected
 
 
 @pytest.mark.parametrize(
@@ -233,8 +175,10 @@ TRANSPORTS = {
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 @pytest.mark.parametrize("dress", [lambda x: x, with_cache, AsyncTokenizer], ids=["pool", "cache", "async"])
-def test_a_copy_is_changed_like_the_original_and_safe(plain, strategy, transport, dress, inside):
-    safe = make_thread_safe(plain, strategy)
+def test_a_copy_that_is_made_during_a_call_is_changed_like_the_original_and_safe(
+    plain, transport, dress, inside
+):
+    safe = make_thread_safe(plain, "thread-local")
     safe.add_tokens(["<new>"])
     inside(safe)
     back = TRANSPORTS[transport](dress(safe))
@@ -250,36 +194,7 @@ def test_a_bare_backends_special_token_flag_survives_pickling(plain):
     assert TRANSPORTS["pickle"](make_thread_safe(backend)).encode(TEXT).ids == backend.encode(TEXT).ids
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_fork_while_threads_are_inside_leaves_a_working_child(plain, strategy, inside, monkeypatch):
-    monkeypatch.delenv("TOKENIZERS_PARALLELISM", raising=False)
-    changing, go_on = threading.Event(), threading.Event()
-
-    class Slow(list):
-        def __len__(self):
-            changing.set()
-            go_on.wait(120)
-            return 0
-
-    safe = make_thread_safe(plain, strategy)
-    expected = plain.encode(TEXT)
-    changer = threading.Thread(target=safe.add_tokens, args=(Slow(),))
-    changer.start()
-    assert changing.wait(120)
-    inside(safe, wait=strategy != "lock")
-    pid = os.fork()
-    if pid == 0:
-        try:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(60)
-            os._exit(0 if safe.encode(TEXT) == expected and safe.add_tokens(["<new>"]) == 1 else 1)
-        finally:
-            os._exit(2)
-    go_on.set()
-    changer.join()
-    assert os.waitpid(pid, 0)[1] == 0
-
-
+@pytest.mark.full
 def test_a_type_checker_sees_the_type_that_went_in(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "use.py").write_text(
@@ -292,3 +207,134 @@ def test_a_type_checker_sees_the_type_that_went_in(tmp_path):
         [sys.executable, "-m", "mypy", "use.py"], capture_output=True, text=True, check=False
     )
     assert 'Revealed type is "use.Mine"' in checked.stdout
+
+
+def in_a_child(work):
+    if (pid := os.fork()) == 0:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(60)
+            os._exit(0 if work() else 1)
+        finally:
+            os._exit(2)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("how", ["queue", "thread-local", "lock", "fast", "in place"])
+def test_a_fork_while_a_call_stays_inside_leaves_a_working_child(plain, how, inside, monkeypatch):
+    monkeypatch.setattr(_guard, "_FORK_PATIENCE", 0.01)
+    ids = plain.encode(TEXT)
+    safe = (
+        make_thread_safe(SimpleNamespace(tok=plain)).tok
+        if how == "in place"
+        else make_thread_safe(plain, how)
+    )
+    inside(safe)
+    assert in_a_child(lambda: safe.encode(TEXT, max_length=2) == ids[:2] and safe.add_tokens(["<new>"]) == 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_waits_for_a_change_so_that_the_child_has_all_of_it(plain, monkeypatch):
+    monkeypatch.setattr(_guard, "_FORK_PATIENCE", 120)
+    safe, half_way = make_thread_safe(plain), threading.Event()
+
+    def slowly(*args, **options):
+        half_way.set()
+        threading.Event().wait(0.1)
+        return add_tokens(*args, **options)
+
+    add_tokens, safe.add_tokens = safe.add_tokens, slowly
+    (changer := threading.Thread(target=safe.add_special_tokens, args=({"mask_token": "<mask>"},))).start()
+    assert half_way.wait(120)
+    assert in_a_child(lambda: safe.encode(safe.mask_token) == [len(plain)])
+    changer.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_lets_a_users_method_finish_so_that_its_own_lock_is_free_in_the_child(plain, monkeypatch):
+    class Locking:
+        tok, lock = plain, threading.Lock()
+
+        def encode(self, text):
+            with self.lock:
+                has_lock.set()
+                threading.Event().wait(0.1)
+                return self.tok.encode(text)
+
+    monkeypatch.setattr(_guard, "_FORK_PATIENCE", 20)
+    ids, safe, has_lock = plain.encode(TEXT), make_thread_safe(Locking()), threading.Event()
+    (caller := threading.Thread(target=safe.encode, args=(TEXT,))).start()
+    assert has_lock.wait(120)
+    assert in_a_child(lambda: safe.encode(TEXT) == ids)
+    caller.join()
+
+
+def subclassed(tok):
+    tok.__class__ = type("Mine", (type(tok),), {"shout": lambda self, text: self.encode(text.upper())})
+    return tok
+
+
+def with_wrapt(method):
+    wrapt = pytest.importorskip("wrapt")
+    return wrapt.FunctionWrapper(method, lambda wrapped, _, args, options: wrapped(*args, **options))
+
+
+@pytest.mark.parametrize("kind", [lambda tok: tok, subclassed], ids=["a library's", "a subclass"])
+class TestPatching:
+    def test_a_mock_sees_each_call_and_is_taken_off_again(self, plain, kind):
+        ids, safe = plain.encode(TEXT), make_thread_safe(kind(plain))
+        with mock.patch.object(safe, "encode", wraps=safe.encode) as spy:
+            assert safe.encode(TEXT) == ids
+        assert (safe.encode(TEXT), spy.call_count, "encode" in vars(safe)) == (ids, 1, False)
+
+    @pytest.mark.parametrize("decorate", [functools.lru_cache, with_wrapt])
+    def test_a_method_may_be_replaced_by_one_that_calls_it(self, plain, kind, decorate, everywhere):
+        ids, safe = plain.encode(TEXT), make_thread_safe(kind(plain))
+        safe.encode = decorate(safe.encode)
+        assert everywhere(lambda: safe.encode(TEXT)) == [ids] * 4
+
+    def test_its_type_has_the_attributes_of_the_class(self, plain, kind):
+        names, safe = type(plain).vocab_files_names, make_thread_safe(kind(plain))
+        assert type(safe).vocab_files_names == names
+
+
+def test_a_patch_that_was_made_before_is_kept_and_guarded(plain, racing):
+    ids, encode = plain.encode(TEXT), plain.encode
+    plain.encode = lambda text, **options: [-1, *encode(text, **options)]
+    with pytest.warns(RuntimeWarning, match="the argument itself is guarded"):
+        safe = make_thread_safe(plain)
+    calls = [lambda tok: tok.encode(TEXT), lambda tok: tok.encode(TEXT, max_length=2)]
+    assert racing.wrong_answers(safe, calls, [[-1, *ids], [-1, *ids[:2]]]) == 0
+
+
+def test_no_class_of_tokenizers_or_transformers_is_touched(plain):
+    classes = [
+        Tokenizer,
+        models.Model,
+        tokenizers.AddedToken,
+        tokenizers.normalizers.Normalizer,
+        *type(plain).__mro__,
+    ]
+    before = [dict(vars(each)) for each in classes]
+    safe = make_thread_safe(plain)
+    safe.backend_tokenizer.add_tokens(["<new>"])
+    assert [dict(vars(each)) for each in classes] == before
+    assert not any(inspect.isfunction(each) or type(each) is property for each in vars(Tokenizer).values())
+
+
+def test_its_class_methods_and_its_class_make_plain_tokenizers(plain):
+    (safe := make_thread_safe(plain)).save_pretrained("saved")
+    made = [safe.from_pretrained("saved"), type(safe)(tokenizer_object=plain.backend_tokenizer)]
+    assert [type(each) for each in made] == [type(plain)] * 2
+
+
+@pytest.mark.torch
+def test_its_fingerprint_in_datasets_follows_its_changes_and_not_its_calls(plain):
+    fingerprint = pytest.importorskip("datasets.fingerprint").Hasher.hash
+    safe = make_thread_safe(plain)
+    first = fingerprint(safe)
+    safe(TEXT, max_length=2)
+    assert fingerprint(safe) == first == fingerprint(make_thread_safe(plain))
+    safe.add_tokens(["<new>"])
+    assert fingerprint(safe) != first

@@ -21,6 +21,7 @@ from tokstress.wrappers._fast.pieces import Cache
 made = type("Made", (), runpy.run_path(str(Path(__file__).parents[1] / "subjects/lookalikes.py")))
 TEXT = "the harbour keeper said that the boats come back before the rain, " * 20
 CHAT = [{"role": role, "content": f"{n} {TEXT}"} for n, role in enumerate(["user", "assistant"] * 3)]
+CACHE_BYTES = 1 << 20
 OPTIONS = [
     {},
     {"add_special_tokens": False},
@@ -58,14 +59,15 @@ def at_any_length(monkeypatch):
 
 
 @pytest.mark.usefixtures("at_any_length")
+@pytest.mark.parametrize("count", [150, pytest.param(2000, marks=pytest.mark.full)])
 @pytest.mark.parametrize("split", made.SPLITS)
-def test_the_engine_splits_as_tokenizers_does(split, through):
+def test_the_engine_splits_as_tokenizers_does(split, count, through):
     raw, rng = made.sensitive(split), random.Random(0)
     fast = make_thread_safe(raw, "fast")
     assert shortcuts(fast)["engine"], shortcuts(fast)
-    texts = [made.text(rng, most=8) for _ in range(2000)]
-    texts += ["'\u017fT", "", "".join(rng.choices(made.BITS[:30], k=70_000)), "a" * 20_000]
-    for start in range(rng.randrange(7) * 50, 0x20000, 350):
+    texts = [made.text(rng, most=8) for _ in range(count)]
+    texts += ["'\u017fT", "", "".join(rng.choices(made.BITS[:30], k=35 * count)), "a" * 20_000]
+    for start in range(rng.randrange(7) * 50, 0x20000, 700_000 // count):
         characters = [chr(n) for n in range(start, start + 50) if not 0xD800 <= n < 0xE000]
         taken = [c for c in characters if not engine._doubtful().match(c)]
         texts.append("".join(f"a{c}A{c}{c}1{c}.{c} {c}\n{c}a'{c} " for c in taken))
@@ -75,16 +77,17 @@ def test_the_engine_splits_as_tokenizers_does(split, through):
 
 @pytest.mark.usefixtures("at_any_length")
 @pytest.mark.filterwarnings("ignore:this .* cannot be copied")
-def test_pieces_give_the_ids_of_the_whole_whatever_the_added_tokens():
+@pytest.mark.parametrize("seeds", [range(24), pytest.param(range(24, 120), marks=pytest.mark.full)])
+def test_pieces_give_the_ids_of_the_whole_whatever_the_added_tokens(seeds):
     caching = 0
-    for seed in range(120):
+    for seed in seeds:
         raw, rng = made.tangled(seed), random.Random(seed)
-        fast = make_thread_safe(raw, "fast")
+        fast = make_thread_safe(raw, "fast", cache_bytes=CACHE_BYTES)
         caching += bool(shortcuts(fast)["cache"])
         for _ in range(40):
             text, options = made.text(rng, [*made.TOKENS, *"ab  A<>"], 10), rng.choice(OPTIONS[:3])
             assert outcome(fast, text, **options) == outcome(raw, text, **options), (seed, text, options)
-    assert caching > 60
+    assert caching > len(seeds) / 2
 
 
 @pytest.mark.parametrize("name", ["bpe", "wordpiece", "unigram"])
@@ -92,7 +95,7 @@ def test_pieces_give_the_ids_of_the_whole_whatever_the_added_tokens():
 def test_every_option_and_shape_gives_what_it_does_raw(name, side):
     raw = builtin_tokenizer(name)
     raw.truncation_side = raw.padding_side = side
-    fast, text = make_thread_safe(raw, "fast"), f"{TEXT}{raw.pad_token} {TEXT}"
+    fast, text = make_thread_safe(raw, "fast", cache_bytes=CACHE_BYTES), f"{TEXT}{raw.pad_token} {TEXT}"
     shapes = [(text,), ([text],), ([text, "", "a"],), (text, text), (text + "\ud800",), ([text, 5],)]
     for args in shapes:
         for options in OPTIONS * 2:
@@ -123,8 +126,8 @@ def test_a_result_has_the_real_encoding_of_its_own_time(plain, through, options)
     assert (ours[0].ids, len(ours[0])) == (right[0].ids[:2], 2)
 
 
-def test_only_the_new_turn_of_a_chat_is_encoded_unless_the_cache_is_off(plain, through):
-    for cache_bytes, encoded in ((None, 1), (0, 6)):
+def test_a_message_that_was_seen_before_is_encoded_again_unless_a_cache_was_asked_for(plain, through):
+    for cache_bytes, encoded in ((None, 6), (0, 6), (CACHE_BYTES, 1)):
         fast = make_thread_safe(plain, "fast", cache_bytes=cache_bytes)
         for n, each in enumerate([fast, pickle.loads(pickle.dumps(fast)), copy.copy(fast), with_cache(fast)]):
             each.apply_chat_template([*CHAT[:-1], {"role": "user", "content": "?"}])
@@ -155,7 +158,10 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_a_change_reaches_both_shortcuts(plain, change):
-    fast, text = make_thread_safe(plain, "fast"), plain.apply_chat_template(CHAT, tokenize=False)
+    fast, text = (
+        make_thread_safe(plain, "fast", cache_bytes=CACHE_BYTES),
+        plain.apply_chat_template(CHAT, tokenize=False),
+    )
     before = fast(text)
     with lease(fast) as own:
         change(own)
@@ -195,11 +201,16 @@ def test_it_says_why_a_shortcut_is_off(plain, monkeypatch):
         }
 
     assert "normalises" in off(builtin_tokenizer("wordpiece"))["engine"]
-    assert off(plain, cache_bytes=0)["cache"] == "cache_bytes is 0"
+    assert off(plain)["cache"] == "cache_bytes is 0"
     assert "overrides" in off(Own(tokenizer_object=plain.backend_tokenizer))["cache"]
     assert "not itself a tokenizer of transformers" in off(plain.backend_tokenizer)["engine"]
+    handed_out = make_thread_safe(plain, "fast")
+    assert handed_out.backend_tokenizer
+    assert "handed out" in shortcuts(handed_out)["engine"].detail
     monkeypatch.setitem(sys.modules, "fastokens", None)
-    assert off(plain) == {"engine": "fastokens is not installed; it comes with the extra `fast`"}
+    assert off(plain, cache_bytes=1) == {
+        "engine": "fastokens is not installed; it comes with the extra `fast`"
+    }
     assert make_thread_safe(plain, "fast").apply_chat_template(CHAT) == plain.apply_chat_template(CHAT)
     with pytest.raises(TypeError, match="has shortcuts"):
         shortcuts(make_thread_safe(plain))
@@ -263,7 +274,7 @@ def test_a_fork_keeps_the_engine_unless_a_thread_was_inside_it(plain, through, m
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_may_write_to_a_cache_that_another_thread_was_writing_to(plain):
-    fast = make_thread_safe(plain, "fast")
+    fast = make_thread_safe(plain, "fast", cache_bytes=CACHE_BYTES)
     cache = fast._tokstress_pool.shortcuts._latest[1].cache
     (holder := threading.Thread(target=cache.lock.acquire)).start()
     holder.join()
@@ -272,3 +283,11 @@ def test_a_child_may_write_to_a_cache_that_another_thread_was_writing_to(plain):
         signal.alarm(30)
         os._exit(fast.apply_chat_template(CHAT) != plain.apply_chat_template(CHAT))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_engines_own_cache_of_messages_stays_off_whatever_the_environment_says(
+    plain, through, monkeypatch
+):
+    monkeypatch.setenv("FASTOKENS_SEGMENT_CACHE", "8")
+    engine = make_thread_safe(plain, "fast")._tokstress_pool.shortcuts._latest[1].engine
+    assert engine._native.segment_cache_stats() is None

@@ -1,158 +1,158 @@
-"""The locks and resets that only a rare moment needs."""
+"""The locks, at the moments that only chance would find."""
 
-import copy
+import itertools
+import linecache
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
-from tokstress.wrappers import _slots, lease, make_thread_safe, with_cache
-from tokstress.wrappers._state import _snapshot
+from tokstress.wrappers import _slots, make_thread_safe
+from tokstress.wrappers._gate import Gate
 from tokstress_scenarios.controls.raw import translator
 
 TEXT = "the boats come back before the rain"
 
 
-def with_members(plain, **members):
-    plain.__class__ = type("Mine", (type(plain),), members)
-    return plain
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
-def uncopyable(plain):
-    plain.lock = threading.Lock()
-    return make_thread_safe(plain, "lock")
+def test_a_gate_serves_groups_in_order_and_a_newcomer_does_not_pass_those_who_wait():
+    gate, order = Gate(), []
+
+    def visit(name):
+        if gate.enter(name, name[0]):
+            gate.open(name[0])
+        order.append(name)
+        if name[0] == "b":  # it is inside together with the other of its key
+            wait_until(lambda: {"b1", "b2"} <= set(order))
+        gate.leave(name)
+
+    assert gate.enter("first", "a")
+    gate.open("a")
+    with ThreadPoolExecutor(4) as threads:
+        for name in ("b1", "a2", "c1", "b2"):
+            threads.submit(visit, name)
+            wait_until(lambda name=name: name in gate._waiting)
+        assert order == []
+        gate.leave("first")
+    assert [name[0] for name in order] == ["b", "b", "a", "c"]
 
 
-def test_an_edit_of_a_list_alone_reaches_calls(plain):
-    plain.model_input_names = ["input_ids"]
-    safe = make_thread_safe(plain)
-    assert "token_type_ids" not in safe(TEXT)
-    safe.model_input_names.append("token_type_ids")
-    assert "token_type_ids" in safe(TEXT)
-
-
-def test_a_list_that_is_lent_while_an_edit_is_taken_in_is_watched_too(plain, at_each_line):
-    plain.mine, held = [], []
-
-    def edited():
-        (safe := make_thread_safe(plain)).model_input_names.append("token_type_ids")
-        return safe
-
-    for safe in at_each_line(
-        edited, lambda s: s._tokstress_pool.master.current(), lambda s: held.append(s.mine), "_master.py"
-    ):
-        held.pop().append(1)  # to read `safe.mine` again would lend it anew
-        with lease(safe) as own:
-            assert own.mine == [1]
-
-
-def test_a_read_beside_a_change_leaves_no_old_value_behind(plain, at_each_line):
-    def turn(safe):
-        safe.padding_side = "left"
-
-    def read_before():
-        (safe := make_thread_safe(plain)).truncation_side  # noqa: B018
-        return safe
-
-    for safe in at_each_line(read_before, lambda safe: safe.padding_side, turn, ("_proxy.py", "_master.py")):
-        assert safe.padding_side == "left"
-
-
-def test_an_edit_of_its_dictionary_shows_in_later_reads(plain):
-    safe = make_thread_safe(plain)
-    assert safe.padding_side == "right"
-    safe.__dict__["padding_side"] = "left"
-    safe(TEXT)
-    assert safe.padding_side == "left"
-
-
-def test_what_a_change_has_replaced_is_no_longer_watched(plain):
-    safe = make_thread_safe(plain)
-    for _ in range(5):
-        safe.model_input_names = ["input_ids"]
-        assert safe.model_input_names
-    assert len(safe._tokstress_pool.master._lent) == 1
-
-
-@pytest.mark.parametrize("how", ["call", "lease"])
-def test_a_replica_whose_clean_up_is_interrupted_is_not_used_again(monkeypatch, how):
-    plain = translator()
-    safe = make_thread_safe(plain, "lock")
-
-    def interrupted(self):
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt), monkeypatch.context() as patch:  # noqa: PT012
-        if how == "call":
-            patch.setattr(_snapshot.Snapshot, "restore", interrupted)
-            safe(text_target=7)
-        with lease(safe) as own:
-            patch.setattr(_snapshot.Snapshot, "restore", interrupted)
-            own.src_lang = "fra_Latn"
-    assert safe.encode(TEXT) == plain.encode(TEXT)
-
-
-def test_a_tokenizer_that_cannot_be_copied_is_not_called_during_a_read(plain, inside):
-    def lets_a_call_in(_):
-        return inside(safe, wait=False)[0].reached.wait(0.3)
-
-    safe = uncopyable(with_members(plain, lets_a_call_in=property(lets_a_call_in)))
-    assert not safe.lets_a_call_in
-
-
-def test_under_a_lock_a_call_waits_for_a_change(plain, inside):
-    changing, go_on = threading.Event(), threading.Event()
-    safe = make_thread_safe(with_members(plain, slowly=lambda _: (changing.set(), go_on.wait(120))), "lock")
+def test_nobody_joins_the_first_of_a_group_until_it_has_opened_the_gate():
+    gate = Gate()
+    assert gate.enter("first", "a")
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(safe.slowly)
-        assert changing.wait(120)
-        gate, _ = inside(safe, wait=False)
-        got_in = gate.reached.wait(0.3)
-        go_on.set()
-    assert not got_in
+        second = thread.submit(gate.enter, "second", "a")
+        wait_until(lambda: "second" in gate._waiting)
+        gate.open("a")
+        assert second.result(120) is False
 
 
-def test_a_change_does_not_keep_the_last_calls_truncation(plain):
-    safe = make_thread_safe(plain, "lock")
-    safe(TEXT, max_length=2)
-    safe.add_tokens(["<new>"])
-    assert safe.backend_tokenizer.truncation is None
+@pytest.mark.parametrize("open_to", ["a", "b"])
+def test_callers_with_other_keys_never_meet_wherever_one_is_paused(at_each_line, open_to):
+    def visit(state, key):
+        if state.gate.enter(ticket := object(), key):
+            state.gate.open(key)
+        state.inside.append(key)
+        time.sleep(0.002)
+        state.seen.append(set(state.inside))
+        state.inside.remove(key)
+        state.gate.leave(ticket)
+
+    def setup():
+        visit(state := SimpleNamespace(gate=Gate(), inside=[], seen=[]), open_to)
+        return state
+
+    for state in at_each_line(setup, lambda s: visit(s, "a"), lambda s: visit(s, "b"), "_gate.py"):
+        assert [len(each) for each in state.seen] == [1, 1, 1]
 
 
-def test_a_failed_change_leaves_the_settings_of_a_tokenizer_that_cannot_be_copied(plain):
-    def turn_then_fail(self):
-        self.padding_side = "left"
-        raise OSError
+def interrupted_at(line, work):
+    """Whether the work came to that many lines of ours."""
+    left = itertools.count(line, -1)
 
-    safe = uncopyable(with_members(plain, turn_then_fail=turn_then_fail))
-    with pytest.raises(OSError):  # noqa: PT011
-        safe.turn_then_fail()
-    assert safe.padding_side == "right"
+    def interrupt(frame, event, _):
+        if "tokstress/wrappers" not in frame.f_code.co_filename:
+            return None
+        # Python delivers no signal between the end of a `with` block and the release of its lock.
+        is_with = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("with ")
+        if event == "line" and not is_with and next(left) == 1:
+            raise KeyboardInterrupt
+        return interrupt
 
-
-def test_the_cache_holds_nothing_that_a_lease_can_edit(plain):
-    plain.words = {"rain": 0}
-    safe = with_cache(make_thread_safe(with_members(plain, get_vocab=lambda self: self.words), "lock"))
-    safe.get_vocab()
-    with lease(safe) as own:
-        own.words["snow"] = 1
-    assert safe.get_vocab() == {"rain": 0}
-
-
-def test_a_deep_copy_of_a_guarded_original_shares_nothing_with_it(plain):
-    class Closes:
-        def __init__(self):
-            self.encode, self.side = lambda text: plain.encode(text), "right"
-
-    safe = make_thread_safe(Closes(), "lock")
-    copy.deepcopy(safe).side = "left"
-    assert safe.side == "right"
+    previous = sys.gettrace()
+    sys.settrace(interrupt)
+    try:
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(previous)
+    return False
 
 
-def test_a_result_holds_no_replica(plain):
-    safe = make_thread_safe(with_members(plain, holder=lambda self: [self]), "lock")
-    [taken] = safe.holder()
-    assert taken is safe
+CURES = {
+    "replica": lambda tok: make_thread_safe(tok, size=1),
+    "shared backend": lambda tok: make_thread_safe(SimpleNamespace(tok=tok)).tok,
+    "lock": lambda tok: make_thread_safe(tok, "lock"),
+}
+
+
+@pytest.mark.parametrize("cure", CURES.values(), ids=CURES)
+def test_after_an_interrupt_at_any_line_every_thread_is_served_and_gets_its_own_answer(plain, cure):
+    right, safe = plain.encode(TEXT), cure(plain)
+
+    def call_and_change():
+        safe(TEXT, max_length=2)
+        safe.name_or_path = str(next(numbers))
+
+    def probe():
+        safe.name_or_path = str(next(numbers))
+        return safe.encode(TEXT), safe.encode(TEXT, max_length=2)
+
+    numbers = itertools.count()
+    with ThreadPoolExecutor(1) as other:
+        for line in itertools.count(1):
+            if not interrupted_at(line, call_and_change):
+                break
+            assert other.submit(probe).result(120) == probe() == (right, right[:2])
+    assert line > 50
+
+
+@pytest.mark.parametrize("cure", CURES.values(), ids=CURES)
+def test_a_callback_may_call_and_change_the_tokenizer_in_the_midst_of_a_call(plain, cure):
+    right, safe, inner = plain.encode(TEXT), cure(plain), []
+
+    def call_in(frame, event, arg):
+        if event == "c_call" and arg.__name__ == "encode_batch":  # the outer call's settings are in place
+            sys.setprofile(None)
+            safe.padding_side = "left"
+            inner.append(safe.encode(TEXT, max_length=3))
+
+    sys.setprofile(call_in)
+    try:
+        outer = safe.encode(TEXT, max_length=2)
+    finally:
+        sys.setprofile(None)
+    assert (outer, inner, safe.encode(TEXT)) == (right[:2], [right[:3]], right)
+
+
+def test_a_call_that_fails_half_way_leaves_no_language_switched_on(strategy):
+    tok = translator()
+    expected, safe = tok.encode(TEXT), make_thread_safe(tok, strategy)
+    for each in (tok, safe):
+        with pytest.raises(ValueError, match="text input"):
+            each(text_target=7)
+    assert tok.encode(TEXT) != expected
+    assert safe.encode(TEXT) == expected
 
 
 def test_two_first_callers_of_a_pool_of_one_get_the_same_slot(at_each_line):

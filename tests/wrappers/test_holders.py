@@ -1,18 +1,21 @@
-"""`make_thread_safe` on an object that holds tokenizers."""
+"""`make_thread_safe` on an object that holds tokenizers: it comes back itself, cured in place."""
 
+import copy
 import functools
+import pickle
 import threading
-from collections import namedtuple
+import weakref
 from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
+import transformers
 
 from tokstress.scenarios import builtin_tokenizer
-from tokstress.wrappers import make_thread_safe
-from tokstress.wrappers._proxy import pool_of
+from tokstress.wrappers import make_thread_safe, shortcuts, with_cache
+from tokstress.wrappers._safe import is_cured
 
-Pair = namedtuple("Pair", "first second")
+TEXT = "the boats come back before the rain"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,40 +26,86 @@ class Slotted:
         return self.held
 
 
-def test_every_way_to_a_tokenizer_leads_to_one_safe_one_and_all_else_is_shared():
-    tok, weights = builtin_tokenizer(), [0.5] * 10
-    holder = SimpleNamespace(
-        closure=lambda: tok,
-        default=lambda own=tok: own,
-        partial=functools.partial(lambda own: own, tok),
-        cached=functools.lru_cache(lambda: tok),
-        method=Slotted(tok).get,
-        nested={"pair": Pair([tok], weights)},
+WAYS = {
+    "closure": lambda tok: lambda: tok,
+    "default": lambda tok: lambda own=tok: own,
+    "partial": lambda tok: functools.partial(print, tok),
+    "cached": lambda tok: functools.lru_cache(lambda: tok),
+    "method": lambda tok: tok.encode,
+    "slot": lambda tok: Slotted(tok).get,
+    "containers": lambda tok: {"pair": ([{tok}], 0.5)},
+    "generator": lambda tok: (each for each in [tok]),
+    "thread": lambda tok: threading.Thread(target=tok.encode),
+    "weak reference": weakref.ref,
+    "class": lambda tok: type("Holds", (), {"tok": tok})(),
+}
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_a_tokenizer_is_cured_however_it_is_held(plain, way):
+    holder = SimpleNamespace(way=way(plain))
+    assert make_thread_safe(holder) is holder
+    assert is_cured(plain)
+
+
+def test_a_tokenizer_that_is_only_a_global_of_its_code_is_not_held():
+    with pytest.raises(TypeError, match="an object that holds one"):
+        make_thread_safe(SimpleNamespace(function=builtin_tokenizer, module=transformers))
+
+
+@pytest.mark.parametrize("strategy", ["queue", "fast"])
+def test_references_that_it_and_its_caller_hold_stay_true(plain, strategy):
+    holder = SimpleNamespace(tok=plain, backend=plain.backend_tokenizer)
+    make_thread_safe(holder, strategy).tok(TEXT)
+    plain.add_tokens(["<one>"])
+    holder.backend.add_tokens(["<two>"])
+    assert holder.tok.tokenize("<one><two>") == ["<one>", "<two>"]
+    assert holder.tok.backend_tokenizer is holder.backend
+
+
+def test_two_of_its_tokenizers_that_share_a_backend_do_not_race(plain, racing):
+    ids, holder = plain.encode(TEXT), make_thread_safe(SimpleNamespace(one=plain, other=copy.copy(plain)))
+    calls = [lambda each: each.one.encode(TEXT), lambda each: each.other.encode(TEXT, max_length=2)]
+    assert racing.wrong_answers(holder, calls, [ids, ids[:2]]) == 0
+
+
+def test_the_fast_strategy_reaches_a_tokenizer_inside(plain):
+    holder = make_thread_safe(SimpleNamespace(tok=plain), "fast", cache_bytes=1000)
+    assert shortcuts(holder.tok)["cache"]
+
+
+def test_a_processor_is_cured_in_place_and_so_are_its_copies(plain):
+    ids, processor = (
+        plain.encode(TEXT),
+        transformers.Wav2Vec2Processor(transformers.Wav2Vec2FeatureExtractor(), plain),
     )
-    holder.itself = holder
-    safe = make_thread_safe(holder)
-    found = [each() for each in (safe.closure, safe.default, safe.partial, safe.cached, safe.method)]
-    assert pool_of(first := safe.nested["pair"].first[0])
-    assert all(each is first for each in found)
-    assert (safe.nested["pair"].second is weights, safe.itself is safe) == (True, True)
-    assert holder.closure() is holder.nested["pair"].first[0] is tok
+    assert make_thread_safe(processor) is processor
+    assert processor(text=TEXT, max_length=4)["input_ids"] == ids[:4]
+    assert is_cured(pickle.loads(pickle.dumps(processor)).tokenizer)
+    processor.save_pretrained("saved")
+    assert transformers.Wav2Vec2Processor.from_pretrained("saved")(text=TEXT)["input_ids"] == ids
 
 
-class Worker:
-    def __init__(self):
-        self._held, self.stop = builtin_tokenizer(), threading.Event()
-        self.thread = threading.Thread(target=self._work)
-        self.thread.start()
+@pytest.mark.torch
+@pytest.mark.parametrize("name", ["TextStreamer", "TextIteratorStreamer"])
+def test_a_streamer_is_refused_since_it_serves_one_request(plain, name):
+    pytest.importorskip("torch")
+    for wrap in (make_thread_safe, with_cache):
+        with pytest.raises(TypeError, match="serves one request"):
+            wrap(getattr(transformers, name)(plain))
 
-    def _work(self):
-        self.stop.wait()
 
-
-def test_what_would_go_on_using_the_original_is_refused():
-    tok, worker = builtin_tokenizer(), Worker()
-    try:
-        for holder in (worker, SimpleNamespace(stream=(each for each in [tok]))):
-            with pytest.raises(TypeError, match="would go on using the original"):
-                make_thread_safe(holder)
-    finally:
-        worker.stop.set()
+@pytest.mark.torch
+@pytest.mark.hub
+def test_a_sentence_transformer_comes_back_itself_and_no_longer_races_its_tokenizer(racing):
+    library = pytest.importorskip("sentence_transformers")
+    model = library.SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
+    text = TEXT * 50
+    calls = [
+        lambda each: len(each.tokenizer.encode(text)),
+        lambda each: each.tokenize([text])["input_ids"].shape[1],
+    ]
+    right = [call(model) for call in calls]
+    assert racing.wrong_answers(model, calls, right) > 0
+    assert make_thread_safe(model) is model
+    assert racing.wrong_answers(model, calls, right) == 0

@@ -1,12 +1,15 @@
-"""`protect` changes the classes of transformers for good, so each test here runs in a process of its own."""
+"""`protect` changes the classes of transformers for good, so it is only called in processes of its own."""
 
 import json
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from tokstress.wrappers import make_thread_safe
 
 RACING = Path(__file__).with_name("racing.py")
 RACES = {"truncation", "padding", "special-tokens", "text-target", "add-tokens", "shallow-copies", "subclass"}
@@ -20,8 +23,12 @@ def output_of(*arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_without_protect_each_race_gives_wrong_answers():
-    assert {name for name, wrong in output_of(RACING).items() if wrong} == RACES
+@pytest.mark.parametrize("name", sorted(RACES))
+def test_each_race_gives_wrong_answers_raw_and_none_once_the_tokenizer_is_made_safe(name, racing):
+    make = racing.CALLS[name][0]
+    assert racing.race(name, make()) > 0
+    assert racing.race(name, make_thread_safe(make())) == 0
+    assert racing.race(name, make_thread_safe(SimpleNamespace(tok=make())).tok) == 0
 
 
 @pytest.mark.parametrize("options", [[], ["--fork"]], ids=["here", "in a child forked amid calls"])
@@ -53,3 +60,16 @@ def test_protect_shows_in_no_pickle_saved_file_or_signature():
     """
     was_on, is_on, same = output_of("-c", textwrap.dedent(program))
     assert (was_on, is_on, set(same)) == (False, True, {True})
+
+
+@pytest.mark.full
+def test_under_protect_the_other_cures_and_the_guards_work_as_they_do_without():
+    files = [str(RACING.with_name(f"test_{each}.py")) for each in ("guards", "leases", "changes")]
+    program = f"""
+        import pytest
+        from tokstress.wrappers import protect
+        protect()
+        options = ["-q", "-p", "no:cacheprovider", "-m", "not hub", "-k", "not half_way"]
+        print(int(pytest.main([*options, *{files}])))
+    """
+    assert output_of("-c", textwrap.dedent(program)) == 0

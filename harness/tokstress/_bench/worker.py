@@ -17,6 +17,7 @@ from functools import cache, cached_property, partial
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
 
+from tokstress._bench.protection import Switch
 from tokstress._bench.timed_calls import TimedCall, blocking, call_for
 from tokstress._bench.workloads import PROCESSES, THREADS, Refusal, Sizes, Turn, Work
 from tokstress._core.errors import WorkerDied
@@ -75,15 +76,24 @@ def serve(
     target, callers = cache(build), Callers()
     builds: list[Build] = [partial(_wrapped, target, each) for each in strategies] or [build]
     sides = [_Bench(each, material, callers, helpers) for each in builds]
+    protected = [each.strategy == "protect" for each in strategies]
+    switch = None
     emit(None)
     while True:
         order = receive()
+        if any(protected):  # it changes the classes that all sides use
+            target()
+            switch = switch or Switch()
+            switch.turn(on=protected[order.side])
         emit(sides[order.side].answer(order))
 
 
 def _wrapped(target: Build, recipe: Recipe) -> Any:
-    """A user's strategy may change its argument, so it gets a target of its own."""
-    own = target() if recipe.strategy in STRATEGIES else load_target(recipe, again=True)
+    """A strategy that may change its argument gets its own. Ours cure a user's object in place."""
+    stays_as_it_is = recipe.strategy == "none" or (
+        recipe.strategy in STRATEGIES and recipe.source in ("builtin", "pretrained")
+    )
+    own = target() if stays_as_it_is else load_target(recipe, again=True)
     return strategy_of(recipe.strategy, recipe.roots)(own)
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tokstress._core.calls import DECODE, Call, Outcome
 from tokstress._core.history import Event
+from tokstress._core.versions import is_borrow_error
 from tokstress._core.wording import contrast, spell
-from tokstress.wrappers._state._versions import is_borrow_error
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ STRATEGIES = {
     "thread-local": "a replica for each thread",
     "queue": "a bounded pool of replicas",
     "fast": "the queue, with a faster engine and a cache of pieces where they are exact",
+    "protect": "every tokenizer in the process is guarded, and nothing is copied",
     "deepcopy-queue": "a baseline: deep copies, and one more whenever none is free",
 }
 TOKENIZER, PROCESSOR, LOGITS, OBJECT = "tokenizer", "processor", "logits-processor", "object"

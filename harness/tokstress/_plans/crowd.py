@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import psutil
 
+from tokstress._core import versions
 from tokstress._core.calls import Call, Outcome, Place
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
@@ -22,7 +23,6 @@ from tokstress._plans.plan import Plan
 from tokstress._subjects import holding
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing.state import Watch
-from tokstress.wrappers._state import _versions
 
 _TRIAL = 6
 """Copies can be costly, so a few are tried first: a subject that lets those go needs no more."""
@@ -59,7 +59,7 @@ class Crowd(Plan):
                 f"After its threads had ended, it kept {seen.kept} of the {seen.made} copies of the "
                 f"tokenizer that it made for them ({max(seen.grown, 0) / _MIB:,.0f} MiB), and showed no bound"
             )
-            cure = f"bound the copies and let callers wait, or drop those beyond the bound:\n{findings.POOL}"
+            cure = f"bound the copies, and let callers wait or drop the extra ones;\n{findings.IN_ITS_PLACE}"
             where, cause = attempt.references.where(self.call, seen.place), "copies of the tokenizer"
             attempt.add(
                 findings.make("unbounded-growth", [cause], summary=summary, where=where, cure=cure, plan=self)
@@ -104,7 +104,7 @@ def count_copies(build: Build, plan: Crowd, longest: float, room: int) -> CopyCo
 
     def note(replica: Any) -> None:
         if replica is not None and not any(replica is each for each in originals):
-            witness = _versions.witness(replica)
+            witness = versions.witness(replica)
             if not any(witness is ref() for ref in copies):
                 copies.append(weakref.ref(witness))
 

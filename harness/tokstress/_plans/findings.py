@@ -15,17 +15,20 @@ from tokstress._core.report import AND, Finding
 from tokstress._core.subject import Profile
 from tokstress._core.wording import contrast, some, spell
 from tokstress._plans.plan import Plan
+from tokstress._tracing.anatomy import WARNINGS_GIVEN
 from tokstress._tracing.frames import Owner, in_wrapper, owner
 from tokstress._tracing.state import BOOKKEEPING
-from tokstress.wrappers._state._anatomy import WARNINGS_GIVEN
 
 BORROWED = "backend already borrowed"
 UNSEEN = "unseen state left over"
 _LARGEST_VALUE = 20_000
 POOL = "tok = tokstress.wrappers.make_thread_safe(tok)"
+IN_ITS_PLACE = f"or use ours in place of the wrapper:\n{POOL}"
+"""For a fault of the wrapper's own design, which ours would leave as it is if it were put around that."""
 AFTER_FORK = (
     "a fork has only the thread that forked; make locks, threads and executors anew in the child,\n"
-    f"with os.register_at_fork(after_in_child=...); or start workers with spawn; or:\n{POOL}"
+    f"with os.register_at_fork(after_in_child=...); or start workers with spawn.\n"
+    f"If it is the tokenizer that hangs:\n{POOL}"
 )
 _LETS_THEM_MEET = "the wrapper lets these two calls reach one tokenizer; give it a safe one:\n"
 CURES = {
@@ -38,10 +41,11 @@ CURES = {
     f"keep it to the call, or hold one lock around its use. If it is the tokenizer:\n{POOL}",
     "awaited": "any await can let another task overwrite {state}; keep it in a local variable",
     "own-state": "keep {state} to the call that wrote it, or hold one lock from the write to its last use",
-    "past-the-pool": "it is pooled already, and a pool does not separate what is on a class, in a module,\n"
-    "in a file or in a thread; keep that on the instance, or guard it where it is used",
+    "past-the-pool": "it is pooled already, and a pool does not guard what is on a class, in a\n"
+    "module, in a file or in a thread; keep that to the call, or guard it where it is used",
     "file": "write to a new file beside it, with a name of its own, and then os.replace() that into place",
-    "no-pause": f"the calls need not even overlap; tie no state to a thread, and return no buffer:\n{POOL}",
+    "no-pause": "the calls need not even overlap; tie no state to a thread, and return no buffer;\n"
+    + IN_ITS_PLACE,
     "history": "no lock can cure this: do not let {state} outlive a call, even one that raises,\n"
     "and key any cache by every argument, whole and as it was given",
     "getter": "it reads like a getter, and sets {state}; keep the flag to the call. If the method is not\n"
@@ -49,7 +53,7 @@ CURES = {
     "borrowed": "one call changed the backend's settings while another was inside it. A retry or a newer\n"
     f"tokenizers ends the error, but leaves the race for those settings:\n{POOL}",
     "processes": "give each process its own copy of what they share, such as a file, or lock it across them",
-    "hollow": f"wrap only the methods that the tokenizer has, or let the pool cover them all:\n{POOL}",
+    "hollow": f"wrap only the methods that the tokenizer has, {IN_ITS_PLACE}",
     "hang": "take locks in one order, and free them in `finally`; the stacks show who waits where.\n"
     f"If one is inside a tokenizer component written in Python: {POOL}",
     "hang-alone": "this needs no threads: the call must return or raise, and the stack shows where it stays",
@@ -97,19 +101,24 @@ def inside(finding: Finding, holder: Profile) -> Finding:
     """The finding on an object that is no tokenizer: it says where the tokenizer is, and cures that."""
     name, paths = holder.name, [holder.name + each for each in holder.holds if each]
     summary, cure = finding.summary, finding.cure.replace(_LETS_THEM_MEET, "")
-    cure = cure.replace("(tok)", f"({name})").replace("tok =", f"{name} =") if paths else cure
+    is_about_a_copy = finding.kind in ("unpicklable", "drift")
+    is_about_a_copy |= any(each.by == "the round trip" for each in finding.changes)
+    is_tokenizers = any(each.state.startswith(("backend.", "tokenizer.")) for each in finding.changes)
+    if paths:
+        # The object's own state is guarded only if the lock is named, and only a tokenizer in it is leased.
+        is_own = bool(finding.changes) and not is_tokenizers and not is_about_a_copy
+        cure = cure.replace("lease(tok)", f"lease({paths[0]})").replace("tok =", f"{name} =")
+        cure = cure.replace("(tok)", f'({name}, "lock")' if is_own else f"({name})")
     if not holder.holds:
         cure = cure.replace(POOL, "hold one lock around each call")
     elif not paths:
         cure = cure.replace(POOL, f"{POOL}   # where it is made: the {name} does not hold it")
-    is_about_a_copy = finding.kind in ("unpicklable", "drift")
-    is_about_a_copy |= any(each.by == "the round trip" for each in finding.changes)
     if is_about_a_copy:
         path = re.compile(rf"(^|copy |dumps |carry ){holder.root}\b")
         summary, cure, cause = (path.sub(rf"\1{name}", each) for each in (summary, cure, finding.cause))
         changes = tuple(replace(each, state=path.sub(name, each.state)) for each in finding.changes)
         finding = replace(finding, cause=cause, changes=changes)
-    elif paths and any(each.state.startswith(("backend.", "tokenizer.")) for each in finding.changes):
+    elif paths and is_tokenizers:
         summary += f".\nThe tokenizer is {some(paths)}" if len(paths) == 1 else f".\nIt holds {some(paths)}"
     elif any(each.by in ("A", "B") for each in finding.changes):
         summary += f".\nThis state is the {name}'s own, and no tokenizer's"

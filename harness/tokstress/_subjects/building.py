@@ -23,9 +23,12 @@ from tokstress._subjects.engines import served
 from tokstress._subjects.invoke import tokenizer_of
 from tokstress._subjects.logits import devices, processors
 from tokstress._tracing import state
+from tokstress._tracing.anatomy import is_tokenizer_class
 from tokstress._tracing.frames import subject_file
 from tokstress._tracing.state import Watch
-from tokstress.wrappers._state._anatomy import is_tokenizer_class
+from tokstress.wrappers import make_thread_safe, protect
+from tokstress.wrappers._classes import raw_copy
+from tokstress.wrappers._pool import pool_of
 
 _PATH_AT_START = tuple(sys.path)
 _wrapped: list[Any] = []
@@ -83,10 +86,11 @@ def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
         if name == "none":
             return target
         _wrapped.append(target)
-        if name in STRATEGIES:
-            from tokstress import wrappers
-
-            wrap, blame = partial(wrappers.make_thread_safe, strategy=name), "cannot wrap the target"
+        if name == "protect":
+            wrap: Callable[[Any], Any]
+            wrap, blame = _protected, "raised"
+        elif name in STRATEGIES:
+            wrap, blame = partial(make_thread_safe, strategy=name), "cannot wrap the target"
         else:
             wrap, blame = _import_callable(name, roots), "raised"
         processors.strategy = wrap
@@ -94,6 +98,11 @@ def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
             return wrap(target)
 
     return apply
+
+
+def _protected(target: Any) -> Any:
+    protect()
+    return target
 
 
 @contextmanager
@@ -194,6 +203,8 @@ def wrapped_by(subject: Any) -> Any:
         inner = tokenizer_of(target)
         if inner is not subject:  # as it is if the strategy only swapped the class
             return inner
+    if pool := pool_of(subject):
+        return raw_copy(subject, pool)
     watch = Watch(subject)
     others = [each for each in watch.tokenizers if each is not subject]
     if is_tokenizer_class(type(subject)):  # it may hold copies of itself, or a helper of another kind

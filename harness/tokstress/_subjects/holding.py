@@ -15,6 +15,7 @@ from tokstress._subjects.invoke import perform
 from tokstress._tracing.frames import Owner, in_wrapper, owner, subject_file
 from tokstress._tracing.hooks import line_of
 from tokstress._tracing.idleness import comes_true, own_cpu_clock
+from tokstress.wrappers._guard import backend_of
 
 Point = Literal["entry", "core"]
 """Before the tokenizer has set anything; or with everything set, as it starts to encode."""
@@ -102,7 +103,7 @@ def _replica_at(point: Point, frame: FrameType, event: str, arg: Any) -> Any:
         return None
     file = subject_file(frame.f_code.co_filename)
     tokenizer = frame.f_locals.get("self") if file and owner(file) is Owner.LIBRARY else None
-    return None if point == "core" and "_tokenizer" in getattr(tokenizer, "__dict__", ()) else tokenizer
+    return None if point == "core" and tokenizer is not None and backend_of(tokenizer) else tokenizer
 
 
 def unseen(call: Call) -> Call:

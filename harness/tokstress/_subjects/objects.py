@@ -11,9 +11,8 @@ from tokstress._core.subject import OBJECT, Profile
 from tokstress._subjects.kind import Samples, SubjectKind
 from tokstress._subjects.libraries import extends
 from tokstress._tracing import graph
+from tokstress._tracing.anatomy import ATOMS, is_any_tokenizer, is_array, unwrapped
 from tokstress._tracing.state import Watch
-from tokstress.wrappers._proxy import pool_of, source_of
-from tokstress.wrappers._state._anatomy import ATOMS, is_any_tokenizer, is_array
 
 _MOST_LOOKED_AT = 20_000
 _GUARDS = ("_thread", "queue", "_queue", "concurrent", "asyncio", "threading", "_contextvars")
@@ -90,10 +89,6 @@ def name_of(subject: Any) -> str:
     return word[0].lower() if word and word[0] not in ("Namespace", "function", "Class") else "subject"
 
 
-def _unpooled(subject: Any) -> Any:
-    return source_of(subject) if pool_of(subject) else subject
-
-
 def _with_closures(value: Any) -> Iterator[tuple[str, Any]]:
     if type(value) is FunctionType:
         yield from (each for each in graph.parts_and_code(value) if each[0].startswith(".__closure__"))
@@ -105,10 +100,10 @@ def contents(subject: Any) -> tuple[tuple[str, ...], bool]:
     """The paths of the tokenizers in it, and whether it holds a model's weights."""
     paths, public, has_weights = dict[int, str](), dict[int, str](), False
     for path, value in islice(graph.walk(subject, _with_closures), _MOST_LOOKED_AT):
-        if pool_of(value):  # what it holds comes next
+        if unwrapped(value) is not value:  # what it holds comes next
             continue
         if is_a_librarys(value):
-            public.setdefault(id(_unpooled(value.tokenizer)), f"{path}.tokenizer")
+            public.setdefault(id(unwrapped(value.tokenizer)), f"{path}.tokenizer")
         elif is_any_tokenizer(value):
             paths.setdefault(id(value), path.partition(".__closure__")[0])
         has_weights |= is_array(value, "torch") and extends(value, "torch", "Parameter")
@@ -131,7 +126,7 @@ def open_parts(subject: Any, has_methods: bool) -> dict[str, Any]:
         return {"tokenizer": subject.tokenizer}
     if is_streamer(subject):
         return {}
-    held = [(step[1:], each) for step, each in graph.parts(_unpooled(subject)) if step[0] == "."]
+    held = [(step[1:], each) for step, each in graph.parts(unwrapped(subject)) if step[0] == "."]
     held += vars(subject.__class__).items()
     if has_methods and any(type(each).__module__.partition(".")[0] in _GUARDS for _, each in held):
         return {}
@@ -141,5 +136,5 @@ def open_parts(subject: Any, has_methods: bool) -> dict[str, Any]:
         if name[0] != "_"
         and type(each) not in (FunctionType, *graph.CONTAINERS)
         and contents(each)[0]
-        and not (has_methods and is_any_tokenizer(_unpooled(each)))
+        and not (has_methods and is_any_tokenizer(each))
     }

@@ -12,17 +12,17 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from tokstress._core import versions
 from tokstress._core.calls import DECODE, EDIT, READ, RELOAD, SERVE, USE, VIA_PROCESSOR, WRITE
 from tokstress._subjects.engines import playing
 from tokstress._subjects.logits import decoding
 from tokstress._subjects.objects import is_streamer
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import journal
-from tokstress.wrappers._state import _versions
 
 
 def decode_stream(backend: Any, ids: list[int]) -> list[str | None]:
-    stream = _versions.decode_stream()
+    stream = versions.decode_stream()
     return [stream.step(backend, token) for token in ids]
 
 
@@ -102,7 +102,7 @@ def processor_class() -> Any:
         ProcessorMixin.__init__(self, tokenizer)
 
     members = {"attributes": ["tokenizer"], "tokenizer_class": "AutoTokenizer", "__init__": initialise}
-    members["__call__"] = _versions.processor_call(ProcessorMixin)
+    members["__call__"] = versions.processor_call(ProcessorMixin)
     return type("Processor", (ProcessorMixin,), members)
 
 

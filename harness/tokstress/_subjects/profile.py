@@ -18,11 +18,11 @@ from tokstress._subjects.building import wrapped_by
 from tokstress._subjects.catalog import KNOWN_METHODS
 from tokstress._subjects.invoke import backend_of, is_coroutine, resolve, tokenizer_of
 from tokstress._tracing import state
+from tokstress._tracing.anatomy import ATOMS, is_array, is_tokenizer_class
 from tokstress._tracing.frames import is_wrapper_code
 from tokstress._tracing.graph import parts, walk
 from tokstress._tracing.state import Watch, next_id
-from tokstress.wrappers._proxy import pool_of
-from tokstress.wrappers._state._anatomy import ATOMS, is_array, is_tokenizer_class
+from tokstress.wrappers._safe import is_cured
 
 _ATTRIBUTES = ("truncation_side", "padding_side", "src_lang", "tgt_lang")
 _BOOKKEEPING = ("deprecation_warnings", "cache")
@@ -55,7 +55,7 @@ def describe(build: Build, known: Iterable[str]) -> Profile:
         ),
         parameters=tuple(map(_parameter, parameters or ())),
         **numbers(subject if parameters is not None else None),
-        leasable=pool_of(tokenizer) is not None,
+        leasable=is_cured(tokenizer),
         torch_loaded="torch" in sys.modules,
     )
 

@@ -22,18 +22,8 @@ _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+|\?+) in (.*)')
 _SHIPPED = ("tokstress/wrappers/", "tokstress/offload/")
-_PLUMBING = tuple(
-    f"tokstress/wrappers/{name}.py"
-    for name in (
-        "_state/_versions",
-        "_state/_edits",
-        "_state/_anatomy",
-        "_state/_snapshot",
-        "_code",
-        "_holders",
-    )
-)
-"""These only look at a subject, or run for any tokenizer once a pool exists."""
+_PLUMBING = tuple(f"tokstress/wrappers/{name}.py" for name in ("_copies", "_kinds"))
+"""These only look at a subject."""
 _LIBRARIES = {"transformers", "tokenizers", "sentencepiece", "sentence_transformers"}
 _BYSTANDERS = {
     *("<stdlib>", "<template>", "jinja2", "markupsafe", "numpy", "torch", "regex", "packaging", "tqdm"),

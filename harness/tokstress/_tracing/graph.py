@@ -12,9 +12,10 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tokstress._core.history import Write
-from tokstress.wrappers._proxy import pool_of, source_of
-from tokstress.wrappers._state import _backends
-from tokstress.wrappers._state._anatomy import ATOMS, is_tokenizer_class, slots_of
+from tokstress._tracing.anatomy import ATOMS, is_tokenizer_class, slots_of, unwrapped
+from tokstress.wrappers import _backends
+from tokstress.wrappers._hooks import Cured
+from tokstress.wrappers._pool import Pool
 
 CONTAINERS = (dict, list, tuple, deque, set, frozenset)
 _LARGE = 256
@@ -40,18 +41,16 @@ def reach(roots: Iterable[tuple[str, Any]], visit: Visit, most: int) -> Iterator
 
 
 def walk(root: Any, edges: Edges) -> Iterator[tuple[str, Any]]:
-    """Everything within reach, by its path. After one of our pools comes the tokenizer that it stands for."""
+    """Everything within reach, by its path. After one of our proxies comes the object that it stands for."""
 
     def visit(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         with suppress(RuntimeError):  # another thread changed it
-            yield from (
-                (path + step, part) for step, part in edges(source_of(value) if pool_of(value) else value)
-            )
+            yield from ((path + step, part) for step, part in edges(unwrapped(value)))
 
     for path, value in reach([("", root)], visit, _MOST_SEARCHED):
         yield path, value
-        if pool_of(value):
-            yield path, source_of(value)
+        if (target := unwrapped(value)) is not value:
+            yield path, target
 
 
 def parts(value: Any) -> Iterator[tuple[str, Any]]:
@@ -73,7 +72,7 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
         with suppress(AttributeError):
             held = object.__getattribute__(value, name)
             for key, item in list(held.items()) if name == "__dict__" else [(name, held)]:
-                yield f".{key}", item
+                yield ("._tokenizer", item.backend) if type(item) is Pool else (f".{key}", item)
 
 
 def parts_and_code(value: Any) -> Iterator[tuple[str, Any]]:
@@ -95,7 +94,7 @@ def parts_and_code(value: Any) -> Iterator[tuple[str, Any]]:
     elif cls is property:
         yield ".fget", value.fget
     elif cls not in CONTAINERS:
-        yield ".__class__", cls
+        yield ".__class__", value.__class__ if issubclass(cls, Cured) else cls
 
 
 def full_name(definition: Any) -> str:
@@ -145,12 +144,12 @@ def _words(value: Any) -> str:
         return full_name(value)
     if cls in CONTAINERS:
         return f"{len(value)} items"
-    return f"<{full_name(cls)}>"
+    return f"<{full_name(value.__class__ if issubclass(cls, Cured) else cls)}>"
 
 
 def _backend_settings(backend: Any) -> dict[str, str]:
     names = ("truncation", "padding", "encode_special_tokens")
-    settings = dict(zip(names, map(_setting, _backends.per_call_settings(backend)), strict=True))
+    settings = dict(zip(names, map(_setting, _backends.settings_of(backend)), strict=True))
     settings["get_added_tokens_decoder()"] = f"{len(backend.get_added_tokens_decoder())} items"
     for name in _backends.COMPONENTS:
         digest = zlib.crc32(_backends.component_state(backend, name) or b"")

@@ -11,18 +11,17 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tokstress._signatures import positional
 from tokstress._tracing import files, graph
+from tokstress._tracing.anatomy import ATOMS, is_tokenizer_class, slots_of, unwrapped
 from tokstress._tracing.frames import Owner, is_wrapper_code, owner, subject_file
-from tokstress.wrappers._blueprint import Blueprint, Replica
-from tokstress.wrappers._proxy import pool_of
-from tokstress.wrappers._state._anatomy import ATOMS, is_tokenizer_class, slots_of
-from tokstress.wrappers._state._backends import COMPONENTS, component_state
-from tokstress.wrappers._state._snapshot import Snapshot
+from tokstress.wrappers._backends import COMPONENTS, component_state
+from tokstress.wrappers._hooks import Cured
+from tokstress.wrappers._pool import Pool, Replica
 
 Change = tuple[str, str, str]
 """The state's name, and its value before and after."""
@@ -47,7 +46,7 @@ _brief.maxlevel = 2
 
 class Watch:
     def __init__(self, subject: Any, *, past_pools: bool = False) -> None:
-        """With `past_pools`, one of our pools stands for what it wraps."""
+        """With `past_pools`, the replicas and records of our pools are left out."""
         self._subject, self._past_pools = subject, past_pools
         self._backend_type = getattr(sys.modules.get("tokenizers"), "Tokenizer", ())
         self._tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
@@ -152,11 +151,14 @@ class Watch:
                 yield from self._visit_instance(value)
         elif issubclass(cls, self._tensor_type) and not value.is_inference():
             self._tensors.append((name, value, value._version))  # which every write in place moves on
-        elif cls in (Replica, Blueprint, Snapshot):  # a pool's own records, which never change
-            yield from ((name, each) for each in islice(getattr(value, "twins", {}).values(), 1))
-            yield f"{BOOKKEEPING}Blueprint.answers", getattr(value, "answers", None)
-        elif self._past_pools and pool_of(value):
-            yield name, value._tokstress_part
+        elif cls is Pool:  # not its guard, whose records decide no answer
+            yield name, value.backend
+            if not self._past_pools:
+                yield from ((f"{BOOKKEEPING}Pool", each) for each in (value.slots, value.shortcuts))
+        elif cls is Replica:
+            yield name, value.backend
+        elif (target := unwrapped(value)) is not value:
+            yield name, target
         elif cls is FunctionType:
             yield from self._visit_function(value)
         elif cls is MethodType:
@@ -166,7 +168,9 @@ class Watch:
         elif cls in (property, staticmethod, classmethod):
             yield name, getattr(value, "fget", None) or getattr(value, "__func__", None)
         elif issubclass(cls, type):
-            if _is_wrapper_class(value):
+            if issubclass(value, Cured):
+                yield from ((name, base) for base in value.__bases__)
+            elif _is_wrapper_class(value):
                 yield from self._visit_container(f"{value.__name__}.", vars(value))
                 yield from ((name, base) for base in value.__bases__)
         elif cls.__module__ in _SHARING_MODULES or _is_subject_class(cls):
@@ -259,9 +263,22 @@ def _is_subject_class(cls: type) -> bool:
 
 def _is_wrapper_class(cls: type) -> bool:
     functions = [each for each in vars(cls).values() if type(each) is FunctionType]
+    functions = [_beneath_our_hooks(each) for each in functions]
     if not functions:  # it may still hold defaults
         return _is_wrapper_module(sys.modules.get(cls.__module__))
-    return not _is_ours(cls.__module__) and any(is_wrapper_code(each.__code__) for each in functions)
+    return not _is_ours(cls.__module__) and any(
+        is_wrapper_code(each.__code__) and not _is_ours(each.__globals__.get("__name__"))
+        for each in functions
+    )
+
+
+def _beneath_our_hooks(function: Any) -> Any:
+    while (
+        _is_ours(function.__globals__.get("__name__"))
+        and type(getattr(function, "__wrapped__", None)) is FunctionType
+    ):
+        function = function.__wrapped__
+    return function
 
 
 def _is_wrapper_module(module: Any) -> bool:

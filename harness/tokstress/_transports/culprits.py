@@ -13,7 +13,7 @@ from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import graph
 from tokstress._tracing.frames import subject_file
 from tokstress._transports.arrival import Culprit, Obstacle
-from tokstress.wrappers._state import _backends
+from tokstress.wrappers import _backends
 
 if TYPE_CHECKING:
     from tokstress._transports.transport import Transport

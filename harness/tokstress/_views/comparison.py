@@ -45,7 +45,9 @@ def _recommendation(best: Strategy) -> list[str]:
         return ["No recommendation: no strategy earned a pass."]
     if name == "none":
         return ["Recommended: none. It is safe to share as it is."]
-    if name in STRATEGIES:
+    if name == "protect":
+        code = ["from tokstress.wrappers import protect", "protect()"]
+    elif name in STRATEGIES:
         code = [
             "from tokstress.wrappers import make_thread_safe",
             f'tok = make_thread_safe(tok, strategy="{name}")',

@@ -9,7 +9,7 @@ import torch
 from tokstress.offload._ids import packed, rows_of, unpacked
 from tokstress.offload._masks import without
 from tokstress.wrappers import make_thread_safe
-from tokstress.wrappers._proxy import pool_of
+from tokstress.wrappers._safe import is_cured
 
 
 class BadWords:
@@ -24,7 +24,7 @@ class BadWords:
         if not hasattr(tokenizer, "unk_token_id"):
             raise TypeError(f"BadWords needs a transformers tokenizer; got {tokenizer!r:.80}")
         # On a shared tokenizer, another thread's truncation would cut a word short and ban the wrong id.
-        safe = tokenizer if pool_of(tokenizer) else make_thread_safe(tokenizer)
+        safe = tokenizer if is_cured(tokenizer) else make_thread_safe(tokenizer)
         self._banned_after: dict[tuple[int, ...], list[int]] = {}
         for *start, last in sorted({ids for word in words for ids in _encodings(safe, word)}):
             self._banned_after.setdefault(tuple(start), []).append(last)

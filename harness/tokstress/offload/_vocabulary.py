@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from tokstress.offload._cache import Cache
-from tokstress.wrappers._proxy import pool_of, remembered
-from tokstress.wrappers._state._backends import BYTE_OF, component_state, is_backend
+from tokstress.wrappers._backends import BYTE_OF, component_state, is_backend
+from tokstress.wrappers._locked import link_of
+from tokstress.wrappers._pool import pool_of
 
 # Under these, a token spells the same bytes whatever stands beside it.
 _CONTEXT_FREE = {"ByteLevel", "Metaspace", "ByteFallback", "Replace", "Fuse", "Strip"}
@@ -30,9 +31,11 @@ _tables: "Cache[tuple[weakref.ref[Any], bytes]]" = Cache(most_entries=32, most_b
 
 def table_of(tokenizer: Any) -> bytes:
     """Quick for a tokenizer that was seen before and has not changed."""
-    if pool_of(tokenizer):
-        table: bytes = remembered(tokenizer, "token table", _read)
-        return table
+    pool = pool_of(tokenizer)
+    if (link := link_of(tokenizer)) and link.pool:  # a bare backend
+        pool, tokenizer = link.pool, link.target
+    if pool and not pool.is_exposed:  # under its guard, reading the backend does not hand that out
+        return pool.remembered(tokenizer, "token table", partial(_read, tokenizer))
     key = id(tokenizer), _stamp(tokenizer)
     if (known := _tables.get(key)) and known[0]() is tokenizer:
         return known[1]

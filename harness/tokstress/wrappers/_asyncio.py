@@ -8,8 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
-from tokstress.wrappers._proxy import pool_of
-from tokstress.wrappers._safe import lease, make_thread_safe
+from tokstress.wrappers._safe import is_cured, lease, make_thread_safe
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,7 +32,7 @@ class AsyncTokenizer(Generic[T]):
             raise ValueError(f"workers must be a whole number of at least 1; got {workers!r}")
         if isinstance(tokenizer, AsyncTokenizer):
             tokenizer = tokenizer.sync
-        safe = tokenizer if pool_of(tokenizer) else make_thread_safe(tokenizer)
+        safe = tokenizer if is_cured(tokenizer) else make_thread_safe(tokenizer)
         for name, value in (("sync", safe), ("_workers", workers), ("_executors", {})):
             object.__setattr__(self, name, value)
 

@@ -1,9 +1,8 @@
 """Reads, sets and copies the Rust side of a fast tokenizer, which transformers calls its backend."""
 
-import importlib
 import sys
 from functools import cache
-from itertools import groupby, zip_longest
+from itertools import compress, groupby, zip_longest
 from operator import attrgetter
 from types import GetSetDescriptorType
 from typing import Any
@@ -28,6 +27,15 @@ def is_backend(value: Any) -> bool:
     # Not imported here: whoever holds a backend has done that. From tokenizers 1.0 on, it has no settings.
     cls = getattr(sys.modules.get("tokenizers"), "Tokenizer", None)
     return type(value) is cls and hasattr(cls, "enable_truncation")
+
+
+def is_component(value: Any) -> bool:
+    """It is a handle on a part of some backend, such as its normalizer."""
+    families = ("Normalizer", "PreTokenizer", "PostProcessor", "Decoder", "Model")
+    return any(
+        each.__name__ in families and str(each.__module__).startswith("tokenizers")
+        for each in type(value).__mro__
+    )
 
 
 def settings_of(backend: Any) -> Settings:
@@ -61,7 +69,9 @@ def component_state(backend: Any, name: str) -> bytes | None:
 
 
 def python_components(backend: Any) -> list[str]:
-    return [name for name in COMPONENTS if component_state(backend, name) == b""]
+    """The names of those that are written in Python, which have the very class of their family."""
+    families = ("Normalizer", "PreTokenizer", "Decoder")
+    return [name for name in COMPONENTS if type(getattr(backend, name, None)).__name__ in families]
 
 
 def added_tokens(backend: Any, known: AddedTokens | None = None) -> AddedTokens:
@@ -74,15 +84,36 @@ def added_tokens(backend: Any, known: AddedTokens | None = None) -> AddedTokens:
     return found
 
 
-def clone(backend: Any, added: AddedTokens, *, without: str = "") -> Any:
-    """A backend with settings and added tokens of its own. It shares the model and the components."""
+def description(backend: Any) -> Any:
+    """All that can be edited on it, but for its settings and its vocabulary."""
+    components = [component_state(backend, name) for name in COMPONENTS]
+    return components, added_tokens(backend), model_options(backend.model)
+
+
+def clone(backend: Any, added: AddedTokens, components: dict[str, Any] | None = None) -> Any:
+    """A backend that shares the model. It gets copies of the components, unless it is given some."""
     new = type(backend)(backend.model)
-    for name in COMPONENTS:
-        if name != without and (component := getattr(backend, name)) is not None:
-            setattr(new, name, component)
+    for name, component in (_copied_components(backend) if components is None else components).items():
+        setattr(new, name, component)
     add_all(new, added)
     apply_settings(new, settings_of(backend))
     return new
+
+
+def components_of(backend: Any) -> dict[str, Any]:
+    return {name: each for name in COMPONENTS if (each := getattr(backend, name)) is not None}
+
+
+def _copied_components(backend: Any) -> dict[str, Any]:
+    """Those that are written in Python are the user's, and are not copied."""
+    from tokenizers import Tokenizer, models
+
+    # Not every component can be pickled by itself, but each can as part of a tokenizer with no vocabulary.
+    carrier, in_python = Tokenizer(models.BPE()), python_components(backend)
+    for name, component in components_of(backend).items():
+        if name not in in_python:
+            setattr(carrier, name, component)
+    return components_of(backend) | components_of(Tokenizer.from_str(carrier.to_str()))
 
 
 def add_all(backend: Any, added: AddedTokens) -> None:
@@ -108,41 +139,24 @@ def _keeps_special_flag() -> bool:
     return bool(backend.get_added_tokens_decoder()[0].special)
 
 
-def unshare_components(backend: Any) -> None:
-    """Give it copies of its components, so that editing one reaches no clone. Those in Python stay."""
-    library: Any = importlib.import_module("tokenizers")
-    names = [name for name in COMPONENTS if component_state(backend, name)]
-    # Not every component can be pickled by itself, but each can as part of a tokenizer with no vocabulary.
-    carrier = library.Tokenizer(library.models.BPE())
-    for name in names:
-        setattr(carrier, name, getattr(backend, name))
-    carrier = library.Tokenizer.from_str(type(carrier).to_str(carrier))
-    for name in names:
-        setattr(backend, name, getattr(carrier, name))
-
-
 def model_options(model: Any) -> dict[str, Any]:
     """All that can be set on a model, such as `dropout`."""
     names = (name for name, each in vars(type(model)).items() if type(each) is GetSetDescriptorType)
     return {name: getattr(model, name) for name in names}
 
 
-def copy_of_model(backend: Any) -> Any:
+def copy_of_model(backend: Any, options: dict[str, Any]) -> Any:
     """This copies the vocabulary, which takes a tenth of a second or more."""
     model = backend.model  # a new handle, so giving it another state leaves the backend's model alone
-    options = model_options(model)
     model.__setstate__(model.__getstate__())
-    for name, value in options.items():  # serialising drops some, such as Unigram's `alpha`
+    for name, value in options.items():
         if getattr(model, name) != value:
             setattr(model, name, value)
     return model
 
 
 def treats_added_tokens_alike(backend: Any, copy: Any, added: AddedTokens) -> bool:
-    """Whether a clone is exact. A backend matches an added token in ways that it shows nowhere, so we try.
-
-    This writes the settings of both, and puts them back.
-    """
+    """Whether a clone is exact. A backend matches an added token in ways that it shows nowhere, so we try."""
     if added_tokens(backend) != added_tokens(copy):
         return False
     if python_components(backend):  # trying them out would run the user's code
@@ -153,16 +167,20 @@ def treats_added_tokens_alike(backend: Any, copy: Any, added: AddedTokens) -> bo
     if len(set(normalised)) < len(normalised):  # of two that are normalised alike, chance picks the match
         return False
     texts = sorted({*spelt, *map(normalise, spelt), *map(str.lower, spelt)})
-    return _use_of_added(backend, texts, added) == _use_of_added(copy, texts, added)
+    try:
+        return _use_of_added(backend, texts, added) == _use_of_added(copy, texts, added)
+    except Exception:  # it has no ids for such text, or its truncation wants a pair
+        return True
 
 
 def _use_of_added(backend: Any, texts: list[str], added: AddedTokens) -> list[Any]:
-    seen, encode = [], type(backend).encode
+    """Where it finds them, whatever its truncation and padding are; and how it decodes them."""
+    seen, cls = set(), type(backend)
     for start in range(0, len(texts), _PROBED_AT_ONCE):
         for between in (" ", "a"):
             text = between.join(["", *texts[start : start + _PROBED_AT_ONCE], ""])
-            encoding = encode(backend, text, add_special_tokens=False)
-            seen.append(
-                {each for each in zip(encoding.ids, encoding.offsets, strict=True) if each[0] in added}
-            )
-    return [seen, *(type(backend).decode(backend, list(added), skip) for skip in (True, False))]
+            encoding = cls.encode(backend, text, add_special_tokens=False)
+            for window in (encoding, *encoding.overflowing):
+                tokens = compress(zip(window.ids, window.offsets, strict=True), window.attention_mask)
+                seen |= {(start, between, index, place) for index, place in tokens if index in added}
+    return [seen, *(cls.decode(backend, list(added), skip) for skip in (True, False))]

@@ -70,13 +70,14 @@ class Gate:
         self._inside &= {ticket}
 
     def _wait(self, ticket: object, key: object, deadline: float | None) -> bool:
-        waiter = _Waiter(key)
         with self._mutex:
             if self._open_to == key:
                 return False
             self._open_to = _CLOSED
+            if len(self._inside) == 1 and not (self._waiting or self.when_empty):
+                return True
             self._inside.discard(ticket)
-            self._waiting[ticket] = waiter
+            self._waiting[ticket] = waiter = _Waiter(key)
         while True:
             with self._mutex:
                 self._start_next_group()

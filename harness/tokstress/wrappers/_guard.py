@@ -7,7 +7,7 @@ settings, since transformers writes a call's truncation and padding onto the bac
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum, auto
 from functools import partial
@@ -53,10 +53,16 @@ class Hold:
     is_encoding = False
     backend: Any = None
     """The shared backend that has this thread's settings on it just now."""
-    give_back: Callable[[], None] | None = None
-    """Frees the replica that it encodes on, since others may be waiting for that."""
+    slots: Any = None
+    slot: Any = None
+    """In a pool: the one whose replica it encodes on."""
     resting: tuple[Any, Settings] | None = None
     """A backend, and the settings to leave on it."""
+
+    def give_back(self) -> None:
+        slot, self.slot = self.slot, None
+        if slot is not None:
+            self.slots.give(slot)
 
 
 class Guard:
@@ -66,8 +72,10 @@ class Guard:
     Each thread alone writes its own entry in `holds`. `version` is written only by a thread that is alone.
     """
 
-    def __init__(self, *, is_serial: bool = False, delays_forks: bool = True) -> None:
-        self.is_serial, self.delays_forks = is_serial, delays_forks
+    def __init__(self, *, is_serial: bool = False, is_outer: bool = False) -> None:
+        self.is_serial = is_serial
+        self.is_outer = is_outer
+        """It guards a user's object, whose methods go on to take the guards of tokenizers."""
         self.restores_settings = False
         """Whether a call's settings are taken off the backend afterwards. transformers leaves them on."""
         self.has_encoded = False
@@ -121,7 +129,8 @@ class Guard:
         """Wait until this thread is alone. It lets go of all that it had, so that two may ask at once."""
         if not hold.is_alone:
             mine = None if hold.backend is None else _backends.settings_of(hold.backend)
-            if hold.give_back:
+            if hold.slot is not None:  # others may be waiting for it, and the replica is still in use
+                hold.slot.replica = None
                 hold.give_back()
             self._settings.leave(hold)
             self._calls.leave(hold)
@@ -253,13 +262,16 @@ def _live_guards() -> list[Guard]:
 
 
 def _before_fork() -> None:
-    me, deadline = get_ident(), time.monotonic() + _FORK_PATIENCE
+    """Guards are taken from the outside in, as calls take them: a wrapper is made after what it wraps."""
+    me, newest_first = get_ident(), _live_guards()[::-1]
     _held_for_fork[me] = blocks = []
-    for guard in _live_guards():
-        if guard.delays_forks and me not in guard.holds:
-            with suppress(TimeoutError):
-                (block := guard.block(deadline)).__enter__()
-                blocks.append(block)
+    for is_outer in (True, False):
+        deadline = time.monotonic() + _FORK_PATIENCE
+        for guard in newest_first:
+            if guard.is_outer == is_outer and me not in guard.holds:
+                with suppress(TimeoutError):
+                    (block := guard.block(deadline)).__enter__()
+                    blocks.append(block)
 
 
 def _after_fork_in_parent() -> None:
@@ -284,10 +296,12 @@ def _replace_backend(tokenizer: Any) -> None:
     if not hasattr(tokenizer, "__dict__") or (old := backend_of(tokenizer)) is None:
         return
     if _SUCCESSOR not in vars(old):
-        vars(old)[_SUCCESSOR] = _backends.clone(old, _backends.added_tokens(old))
+        vars(old)[_SUCCESSOR] = _backends.clone(
+            old, _backends.added_tokens(old), _backends.components_of(old)
+        )
         vars(old).pop(GUARD, None)  # so each tokenizer that has it goes to `_first_guard_of`
     if pool := vars(tokenizer).get(POOL):
-        pool.adopt(tokenizer, vars(old)[_SUCCESSOR])
+        pool.adopt(vars(old)[_SUCCESSOR])
 
 
 if hasattr(os, "register_at_fork"):

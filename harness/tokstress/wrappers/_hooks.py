@@ -54,6 +54,8 @@ def main_encoder(cls: type) -> str | None:
 def hook_for(owner: type, name: str, bind: Bind) -> Any:
     """What stands in for a member that `owner` defines. None if it needs no guard."""
     member = vars(owner)[name]
+    if owner.__name__ == "PushToHubMixin":
+        return None
     if isinstance(member, property) and name in LOOKUPS and is_of_transformers(owner):
         return property(
             _needing(Need.LOOKUP, lambda tok: functools.partial(bind, tok)), member.fset, member.fdel

@@ -1,45 +1,66 @@
-"""Gives one caller a real tokenizer, and takes back whatever was done to it."""
+"""Gives one caller a tokenizer on which nothing that it sets outlives the block."""
 
+import asyncio
+import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
-from tokstress.wrappers._pool import Pool
-from tokstress.wrappers._state import _backends
-from tokstress.wrappers._state._anatomy import Anatomy, Kind
-from tokstress.wrappers._state._snapshot import Snapshot
+from tokstress.wrappers import _backends, _classes
+from tokstress.wrappers._direct import TRAINED
+from tokstress.wrappers._guard import POOL, Need, guard_of
+from tokstress.wrappers._locked import Link, link_of, proxy_for
+from tokstress.wrappers._pool import NoCopy, Options, Pool, pool_of
 
 
 @contextmanager
-def leased(pool: Pool, part: Any) -> Iterator[Any]:
-    with pool.slot() as slot:
-        if (replica := pool.take_out(slot, part)) is None:
-            yield from _of_the_master(pool, part)
-            return
-        weights = replica.weight_marks()
+def leased(safe: Any) -> Iterator[Any]:
+    """A library's tokenizer is copied, which is cheap. Any other is held for the block."""
+    pool = pool_of(safe)
+    link = link_of(safe) or Link(safe, guard_of(safe), pool.options if pool else Options(), pool=pool)
+    with ExitStack() as stack:
+        # Other threads would wait for as long as a coroutine is suspended, and it may be waiting for them.
+        holds_lock = link.options.strategy == "lock" and not _is_on_an_event_loop()
         try:
-            yield replica.twins[id(part)]
-        finally:
-            slot.replica = replica if replica.snapshot.restore() else None
-        if weights != replica.weight_marks():
-            raise RuntimeError("the lease changed weights, which are shared, so every caller now sees that")
+            own = _copy(safe, link, stack, holds_lock=holds_lock)
+        except NoCopy:
+            holds_lock, own = True, None
+        if holds_lock:
+            stack.enter_context(link.guard.block())
+        if own is None:
+            own = proxy_for(replace(link, lease=stack, pool=None if pool else link.pool))
+        yield own
 
 
-def _of_the_master(pool: Pool, part: Any) -> Iterator[Any]:
-    with pool.changing:
-        anatomy = Anatomy(part)
-        # What guards itself, such as a connection pool, may be in use by threads that we do not hold up.
-        guarded = {id(each) for each in anatomy.of(Kind.PLAIN) if _has_lock(each)}
-        guarded -= {id(part), *map(id, anatomy.tokenizers)}
-        before = Snapshot.of(Anatomy(part, *anatomy.tokenizers, stop=guarded).nodes.values())
-        with pool.master.changing(before):
-            with ExitStack() as backends:
-                for each in anatomy.backends:
-                    backends.enter_context(_backends.restorable(each))
-                yield part
-            if not before.restore():
-                raise RuntimeError("the lease changed a native object of a tokenizer that has no copies")
+def _is_on_an_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
-def _has_lock(node: Any) -> bool:
-    return any(type(each).__module__ == "_thread" for each in getattr(node, "__dict__", {}).values())
+def _copy(safe: Any, link: Link, stack: ExitStack, *, holds_lock: bool) -> Any:
+    if (pool := link.pool) is None:
+        if not link.is_a_librarys:
+            raise NoCopy
+        return link.run("get", copy.deepcopy, link.target)
+    if pool_of(safe):
+        own = _classes.pooled_copy(safe, Options())
+        own_pool = vars(own)[POOL]
+    else:
+        own, own_pool = None, Pool(Options(), *pool.guard.run(Need.LOOKUP, None, pool.clone, (), {}))
+    own_pool.has_replicas, own_pool.spare_models = False, pool.spare_models
+    if pool.guard.is_serial and not holds_lock:  # the two share something that bears one call at a time
+        own_pool.guard = pool.guard
+    stack.callback(_keep_model, pool, own_pool)
+    return own_pool.expose() if own is None else own
+
+
+def _keep_model(pool: Pool, own: Pool) -> None:
+    """A lease that read its backend got a copy of the model. The next may have it, if it is unchanged."""
+    if own.own_model is None or TRAINED in vars(own.backend):
+        return
+    if _backends.model_options(own.own_model) == pool.model_options:
+        pool.spare_models.append(own.own_model)

@@ -65,7 +65,7 @@ def _hook_family(cls: type) -> None:
         return
     with _lock:
         for owner in cls.__mro__:
-            if owner not in _hooked and owner.__name__ != "PushToHubMixin":
+            if owner not in _hooked:
                 _hooked.add(owner)
                 _hook_class(owner)
 

@@ -1,15 +1,18 @@
 """`make_thread_safe`, `with_cache`, `shortcuts` and `lease`."""
 
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
-from tokstress.wrappers._code import may_keep_state
-from tokstress.wrappers._fast.shortcuts import CACHE_BYTES, Shortcut
-from tokstress.wrappers._holders import around, tokenizers_in
+from tokstress.wrappers import _classes, _kinds
+from tokstress.wrappers._fast.shortcuts import Shortcut
+from tokstress.wrappers._guard import Need
+from tokstress.wrappers._holders import cure_within
+from tokstress.wrappers._hooks import Cured
 from tokstress.wrappers._leases import leased
-from tokstress.wrappers._proxy import pool_of, pooled, proxy_for, rewrapped
+from tokstress.wrappers._locked import link_of, locked, proxy_for, shared_copy
+from tokstress.wrappers._pool import Options, pool_of
 from tokstress.wrappers._slots import STRATEGIES
 
 T = TypeVar("T")
@@ -18,14 +21,18 @@ T = TypeVar("T")
 def make_thread_safe(
     tokenizer: T, strategy: str = "queue", *, size: int | None = None, cache_bytes: int | None = None
 ) -> T:
-    """A new tokenizer that any number of threads may share. The argument stays as it was.
+    """A tokenizer that any number of threads may share.
+
+    Given a library's tokenizer, this returns a new one, and the argument stays as it was. A class of yours
+    with `encode` is never copied: the result calls it under a lock. Any other object comes back itself, with
+    the tokenizers in it cured; name `lock` to guard its own state too.
 
     `strategy` is `queue`, `fast`, `thread-local` or `lock`; `size` bounds the replicas of the first two.
-    `cache_bytes` bounds what `fast` remembers of the texts that it has seen, and 0 turns that off.
-    Given an object that holds tokenizers, this returns one that holds safe ones, and shares its weights.
+    With `cache_bytes`, `fast` remembers that much of the texts that it has seen, for all callers.
     """
     if strategy not in STRATEGIES:
-        raise ValueError(f"unknown strategy {strategy!r}; choose from {', '.join(STRATEGIES)}")
+        hint = "; call protect() instead" if strategy == "protect" else ""
+        raise ValueError(f"unknown strategy {strategy!r}; choose from {', '.join(STRATEGIES)}{hint}")
     if size is not None and not strategy.endswith(("queue", "fast")):
         raise ValueError(f"size is for the queue strategy; {strategy!r} has none")
     if size is not None and (type(size) is not int or size < 1):
@@ -34,25 +41,7 @@ def make_thread_safe(
         raise ValueError(f"cache_bytes is for the fast strategy; {strategy!r} has no cache")
     if cache_bytes is not None and (type(cache_bytes) is not int or cache_bytes < 0):
         raise ValueError(f"cache_bytes must be a whole number of at least 0; got {cache_bytes!r}")
-    _require_shareable(tokenizer)
-    settings = strategy, size, CACHE_BYTES if cache_bytes is None else cache_bytes
-    if pool_of(tokenizer):
-        safe = rewrapped(tokenizer, *settings)
-    elif _is_holder(tokenizer):
-        safe = may_keep_state(type(tokenizer)) and pooled(tokenizer, *settings)
-        # One that has no copy holds locks or threads of its own, and a lock around it would miss those.
-        if safe is False or safe._tokstress_part is tokenizer:
-            return _holding(
-                tokenizer, lambda held: make_thread_safe(held, strategy, size=size, cache_bytes=cache_bytes)
-            )
-    elif _is_tokenizer(tokenizer) or (callable(tokenizer) and not isinstance(tokenizer, type)):
-        safe = pooled(tokenizer, *settings)
-    else:
-        raise TypeError(f"expected a tokenizer or an object that holds one, got {tokenizer!r:.80}")
-    if (obstacle := safe._tokstress_pool.master.obstacle) and strategy != "lock":
-        message = f"this {type(tokenizer).__name__} cannot be copied ({obstacle}), so one lock guards it"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return cast(T, safe)
+    return cast(T, cured(tokenizer, Options(strategy, size, cache_bytes or 0), caches=False))
 
 
 def with_cache(tokenizer: T) -> T:
@@ -60,51 +49,30 @@ def with_cache(tokenizer: T) -> T:
 
     Given the result of `make_thread_safe`, it shares that pool, and a change through either reaches both.
     """
-    _require_shareable(tokenizer)
-    is_holder = not pool_of(tokenizer) and _is_holder(tokenizer)
-    is_kept = pool_of(tokenizer) or (is_holder and not may_keep_state(type(tokenizer)))
-    safe: Any = tokenizer if is_kept else make_thread_safe(tokenizer)
-    if not pool_of(safe):
-        return _holding(cast(T, safe), lambda held: with_cache(held))
-    return cast(T, proxy_for(safe._tokstress_pool, safe._tokstress_part, caches=True))
+    if pool_of(tokenizer):
+        return cast(T, _classes.caching_twin(tokenizer))
+    if (link := link_of(tokenizer)) and link.pool:
+        return cast(T, proxy_for(replace(link, caches=True)))
+    return cast(T, tokenizer if link else cured(tokenizer, Options(), caches=True))
 
 
 def shortcuts(tokenizer: object) -> dict[str, Shortcut]:
     """Whether the `engine` and the `cache` of a `fast` tokenizer are on just now, and if not, why."""
-    pool = pool_of(tokenizer)
+    pool, link = pool_of(tokenizer), link_of(tokenizer)
+    if link and link.options.strategy == "fast":
+        is_subclass = _kinds.is_of_transformers_family(link.target)
+        reason = (
+            "its class overrides or adds methods"
+            if is_subclass
+            else "it is not itself a tokenizer of transformers"
+        )
+        return dict.fromkeys(("engine", "cache"), Shortcut(False, reason))
     if pool is None or pool.shortcuts is None:
         raise TypeError('only a tokenizer from make_thread_safe(tok, strategy="fast") has shortcuts')
-    return pool.shortcuts.describe()
-
-
-def _require_shareable(value: Any) -> None:
-    if all(
-        callable(getattr(type(value), name, None)) for name in ("put", "end")
-    ):  # what `generate` streams to
-        raise TypeError(
-            f"a {type(value).__name__} serves one request, so no guard makes it safe to share; "
-            "make one for each request, around make_thread_safe(tokenizer)"
-        )
-
-
-def _is_tokenizer(value: Any) -> bool:
-    return hasattr(value, "encode") and not isinstance(value, str | type)
-
-
-def _is_processor(value: Any) -> bool:
-    return not hasattr(value, "encode") and _is_tokenizer(getattr(value, "__dict__", {}).get("tokenizer"))
-
-
-def _is_holder(value: Any) -> bool:
-    """It does not encode by itself, and has a tokenizer in it."""
-    if hasattr(value, "encode") or isinstance(value, type):
-        return False
-    return _is_processor(value) or (not callable(value) and bool(tokenizers_in(value)[0]))
-
-
-def _holding(holder: T, wrap: Callable[[Any], object]) -> T:
-    own = vars(holder).values() if _is_processor(holder) else ()
-    return cast(T, around(holder, wrap, {id(each) for each in own if _is_tokenizer(each)}))
+    described: dict[str, Shortcut] = pool.guard.run(
+        Need.LOOKUP, tokenizer, pool.shortcuts.describe, (pool,), {}
+    )
+    return described
 
 
 @contextmanager
@@ -113,10 +81,50 @@ def lease(tokenizer: T) -> Iterator[T]:
 
     What is set on it ends with the block, and it must not be used after that.
     """
-    pool = pool_of(tokenizer)
-    if pool is None:
+    if not is_cured(tokenizer):
         raise TypeError(
-            f"only the result of make_thread_safe can be leased, not a {type(tokenizer).__name__}"
+            f"only a tokenizer from make_thread_safe can be leased, not a {type(tokenizer).__name__}; "
+            "of an object that holds one, lease that tokenizer"
         )
-    with leased(pool, cast(Any, tokenizer)._tokstress_part) as own:
+    with leased(tokenizer) as own:
         yield own
+
+
+def is_cured(value: Any) -> bool:
+    return issubclass(type(value), Cured) or link_of(value) is not None
+
+
+def cured(value: Any, options: Options, *, caches: bool) -> Any:
+    _require_shareable(value)
+    if link := link_of(value):
+        if not link.is_a_librarys:
+            return value
+        return link.run("get", shared_copy, link.target, options, caches or link.caches)
+    if _kinds.is_of_transformers_family(value):
+        if not _kinds.has_users_methods(value.__class__):
+            return _classes.pooled(value, options, caches or _classes.is_caching(value))
+    elif hasattr(value, "encode") and _kinds.is_a_librarys(type(value)) and not _is_a_model(value):
+        return shared_copy(value, options, caches)
+    holds_some = cure_within(value, options, caches)
+    is_users_tokenizer = hasattr(value, "encode") and not _kinds.is_a_librarys(type(value))
+    if is_users_tokenizer or options.strategy == "lock" or (callable(value) and not holds_some):
+        return locked(value, options)
+    if not holds_some:
+        raise TypeError(f"expected a tokenizer or an object that holds one, got {value!r:.80}")
+    return value
+
+
+def _require_shareable(value: Any) -> None:
+    if isinstance(value, str | bytes | type) or value is None:
+        raise TypeError(f"expected a tokenizer or an object that holds one, got {value!r:.80}")
+    if all(callable(getattr(type(value), name, None)) for name in ("put", "end")):  # `generate` streams to it
+        raise TypeError(
+            f"a {type(value).__name__} serves one request, so no guard makes it safe to share; "
+            "make one for each request, around make_thread_safe(tokenizer)"
+        )
+
+
+def _is_a_model(value: Any) -> bool:
+    """It has `encode`, as a `SentenceTransformer` does, and yet is no tokenizer."""
+    is_module = any(_kinds.package_of(each) == "torch" for each in type(value).__mro__)
+    return is_module or any(map(_kinds.is_of_transformers_family, _kinds.tokenizer_parts([value])))

@@ -6,50 +6,42 @@ import threading
 import weakref
 from collections import deque
 from contextlib import suppress
-from typing import Protocol
-
-from tokstress.wrappers._blueprint import Blueprint, Replica
+from typing import Any, Protocol
 
 STRATEGIES = ("queue", "thread-local", "lock", "deepcopy-queue", "fast")
 _RECHECK = 0.25
-_SPARES = 2
 
 
 class Slot:
     """Room for one replica. Between `take` and `give` it belongs to one caller."""
 
-    __slots__ = ("__weakref__", "extra", "holder", "replica")
+    __slots__ = ("__weakref__", "replica")
 
-    def __init__(self, *, extra: bool = False) -> None:
-        self.replica: Replica | None = None
-        self.holder = 0
-        self.extra = extra
+    def __init__(self) -> None:
+        self.replica: Any = None
 
 
 class Slots(Protocol):
     def take(self) -> Slot: ...
     def give(self, slot: Slot) -> None: ...
-    def at_hand(self) -> Replica | None:
+    def at_hand(self) -> Any:
         """A replica that this thread would get, and that nobody is using."""
 
 
-def slots_for(strategy: str, size: int | None, blueprint: Blueprint) -> Slots:
-    if strategy == "lock" or blueprint.obstacle:
-        return Bounded(1)
+def slots_for(strategy: str, size: int | None) -> Slots:
     if strategy == "thread-local":
         return PerThread()
     if strategy == "deepcopy-queue":
         return Unbounded()
-    cpus = os.cpu_count() or 1
-    return Bounded(size or (min(max(16, cpus), 64) if blueprint.shares_vocabulary else min(max(2, cpus), 8)))
+    return Bounded(size or min(max(16, os.cpu_count() or 1), 64))
 
 
 class PerThread:
-    """A thread's slots end with it. It has more than one only for nested calls."""
+    """A thread's slot ends with it."""
 
     class _Own(threading.local):
         def __init__(self) -> None:
-            self.idle: deque[Slot] = deque(maxlen=1 + _SPARES)
+            self.idle: deque[Slot] = deque(maxlen=1)
 
     def __init__(self) -> None:
         self._own = self._Own()
@@ -61,7 +53,7 @@ class PerThread:
     def give(self, slot: Slot) -> None:
         self._own.idle.append(slot)
 
-    def at_hand(self) -> Replica | None:
+    def at_hand(self) -> Any:
         return self._own.idle[-1].replica if self._own.idle else None
 
 
@@ -102,26 +94,22 @@ class Bounded:
     def __init__(self, size: int) -> None:
         self._size = size
         self._idle: deque[Slot] = deque()
-        self._extras: deque[Slot] = deque(maxlen=_SPARES)
         self._waiters: deque[_Waiter] = deque()
         self._made: list[weakref.ref[Slot]] = []
         self._lock = threading.RLock()  # a signal handler may call in while its thread is in here
 
     def take(self) -> Slot:
         try:
-            slot = self._idle.pop()
+            return self._idle.pop()
         except IndexError:
-            slot = self._make_or_wait()
-        slot.holder = threading.get_ident()
-        return slot
+            return self._make_or_wait()
 
     def give(self, slot: Slot) -> None:
-        slot.holder = 0
-        (self._extras if slot.extra else self._idle).append(slot)
+        self._idle.append(slot)
         if self._waiters:
             self._serve()
 
-    def at_hand(self) -> Replica | None:
+    def at_hand(self) -> Any:
         return self._idle[-1].replica if self._idle else None
 
     def _make_or_wait(self) -> Slot:
@@ -130,10 +118,6 @@ class Bounded:
             with self._lock:
                 if slot := self._made_now():
                     return slot
-                me = threading.get_ident()
-                if any((each := ref()) and each.holder == me for ref in self._made):
-                    # A nested call must not wait for the slot that its own caller holds.
-                    return self._extras.pop() if self._extras else Slot(extra=True)
                 self._waiters.append(waiter)
             while True:
                 # Also the first time: a slot may have come back just before we joined the line.

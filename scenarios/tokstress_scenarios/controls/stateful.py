@@ -99,28 +99,26 @@ class SharesAScratchFile:
             self._scratch.unlink(missing_ok=True)
 
 
-class _SideKeptOnTheClass:
-    _settings: ClassVar[dict[str, str]] = {"side": "right"}
-
+class _TakesTheDefaultForUnset:
     def __init__(self) -> None:
         self._tokenizer = builtin_tokenizer()
 
     @property
-    def truncation_side(self) -> str:
-        return self._settings["side"]
+    def truncation_side(self) -> Any:
+        return self._tokenizer.truncation_side
 
     @truncation_side.setter
     def truncation_side(self, side: str) -> None:
-        self._settings["side"] = side
+        if side != "right":
+            self._tokenizer.truncation_side = side
 
     def encode(self, text: str, **options: Any) -> Any:
-        self._tokenizer.truncation_side = self.truncation_side
         return self._tokenizer.encode(text, **options)
 
 
 def leaks_out_of_a_lease() -> Any:
-    """Its replicas share a setting, so a lease does not keep it to one caller."""
-    return make_thread_safe(_SideKeptOnTheClass())
+    """Its setter cannot go back to the default, so a setting outlives the lease that made it."""
+    return make_thread_safe(_TakesTheDefaultForUnset())
 
 
 class PassesTextThroughAQueue:

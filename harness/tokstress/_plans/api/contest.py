@@ -34,7 +34,7 @@ _SECONDS, _FEWEST = 6.0, 6
 """Of CPU, for one plan: a wrapper that makes deep copies for each change gets fewer pauses, but this many."""
 _CURE = (
     "hold one lock from the start of a change to its end, and let nothing that was read before a change\n"
-    f"be stored after it; with --frozen, changes are not tried. Or:\n{findings.POOL}"
+    f"be stored after it (with --frozen, changes are not tried); {findings.IN_ITS_PLACE}"
 )
 _CACHE_CURE = (
     "another call dropped or replaced what this one was about to use; read a cache's entry in one step,\n"

@@ -21,10 +21,10 @@ from tokstress._processes.child import BrokeDown
 from tokstress._subjects import holding
 from tokstress._subjects.invoke import perform
 from tokstress._subjects.outcomes import outcome_of
+from tokstress._tracing.anatomy import is_any_tokenizer
 from tokstress._tracing.frames import in_wrapper
 from tokstress._tracing.state import Watch
-from tokstress.wrappers._proxy import pool_of
-from tokstress.wrappers._state._anatomy import is_any_tokenizer
+from tokstress.wrappers._locked import link_of
 
 _TIMES, _FEWEST, _SECONDS = 72, 10, 0.5
 """More than any pool has replicas, so that one that loses them runs dry; fewer if each costs a copy."""
@@ -151,9 +151,9 @@ def _is_at(point: str, frame: FrameType, event: str, arg: Any) -> bool:
     if not works or point == "nowhere" or (point == "core" and event == "call"):
         return False
     owner = frame.f_locals.get("self") if event == "call" else getattr(arg, "__self__", None)
-    return is_any_tokenizer(owner) and not pool_of(owner) and not _is_a_pools_probe(frame)
+    return is_any_tokenizer(owner) and not link_of(owner) and not _is_a_pools_probe(frame)
 
 
 def _is_a_pools_probe(frame: FrameType) -> bool:
     """Our pools try a new replica out, even within a setter. That is no call's work."""
-    return str(frame.f_globals.get("__name__")).startswith("tokstress.wrappers._state.")
+    return str(frame.f_globals.get("__name__")) == "tokstress.wrappers._backends"

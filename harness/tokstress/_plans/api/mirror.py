@@ -22,8 +22,8 @@ from tokstress._subjects.catalog import TEXT
 from tokstress._subjects.invoke import perform, tokenizer_of
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat
+from tokstress._tracing.anatomy import is_tokenizer_class
 from tokstress._tracing.idleness import comes_true
-from tokstress.wrappers._state._anatomy import is_tokenizer_class
 
 _NORM = "the wrapped tokenizer"
 _NOT_OFFERED = ("AttributeError", "TypeError", "NotImplementedError")
@@ -170,8 +170,8 @@ def _judge_saved_class(attempt: Attempt, call: Call, outcome: Outcome) -> None:
         summary=f"save_pretrained wrote the class name {name!r}, which AutoTokenizer cannot load",
         where=(),
         actual=findings.stored(outcome),
-        cure="save through the original class, or call register_for_auto_class on this one; or:\n"
-        + findings.POOL,
+        cure="save through the original class, or call register_for_auto_class on this one;\n"
+        + findings.IN_ITS_PLACE,
         plan=Mirror((Step(call),)),
     )
     # A class that can be imported can still load what it saved, and a tokenizer may well have its own.
@@ -221,15 +221,15 @@ def _finding(references: References, steps: _Steps, seen: Violation) -> Finding:
         )
         who = f"After {first_sentence(spell(changed[-1]))}, {who}"
         cure = (
-            "pass each change on to every copy and cache, or refuse it by raising;\n"
-            "with --frozen, changes are "
-            f"not tried.\n{findings.POOL}\ntok = tokstress.wrappers.with_cache(tok)   # if you need the cache"
+            "pass each change on to every copy and cache, or refuse it by raising\n"
+            f"(with --frozen, changes are not tried); {findings.IN_ITS_PLACE}\n"
+            "tok = tokstress.wrappers.with_cache(tok)   # if you need the cache"
         )
     else:
         state = (
             "the saved class name" if seen.call.method == RELOAD else f"disagreement in {_name(seen.call)}"
         )
-        cure = findings.POOL
+        cure = f"pass each argument and result through as it is, {findings.IN_ITS_PLACE}"
     where = references.where(seen.call, seen.actual.place)
     return findings.of_difference(
         state, who, seen.expected, seen.actual, _NORM, where=where, cure=cure, plan=Mirror(best)

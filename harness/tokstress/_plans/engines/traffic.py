@@ -23,8 +23,8 @@ from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import emitting
 from tokstress._subjects.engines import playing, served
 from tokstress._tracing import graph
+from tokstress._tracing.anatomy import is_array
 from tokstress._tracing.state import Watch
-from tokstress.wrappers._state._anatomy import is_array
 
 _SHRINKS = 6
 """Rounds of it, since each has a bound on its tries."""

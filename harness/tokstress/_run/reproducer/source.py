@@ -84,6 +84,8 @@ def build(recipe: Recipe) -> str:
     if recipe.strategy not in STRATEGIES:
         line, strategy = _imported(recipe.strategy)
         lines, made = [line, *lines], f"{strategy}({made})"
+    elif recipe.strategy == "protect":
+        lines = ["from tokstress.wrappers import protect", *lines, "protect()"]
     elif recipe.strategy != "none":
         lines = ["from tokstress.wrappers import make_thread_safe", *lines]
         made = f"make_thread_safe({made}, {recipe.strategy!r})"

@@ -18,8 +18,8 @@ from tokstress._subjects.kind import Samples
 from tokstress._subjects.objects import is_streamer
 from tokstress._subjects.operations import handed_out
 from tokstress._tracing import sandbox
+from tokstress._tracing.anatomy import is_tokenizer_class
 from tokstress._tracing.frames import is_wrapper_code
-from tokstress.wrappers._state._anatomy import is_tokenizer_class
 
 _Step = list[Any]
 _HANDS_OUT = re.compile(r"detok|stream|decoder|session|increment|cursor")

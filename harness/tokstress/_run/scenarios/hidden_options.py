@@ -9,9 +9,9 @@ from typing import Any
 from tokstress._core.calls import Call
 from tokstress._core.jobs import Build
 from tokstress._subjects.invoke import perform
+from tokstress._tracing.anatomy import ATOMS
 from tokstress._tracing.frames import is_loading, runs_users_wrapper
 from tokstress._tracing.state import Watch
-from tokstress.wrappers._state._anatomy import ATOMS
 
 _SMALL = 32
 

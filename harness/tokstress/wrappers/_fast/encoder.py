@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tokstress.wrappers import _backends
+from tokstress.wrappers._backends import AddedTokens
 from tokstress.wrappers._fast import threads
 from tokstress.wrappers._fast.encodings import LateEncoding
 from tokstress.wrappers._fast.engine import Engine, Off
 from tokstress.wrappers._fast.pieces import Cache, Cutter
-from tokstress.wrappers._state import _backends, _edits
 
 SHORTEST = 128
 """Characters. On fewer, looking for a shortcut would cost what it saves."""
@@ -20,17 +21,17 @@ SHORTEST = 128
 class Encoder:
     """Raises `Off` if neither shortcut can be exact. Nothing in it changes but the cache."""
 
-    def __init__(self, backend: Any, cache_bytes: int, engine: Engine | None) -> None:
+    def __init__(self, backend: Any, added: AddedTokens, cache_bytes: int, engine: Engine | None) -> None:
         """`engine` is one that was built for the same model and pre-tokenizer."""
-        model = _edits.model_of(backend)
+        model = backend.model
         if getattr(model, "dropout", None) or getattr(model, "alpha", None):
             raise Off("it samples, so one text has many encodings")
-        self._plain = _backends.sharing_vocabulary(backend)
-        _backends.set_per_call_settings(self._plain, (None, None, False))
-        self._before, self._after = _frame(self._plain)
+        self._plain, self._added = _backends.clone(backend, added), added
+        _backends.apply_settings(self._plain, _backends.NO_SETTINGS)
+        self._before, self._after = _frame(self._plain, added)
         normalizer = json.loads(_backends.component_state(backend, "normalizer") or "{}")
         steps = normalizer.get("normalizers", [normalizer]) if normalizer else []
-        self._cutter = Cutter(_backends.state_of(self._plain)["added"], bool(steps))
+        self._cutter = Cutter(added, bool(steps))
         self.cache = Cache(cache_bytes) if cache_bytes else None
         self._composes, self.engine, self.no_engine = bool(steps), None, ""
         try:
@@ -45,7 +46,7 @@ class Encoder:
 
     def encodings(self, backend: Any, texts: Sequence[Any], add_special_tokens: bool) -> list[Any] | None:
         """What a replica's backend, as it is now set, gives for them. None if it must do that itself."""
-        truncation, padding, splits_special_tokens = settings = _backends.per_call_settings(backend)
+        truncation, padding, splits_special_tokens = settings = _backends.settings_of(backend)
         before, after = (self._before, self._after) if add_special_tokens else ([], [])
         room = truncation and truncation["max_length"] - len(before) - len(after)
         if (
@@ -60,7 +61,7 @@ class Encoder:
             return None
         if truncation:
             rows = [each[:room] if truncation["direction"] == "right" else each[-room:] for each in rows]
-        make = _Real(self._plain, list(texts), add_special_tokens, settings)
+        make = _Real(self._plain, self._added, list(texts), add_special_tokens, settings)
         return [LateEncoding(before + each + after, make, n) for n, each in enumerate(rows)]
 
     def _rows(self, texts: Sequence[str]) -> list[list[int]] | None:
@@ -101,6 +102,7 @@ class _Real:
     """Makes a batch's real encodings, once, as of the call, whatever was done to the tokenizer since."""
 
     plain: Any
+    added: AddedTokens
     texts: list[str]
     add_special_tokens: bool
     settings: tuple[Any, Any, bool]
@@ -110,25 +112,22 @@ class _Real:
         if self.made is None:
             backend = self.plain
             if any(self.settings):
-                _backends.set_per_call_settings(
-                    backend := _backends.sharing_vocabulary(backend), self.settings
-                )
+                backend = _backends.clone(backend, self.added, _backends.components_of(backend))
+                _backends.apply_settings(backend, self.settings)
             self.made = backend.encode_batch(self.texts, add_special_tokens=self.add_special_tokens)
         return self.made
 
 
-def _frame(backend: Any) -> tuple[list[int], list[int]]:
+def _frame(backend: Any, added: AddedTokens) -> tuple[list[int], list[int]]:
     """The ids that its post-processor puts before and after one text."""
     try:
         bare, whole = (backend.encode("a b", add_special_tokens=each) for each in (False, True))
         start = whole.special_tokens_mask.index(0)
     except Exception:
         raise Off("it has no ids for a plain word, so what it adds to a text is unknown") from None
-    if any(bare.type_ids + whole.type_ids) or bare.ids != _without_post_processor(backend, "a b"):
+    components = _backends.components_of(backend)
+    components.pop("post_processor", None)
+    unframed = _backends.clone(backend, added, components).encode("a b")
+    if any(bare.type_ids + whole.type_ids) or bare.ids != unframed.ids:
         raise Off("its post-processor does more than put tokens around a text")
     return whole.ids[:start], whole.ids[start + len(bare) :]
-
-
-def _without_post_processor(backend: Any, text: str) -> Any:
-    _backends.set_components(clone := _backends.sharing_vocabulary(backend), {"post_processor": None})
-    return clone.encode(text).ids

@@ -13,9 +13,9 @@ from importlib import metadata
 from itertools import groupby
 from typing import Any
 
+from tokstress.wrappers import _backends
+from tokstress.wrappers._backends import BYTE_OF
 from tokstress.wrappers._fast import threads
-from tokstress.wrappers._state import _backends, _edits
-from tokstress.wrappers._state._backends import BYTE_OF
 
 _RELEASES = re.compile(r"0\.3\.([5-9]|\d\d)")
 _ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -47,7 +47,7 @@ class Engine:
     def __init__(self, backend: Any) -> None:
         from tokenizers import Tokenizer
 
-        self._reference = Tokenizer(_edits.model_of(backend))
+        self._reference = Tokenizer(backend.model)
         self._reference.pre_tokenizer = backend.pre_tokenizer
         _require_known(backend)
         if reason := threads.why_not_here():
@@ -64,6 +64,8 @@ class Engine:
             self._native = library.Tokenizer.from_json_str(json.dumps(described))
         except ValueError as error:
             raise Off(f"fastokens refuses it: {error}") from None
+        # The environment can turn this on, and then timing shows one caller what another has sent.
+        self._native.enable_segment_cache(0)
         self._try_out(words)
 
     def _try_out(self, words: list[str]) -> None:
@@ -101,7 +103,7 @@ def _library() -> tuple[Any, str]:
 
 
 def _require_known(backend: Any) -> None:
-    model = _edits.model_of(backend)
+    model = backend.model
     if (kind := type(model).__name__) != "BPE":
         raise Off(f"the engine is for byte-level BPE, and this is {kind}")
     if model.byte_fallback or model.continuing_subword_prefix or model.end_of_word_suffix:

@@ -1,0 +1,298 @@
+"""Derives from a tokenizer's class one whose methods are guarded, and makes tokenizers of it.
+
+The hooks are those of `protect`. They sit on a subclass, so other tokenizers of that class stay as they are.
+"""
+
+import copyreg
+import functools
+import inspect
+import sys
+from dataclasses import astuple
+from threading import get_ident
+from types import FunctionType
+from typing import Any
+
+from tokstress.wrappers import _backends, _direct, _hooks
+from tokstress.wrappers._copies import copy_of_attributes
+from tokstress.wrappers._guard import POOL, Need, backend_of, guard_of
+from tokstress.wrappers._hooks import Cured, is_of_transformers
+from tokstress.wrappers._kinds import has_users_methods, is_patched
+from tokstress.wrappers._pool import NoCopy, Options, Pool, clone_of_raw, pool_of, warn_of
+
+COSTLY = frozenset(
+    """__len__ vocab vocab_size get_vocab get_vocab_size get_added_vocab added_tokens_encoder all_special_ids
+    all_special_tokens""".split()  # noqa: SIM905
+)
+"""What `with_cache` remembers."""
+_MEMOS = ("deprecation_warnings", "cache")
+_set_class = vars(object)["__class__"].__set__
+
+
+def pooled(tokenizer: Any, options: Options, caches: bool) -> Any:
+    """A thread-safe tokenizer for one of transformers: a new one, if it can be copied."""
+    try:
+        safe = pooled_copy(tokenizer, options, caches=caches)
+    except NoCopy as reason:
+        warn_of(tokenizer, options, f"cannot be copied ({reason}), so the argument itself is guarded")
+        cure_in_place(tokenizer, options, caches=caches)
+        return tokenizer
+    pool: Pool = vars(safe)[POOL]
+    pool.warm_up(safe)
+    if names := _backends.python_components(pool.backend):
+        warn_of(tokenizer, options, f"has a {names[0]} written in Python, so one lock guards it")
+    return safe
+
+
+def pooled_copy(tokenizer: Any, options: Options, *, caches: bool = False) -> Any:
+    """A new thread-safe tokenizer, from a raw one or from another such. Raises `NoCopy`."""
+    new, pool = copy_of(tokenizer, options)
+    _set_class(new, derived(tokenizer.__class__, caches))
+    vars(new)[POOL] = pool
+    return new
+
+
+def copy_of(tokenizer: Any, options: Options) -> tuple[Any, Pool]:
+    """An object of the raw class with a copy of its attributes, and a pool with a clone of its backend."""
+    if is_patched(tokenizer):
+        raise NoCopy("a function that is stored on it would go on using the original")
+
+    def make() -> tuple[Any, Pool]:
+        new, backend = object.__new__(tokenizer.__class__), backend_of(tokenizer)
+        vars(new).update(copy_of_attributes(tokenizer, new, is_fast=backend is not None))
+        if backend is None:
+            pool = Pool(options, None)
+        else:
+            pool = Pool(options, *(old.clone() if old else clone_of_raw(backend)))
+        pool.memos = old.memos if old else _memos_of(new)
+        return new, pool
+
+    if old := pool_of(tokenizer):
+        made: tuple[Any, Pool] = old.guard.run(Need.LOOKUP, tokenizer, make, (), {})
+        return made
+    return make()
+
+
+def _memos_of(tokenizer: Any) -> dict[str, Any]:
+    return {name: each.copy() for name in _MEMOS if type(each := vars(tokenizer).get(name)) is dict}
+
+
+def cure_in_place(tokenizer: Any, options: Options, *, caches: bool = False, detach: bool = False) -> None:
+    """Guard this very object. Callers may hold its backend, so it has no replicas.
+
+    With `detach` it gets a backend of its own instead, if it can, which the shortcuts and the cache need.
+    """
+    if issubclass(type(tokenizer), Cured):
+        if caches and pool_of(tokenizer):
+            _set_class(tokenizer, derived(tokenizer.__class__, True))
+        return
+    cls, backend, state = tokenizer.__class__, backend_of(tokenizer), vars(tokenizer)
+    if has_users_methods(cls):  # its attributes are the user's business, so none of ours goes among them
+        if backend is not None:
+            _direct.guard_direct_use(backend, guard_of(tokenizer), tokenizer)
+        _set_class(tokenizer, derived(cls, False))
+        return
+    try:
+        clone = clone_of_raw(backend) if detach and backend is not None else None
+    except NoCopy:
+        clone = None
+    pool = Pool(options, *clone) if clone else Pool(options, backend)
+    pool.memos = _memos_of(tokenizer)
+    if backend is None:
+        pool.guard = guard_of(tokenizer)
+    elif not clone:
+        pool.adopt(backend)
+    if state.setdefault(POOL, pool) is pool:
+        _set_class(tokenizer, derived(cls, caches))
+        if backend is not None:
+            del state["_tokenizer"]
+        pool.warm_up(tokenizer)
+
+
+def caching_twin(tokenizer: Any) -> Any:
+    """The same tokenizer under a second name: the two have one `__dict__`."""
+    twin: Any = object.__new__(derived(tokenizer.__class__, True))
+    object.__setattr__(twin, "__dict__", vars(tokenizer))
+    return twin
+
+
+def is_caching(value: Any) -> bool:
+    return bool(vars(type(value)).get("_tokstress_caches"))
+
+
+@functools.cache
+def derived(cls: Any, caches: bool) -> Any:
+    members = _identity(cls) | {"_tokstress_caches": caches}
+    if any(map(_hooks.main_encoder, cls.__mro__)):
+        members["_tokenizer"] = property(_get_backend, _set_backend)
+    if caches:
+        members |= {name: _cached(cls, name) for name in COSTLY if hasattr(cls, name)}
+    made = _subclass(cls, (_guarded_class(cls),), members)
+    # `datasets` hashes a tokenizer's type, and for that pickle must find it by name.
+    made.__qualname__ = f"_{'Caching' if caches else 'Guarded'}{cls.__name__}"
+    if module := sys.modules.get(cls.__module__):
+        vars(module).setdefault(made.__qualname__, made)
+    return made
+
+
+def _subclass(cls: type, bases: tuple[type, ...], members: dict[str, Any]) -> Any:
+    # Python tells only the first base of a new subclass, and this one passes nothing on.
+    first = type("Cured", (Cured,), {"__init_subclass__": vars(Cured)["__init_subclass__"]})
+    metaclass: Any = type(cls)
+    return metaclass(
+        cls.__name__, (first, *bases), {"__module__": cls.__module__, "__doc__": cls.__doc__, **members}
+    )
+
+
+@functools.cache
+def _guarded_class(cls: type) -> Any:
+    """`super()` in a method of `cls` must meet hooks too, so they are put at up to three depths.
+
+    Those are above the user's classes, above the library's, and above the base of all fast tokenizers.
+    """
+    is_below = _hooks.main_encoder if is_of_transformers(cls) else _is_librarys_tokenizer
+    below = next(filter(is_below, cls.__mro__[1:]), None)
+    guarded = _subclass(cls, (cls, _guarded_class(below)) if below else (cls,), {})
+
+    def bind(tokenizer: Any, name: str) -> Any:
+        return getattr(super(guarded, tokenizer), name)
+
+    def binder(name: str) -> _hooks.Bind:
+        return lambda tokenizer: getattr(super(guarded, tokenizer), name)
+
+    members = {} if below else _hooks.attribute_hooks(bind)
+    owners = {name: owner for owner in reversed(cls.__mro__) for name in vars(owner)}
+    for name, owner in owners.items():
+        if name == _hooks.main_encoder(owner) and not below:
+            members[name] = _encoding(owner, name)
+        elif not (below and issubclass(below, owner)) and (
+            hook := _hooks.hook_for(owner, name, binder(name))
+        ):
+            members[name] = hook
+    for name, member in members.items():
+        setattr(guarded, name, member)
+    return guarded
+
+
+def _is_librarys_tokenizer(cls: type) -> bool:
+    return is_of_transformers(cls) and hasattr(cls, "apply_chat_template")
+
+
+def _encoding(owner: type, name: str) -> Any:
+    @functools.wraps(getattr(owner, name))
+    def hook(*args: Any, **options: Any) -> Any:
+        tokenizer = args[0]
+        pool: Pool | None = tokenizer.__dict__.get(POOL)
+        guard = pool.guard if pool else guard_of(tokenizer)
+        if (hold := guard.holds.get(get_ident())) is None:
+            return guard.run(Need.LOOKUP, tokenizer, hook, args, options)
+        function = getattr(owner, name)
+        if pool:
+            pool.escape_edits()
+            may_use_replica = pool.has_replicas and not (hold.is_alone or hold.is_encoding)
+            if may_use_replica and (blueprint := pool.blueprint()).is_exact:
+                return pool.encode(hold, blueprint, function, args, options)
+        return _hooks.encode_on_backend(guard, hold, backend_of(tokenizer), name, function, args, options)
+
+    return hook
+
+
+def _get_backend(tokenizer: Any) -> Any:
+    """Outside the library's own methods, whoever reads this may keep the backend and edit it."""
+    state = tokenizer.__dict__
+    if (pool := state.get(POOL)) is None:
+        return state.get("_tokenizer")
+    hold = pool.guard.holds.get(get_ident())
+    return pool.expose() if hold is None or hold.is_a_block else pool.backend
+
+
+def _set_backend(tokenizer: Any, backend: Any) -> None:
+    if pool := pool_of(tokenizer):
+        if not _backends.is_backend(backend):
+            raise TypeError(
+                f"the backend of a thread-safe tokenizer must be a Tokenizer; got {backend!r:.80}"
+            )
+        pool.adopt(backend)
+    else:
+        vars(tokenizer)["_tokenizer"] = backend
+
+
+def _cached(cls: type, name: str) -> Any:
+    def read(tokenizer: Any) -> Any:
+        return getattr(super(derived(cls, True), tokenizer), name)
+
+    def remembered(tokenizer: Any, compute: Any) -> Any:
+        return vars(tokenizer)[POOL].remembered(tokenizer, name, compute)
+
+    def method(tokenizer: Any, /, *args: Any, **options: Any) -> Any:
+        return (
+            read(tokenizer)(*args, **options) if args or options else remembered(tokenizer, read(tokenizer))
+        )
+
+    member = inspect.getattr_static(cls, name)
+    if isinstance(member, FunctionType):
+        return functools.wraps(member)(method)
+    if isinstance(member, property):
+        return property(lambda tok: remembered(tok, lambda: read(tok)), member.fset, member.fdel)
+    return member
+
+
+def _identity(cls: Any) -> dict[str, Any]:
+    """What makes it pass for an instance of `cls`, and its class for `cls`."""
+
+    def become(tokenizer: Any, new: Any) -> None:
+        if (pool := pool_of(tokenizer)) and pool.backend is not None:
+            pool.expose()  # the new class may use it in any way
+        _set_class(tokenizer, new if Cured in new.__mro__ else derived(new, False))
+
+    def __dir__(tokenizer: Any) -> list[str]:
+        has_backend = backend_of(tokenizer) is not None
+        return list({*cls.__dir__(tokenizer), *(["_tokenizer"] if has_backend else [])} - {POOL})
+
+    members = {
+        name: staticmethod(getattr(cls, name))
+        for name in dir(cls)
+        if isinstance(inspect.getattr_static(cls, name, None), classmethod) and not name.startswith("__")
+    }
+    return members | {
+        "__class__": property(lambda _: cls, become),
+        "__new__": lambda _, /, *args, **options: cls(*args, **options),
+        "__dir__": __dir__,
+        "__reduce_ex__": _reduce,
+    }
+
+
+def _reduce(tokenizer: Any, protocol: int) -> Any:
+    """This serves `copy` and `deepcopy` too."""
+    cls = tokenizer.__class__
+    if (pool := pool_of(tokenizer)) is None:  # a user's, whose own `__getstate__` or `__reduce__` decides
+        reduced = cls.__reduce_ex__(tokenizer, max(protocol, 2))
+        return (blank, (cls,), *reduced[2:]) if reduced[0] is vars(copyreg)["__newobj__"] else reduced
+
+    return restore, (raw_copy(tokenizer, pool), *astuple(pool.options), is_caching(tokenizer))
+
+
+def raw_copy(tokenizer: Any, pool: Pool) -> Any:
+    """A plain tokenizer that answers as this one now does, and shows no trace of its calls."""
+
+    def make() -> Any:
+        raw, backend = object.__new__(tokenizer.__class__), pool.backend
+        vars(raw).update(copy_of_attributes(tokenizer, raw, is_fast=backend is not None))
+        vars(raw).update({name: each.copy() for name, each in pool.memos.items()})
+        if backend is not None:
+            try:
+                vars(raw)["_tokenizer"] = pool.clone()[0]
+            except NoCopy:  # so it travels as well or as badly as it would raw
+                vars(raw)["_tokenizer"] = pool.expose()
+        return raw
+
+    return pool.guard.run(Need.LOOKUP, tokenizer, make, (), {})
+
+
+def restore(raw: Any, strategy: str, size: int | None, cache_bytes: int, caches: bool) -> Any:
+    """Stored pickles name this function, so it keeps its module, name and arguments."""
+    return pooled(raw, Options(strategy, size, cache_bytes), caches)
+
+
+def blank(cls: type) -> Any:
+    """Stored pickles name this function, so it keeps its module, name and arguments."""
+    return object.__new__(derived(cls, False))

@@ -1,0 +1,90 @@
+"""Tells a library's tokenizer from a user's object, and finds the tokenizers that an object holds."""
+
+import gc
+import weakref
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
+from typing import Any
+
+from tokstress.wrappers import _backends
+from tokstress.wrappers._copies import ATOMS
+from tokstress.wrappers._guard import backend_of
+
+_LIBRARIES = {
+    "transformers",
+    "tokenizers",
+    "sentence_transformers",
+    "tiktoken",
+    "sentencepiece",
+    "mistral_common",
+}
+_NEUTRAL = {"builtins", "abc", "typing", "collections", "torch", "huggingface_hub"}
+_NOT_METHODS = {"__init__", "__dict__", "__weakref__", "__annotate__", "__annotate_func__"}
+_OF_THE_PROCESS = {"logging", "asyncio", "_asyncio", "tokstress"}
+"""Objects of these packages lead to all that the process has, or are ours."""
+
+
+def package_of(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def is_of_transformers_family(value: Any) -> bool:
+    """It is a tokenizer of transformers, or of a subclass."""
+    return any(each.__name__ == "PreTrainedTokenizerBase" for each in type(value).__mro__)
+
+
+def is_a_librarys(cls: type) -> bool:
+    return any(package_of(each) in _LIBRARIES for each in cls.__mro__) and not has_users_methods(cls)
+
+
+def has_users_methods(cls: type) -> bool:
+    """A subclass that only builds the tokenizer, or sets defaults, has none."""
+    own = (each for each in cls.__mro__ if package_of(each) not in _LIBRARIES | _NEUTRAL)
+    return any(
+        hasattr(member, "__get__") and name not in _NOT_METHODS
+        for each in own
+        for name, member in vars(each).items()
+    )
+
+
+def is_patched(tokenizer: Any) -> bool:
+    """Whether a function among its attributes leads back to it, as `tok.encode = traced(tok.encode)` does."""
+    functions = [each for each in vars(tokenizer).copy().values() if callable(each)]
+    backend = backend_of(tokenizer)
+    return any(each is tokenizer or each is backend for each in tokenizer_parts(functions))
+
+
+def tokenizer_parts(roots: Iterable[Any]) -> Iterator[Any]:
+    """The tokenizers, backends and parts of backends within reach, at any depth. No code of theirs runs."""
+    seen: dict[int, Any] = {}
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if is_of_transformers_family(value):
+            yield value
+            if has_users_methods(value.__class__):
+                pending += (each for name, each in vars(value).copy().items() if name != "_tokenizer")
+        elif _backends.is_backend(value) or _backends.is_component(value):
+            yield value
+        else:
+            pending += (each for each in _held_by(value) if type(each) not in ATOMS)
+
+
+def _held_by(value: Any) -> list[Any]:
+    cls = type(value)
+    if cls is FunctionType:  # not its globals, which are no part of any one object
+        return [value.__closure__, value.__defaults__, value.__kwdefaults__, value.__dict__]
+    if issubclass(cls, type):
+        members = (each for base in value.__mro__ for each in list(vars(base).values()))
+        return [each for each in members if is_of_transformers_family(each) or _backends.is_backend(each)]
+    if issubclass(cls, weakref.ref):
+        return [weakref.ref.__call__(value)]
+    if (
+        issubclass(cls, ModuleType | CodeType | FrameType | TracebackType)
+        or package_of(cls) in _OF_THE_PROCESS
+    ):
+        return []
+    return gc.get_referents(value)

@@ -1,1 +1,0 @@
-"""What a tokenizer holds, in Python and in Rust: reading it, comparing it and putting it back."""
