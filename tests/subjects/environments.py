@@ -4,7 +4,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import tokstress
+STARTUP_FILE = Path(__file__).parents[2] / "harness/tokstress/_startup/tokstress_startup.pth"
 
 
 def without_tokstress(folder, *, start_up_file=False):
@@ -15,6 +15,5 @@ def without_tokstress(folder, *, start_up_file=False):
         if "tokstress" not in each.name and each.name != "__pycache__":
             (packages / each.name).symlink_to(each)
     if start_up_file:
-        name = "tokstress_startup.pth"
-        (packages / name).write_text((Path(tokstress.__file__).parent / "_startup" / name).read_text())
+        (packages / STARTUP_FILE.name).write_text(STARTUP_FILE.read_text())
     return str(Path(folder, "bin/python").absolute())

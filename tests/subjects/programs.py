@@ -281,6 +281,21 @@ def sets_and_calls(how):
     beside(lambda: request("left"), lambda: request("right"))
 
 
+def sets_and_calls_at_once(how):
+    """Nothing lies between the two steps. With `in_turn`, each request waits for the last."""
+    tok = builtin_tokenizer()
+
+    def request(side):
+        tok.truncation_side = side
+        cut(tok)
+
+    async def in_turn():
+        for side in ("left", "right") * 3:
+            await asyncio.to_thread(request, side)
+
+    asyncio.run(in_turn()) if how == "in_turn" else beside(lambda: request("left"), lambda: request("right"))
+
+
 def sets_and_awaits():
     tok = builtin_tokenizer()
 

@@ -98,10 +98,16 @@ def test_a_protected_program_passes(watch, program):
 
 
 @pytest.mark.parametrize(
-    "program", ["sets_and_awaits", pytest.param("sets_and_calls none", marks=pytest.mark.full)]
+    "program", ["sets_and_calls_at_once beside", pytest.param("sets_and_awaits", marks=pytest.mark.full)]
 )
 def test_what_protect_cannot_cure_is_still_a_fault(watch, program):
     done = watch(line=[*PROTECT, sys.executable, PROGRAMS, *program.split()])
     [finding] = done.races["findings"]
     assert finding["cause"].startswith("tokenizer.truncation_side"), done.told
     assert "protect() cannot cure this" in finding["cure"]
+
+
+@pytest.mark.full
+def test_under_protect_a_setting_for_each_request_earns_no_pass_even_if_none_overlap(watch):
+    done = watch(line=[*PROTECT, sys.executable, PROGRAMS, "sets_and_calls_at_once", "in_turn"])
+    assert (done.status, "tokenizer.truncation_side" in done.told) == (3, True), done.told

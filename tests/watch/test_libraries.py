@@ -19,10 +19,10 @@ PROGRAMS = ROOT / "tests/subjects/library_programs.py"
 TOKSTRESS = [sys.executable, "-m", "tokstress"]
 PROTECT = [*TOKSTRESS, "protect", "--"]
 BUSY_MACHINE = """
-import time, tokenizers
-encode = tokenizers.Tokenizer.encode_batch
+import random, time, tokenizers
+encode, delays = tokenizers.Tokenizer.encode_batch, random.Random(0)
 def late(*args, **options):
-    time.sleep(0.02)
+    time.sleep(delays.uniform(0, 0.1))
     return encode(*args, **options)
 tokenizers.Tokenizer.encode_batch = late
 """
@@ -96,9 +96,17 @@ def test_under_protect_chonkie_gives_no_wrong_answer(pretrained, busy_machine):
 @pytest.fixture
 def txtai(pretrained):
     """Serves its API, after these words of a command. Counts the answers that are not as they are alone."""
-    pytest.importorskip("txtai.api")
+    pytest.importorskip("txtai")
+    pytest.importorskip("fastapi_mcp")
     pretrained("distilbert/distilgpt2")
-    Path("app.yml").write_text("llm:\n  path: distilbert/distilgpt2\n  do_sample: false\n")
+    from huggingface_hub import hf_hub_download
+
+    # The API always samples, so this folder leaves it only the likeliest token.
+    Path("model").mkdir()
+    for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
+        Path("model", name).symlink_to(hf_hub_download("distilbert/distilgpt2", name))
+    Path("model/generation_config.json").write_text('{"do_sample": true, "top_k": 1, "eos_token_id": 50256}')
+    Path("app.yml").write_text("llm:\n  path: model\n")
     requests = [("The harbour keeper said that the boats come back before the rain, and", 18), ("Rain is", 5)]
 
     def ask(port, text, maxlength):
@@ -133,7 +141,7 @@ def txtai(pretrained):
                 alone = {each: ask(port, *each) for each in requests}
                 assert [status for status, _ in alone.values()] == [200, 200]
                 with ThreadPoolExecutor(4) as clients:
-                    return sum(clients.map(lambda each: ask(port, *each) != alone[each], requests * 16))
+                    return sum(clients.map(lambda each: ask(port, *each) != alone[each], requests * 12))
             finally:
                 server.terminate()
 

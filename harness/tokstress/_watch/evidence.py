@@ -30,7 +30,8 @@ def _sentence(line: str, uses: Sequence[Note]) -> str:
         spread += " and guarded by tokstress"
     kinds = list(dict.fromkeys(options(wants) or "no options" for each in uses for wants in each["options"]))
     given = "; ".join([*kinds[:_MOST_OPTIONS], *["and others"] * (len(kinds) > _MOST_OPTIONS)])
-    what = f"{count(number, 'tokenizer')} ({', '.join(filter(None, names))}) from {line}"
+    noun = "pooled tokenizer" if all(each["made"]["is_replica"] for each in uses) else "tokenizer"
+    what = f"{count(number, noun)} ({', '.join(filter(None, names))}) from {line}"
     return f"saw {what}, {spread}, with: {given or 'no options'}"
 
 

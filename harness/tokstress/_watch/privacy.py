@@ -21,6 +21,8 @@ def program_name(command: Sequence[str]) -> str:
     if not shutil.which(first):  # it may be a whole command in quotes, or an assignment
         return os.path.basename(re.split(r"[\s=]", first.strip())[0])
     name = os.path.basename(first)
+    if name == "tokstress" and rest[:2] == ["protect", "--"] and rest[2:]:
+        return program_name(rest[2:])
     if name == "env":
         while rest and _ASSIGNMENT.match(rest[0]):
             rest.pop(0)

@@ -51,7 +51,12 @@ class Session:
             except ValueError:  # a write was cut short
                 self._is_garbled = True
         self._file.seek(-len(line), os.SEEK_CUR)  # it is still being written
-        return any(each["event"] != "totals" for each in self.notes[before:])
+        return any(each["event"] not in ("totals", "exiting") for each in self.notes[before:])
+
+    def unwatched(self) -> list[str]:
+        """The executables that loaded tokenizers and were not watched."""
+        exiting = {each["process"] for each in self.notes if each["event"] == "exiting"}
+        return sorted({name for pid, name in self.strays.found.items() if pid not in exiting})
 
     def has_lost_notes(self) -> bool:
         try:

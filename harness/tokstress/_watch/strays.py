@@ -15,8 +15,8 @@ _LIBRARY = re.compile(rb"/tokenizers/[^/\n]*\.so\b")
 
 class Strays:
     def __init__(self, setting: str, seal: str) -> None:
-        self.found: set[str] = set()
-        """The names of their executables."""
+        self.found: dict[int, str] = {}
+        """For each process, the name of its executable."""
         self._ours, self._seal = os.fsencode(f"{VARIABLE}={setting}"), os.fsencode(seal)
         self._strangers = _processes() - {os.getpid()}
         self._family: dict[int, bytes | None] = {}
@@ -60,7 +60,7 @@ class Strays:
             self._family[pid] = line
         elif _LIBRARY.search(maps) and self._seal not in (maps := _read(pid, "maps")) and _is_whole(maps):
             if not self._is_left_out_on_purpose(pid) and _read(pid, "cmdline") == line:
-                self.found.add(os.path.basename(os.readlink(f"/proc/{pid}/exe")))
+                self.found[pid] = os.path.basename(os.readlink(f"/proc/{pid}/exe"))
             self._family[pid] = line
 
     def _is_left_out_on_purpose(self, pid: int) -> bool:

@@ -110,7 +110,7 @@ class Judge:
         doubts += [
             f"a {name} process loaded tokenizers and was not watched: start it without -I, -E and -S, "
             "and keep PYTHONPATH and the TOKSTRESS_ variables, as in PYTHONPATH=$PYTHONPATH:."
-            for name in sorted(self._session.strays.found)
+            for name in self._session.unwatched()
         ]
         if self._session.has_lost_notes():
             doubts.append(

@@ -60,12 +60,14 @@ class Shared:
         if is_new:
             self.made |= stacks.origin(frame, self.line)
         self.made_on = me.number
-        self.is_replica = stacks.is_in_a_cure(frame)
+        self.is_replica = self.made["is_replica"] = stacks.is_in_a_cure(frame)
         self.is_thread_local: bool | None = None
         self.threads: set[int] = set()
         self.calls: dict[object, Call] = {}
         self.values: dict[Change, object] = {}
         """As they were last written: to write the same again is no change."""
+        self.set_for_a_call: set[str] = set()
+        """The states that a caller has set, and then counted on in a call of its own."""
         self.wants: Wants = ()
         self.is_contested = self.is_used = False
         self.generation = _generation
@@ -131,10 +133,14 @@ def _guards(frame: Any, me: Caller) -> frozenset[object]:
     return frozenset((*stacks.held_locks(frame), *me.permits()))
 
 
-def _is_guarded(shared: Shared, one: Call, other: Call) -> bool:
-    """Whether both hold one lock or permit, or go through our cures. If they meet, it is still a fault."""
-    if shared.is_replica or (one.is_cured and other.is_cured):
-        return True
+def _is_cured(shared: Shared, one: Call, other: Call) -> bool:
+    """Our cures keep calls apart, but cannot keep a setting in place until its caller's call."""
+    if one.change and one.change == other.change and one.change[0] in shared.set_for_a_call:
+        return False
+    return shared.is_replica or (one.is_cured and other.is_cured)
+
+
+def _hold_one_lock(one: Call, other: Call) -> bool:
     return any(not isinstance(each, Permit) or each.is_a_guard for each in one.locks & other.locks)
 
 
@@ -181,6 +187,9 @@ def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, t
         _inside.add(call)
         if _calls & (_calls - 1) == 0:
             tell_totals()
+    if pause and call.is_cured and change and change[0] in shared.set_for_a_call:
+        # In here it holds the cure's guard, so nobody could replace the setting.
+        me.owed_pause, pause = pause, 0.0
     call.paused = pause
     if pause:
         sleep(pause)
@@ -233,7 +242,7 @@ def _meet(shared: Shared, call: Call, before: int, me: Caller) -> float:
             continue
         key = shared.line, frozenset((call.line, other.line)), *_conflict(call, other)
         pair = _pairs.setdefault(key, _Pair()) if key in _pairs or len(_pairs) < _MOST_PAIRS else _Pair()
-        is_guarded = _is_guarded(shared, call, other)
+        is_guarded = _hold_one_lock(call, other) or _is_cured(shared, call, other)
         if is_inside:
             pair.has_met, _overlaps = True, _overlaps + 1
             _tell("met", other, call, key)
@@ -250,7 +259,7 @@ def _meet(shared: Shared, call: Call, before: int, me: Caller) -> float:
         # A pool's worker may have had both calls only because none overlapped, so it is paused too.
         is_near = call.started - other.ended < _NEAR and not (call.is_main and other.is_main)
         is_settled = pair.has_met or pair.proofs >= _PROOFS or pair.paused > _PAUSES_OF_A_PAIR
-        is_settled |= (is_guarded or call.is_cured) and pair.pauses >= _LOCKED_PAUSES
+        is_settled |= is_guarded and pair.pauses >= _LOCKED_PAUSES
         if is_near and not (pause or is_settled or _IS_PASSIVE) and _paused < _ALL_PAUSES:
             pause = min(_random.uniform(*_PAUSE), _ALL_PAUSES - _paused)
             _paused, pair.paused, pair.pauses = _paused + pause, pair.paused + pause, pair.pauses + 1
@@ -342,5 +351,10 @@ def _after_a_fork(shared: Shared, call: Call) -> None:
     shared.calls, shared.threads, shared.generation = {}, set(), _generation
 
 
-atexit.register(tell_totals)
+def _at_exit() -> None:
+    tell_totals()
+    note("exiting", process=os.getpid())  # Python now frees the seal, and this process would seem unwatched
+
+
+atexit.register(_at_exit)
 os.register_at_fork(before=_before_a_fork, after_in_child=_in_the_child)

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from . import conflicts, hand_overs, note, note_error, order, overwrites, stacks
+from . import conflicts, hand_overs, note, note_error, order, overwrites, sleep, stacks
 from .conflicts import STATES, Change, Shared, Wants, begin, end
 from .order import local
-from .patching import replace, safely
+from .patching import around, replace, safely
 
 if TYPE_CHECKING:
     from . import AfterImport
@@ -166,7 +166,7 @@ def _writing(shared: Shared | None, change: Change, value: object) -> _Intent:
     is_same, shared.values[change] = shared.values.get(change, ...) == value, value
     if change[0] in ("tokenizer.pad_token", "tokenizer.pad_token_id") and value is not None:
         shared.made["was_padded"] = True
-    if not shared.is_used:  # it is still being set up
+    if not (shared.is_used or shared.set_for_a_call):  # it is still being set up
         return _NOTHING
     return shared, (), None if is_same else change
 
@@ -189,7 +189,25 @@ _OF_A_SLOW_ONE: dict[str, _Describe] = {
 
 def _of_tokenizer(tokenizer: Any) -> Shared | None:
     backend = vars(tokenizer).get("_tokenizer")
-    return _slow.get(tokenizer) if backend is None else _of_backend(backend)
+    if backend is not None:
+        return _of_backend(backend)
+    # A pooled one stands for itself: to ask it for its backend would switch its replicas off.
+    if isinstance(getattr(type(tokenizer), "_tokenizer", None), property) and tokenizer not in _slow:
+        _slow[tokenizer] = Shared()
+    return _slow.get(tokenizer)
+
+
+@functools.cache
+def _pause_after_settings(cls: type) -> None:
+    """This hook is put on last, so it lies outside the guard of a cure."""
+
+    def pause(*_: object) -> None:
+        caller = order.me()
+        seconds, caller.owed_pause = caller.owed_pause, 0.0
+        if seconds:
+            sleep(seconds)
+
+    around(cls, "__setattr__", after=pause)
 
 
 def _on_attributes(original: Callable[..., None]) -> Any:
@@ -209,6 +227,8 @@ def _on_attributes(original: Callable[..., None]) -> Any:
         try:
             if not stacks.is_a_tokenizers(sys._getframe(1)) and (shared := _of_tokenizer(self)):
                 overwrites.was_set(shared, self, name)
+                if shared.set_for_a_call and stacks.is_in_a_cure(sys._getframe()):
+                    _pause_after_settings(type(self))
         except Exception as error:  # ours, which must not become the program's
             note_error(error)
         return None

@@ -64,7 +64,7 @@ class News(NamedTuple):
 class Caller:
     """One thread. Only that thread writes to it, and `seen` is replaced and never edited."""
 
-    __slots__ = ("calls", "hand_overs", "handed_at", "is_inside", "job", "number", "seen")
+    __slots__ = ("calls", "hand_overs", "handed_at", "is_inside", "job", "number", "owed_pause", "seen")
 
     def __init__(self) -> None:
         self.number, self.calls, self.is_inside = next(_numbers), 0, False
@@ -72,6 +72,8 @@ class Caller:
         self.seen: Clock = {}
         self.handed_at: Line | None = None
         self.job = Job()
+        self.owed_pause = 0.0
+        """To be made once this thread has left a cure's guard."""
 
     def clock(self) -> Clock:
         return {**self.seen, self.number: self.calls} if self.calls else self.seen

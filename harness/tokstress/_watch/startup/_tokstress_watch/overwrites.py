@@ -9,7 +9,7 @@ import sys
 from contextvars import ContextVar
 from typing import Any
 
-from . import conflicts, monotonic, order, stacks
+from . import conflicts, monotonic, order
 from .conflicts import Call, Shared, Wants
 
 _SOON = 2.0
@@ -20,8 +20,9 @@ _Key = tuple[int, str]
 
 
 class _Setting:
-    def __init__(self, value: int, call: Call) -> None:
+    def __init__(self, value: int, call: Call, shared: Shared) -> None:
         me = order.me()
+        self.set_for_a_call = shared.set_for_a_call
         self.value, self.call, self.time = value, call, monotonic()
         self.thread, self.hand_overs, self.is_open = me.number, me.hand_overs, True
 
@@ -38,9 +39,8 @@ latest: dict[_Key, _Setting] = {}
 
 
 def _identity(tokenizer: Any) -> int:
-    """A pool's replicas stand for one tokenizer."""
-    pool = stacks.our_pool(sys._getframe())
-    return id(tokenizer if pool is None else pool)
+    """A pool's replicas have the tokenizer's own `__dict__`."""
+    return id(vars(tokenizer))
 
 
 def _value(tokenizer: Any, name: str) -> int:
@@ -55,7 +55,7 @@ def was_set(shared: Shared, tokenizer: Any, name: str) -> None:
         own[key].is_open = False
     if len(latest) >= _MOST_SETTINGS:
         latest.clear()
-    latest[key] = setting = _Setting(_value(tokenizer, name), call)
+    latest[key] = setting = _Setting(_value(tokenizer, name), call, shared)
     _own.set({**{k: each for k, each in own.items() if each.is_awaiting_a_call()}, key: setting})
 
 
@@ -63,8 +63,9 @@ def is_used(tokenizer: Any, wants: Wants, only: str = "") -> None:
     for (identity, name), ours in _own.get({}).items():
         if only not in ("", name) or (wants and name in _NEEDED_BY and not wants[_NEEDED_BY[name]]):
             continue
-        if not ours.is_awaiting_a_call() or identity != _identity(tokenizer):  # last, as it walks the stack
+        if not ours.is_awaiting_a_call() or identity != _identity(tokenizer):
             continue
         ours.is_open, theirs = False, latest.get((identity, name), ours)
+        ours.set_for_a_call.add(f"tokenizer.{name}")
         if ours.value != theirs.value == _value(tokenizer, name):
             conflicts.overwritten(ours.call, theirs.call)

@@ -111,21 +111,6 @@ def is_in_a_cure(frame: FrameType | None) -> bool:
     return any(_owner(each.f_code.co_filename) == "cure" for each in _frames(frame))
 
 
-def our_pool(frame: FrameType | None) -> object:
-    """The one through which this call is made; None if there is none."""
-    values = (
-        v for each in _frames(frame) if _owner(each.f_code.co_filename) == "cure" for v in _variables(each)
-    )
-    return next(
-        (
-            each
-            for each in values
-            if type(each).__module__ == "tokstress.wrappers._pool" and hasattr(each, "slots")
-        ),
-        None,
-    )
-
-
 def _beneath_the_user(frame: FrameType | None) -> list[FrameType]:
     """The libraries' frames between here and the user's code, outermost first."""
     found = []
