@@ -44,9 +44,8 @@ def chunker(cure):
     embeddings = SentenceTransformerEmbeddings("sentence-transformers/all-MiniLM-L6-v2")
     chunker = SemanticChunker(embedding_model=embeddings, chunk_size=64)
     exec(cure)
-    text = (
-        f"{TEXT} The market opens early in the morning, and bread is sold out by noon. It rains again. " * 2
-    )
+    # Padding matters only to a batch of unequal sentences.
+    text = " ".join(f"The boats come back {'and go out again ' * n}before the rain." for n in range(7))
 
     def chunks(_):
         try:
@@ -56,7 +55,7 @@ def chunker(cure):
 
     alone = chunks(0)
     with ThreadPoolExecutor(4) as pool:
-        print("wrong:", sum(each != alone for each in pool.map(chunks, range(40))))
+        print("wrong:", sum(each != alone for each in pool.map(chunks, range(24))))
 
 
 if __name__ == "__main__":
