@@ -57,10 +57,13 @@ def _on_a_class(cls: Any) -> None:
         replace(cls, "__init__", _making(cls.__init__, _new_tokenizer))
         replace(cls, "pad", _watched(cls.pad, _padding))
         _on_new_subclasses(cls)
+    elif hasattr(cls, "set_truncation_and_padding"):
+        # Only the one that sets the backend: the other calls it, and may wait there for a cure's guard.
+        for name in [each for each in ("_batch_encode_plus", "_encode_plus") if each in vars(cls)][:1]:
+            replace(cls, name, _watched(vars(cls)[name], _encoding))
     else:
-        describe = _OF_A_FAST_ONE if hasattr(cls, "set_truncation_and_padding") else _OF_A_SLOW_ONE
-        for name in describe.keys() & vars(cls).keys():
-            replace(cls, name, _watched(vars(cls)[name], describe[name]))
+        for name in _OF_A_SLOW_ONE.keys() & vars(cls).keys():
+            replace(cls, name, _watched(vars(cls)[name], _OF_A_SLOW_ONE[name]))
 
 
 def _on_new_subclasses(base: Any) -> None:
@@ -180,7 +183,6 @@ def _slow_addition(tokenizer: Any, args: object, options: object) -> _Intent:
     return _writing(_slow.get(tokenizer), ("added_tokens", 0), _digest((args, options)))
 
 
-_OF_A_FAST_ONE: dict[str, _Describe] = dict.fromkeys(("_encode_plus", "_batch_encode_plus"), _encoding)
 _OF_A_SLOW_ONE: dict[str, _Describe] = {
     **dict.fromkeys(("_encode_plus", "_batch_encode_plus", "_decode", "tokenize"), _slow_call),
     "_add_tokens": _slow_addition,
