@@ -38,6 +38,43 @@ def test_a_racy_server_whose_client_waits_for_each_answer_earns_no_pass(watch, s
     assert (done.status, "Run it with calls that overlap" in done.told) == (3, True), done.told
 
 
+INSTALLED_SERVER = """
+import queue, threading
+from concurrent.futures import ThreadPoolExecutor
+
+def fixed_threads(handle, requests):
+    inboxes, answers = [queue.SimpleQueue(), queue.SimpleQueue()], queue.SimpleQueue()
+    def work(inbox):
+        while True:
+            answers.put(handle(inbox.get()))
+    for each in inboxes:
+        threading.Thread(target=work, args=[each], daemon=True).start()
+    for number, request in enumerate(requests):
+        inboxes[number % 2].put(request)
+        answers.get()
+
+def callbacks(handle, requests):
+    pool, done = ThreadPoolExecutor(4), queue.SimpleQueue()
+    for request in requests:
+        pool.submit(handle, request).add_done_callback(done.put)
+        done.get().result()
+"""
+
+
+@pytest.mark.parametrize("kind", ["fixed_threads", "callbacks"])
+def test_a_servers_own_way_of_handing_out_requests_is_no_guard(watch, app, kind):
+    """These are the ways of waitress and of gunicorn."""
+    Path("site-packages").mkdir()
+    Path("site-packages/server.py").write_text(INSTALLED_SERVER)
+    program = app(
+        "import os, time; sys.path.append(os.path.abspath('site-packages'))\n"
+        "from bare_programs import encode, new\nimport server\ntok = new()\n"
+        f"server.{kind}(lambda length: (time.sleep(0.002), encode(tok, length)), (4, 8) * 4)\n"
+    )
+    done = watch(python=program)
+    assert (done.status, "Run it with calls that overlap" in done.told) == (3, True), done.told
+
+
 @pytest.mark.parametrize(
     "guard",
     ["lock", "async_lock", "async_lock anyio", "thread_local", "queue", "one_for_each_request", "one_worker"],

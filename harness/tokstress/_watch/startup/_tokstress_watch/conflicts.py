@@ -14,7 +14,7 @@ from collections import Counter
 from itertools import count
 from typing import Any
 
-from . import allocate_lock, monotonic, note, order, setting, sleep, stacks
+from . import allocate_lock, get_ident, monotonic, note, order, setting, sleep, stacks
 from .order import Caller, Job, Permit
 
 Wants = tuple[Any, ...]
@@ -105,7 +105,9 @@ class Call:
         self.serial = self.count = 0
         self.started = self.ended = self.paused = 0.0
         self.tasks: frozenset[int] = frozenset()
-        """The other tasks of its loop, as its pause ended."""
+        self.idle: frozenset[int] = frozenset()
+        """As its pause ended: the other tasks of its loop, and the threads in no code of the user's."""
+        self.is_in_users_code = stacks.users_line(frame) is not None
         self.text: Any = None
         if not change and "name" not in shared.made:
             shared.made["name"] = str(vars(tokenizer).get("name_or_path", ""))
@@ -194,6 +196,7 @@ def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, t
     if pause:
         sleep(pause)
         call.tasks = _other_tasks(call.job)
+        call.idle = frozenset(n for n, each in sys._current_frames().items() if not stacks.users_line(each))
     return call
 
 
@@ -277,7 +280,8 @@ def _was_waiting(call: Call, held: Call) -> bool:
 
     A job that arrived only then shows no lock: its client may have waited for the last answer.
     """
-    was_there = call.job.began < held.ended or call.job.task in held.tasks
+    was_at_work = call.job.began < held.ended and not (call.is_in_users_code and get_ident() in held.idle)
+    was_there = was_at_work or call.job.task in held.tasks
     return was_there and call.started - held.ended < _JUST_AFTER
 
 

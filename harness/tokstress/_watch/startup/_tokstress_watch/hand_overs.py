@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import order
 from .order import HANDED, Job, News, Permit, local, me
 from .patching import around, replace, safely
-from .stacks import is_a_tokenizer, users_line
+from .stacks import is_a_librarys, is_a_tokenizer, users_line
 
 if TYPE_CHECKING:
     from . import AfterImport
@@ -64,8 +64,13 @@ def _on_threads(threading: Any) -> None:
 
 
 def _on_futures(futures: Any) -> None:
+    def got_result(future: Any, _: object) -> None:
+        # A server's own loop, such as gunicorn's, is called back for every request and waits for none.
+        if not (future._done_callbacks and is_a_librarys(sys._getframe())):
+            _take(future)
+
     around(futures.Future, "set_result", _leave)
-    around(futures.Future, "result", after=_take)
+    around(futures.Future, "result", after=got_result)
 
 
 def _on_executors(module: Any) -> None:

@@ -102,6 +102,10 @@ def is_a_tokenizers(frame: FrameType) -> bool:
     return _first_owner(frame, "python", "cure") == "tokenizer"
 
 
+def is_a_librarys(frame: FrameType) -> bool:
+    return _first_owner(frame, "python") == "library"
+
+
 def is_set_by_a_cure(frame: FrameType) -> bool:
     return _first_owner(frame, "python") == "cure"
 
