@@ -200,7 +200,7 @@ def _of_tokenizer(tokenizer: Any) -> Shared | None:
 
 
 @functools.cache
-def _pause_after_settings(cls: type) -> None:
+def _pause_after_settings(cls: Any) -> None:
     """This hook is put on last, so it lies outside the guard of a cure."""
 
     def pause(*_: object) -> None:
