@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -233,6 +234,29 @@ def pooled(strategy):
             cut(own)
 
     beside(lambda: cut(tok), lambda: whole(tok), leased, lambda: tok.add_tokens([f"<{random.randrange(3)}>"]))
+
+
+def cured_subclass():
+    """A class of the user's is never copied, so a lease holds its lock instead."""
+
+    class Shouting(type(builtin_tokenizer())):
+        def shout(self, text):
+            return self(text.upper())
+
+    tok = make_thread_safe(Shouting(tokenizer_object=builtin_tokenizer().backend_tokenizer))
+
+    def leased(side):
+        with lease(tok) as own:
+            own.truncation_side = side
+            cut(own)
+
+    beside(lambda: cut(tok), lambda: tok.shout(TEXT), lambda: leased("left"), lambda: leased("right"))
+
+
+def cured_holder():
+    service = types.SimpleNamespace(tok=(tok := builtin_tokenizer()))
+    make_thread_safe(service)
+    beside(lambda: cut(service.tok), lambda: whole(tok))
 
 
 def awaited():

@@ -9,9 +9,9 @@ TRUNCATES = ["shared", "shallow_copies", "locks_one_call", "a_lock_each", "semap
 SOUND = [
     *(f"guarded_by {each}" for each in ("Lock", "RLock", "Semaphore", "Condition")),
     *("single_worker", "hands_over_by_queue", "one_for_each_thread", "equal_options", "awaited", "lets_go"),
-    *(f"pooled {each}" for each in ("queue", "thread-local", "lock", "deepcopy-queue")),
+    *(f"pooled {each}" for each in ("queue", "thread-local", "lock", "deepcopy-queue", "fast")),
     *(f"sets_and_calls {each}" for each in ("one_lock", "lease", "a_pool_each")),
-    "sets_in_phases",
+    *("sets_in_phases", "cured_subclass", "cured_holder"),
 ]
 
 

@@ -157,7 +157,9 @@ def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, t
     global _calls
     frame = sys._getframe(2)
     line = stacks.users_line(frame) or line_of(frame, me)
-    key = line, wants, change, me.number, id(tokenizer)
+    # One line may give each request its own value, and those must be set against each other.
+    value = shared.values.get(change) if change and change[0] in shared.set_for_a_call else None
+    key = line, wants, change, value, me.number, id(tokenizer)
     if (call := shared.calls.get(key)) is None:
         call = Call(shared, tokenizer, line, wants, change)
     elif not shared.is_contested and shared.generation == _generation and not _KEEPS_TEXT:

@@ -35,6 +35,7 @@ _SETTINGS = re.compile(
     r"split_special_tokens|clean_up_tokenization_spaces|add_prefix_space|language|task|[a-z]\w*_token(_id)?"
 )
 _slow: weakref.WeakKeyDictionary[Any, Shared] = weakref.WeakKeyDictionary()
+_pausing: weakref.WeakSet[type] = weakref.WeakSet()
 _hooked: weakref.WeakSet[type] = weakref.WeakSet()
 """A module can be announced twice: transformers gives some of its modules a second name."""
 
@@ -199,8 +200,7 @@ def _of_tokenizer(tokenizer: Any) -> Shared | None:
     return _slow.get(tokenizer)
 
 
-@functools.cache
-def _pause_after_settings(cls: Any) -> None:
+def _pause_after_settings(cls: type) -> None:
     """This hook is put on last, so it lies outside the guard of a cure."""
 
     def pause(*_: object) -> None:
@@ -209,7 +209,9 @@ def _pause_after_settings(cls: Any) -> None:
         if seconds:
             sleep(seconds)
 
-    around(cls, "__setattr__", after=pause)
+    if cls not in _pausing:
+        _pausing.add(cls)
+        around(cls, "__setattr__", after=pause)
 
 
 def _on_attributes(original: Callable[..., None]) -> Any:
