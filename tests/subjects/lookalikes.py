@@ -28,7 +28,8 @@ def sensitive(split="GPT-2", seed=0):
     first += [pre_tokenizers.Split(Regex(PATTERNS[split]), "isolated")] if split in PATTERNS else []
     last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=split not in PATTERNS)
     backend.pre_tokenizer = pre_tokenizers.Sequence([*first, last]) if first else last
-    backend.normalizer = normalizers.NFC() if split == "Qwen 2" else None
+    if split == "Qwen 2":
+        backend.normalizer = normalizers.NFC()
     backend.decoder = decoders.ByteLevel()
     backend.add_special_tokens(["<s>", "</s>"])
     return PreTrainedTokenizerFast(tokenizer_object=backend)

@@ -1,4 +1,5 @@
 import runpy
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -39,17 +40,23 @@ def everywhere():
         each.shutdown()
 
 
-class Gate(list):
-    """A batch of texts that stops the call which reads it, inside the tokenizer, until it is opened."""
+class Gate:
+    """Stops a call just as it starts to encode, until it is opened."""
 
     def __init__(self):
-        super().__init__(["the rain"])
         self.reached, self.opened = threading.Event(), threading.Event()
 
-    def __getitem__(self, index):
-        self.reached.set()
-        assert self.opened.wait(120)
-        return super().__getitem__(index)
+    def call(self, tok):
+        sys.setprofile(self._stop)
+        try:
+            return tok(["the rain"])
+        finally:
+            sys.setprofile(None)
+
+    def _stop(self, frame, event, arg):
+        if event == "c_call" and arg.__name__ == "encode_batch":
+            self.reached.set()
+            assert self.opened.wait(120)
 
 
 @pytest.fixture
@@ -60,7 +67,7 @@ def inside():
 
         def inside(tok, wait=True):
             gates.append(gate := Gate())
-            running = threads.submit(tok, gate)
+            running = threads.submit(gate.call, tok)
             assert not wait or gate.reached.wait(120)
             return gate, running
 

@@ -41,6 +41,20 @@ def own_encoder():
     return tok
 
 
+def layout():
+    """A library's subclass that sets the backend by itself, and takes a box for each word."""
+    import transformers
+
+    if transformers.__version__.startswith("4."):
+        backend = builtin_tokenizer("wordpiece").backend_tokenizer
+        return transformers.LayoutLMv2TokenizerFast(tokenizer_object=backend)
+    return transformers.LayoutLMv2Tokenizer(vocab=builtin_tokenizer("wordpiece").get_vocab())
+
+
+def boxed(**options):
+    return ids(TEXT.split(), boxes=[[0, 0, 1, 1]] * len(TEXT.split()), **options)
+
+
 def on_a_shallow_copy(tok):
     twin = copy.copy(tok)
     twin.truncation_side = "left"
@@ -66,6 +80,7 @@ CALLS = {
     "text-target": (translator, [ids(TEXT), ids(text_target=TEXT), lambda tok: tok.encode(TEXT)]),
     "add-tokens": (builtin_tokenizer, [add_and_use, special_ids_are_their_own, ids(TEXT)]),
     "shallow-copies": (builtin_tokenizer, [on_a_shallow_copy, ids(TEXT, max_length=3)]),
+    "layout": (layout, [boxed(), boxed(truncation=True, max_length=4)]),
     "subclass": (own_encoder, [ids(TEXT), ids(TEXT, max_length=3)]),
 }
 

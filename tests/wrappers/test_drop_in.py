@@ -338,3 +338,21 @@ def test_its_fingerprint_in_datasets_follows_its_changes_and_not_its_calls(plain
     assert fingerprint(safe) == first == fingerprint(make_thread_safe(plain))
     safe.add_tokens(["<new>"])
     assert fingerprint(safe) != first
+
+
+def test_a_tokenizer_whose_backend_is_another_engine_is_guarded_in_place(plain, racing):
+    class Engine:
+        def __init__(self, backend):
+            vars(self)["backend"] = backend
+
+        def __getattr__(self, name):
+            return getattr(self.backend, name)
+
+        def __setattr__(self, name, value):
+            setattr(self.backend, name, value)
+
+    ids, plain._tokenizer = plain.encode(TEXT), Engine(builtin_tokenizer().backend_tokenizer)
+    with pytest.warns(RuntimeWarning, match="no tokenizers.Tokenizer"):
+        safe = make_thread_safe(plain)
+    calls = [lambda tok: tok.encode(TEXT), lambda tok: tok.encode(TEXT, max_length=2)]
+    assert racing.wrong_answers(safe, calls, [ids, ids[:2]]) == 0

@@ -109,3 +109,8 @@ def test_a_sentence_transformer_comes_back_itself_and_no_longer_races_its_tokeni
     assert racing.wrong_answers(model, calls, right) > 0
     assert make_thread_safe(model) is model
     assert racing.wrong_answers(model, calls, right) == 0
+
+
+def test_a_holder_of_what_is_safe_already_comes_back_as_it_is(plain):
+    for held in (make_thread_safe(plain), make_thread_safe(plain.backend_tokenizer)):
+        assert make_thread_safe(SimpleNamespace(held=held)).held is held

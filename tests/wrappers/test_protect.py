@@ -12,7 +12,8 @@ import pytest
 from tokstress.wrappers import make_thread_safe
 
 RACING = Path(__file__).with_name("racing.py")
-RACES = {"truncation", "padding", "special-tokens", "text-target", "add-tokens", "shallow-copies", "subclass"}
+RACES = {"truncation", "padding", "special-tokens", "text-target", "add-tokens"}
+RACES |= {"shallow-copies", "layout", "subclass"}
 
 
 def output_of(*arguments):

@@ -55,6 +55,8 @@ def copy_of(tokenizer: Any, options: Options) -> tuple[Any, Pool]:
     """An object of the raw class with a copy of its attributes, and a pool with a clone of its backend."""
     if is_patched(tokenizer):
         raise NoCopy("a function that is stored on it would go on using the original")
+    if backend_of(tokenizer) is None and _is_fast(type(tokenizer)):
+        raise NoCopy("its backend is no tokenizers.Tokenizer")
 
     def make() -> tuple[Any, Pool]:
         new, backend = object.__new__(tokenizer.__class__), backend_of(tokenizer)
@@ -70,6 +72,10 @@ def copy_of(tokenizer: Any, options: Options) -> tuple[Any, Pool]:
         made: tuple[Any, Pool] = old.guard.run(Need.LOOKUP, tokenizer, make, (), {})
         return made
     return make()
+
+
+def _is_fast(cls: type) -> bool:
+    return any(map(_hooks.main_encoder, cls.__mro__))
 
 
 def _memos_of(tokenizer: Any) -> dict[str, Any]:
@@ -99,6 +105,7 @@ def cure_in_place(tokenizer: Any, options: Options, *, caches: bool = False, det
     pool.memos = _memos_of(tokenizer)
     if backend is None:
         pool.guard = guard_of(tokenizer)
+        pool.guard.is_serial = True
     elif not clone:
         pool.adopt(backend)
     if state.setdefault(POOL, pool) is pool:
@@ -122,8 +129,10 @@ def is_caching(value: Any) -> bool:
 @functools.cache
 def derived(cls: Any, caches: bool) -> Any:
     members = _identity(cls) | {"_tokstress_caches": caches}
-    if any(map(_hooks.main_encoder, cls.__mro__)):
+    if _is_fast(cls):
         members["_tokenizer"] = property(_get_backend, _set_backend)
+    if _is_fast(cls) and not any(map(_hooks.encodes_in_its_own_way, cls.__mro__)):
+        members |= {name: _wholly_on_a_replica(cls, name) for name in ("__call__", "encode")}
     if caches:
         members |= {name: _cached(cls, name) for name in COSTLY if hasattr(cls, name)}
     made = _subclass(cls, (_guarded_class(cls),), members)
@@ -178,20 +187,39 @@ def _is_librarys_tokenizer(cls: type) -> bool:
 
 
 def _encoding(owner: type, name: str) -> Any:
-    @functools.wraps(getattr(owner, name))
-    def hook(*args: Any, **options: Any) -> Any:
-        tokenizer = args[0]
-        pool: Pool | None = tokenizer.__dict__.get(POOL)
-        guard = pool.guard if pool else guard_of(tokenizer)
-        if (hold := guard.holds.get(get_ident())) is None:
-            return guard.run(Need.LOOKUP, tokenizer, hook, args, options)
-        function = getattr(owner, name)
-        if pool:
+    """The hook on the main encoder."""
+
+    def on_backend(*args: Any, **options: Any) -> Any:
+        if pool := pool_of(args[0]):
             pool.escape_edits()
-            may_use_replica = pool.has_replicas and not (hold.is_alone or hold.is_encoding)
-            if may_use_replica and (blueprint := pool.blueprint()).is_exact:
-                return pool.encode(hold, blueprint, function, args, options)
-        return _hooks.encode_on_backend(guard, hold, backend_of(tokenizer), name, function, args, options)
+        guard, backend = guard_of(args[0]), backend_of(args[0])
+        hold = guard.holds[get_ident()]
+        return _hooks.encode_on_backend(guard, hold, backend, name, getattr(owner, name), args, options)
+
+    @functools.wraps(getattr(owner, name))
+    def hook(tokenizer: Any, /, *args: Any, **options: Any) -> Any:
+        pool: Pool | None = tokenizer.__dict__.get(POOL)
+        if pool is None or not pool.has_replicas:
+            return guard_of(tokenizer).run(Need.LOOKUP, tokenizer, on_backend, (tokenizer, *args), options)
+        call = getattr(owner, name), tokenizer, args, options, on_backend
+        return pool.guard.run(Need.LOOKUP, tokenizer, pool.encode, call, {})
+
+    return hook
+
+
+def _wholly_on_a_replica(cls: type, name: str) -> Any:
+    """Short calls would feel a second hook, so where it is safe the replica is taken at the first."""
+    guarded, lookup = _guarded_class(cls), Need.LOOKUP
+
+    @functools.wraps(getattr(cls, name))
+    def hook(tokenizer: Any, /, *args: Any, **options: Any) -> Any:
+        pool: Pool | None = tokenizer.__dict__.get(POOL)
+        if pool is None or not pool.has_replicas:
+            return getattr(guarded, name)(tokenizer, *args, **options)
+        function = getattr(cls, name)
+        return pool.guard.run(
+            lookup, tokenizer, pool.encode, (function, tokenizer, args, options, function), {}
+        )
 
     return hook
 
@@ -199,14 +227,14 @@ def _encoding(owner: type, name: str) -> Any:
 def _get_backend(tokenizer: Any) -> Any:
     """Outside the library's own methods, whoever reads this may keep the backend and edit it."""
     state = tokenizer.__dict__
-    if (pool := state.get(POOL)) is None:
+    if (pool := state.get(POOL)) is None or pool.backend is None:
         return state.get("_tokenizer")
     hold = pool.guard.holds.get(get_ident())
     return pool.expose() if hold is None or hold.is_a_block else pool.backend
 
 
 def _set_backend(tokenizer: Any, backend: Any) -> None:
-    if pool := pool_of(tokenizer):
+    if (pool := pool_of(tokenizer)) and pool.backend is not None:
         if not _backends.is_backend(backend):
             raise TypeError(
                 f"the backend of a thread-safe tokenizer must be a Tokenizer; got {backend!r:.80}"

@@ -30,6 +30,12 @@ def _unused_tables(state: dict[str, Any]) -> list[Any]:
     return [t for t in tables if isinstance(t, list | dict) and len(t) > _LARGE_TABLE and id(t) not in in_use]
 
 
+def _is_a_helper(cls: Any) -> bool:
+    """Such as the trie of a slow tokenizer's added tokens, or its word splitter."""
+    is_plain = cls.__new__ is object.__new__ and not hasattr(cls, "apply_chat_template")
+    return is_plain and is_of_transformers(cls) and ".tokenization_" in cls.__module__
+
+
 def _copied(value: Any, made: dict[int, Any]) -> Any:
     cls = type(value)
     if cls in ATOMS or id(value) in made:
@@ -41,7 +47,7 @@ def _copied(value: Any, made: dict[int, Any]) -> Any:
                 new[key] = _copied(item, made)
     elif cls.__name__ == "AddedToken":
         made[id(value)] = copy.copy(value)
-    elif is_of_transformers(cls) and cls.__name__.endswith("Trie"):  # where a slow one keeps added tokens
+    elif _is_a_helper(cls):
         made[id(value)] = new = object.__new__(cls)
         vars(new).update(_copied(vars(value), made))
     return made.get(id(value), value)

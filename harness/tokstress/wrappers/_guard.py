@@ -158,7 +158,7 @@ class Guard:
         try:
             hold.is_encoding, hold.backend = True, backend
             if self._settings.enter(hold, settings):
-                self._prepare(backend, settings)
+                self._prepare(hold, backend, settings)
             result = function(*args, **options)
             hold.is_encoding, hold.backend = False, None
             self._settings.leave(hold)
@@ -181,9 +181,13 @@ class Guard:
             if was_encoding:  # a callback has called in, and the call around it has yet to encode
                 _backends.apply_settings(backend, outer)
 
-    def _prepare(self, backend: Any, settings: Settings | None) -> None:
+    def _prepare(self, hold: Hold, backend: Any, settings: Settings | None) -> None:
         """Set the backend before the others come in: a write while one of them encodes fails or blocks."""
         if settings is not None and (resting := _backends.settings_of(backend)) != settings:
+            if "decoder" in _backends.python_components(backend):
+                # It needs the GIL while it has the backend locked, and a write waits with the GIL held.
+                self.claim(hold, Need.ALONE)
+                return
             if self.restores_settings:
                 self._settings.when_empty = partial(_backends.apply_settings, backend, resting)
             try:

@@ -6,7 +6,7 @@ from threading import get_ident
 from types import FunctionType
 from typing import Any
 
-from tokstress.wrappers._backends import Settings
+from tokstress.wrappers._backends import Settings, is_backend
 from tokstress.wrappers._guard import Guard, Hold, Need, backend_of, guard_of
 
 LOOKUPS = frozenset(
@@ -22,7 +22,7 @@ LOOKUPS = frozenset(
 )
 """In transformers these change nothing, except through an attribute or a method that is guarded too."""
 _ENCODERS = ("_batch_encode_plus", "_encode_plus")
-_SETTER = "set_truncation_and_padding"
+SETTER = "set_truncation_and_padding"
 _SWITCHES = ("_switch_to_input_mode", "_switch_to_target_mode")
 _CHANGES = ("add_", "_add_tokens", "set_", "update_", "_build_translation_inputs")
 _LEFT_ALONE = ("push_to_hub", "train_new_from_iterator")
@@ -46,9 +46,18 @@ def is_of_transformers(cls: type) -> bool:
 
 def main_encoder(cls: type) -> str | None:
     """If this is the base of all fast tokenizers: its one method that sets the backend and encodes."""
-    if is_of_transformers(cls) and _SETTER in vars(cls) and "backend_tokenizer" in vars(cls):
+    if is_of_transformers(cls) and SETTER in vars(cls) and "backend_tokenizer" in vars(cls):
         return next(name for name in _ENCODERS if name in vars(cls))
     return None
+
+
+def encodes_in_its_own_way(cls: type) -> bool:
+    """Whether this subclass or mixin steps in between a call and the main encoder."""
+    if cls is object or main_encoder(cls) or cls.__name__ == "PreTrainedTokenizerBase":
+        return False
+    return any(
+        name in ("__call__", "_call_one", "encode", *_SWITCHES) or "encode_plus" in name for name in vars(cls)
+    )
 
 
 def hook_for(owner: type, name: str, bind: Bind) -> Any:
@@ -71,14 +80,14 @@ def _hook_maker(owner: type, name: str) -> Callable[[Bind], Any] | None:
         return (
             None if owner.__name__ == "PreTrainedTokenizerBase" else functools.partial(_needing, Need.CHANGE)
         )
-    if name == _SETTER:
-        return _setting if is_fast_base else _encoding_alone
+    if name == SETTER:
+        return setting_hook if is_of_transformers(owner) else _encoding_alone
     if not is_of_transformers(owner):
         # Any other method of the user's may wait for threads that call the tokenizer, so it holds nothing.
         return _encoding_alone if name in _ENCODERS else None
     if name == "__call__":
         return _calling
-    if name == "tokenize" and hasattr(owner, _SETTER) and not is_fast_base:  # some use the backend directly
+    if name == "tokenize" and hasattr(owner, SETTER) and not is_fast_base:  # some use the backend directly
         return _encoding_alone
     if name in LOOKUPS:
         return functools.partial(_needing, Need.LOOKUP)
@@ -135,7 +144,8 @@ def _encoding_alone(bind: Bind) -> Any:
     return _needing(Need.ALONE, lambda tokenizer: functools.partial(alone, tokenizer))
 
 
-def _setting(bind: Bind) -> Any:
+def setting_hook(bind: Bind) -> Any:
+    """For `set_truncation_and_padding`, which needs to be alone unless the main encoder calls it."""
     within_a_call, for_good = _encoding_alone(bind), _needing(Need.CHANGE, bind)
 
     def hook(tokenizer: Any, /, *args: Any, **options: Any) -> Any:
@@ -170,9 +180,9 @@ def encode_on_backend(
     guard: Guard, hold: Hold, backend: Any, name: str, function: Any, args: Any, options: dict[str, Any]
 ) -> Any:
     """Run the main encoder beside the calls that want the same settings. `args[0]` is the tokenizer."""
-    # With options by position, their settings are unknown. A decoder in Python needs the GIL while it has
-    # the backend locked, which a write of settings would wait for with the GIL held.
-    if len(args) > 3 or type(backend.decoder).__name__ == "Decoder":
+    if hold.is_alone and not is_backend(backend):  # another engine stands in for it, so calls take turns
+        return function(*args, **options)
+    if len(args) > 3:  # with options by position, its settings are unknown
         return guard.encode_alone(hold, backend, function, args, options)
     return guard.encode(hold, backend, _settings_for(args[0], name, options), function, args, options)
 

@@ -70,7 +70,15 @@ def tokenizer_parts(roots: Iterable[Any]) -> Iterator[Any]:
         elif _backends.is_backend(value) or _backends.is_component(value):
             yield value
         else:
+            if _is_another_tokenizer(type(value)):
+                yield value
             pending += (each for each in _held_by(value) if type(each) not in ATOMS)
+
+
+def _is_another_tokenizer(cls: type) -> bool:
+    """Of another library, or behind a proxy of ours. It needs no cure, but its holder is no mistake."""
+    homes = ("tiktoken", "sentencepiece", "tokenizers", "tokstress")
+    return any(package_of(each) in homes for each in cls.__mro__) and hasattr(cls, "encode")
 
 
 def _held_by(value: Any) -> list[Any]:

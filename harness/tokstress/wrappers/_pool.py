@@ -21,8 +21,8 @@ from typing import Any, TypeVar
 
 from tokstress.wrappers import _backends, _direct
 from tokstress.wrappers._backends import AddedTokens
-from tokstress.wrappers._fast.shortcuts import Shortcuts
-from tokstress.wrappers._guard import POOL, Guard, Hold, Need, guard_of_backend
+from tokstress.wrappers._fast.shortcuts import Shortcuts, is_worth_a_shortcut
+from tokstress.wrappers._guard import POOL, Guard, Need, guard_of_backend
 from tokstress.wrappers._hooks import Cured
 from tokstress.wrappers._slots import slots_for
 
@@ -78,9 +78,10 @@ class Pool:
         self.options, self.backend = options, backend
         self.guard = Guard(is_serial=True) if backend is None else guard_of_backend(backend)
         self.guard.restores_settings = True
-        self.guard.is_serial |= options.strategy == "lock" or bool(_backends.python_components(backend))
+        runs_python = backend is None or bool(_backends.python_components(backend))
+        self.guard.is_serial |= runs_python or options.strategy == "lock"
         self.is_exposed = False
-        self.has_replicas = not self.guard.is_serial
+        self.has_replicas = not runs_python
         self.shortcuts = Shortcuts(options.cache_bytes) if options.strategy == "fast" else None
         self.memos: dict[str, Any] = {}
         """What the tokenizer notes down as it is called, as it was at first. Pickles get these."""
@@ -131,18 +132,23 @@ class Pool:
         if not self.is_exposed and self._read_options(self._model) != self._options_as_read:
             self.expose()
 
-    def encode(self, hold: Hold, blueprint: Blueprint, function: Any, args: Any, options: Any) -> Any:
-        """Run the main encoder of `args[0]` on a replica."""
+    def encode(self, function: Any, tokenizer: Any, args: Any, options: Any, otherwise: Any) -> Any:
+        """Under the guard: call `function` on a replica, or failing that `otherwise` on the tokenizer."""
+        hold = self.guard.holds[get_ident()]
+        self.escape_edits()
+        may_use_replica = self.has_replicas and not (hold.is_changing or hold.is_encoding)
+        if not (may_use_replica and (blueprint := self.blueprint()).is_exact):
+            return otherwise(tokenizer, *args, **options)
         self.guard.has_encoded = True
         try:
             hold.is_encoding, hold.slots = True, self.slots
             slot = hold.slot = self.slots.take()
             if (replica := slot.replica) is None or replica.blueprint is not blueprint:
-                replica = slot.replica = self._new_replica(args[0], blueprint)
-            if self.shortcuts:
-                result = self.shortcuts.call(replica, function, args[1:], options)
+                replica = slot.replica = self._new_replica(tokenizer, blueprint)
+            if self.shortcuts and is_worth_a_shortcut(args, options):
+                result = self.shortcuts.call(replica, function, args, options)
             else:
-                result = function(replica.view, *args[1:], **options)
+                result = function(replica.view, *args, **options)
             hold.is_encoding = False
             hold.give_back()
             return result

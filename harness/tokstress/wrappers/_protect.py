@@ -8,7 +8,7 @@ from typing import Any
 
 from tokstress.wrappers import _hooks
 from tokstress.wrappers._guard import Need, guard_of
-from tokstress.wrappers._hooks import Cured
+from tokstress.wrappers._hooks import SETTER, Cured
 
 _lock = threading.RLock()
 """It guards `_hooked` and `_is_on`, and is never held during an import."""
@@ -70,19 +70,29 @@ def _hook_family(cls: type) -> None:
                 _hook_class(owner)
 
 
-def _hook_class(owner: type) -> None:
-    for name, member in list(vars(owner).items()):
-        if name == _hooks.main_encoder(owner):
-            setattr(owner, name, _encoding(name, member))
-        elif hasattr(member, "__get__") and (hook := _hooks.hook_for(owner, name, member.__get__)):
+def _hook_class(owner: Any) -> None:
+    main_encoder, members = _hooks.main_encoder(owner), dict(vars(owner))
+    if main_encoder:
+        setattr(owner, main_encoder, _encoding(main_encoder, members.pop(main_encoder)))
+        del members[SETTER]  # every call would pay for a hook here, and only some subclasses need one
+    elif _sets_the_backend_itself(owner) and SETTER not in members:
+        hook = _hooks.setting_hook(lambda tokenizer: getattr(super(owner, tokenizer), SETTER))
+        setattr(owner, SETTER, functools.wraps(getattr(owner, SETTER))(hook))
+    for name, member in members.items():
+        if hasattr(member, "__get__") and (hook := _hooks.hook_for(owner, name, member.__get__)):
             setattr(owner, name, hook)
+
+
+def _sets_the_backend_itself(cls: type) -> bool:
+    """It may, as LayoutLM's tokenizer does. A user's class needs no such hook: its encoders run alone."""
+    return _hooks.is_of_transformers(cls) and hasattr(cls, SETTER) and _hooks.encodes_in_its_own_way(cls)
 
 
 def _encoding(name: str, original: Any) -> Any:
     @functools.wraps(original)
     def hook(*args: Any, **options: Any) -> Any:
         tokenizer = args[0]
-        if isinstance(tokenizer, Cured):
+        if issubclass(type(tokenizer), Cured):
             return original(*args, **options)
         guard = guard_of(tokenizer)
         if (hold := guard.holds.get(get_ident())) is None:

@@ -65,13 +65,8 @@ class Shortcuts:
         return made
 
     def call(self, replica: "Replica", function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        text, backend = args[0] if args else options.get("text"), replica.backend
-        if (
-            (type(text) is str and len(text) < encoder.SHORTEST)
-            or any(map(options.get, _MORE_THAN_IDS))
-            or isinstance(own := self.encoder(backend, replica.blueprint), str)
-            or not (own.engine or own.cache)
-        ):
+        own = self.encoder(backend := replica.backend, replica.blueprint)
+        if isinstance(own, str) or not (own.engine or own.cache):
             return function(replica.view, *args, **options)
         try:
             vars(backend)["encode_batch"] = partial(_encode_batch, own, backend)
@@ -102,6 +97,12 @@ class Shortcuts:
         self._lock = threading.RLock()
         if isinstance(own := self._latest[1], Encoder) and own.cache:
             own.cache.lock = threading.RLock()
+
+
+def is_worth_a_shortcut(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    text = args[0] if args else options.get("text")
+    is_short = type(text) is str and len(text) < encoder.SHORTEST
+    return not (is_short or any(map(options.get, _MORE_THAN_IDS)))
 
 
 def _encode_batch(own: Encoder, backend: Any, texts: Any, /, **options: Any) -> Any:
