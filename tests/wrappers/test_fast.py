@@ -96,7 +96,7 @@ def test_every_option_and_shape_gives_what_it_does_raw(name, side):
     raw = builtin_tokenizer(name)
     raw.truncation_side = raw.padding_side = side
     fast, text = make_thread_safe(raw, "fast", cache_bytes=CACHE_BYTES), f"{TEXT}{raw.pad_token} {TEXT}"
-    shapes = [(text,), ([text],), ([text, "", "a"],), (text, text), (text + "\ud800",), ([text, 5],)]
+    shapes = [(text,), ([text],), ([text, "", "a"],), (text, "rain"), (text + "\ud800",), ([text, 5],)]
     for args in shapes:
         for options in OPTIONS * 2:
             assert outcome(fast, *args, **options) == outcome(raw, *args, **options), (args, options)
