@@ -19,6 +19,8 @@ def watch(capfd, monkeypatch):
     The watcher runs in this process, since to start it takes longer than most of the programs do.
     """
     monkeypatch.delenv("FORCE_COLOR", raising=False)
+    # A file is named from its import root, and `python -m pytest` makes the repository one.
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if not SUBJECTS.is_relative_to(each)])
 
     def watch(program="", *options, bare="", python=(), line=()):
         named = [SUBJECTS / "bare_programs.py", *bare.split()] if bare else [PROGRAMS, *program.split()]
