@@ -59,6 +59,7 @@ def test_the_stand_in_for_sglangs_request_does_too():
     )
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "params", "cause"),
     [

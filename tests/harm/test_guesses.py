@@ -17,6 +17,7 @@ from contextlib import closing
 from functools import partial
 
 import pytest
+from tqdm import tqdm
 
 from tokstress import UsageError, render
 from tokstress._bench.bench import BenchRun
@@ -348,11 +349,12 @@ class Pooled(Service):
         return await asyncio.get_running_loop().run_in_executor(self._threads, self.count, text)
 
     def slow_count(self, text):
-        time.sleep(0.001)
+        for _ in tqdm(range(2)):
+            time.sleep(0.001)
         return self._threads.submit(self.count, text).result()
 
 
-def test_threads_and_an_event_loop_are_inside(run, folder):
+def test_threads_an_event_loop_and_a_progress_bar_are_inside(run, folder):
     report = run(partial(Pooled, folder), "stress.mixed", "asyncio.cancel")
     assert (report.passed, report.notes, report.unchecked) == (True, (), ()), render(report)
 

@@ -27,13 +27,27 @@ def run(server, subject):
     return run
 
 
-@pytest.mark.parametrize("name", ["temperature", "top_k", "top_p", "repetition_penalty"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "top_p",
+        "repetition_penalty",
+        *(pytest.param(each, marks=pytest.mark.full) for each in ("temperature", "top_k")),
+    ],
+)
 def test_a_processor_of_transformers_passes_when_shared(run, name):
     report = run(name, *VARIATIONS, "logits.race", "offload.*", "pickle.c*", sharing="shared")
     assert report.passed, render(report)
 
 
-@pytest.mark.parametrize("name", ["all_four", "bad_words", "guided_regex", "guided_and_offloaded"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bad_words",
+        "guided_and_offloaded",
+        *(pytest.param(each, marks=pytest.mark.full) for each in ("all_four", "guided_regex")),
+    ],
+)
 def test_a_sound_processor_passes_every_scenario_with_no_advice(run, name):
     pytest.importorskip("llguidance")
     constraint = {"vocab_size": 527} if name.startswith("guided") else {}

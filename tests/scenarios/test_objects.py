@@ -127,7 +127,7 @@ def test_another_librarys_tokenizer_gets_its_own_calls(run, subject, name, calle
 @pytest.mark.parametrize(
     ("name", "path"),
     [
-        ("classifier", "pipeline.tokenizer"),
+        pytest.param("classifier", "pipeline.tokenizer", marks=pytest.mark.full),
         ("embedder", "model.tokenizer"),
         ("retrieval", ".embedder.tokenizer"),
     ],
@@ -148,7 +148,9 @@ LIBRARIES = {"dill": "dill", "joblib": "joblib", "datasets": "datasets", "ray": 
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("strategy", ["lock", "thread-local", "queue"])
+@pytest.mark.parametrize(
+    "strategy", ["queue", *(pytest.param(each, marks=pytest.mark.full) for each in ("lock", "thread-local"))]
+)
 def test_a_strategy_crosses_each_librarys_boundary_and_is_safe_beyond_it(run, strategy):
     for module in LIBRARIES.values():
         pytest.importorskip(module)

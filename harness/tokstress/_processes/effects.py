@@ -15,7 +15,7 @@ _ON_A_PATH = re.compile(r"(open|creat|mkdir|rmdir|unlink|rename|truncate|f?chmod
 _ON_A_SOCKET = re.compile(r"connect|bind|listen|accept4?|shutdown|(send|recv)(to|from|m?msg)")
 _OWN_FILES = re.compile(
     r"/dev/(null|zero|nvidia.*|accel/.*|dri/.*|kfd)|anon_inode:\[eventfd\]|/proc/(self|\d+)/task/\d+/comm"
-    r"|.*/tokstress-stacks-\w+"
+    r"|.*/tokstress-stacks-\w+|/dev/shm/__KMP_REGISTERED_LIB_\w+"  # the last is how OpenMP marks its process
 )
 _CURRENT_FOLDER = -100
 

@@ -292,6 +292,8 @@ def _let_loading_and_logging_through() -> None:
     """The harness also lets a library's loader through, which it knows by the thread's stack."""
     _set_free(importlib.import_module("importlib._bootstrap"), "_find_and_load")
     _set_free(logging.Handler, "handle")
+    # tqdm makes such a lock for its first bar. It is a new file, whose name nobody else knows.
+    _set_free(importlib.import_module("multiprocessing.synchronize").SemLock, "__init__")
     # Its downloads run on native threads, which have no stack to show.
     os.environ["HF_HUB_DISABLE_XET"] = "1"
     if constants := sys.modules.get("huggingface_hub.constants"):
@@ -302,7 +304,7 @@ def _protect_mapped_files() -> None:
     with open("/proc/self/maps", errors="replace") as maps:
         shared = [line.rstrip("\n").split(maxsplit=5) for line in maps if line.find(" rw-s ", 0, 40) > 0]
     for span, *_, path in shared:
-        if os.path.isfile(path) and not path.startswith("/dev/shm/sem."):
+        if os.path.isfile(path) and not path.startswith(("/dev/shm/sem.", "/dev/shm/__KMP_")):
             start, end = (int(each, 16) for each in span.split("-"))
             seccomp.libc.signal(int(signal.SIGSEGV), getattr(seccomp.libc, MAPPED_WRITE))
             seccomp.libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.PROT_READ)

@@ -35,7 +35,7 @@ _STAY_INSIDE = """
     gettimeofday time times sched_yield sched_getaffinity sched_getparam sched_getscheduler sched_getattr
     sched_get_priority_max sched_get_priority_min getcpu getpriority getrlimit getrusage sysinfo uname
     getpid getppid gettid getpgid getpgrp getsid getuid geteuid getgid getegid getresuid getresgid getgroups
-    capget getrandom pidfd_open wait4 waitid exit exit_group seccomp
+    capget getrandom pidfd_open wait4 waitid exit exit_group seccomp sched_setaffinity
 """
 _WHOLE = 0xFFFFFFFF
 _CLONE_THREAD = 0x10000
@@ -69,7 +69,7 @@ def _stay_inside_if() -> Iterator[tuple[str, int, int, int]]:
     yield "mmap", 3, mmap.MAP_SHARED, 0
     yield "mmap", 3, mmap.MAP_ANONYMOUS, mmap.MAP_ANONYMOUS
     yield "clone", 0, _CLONE_THREAD, _CLONE_THREAD
-    yield from ((name, 0, _WHOLE, 0) for name in ("prlimit64", "sched_setaffinity"))  # 0 is the caller
+    yield "prlimit64", 0, _WHOLE, 0  # which stands for the caller
     own = (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX)
     yield from (("ioctl", 1, _WHOLE, each) for each in (*own, termios.TCGETS, _TCGETS2, termios.TIOCGWINSZ))
 
