@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 
 import pytest
 
@@ -15,15 +16,16 @@ def benchmarks(pytester, monkeypatch):
 
 
 def test_each_workload_is_a_benchmark_with_no_test_file(benchmarks, pytester):
+    plots = bool(find_spec("pygal"))  # the extra `histogram`
     done = benchmarks(
         "--tokstress",
         "builtin:bpe",
         "--benchmark-only",
         "--benchmark-json=b.json",
-        "--benchmark-histogram=plot",
+        *["--benchmark-histogram=plot"] * plots,
     )
     done.assert_outcomes(passed=len(FOR_TOKENIZERS))
-    assert (pytester.path / "plot-decode.svg").exists()
+    assert (pytester.path / "plot-decode.svg").exists() == plots
     saved = json.loads((pytester.path / "b.json").read_text())["benchmarks"]
     assert [each["group"] for each in saved] == [str(work) for work in FOR_TOKENIZERS]
     assert all(each["stats"]["min"] > 0 and each["stats"]["rounds"] == 15 for each in saved)
