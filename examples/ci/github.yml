@@ -35,7 +35,7 @@ jobs:
       - name: Job summary
         if: ${{ !cancelled() && hashFiles('out/tokstress.md') != '' }}
         run: cat out/tokstress.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: tokstress

@@ -11,8 +11,10 @@ tokstress:
     # Put the path of your clone of tokstress here, or its git address.
     - pip install -e . path/to/tokstress
   script:
+    # A pipeline for merged results tests the merge with the target's tip. Only there is the first variable set.
     - >-
-      tokstress gate --baseline-rev "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --budget 600
+      tokstress gate --budget 600
+      --baseline-rev "${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}"
       --json out/tokstress.json --junit out/tokstress.xml --html out/tokstress.html
   artifacts:
     when: always

@@ -24,6 +24,26 @@ def requests(tok: Subject) -> Iterator[Plan]:
     yield from tok.engine.histories(next(tok.rounds()))
 
 
+@scenario("engine.failure")
+def failure(tok: Subject) -> Iterator[Plan]:
+    """A request with malformed parameters, or one that fails half way, joins a good one.
+
+    An error that leaves the processor ends every request, and in vLLM and SGLang the server.
+    Cure: tokstress.offload.for_engine, which ends only the request that failed.
+    """
+    yield from tok.engine.failures()
+
+
+@scenario("engine.overlap")
+def overlap(tok: Subject) -> Iterator[Plan]:
+    """The ids lag one step behind, as under the overlap schedulers of TensorRT-LLM and SGLang.
+
+    Other scores are a fault. To refuse is an advisory in TensorRT-LLM, unless this is chosen by id.
+    Cure: the finding names the engine's setting.
+    """
+    yield from tok.engine.lags()
+
+
 @scenario("engine.memory")
 def memory(tok: Subject) -> Iterator[Plan]:
     """Thousands of requests arrive and finish.

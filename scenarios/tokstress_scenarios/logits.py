@@ -143,8 +143,6 @@ def _stress(
     tok: Subject, driver: Literal["threads", "asyncio", "processes", "mixed"], workers: int
 ) -> Iterator[Plan]:
     logits = tok.logits
-    if logits.device == "hpu" and driver in ("processes", "mixed"):
-        raise Skip("a Gaudi card serves one process")
     for seed in tok.rounds():
         calls = tuple(logits.request(seed % 1000 + n, prompt_length=3 + n % 5) for n in range(12))
         yield Stress(driver, calls, workers, logits.affordable(0.6 / workers, most=40, least=2), seed)

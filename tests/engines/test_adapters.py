@@ -1,5 +1,6 @@
 """`for_engine`, under each engine's scheduler."""
 
+import importlib
 import pickle
 from pathlib import Path
 from types import SimpleNamespace
@@ -45,8 +46,13 @@ Mine = for_engine("{engine}", processors)
 def test_ours_and_a_stateful_processor_pass_through_each_adapter(engine):
     pytest.importorskip("llguidance")
     Path("app.py").write_text(APP.format(engine=engine))
-    params = [{"regex": "([a-z]{2,5} )+"}, {"words": ["the rain"]}, {"another": "processor's"}]
-    scenarios = ["engine.rules", "engine.requests", "engine.worker"]
+    params = [
+        {"regex": "([a-z]{2,5} )+"},
+        {"words": ["the rain"]},
+        {"another": "processor's"},
+        {"regex": "(a"},
+    ]
+    scenarios = ["engine.rules", "engine.requests", "engine.failure", "engine.worker"]
     report = tokstress.check("app.py:Mine", params=params, scenarios=scenarios)
     assert report.passed, tokstress.render(report)
 
@@ -64,10 +70,19 @@ def test_bad_parameters_fail_their_own_request_and_the_class_pickles():
         for_engine("vlm", bans)
 
 
-def test_a_request_that_may_have_been_forgotten_is_refused_and_not_served_wrongly():
+def test_a_request_that_may_have_been_forgotten_is_refused_and_not_served_wrongly(caplog):
     processor, logits = for_engine("trtllm", bans)(ban=1), torch.zeros(1, 1, 4)
     for request in range(5000):
         processor(request, logits, [[2, 3]], None, None)
     assert logits.flatten().tolist() == [0, -torch.inf, 0, 0]
-    with pytest.raises(RuntimeError, match="its own object"):
-        processor(0, logits, [[2, 3, 0]], None, None)
+    processor(0, logits, [[2, 3, 0]], None, None)
+    assert (logits.isfinite().sum(), "its own object" in caplog.text) == (1, True)
+
+
+def test_a_subclass_pickles_as_itself(monkeypatch):
+    Path("mine.py").write_text(
+        "from tokstress.offload import for_engine\nclass Mine(for_engine('sglang', int)): ..."
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    cls = importlib.import_module("mine").Mine
+    assert pickle.loads(pickle.dumps(cls)) is cls

@@ -38,7 +38,27 @@ class RefusesDrafts(engines.SkipsDrafts):
 class OlderLayout:
     def __call__(self, req_id, logits, token_ids, stream_ptr, client_id):
         for beam in range(logits.shape[1]):
-            logits[0, beam, token_ids[beam][-1]] -= 3
+            logits[0, beam, token_ids[beam][0]] -= 3
+
+
+class Budget(engines.VllmV1):
+    def add(self, update):
+        for row, params, _, output in update.added:
+            budget = params.thinking_token_budget
+            self.rows[row] = (budget and {"ban": [7], "until": budget}, output, 0)
+
+    validate_params = classmethod(lambda cls, params: None)
+
+
+class BudgetLeftOnASwap(Budget):
+    def swaps(self, direction):
+        return False
+
+
+def always_fails():
+    from tokstress.offload import for_engine
+
+    return for_engine("sglang", lambda params: params["missing"])
 
 
 class Neither:
@@ -77,6 +97,24 @@ def test_the_scheduler_keeps_to_what_the_class_was_written_for(name, verdict):
     assert report.verdict == verdict, tokstress.render(report)
 
 
+@pytest.mark.parametrize(("name", "verdict"), [("Budget", "pass"), ("BudgetLeftOnASwap", "fail")])
+def test_parameters_set_any_field_of_the_engines_own(name, verdict):
+    report = tokstress.check(f"more.py:{name}", params=[{"thinking_token_budget": 5}])
+    assert report.verdict == verdict, tokstress.render(report)
+
+
+def test_a_given_request_that_raises_beside_a_good_one_is_a_finding_and_no_usage_error(command):
+    line = [f"{CONTROLS}:LetsAnErrorOut", *BANS, "--params", '{"bam": 1}', "--scenario", "engine.failure"]
+    done = command("check", *line)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert all(each in done.stdout for each in ('{"bam": 1}', "KeyError: 'ban'", "every other request"))
+
+
+def test_refusing_ids_that_lag_is_an_advisory_that_names_the_setting(command):
+    done = command("check", f"{CONTROLS}:AdaptedTrtllm", *BANS, "--scenario", "engine.o*")
+    assert (done.returncode, "disable_overlap_scheduler=True" in done.stdout) == (0, True), done.stdout
+
+
 def test_one_that_never_acts_earns_no_pass_and_asks_for_parameters(command):
     done = command("check", f"{CONTROLS}:Vllm")
     assert (done.returncode, "--params" in done.stdout) == (3, True)
@@ -95,6 +133,9 @@ def test_one_that_never_acts_earns_no_pass_and_asks_for_parameters(command):
         ((f"{CONTROLS}:Vllm", "--params", "{ban: 5}"), "--params takes a JSON object"),
         ((f"{CONTROLS}:Vllm", "--params", "[5]"), "it is a list"),
         ((f"{CONTROLS}:Vllm", "--params", '{"bam": [5]}'), "KeyError: 'ban'"),
+        ((f"{CONTROLS}:Vllm", "--params", '{"ban": {"a": 5}}'), "would refuse 'ban'"),
+        ((f"{CONTROLS}:Sglang", "--params", '{"ban": {"a": [5]}}'), "a string of JSON"),
+        (("more.py:always_fails", *BANS), "failed with KeyError: 'missing'"),
         (("builtin:bpe", "--engine", "vllm"), "needs a processor's class"),
     ],
 )

@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 import tokstress
+from tokstress._core.traffic import Client, Setup
 from tokstress._subjects.engines import sglang, stand_ins
+from tokstress._subjects.engines.scheduler import Live
 
 pytestmark = [pytest.mark.torch, pytest.mark.skipif("ENGINE_WHEELS" not in os.environ, reason="needs wheels")]
 pytest.importorskip("torch")
@@ -51,9 +53,16 @@ def test_a_stand_in_has_the_real_types_fields(wheel, path, name, is_whole):
     assert ours == declared if is_whole else set(ours) <= {*declared, *stored}
 
 
-def test_the_stand_in_for_sglangs_request_does_too():
+def test_the_stand_in_has_every_public_field_of_vllms_sampling_parameters():
+    declared, _ = fields_of("VLLM", "vllm/sampling_params.py", "SamplingParams")
+    assert {each for each in declared if each[0] != "_"} == {*stand_ins.SAMPLING_FIELDS, "extra_args"}
+
+
+def test_the_stand_ins_for_sglangs_request_and_parameters_have_the_real_fields():
     stored = fields_of("SGLANG", "sglang/srt/managers/req.py", "Req")[1]
-    assert {"rid", "origin_input_ids", "output_ids"} <= set(stored)
+    assert set(vars(sglang.Req(Live(0, Client("", ()), []), Setup(8)))) <= set(stored)
+    declared, _ = fields_of("SGLANG", "sglang/srt/sampling/sampling_params.py", "SamplingParams")
+    assert sglang.Sglang.fields <= set(declared)
     assert f'"{sglang.UNCOMMITTED}"' in WHEELS["source"](
         WHEELS["SGLANG"], "sglang/srt/sampling/sampling_params.py"
     )

@@ -1,6 +1,6 @@
 """The engines' own processors, read unchanged from their wheels, which are in the folder `$ENGINE_WHEELS`.
 
-    pip download --no-deps -d FOLDER vllm==0.35.0; ... vllm==0.33.0; ... sglang==1.0.1
+    pip download --no-deps -d FOLDER vllm==0.36.0; ... vllm==0.33.0; ... sglang==1.0.1
 
 Only the modules in `_REAL` are loaded. The rest of each engine needs a GPU, and is a stand-in.
 """
@@ -18,7 +18,7 @@ from unittest.mock import MagicMock
 
 import torch
 
-VLLM, VLLM_V1, SGLANG = "vllm-0.35.0", "vllm-0.33.0", "sglang-1.0.1"
+VLLM, VLLM_V1, SGLANG = "vllm-0.36.0", "vllm-0.33.0", "sglang-1.0.1"
 _REAL = (
     "vllm.v1.sample.logits_processor",
     "vllm.v1.worker.gpu.sample.logits_processor",

@@ -144,8 +144,7 @@ def _for_logits(lab: Lab, style: CallStyle) -> Survey:
     works = [
         work
         for work in FOR_LOGITS
-        if not (work.driver == "processes" and recipe.device != "cpu")
-        and not (is_costly and work.workers > 1)
+        if not (work.driver == "processes" and lab.device != "cpu") and not (is_costly and work.workers > 1)
     ]
     return Survey(works, request)
 

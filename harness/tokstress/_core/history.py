@@ -39,6 +39,7 @@ class Solo:
     """Seconds in which it used no CPU."""
     trace: Trace | None = None
     is_stream: bool = False
+    started_cuda: bool = False
 
 
 class Trial(NamedTuple):

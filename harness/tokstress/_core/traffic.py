@@ -23,6 +23,8 @@ class Client:
     masked: bool = False
     """An earlier processor, such as a grammar, has masked half of its tokens."""
     beams: int = 1
+    is_bad: bool = False
+    """It is served on past the step at which it fails. Only what it does to the others is judged."""
 
 
 Happening = Literal["step", "arrive", "finish", "preempt", "wait", "prefill", "draft", "front", "notify"]
@@ -56,6 +58,8 @@ class Setup:
     speculates: bool = False
     beams_first: bool = True
     """TensorRT-LLM's logits are `[beams, 1, width]`, and not `[1, beams, width]` as they once were."""
+    lags: bool = False
+    """An overlap scheduler calls the processor before it has stored the request's last token."""
 
 
 class Row(NamedTuple):

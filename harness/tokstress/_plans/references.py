@@ -21,6 +21,7 @@ from tokstress._plans.serial import Serial
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 from tokstress._subjects.invoke import Streamed, perform
+from tokstress._subjects.logits.devices import has_started_cuda
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import hooks, sandbox
 from tokstress._tracing.frames import in_wrapper
@@ -52,6 +53,8 @@ class References:
                 known = findings.of_breakdown(error.breakdown, Serial((call,)))
             assert known is not None
             self._note_a_refusal(call, known)
+            if isinstance(known, Solo) and known.started_cuda:  # as a model does that is loaded on first use
+                self.lab.device = "cuda"
         with self._lock:
             latest = self._solos.pop(call, None)
             self._solos[call] = latest if isinstance(latest, Solo) and latest.trace else known
@@ -162,7 +165,8 @@ def alone(build: Build, call: Call, traced: bool) -> Solo:
     if tracer:
         tracer.close()
     _let_its_threads_finish()
-    return Solo(outcome_of(result), asleep, tracer.trace() if tracer else None, type(result) is Streamed)
+    trace = tracer.trace() if tracer else None
+    return Solo(outcome_of(result), asleep, trace, type(result) is Streamed, has_started_cuda())
 
 
 def in_the_sandbox(build: Build, calls: Sequence[Call]) -> None:

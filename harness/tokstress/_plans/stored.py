@@ -19,6 +19,7 @@ from tokstress._plans.boundaries.drift import Drift
 from tokstress._plans.boundaries.fork import Fork
 from tokstress._plans.crowd import Crowd
 from tokstress._plans.engines.delivery import Delivery
+from tokstress._plans.engines.lag import Lag
 from tokstress._plans.engines.traffic import Traffic
 from tokstress._plans.engines.turnover import Turnover
 from tokstress._plans.event_loop import Cancel, Stall
@@ -36,7 +37,7 @@ from tokstress._plans.stress.stress import Stress
 
 OURS = (
     *(Interleaving, Serial, Stress, Mirror, Contest, Reuse, Arguments, Crowd, Stall, Cancel),
-    *(Interrupt, Turns, Traffic, Turnover, Delivery, Parity),
+    *(Interrupt, Turns, Traffic, Turnover, Delivery, Lag, Parity),
     *(Crossing, Drift, Copied, Fork, Variation, Collision, Churn, Pace, OnDevice),
 )
 SIDE_BY_SIDE = (

@@ -59,6 +59,7 @@ class Child:
     def __init__(self, forker: Forker, recipe: Recipe, leftovers: Leftovers) -> None:
         self._forker = forker
         self._recipe = recipe
+        self.has_a_device = recipe.device != "cpu"
         self._roots = (os.getcwd(), *recipe.roots, os.path.dirname(recipe.target.rpartition(":")[0]))
         self._files = ExitStack()
         ours, theirs = socket.socketpair()
@@ -91,7 +92,7 @@ class Child:
     def close(self) -> None:
         if not self._reaped:
             # A card is free only once every process that had it has ended, and the next one tries only once.
-            family = self._family() if self._recipe.device == "hpu" else []
+            family = self._family() if self.has_a_device else []
             self._kill()
             while any(map(_is_ending, family)):
                 time.sleep(_TICK / 10)

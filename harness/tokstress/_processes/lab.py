@@ -101,7 +101,10 @@ class Lab:
         allowance = min(2 * _GIB + _COPIES * self.built.growth, spare)
         self._memory = self.built.resident + allowance if max_memory is None else max_memory << 20
         self._forker = Forker(self._template.messages, self._template.last_words)
+        self.device = self.built.device
+        """Unless it is `cpu`, only one process at a time has the subject, and that one must not fork."""
         if self.built.unforkable:
+            self._template.has_a_device = self.device != "cpu"
             self._template.close()
         self._bare.tell("preload", self.built.imported)
 
@@ -243,11 +246,13 @@ class Lab:
         limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE, finish_hangs=True)
         if rebuild:
             child = Child(self._bare, self.recipe, self._lane.leftovers)
+            child.has_a_device = self.device != "cpu"
             return child.start(job, *arguments, terms=self.guard.terms), limits
         child, self._lane.next = (
             self._lane.next or Child(self._forker, self.recipe, self._lane.leftovers),
             None,
         )
+        child.has_a_device = self.device != "cpu"
         with ExitStack() as on_failure:
             on_failure.enter_context(child.start(job, *arguments, terms=self.guard.terms))
             # A fork takes as long as a small job, so the next one is made meanwhile.
@@ -290,7 +295,7 @@ class Lab:
         """Side by side: what the job emits on each of these arguments, and last any `Breakdown`."""
         waiting, running = deque(each), deque[tuple[Child, Limits]]()
         stops = self.guard.stops
-        width = 1 if self.recipe.device == "hpu" or self.touches_files else _SIDE_BY_SIDE
+        width = 1 if self.device != "cpu" or self.touches_files else _SIDE_BY_SIDE
         with self._lane.leftovers.removed_after(), ExitStack() as children:
             while waiting or running:
                 while waiting and len(running) < width:

@@ -37,6 +37,8 @@ class Built:
     growth: int
     unforkable: str
     """What the subject holds that a fork would lose or share; empty if nothing."""
+    device: str
+    """The one that it was asked to use, or `cuda` if building it has started that."""
     imported: tuple[str, ...]
     warnings: tuple[str, ...]
     environment: dict[str, Any]
@@ -70,6 +72,8 @@ def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: b
         del os.environ[PARALLELISM]
         os.environ.update({} if chosen is None else {PARALLELISM: chosen})
     now, card = _holdings(), devices.open_device("hpu").identity if recipe.device == "hpu" else {}
+    is_on_cuda = devices.has_started_cuda()
+    held_now = next((name for name in now if now[name] > held[name]), "")
     # torch may import Gaudi's bridge, which must not happen before the user's module has chosen its mode.
     may_preload = mode == os.environ.get(devices.LAZY_MODE)
     emit(
@@ -78,7 +82,8 @@ def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: b
             idle=max(0.0, time.monotonic() - started - (time.process_time() - cpu)),
             resident=(resident := psutil.Process().memory_info().rss),
             growth=max(0, resident - memory),
-            unforkable="the card" if card else next((name for name in now if now[name] > held[name]), ""),
+            unforkable="the card" if card or is_on_cuda else held_now,
+            device="cuda" if is_on_cuda else recipe.device,
             imported=tuple(
                 n
                 for n in sys.modules

@@ -14,6 +14,7 @@ from tokstress._core.settings import DEFAULT_TIMEOUT, Settings
 from tokstress._plans.boundaries import causes
 from tokstress._plans.boundaries.causes import OPT_OUT
 from tokstress._subjects import by_value
+from tokstress._subjects.logits.devices import has_started_cuda
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import graph
 from tokstress._transports import interpreter, registry
@@ -61,7 +62,7 @@ def _usable(names: Sequence[str]) -> list[str]:
     ]
     methods = multiprocessing.get_all_start_methods()
     unusable = {each for each in START_METHODS if each not in methods}
-    unusable |= {"fork"} if torch and torch.cuda.is_initialized() else set()
+    unusable |= {"fork"} if has_started_cuda() else set()
     chosen = [each for each in chosen if registry.variant(each) not in unusable]
     if not chosen:
         raise UsageError("no transport is left to try, so nothing would be asserted")

@@ -126,7 +126,7 @@ class Session:
     def may_run_side_by_side(self) -> bool:
         """One that cannot be forked holds something, such as a port, that two copies may not share."""
         lab = self._references.lab
-        is_plain = lab.recipe.device == "cpu" and not (lab.built.unforkable or lab.touches_files)
+        is_plain = lab.device == "cpu" and not (lab.built.unforkable or lab.touches_files)
         return is_plain and isinstance(self._offer, TokenizerCalls | CallStyle)
 
     def forget_faults(self) -> None:

@@ -1,20 +1,28 @@
 """`for_engine`: one factory of per-request processors, as a class that a serving engine accepts."""
 
 import copyreg
+import sys
 from abc import ABCMeta
 from collections import OrderedDict
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
+from http import HTTPStatus
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import torch
 
-from tokstress.offload._runner import Factory, Job, Runner, process, runner_for
+from tokstress.offload._failures import Ending, Isolated, isolated
+from tokstress.offload._runner import Factory, Job, Runner, process
 
 _UNCOMMITTED = "__uncommitted_output_ids__"
 _MOST_REQUESTS = 4096
+_REPEATS = 8
+_IDS_LAG = (
+    "TensorRT-LLM passed the same ids twice, so they lag behind what was generated. "
+    "Start it with disable_overlap_scheduler=True, and without enable_chunked_prefill"
+)
 
 
 class _Adapter:
@@ -24,28 +32,47 @@ class _Adapter:
 
 
 class _OfVllm(_Adapter):
+    _config: Any = None
+
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
         """So that bad parameters fail their own request, and not the engine."""
         try:
-            runner_for(cls.factory, sampling_params.extra_args)
+            if sampling_params.extra_args:
+                Runner(cls.factory, sampling_params.extra_args)
         except Exception as error:
             raise ValueError(f"{type(error).__name__}: {error}") from error
+
+    def _start(self, sampling_params: Any) -> Isolated | None:
+        model = getattr(getattr(self._config, "model_config", None), "hf_config", None)
+        ending = Ending(
+            [getattr(model, name, None) for name in ("pad_token_id", "bos_token_id")],
+            getattr(sampling_params, "all_stop_token_ids", ()),
+            partial(_end_in_vllm, sampling_params),
+        )
+        return isolated(type(self).factory, sampling_params.extra_args, ending)
+
+
+def _end_in_vllm(sampling_params: Any, message: str) -> None:
+    """A processor cannot end a request. But a worker in the scheduler's process shares these parameters with
+    it, and so can have it notice the repeated filler. Anywhere else, the request runs to its `max_tokens`."""
+    if detection := getattr(sys.modules.get("vllm.sampling_params"), "RepetitionDetectionParams", None):
+        sampling_params.repetition_detection = detection(max_pattern_size=1, min_count=_REPEATS)
 
 
 class _Vllm(_OfVllm):
     base = "vllm.v1.worker.gpu.sample.logits_processor:LogitsProcessor"
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        self._states = req_states
-        self._slots: dict[int, tuple[Runner, list[int], list[int]]] = {}
+        self._config, self._states = vllm_config, req_states
+        self._slots: dict[int, tuple[Isolated, list[int], list[int]]] = {}
         """With the prompt and the committed output, as far as they have been read."""
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         self._slots.pop(req_idx, None)
-        if runner := runner_for(type(self).factory, sampling_params.extra_args):
-            self._slots[req_idx] = runner, [], []
-        return runner is not None
+        if request := self._start(sampling_params):
+            self._slots[req_idx] = request, [], []
+        return request is not None
 
     def apply_staged_writes(self) -> None:
         """It stages none."""
@@ -61,8 +88,8 @@ class _Vllm(_OfVllm):
         self._read({slots[n]: positions[n] + 1 for n in rows if not offsets[n]})
         jobs = []
         for n in rows:
-            runner, prompt, output = self._slots[slots[n]]
-            jobs.append(Job(n, runner, prompt, output + inputs[n - offsets[n] + 1 : n + 1]))
+            request, prompt, output = self._slots[slots[n]]
+            jobs.append(Job(n, request, prompt, output + inputs[n - offsets[n] + 1 : n + 1], offsets[n]))
         return process(logits, jobs)
 
     def _read(self, lengths: dict[int, int]) -> None:
@@ -84,6 +111,7 @@ class _VllmV1(_OfVllm):
     base = "vllm.v1.sample.logits_processor:LogitsProcessor"
 
     def __init__(self, vllm_config: Any, device: Any, is_pin_memory: bool) -> None:
+        self._config = vllm_config
         self._rows: dict[int, Any] = {}
 
     def is_argmax_invariant(self) -> bool:
@@ -96,8 +124,8 @@ class _VllmV1(_OfVllm):
         for index in batch_update.removed:
             rows.pop(index, None)
         for index, params, prompt, output in batch_update.added:
-            runner = runner_for(type(self).factory, params.extra_args)
-            rows[index] = runner and (runner, prompt or [], output)
+            request = self._start(params)
+            rows[index] = request and (request, prompt or [], output)
         for source, target, direction in batch_update.moved:
             rows[target], rows[source] = (
                 rows.get(source),
@@ -119,14 +147,33 @@ class _Sglang(_Adapter):
         for index, params in enumerate(custom_param_list or ()):
             if not params:
                 continue
-            request = params["__req__"]
-            if not hasattr(request, "tokstress_runner"):
+            req, uncommitted = params["__req__"], params.get(_UNCOMMITTED, ())
+            if not hasattr(req, "tokstress_request"):
                 own = {key: each for key, each in params.items() if key not in ("__req__", _UNCOMMITTED)}
-                request.tokstress_runner = runner_for(type(self).factory, own)
-            if runner := request.tokstress_runner:
-                output = [*request.output_ids, *params.get(_UNCOMMITTED, ())]
-                jobs.append(Job(index, runner, request.origin_input_ids, output))
+                req.tokstress_request = isolated(type(self).factory, own, _ending_in_sglang(req))
+            if request := req.tokstress_request:
+                output = [*req.output_ids, *uncommitted]
+                jobs.append(Job(index, request, req.origin_input_ids, output, len(uncommitted)))
         return process(logits, jobs)
+
+
+def _ending_in_sglang(req: Any) -> Ending:
+    def abort(message: str) -> None:
+        if scheduling := sys.modules.get("sglang.srt.managers.schedule_batch"):
+            req.to_finish = scheduling.FINISH_ABORT(message, HTTPStatus.BAD_REQUEST, "BadRequestError")
+
+    tokenizer = getattr(req, "tokenizer", None)
+    stop_ids = [
+        getattr(req, "eos_token_ids", None),
+        getattr(getattr(req, "sampling_params", None), "stop_token_ids", None),
+        getattr(tokenizer, "additional_stop_token_ids", None),
+        [getattr(tokenizer, "eos_token_id", None)],
+    ]
+    return Ending(
+        [getattr(tokenizer, name, None) for name in ("pad_token_id", "bos_token_id")],
+        {token for each in stop_ids for token in each or () if token is not None},
+        abort,
+    )
 
 
 class _Trtllm(_Adapter):
@@ -136,8 +183,19 @@ class _Trtllm(_Adapter):
 
     def __init__(self, **params: Any) -> None:
         self._params, self._forgotten = params, -1
-        self._requests: OrderedDict[int, tuple[list[int], dict[int, Runner | None]]] = OrderedDict()
-        runner_for(type(self).factory, params)  # so that bad ones fail here, and not in the engine
+        self._requests: OrderedDict[int, tuple[list[int], Isolated | None]] = OrderedDict()
+        if params:
+            Runner(type(self).factory, params)  # so that bad ones fail here, and not in the engine
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for req_id, (prompt, request) in list(self._requests.items()):
+            if isinstance(request, dict):  # earlier releases stored each beam's runner
+                self._requests[req_id] = prompt, self._start(prompt)
+
+    def _start(self, prompt: list[int]) -> Isolated | None:
+        """It is told of no special tokens, but a prompt usually starts with one."""
+        return isolated(type(self).factory, self._params, Ending(prompt[:1]))
 
     def __call__(
         self,
@@ -147,18 +205,19 @@ class _Trtllm(_Adapter):
         stream_ptr: int | None,
         client_id: int | None,
     ) -> None:
-        if req_id not in self._requests and req_id <= self._forgotten:
-            raise RuntimeError(f"request {req_id} may have been forgotten; give each request its own object")
-        prompt, beams = self._requests.setdefault(req_id, (list(token_ids[0]), {}))
+        if is_new := req_id not in self._requests:
+            self._requests[req_id] = list(token_ids[0]), self._start(token_ids[0])
+        prompt, request = self._requests[req_id]
         self._requests.move_to_end(req_id)
+        if request and is_new and req_id <= self._forgotten:
+            request.fail(RuntimeError("it may have been forgotten; give each request its own object"))
+        if request and not is_new and len(token_ids[0]) == len(prompt):
+            request.fail(RuntimeError(_IDS_LAG))
         if len(self._requests) > _MOST_REQUESTS:
             self._forgotten = max(self._forgotten, self._requests.popitem(last=False)[0])
-        jobs = []
-        for beam, tokens in enumerate(token_ids):
-            if beam not in beams:
-                beams[beam] = runner_for(type(self).factory, self._params)
-            if runner := beams[beam]:
-                jobs.append(Job(beam, runner, prompt, tokens[len(prompt) :]))
+        if request is None:
+            return
+        jobs = [Job(n, request, prompt, tokens[len(prompt) :], beam=n) for n, tokens in enumerate(token_ids)]
         stream = (
             nullcontext() if stream_ptr is None else torch.cuda.stream(torch.cuda.ExternalStream(stream_ptr))
         )
@@ -199,4 +258,9 @@ def for_engine(engine: str, factory: Factory) -> Any:
     return _Made(f"ForEngine{adapter.__name__[1:]}", (adapter, *bases), members)
 
 
-copyreg.pickle(_Made, lambda cls: (for_engine, (cls.engine, cls.factory)))
+def _reduce(cls: _Made) -> Any:
+    """A user's subclass has a name, and goes by that."""
+    return (for_engine, (cls.engine, cls.factory)) if "factory" in vars(cls) else cls.__qualname__
+
+
+copyreg.pickle(_Made, _reduce)

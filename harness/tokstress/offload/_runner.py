@@ -41,6 +41,8 @@ class Runner:
         stored(self._run(prompt, output, row), row)
         if masked is not None:
             row.masked_fill_(masked, -torch.inf)
+        if not row.amax() > -torch.inf:  # the engine would take any token, or raise
+            raise ValueError("no token is left to choose: every score is -inf, or one is NaN")
 
     def _catch_up(self, prompt: Sequence[int], output: list[int], like: Any) -> None:
         last, done = self._last, 0
@@ -61,17 +63,17 @@ class Runner:
         return result
 
 
-def runner_for(factory: Factory, params: dict[str, Any] | None) -> Runner | None:
-    """None for a request that needs nothing. The factory is not asked about one with no parameters."""
-    runner = Runner(factory, params) if params else None
-    return runner if runner and runner.processors else None
-
-
 class Job(NamedTuple):
     row: int
-    runner: Runner
+    request: Callable[[Sequence[int], list[int], Any, int, int], None]
     prompt: Sequence[int]
     output: list[int]
+    drafts: int = 0
+    """How many of the output's last tokens the engine may yet take back."""
+    beam: int = 0
+
+    def run(self, row: Any) -> None:
+        self.request(self.prompt, self.output, row, self.drafts, self.beam)
 
 
 def process(logits: Any, jobs: Sequence[Job]) -> Any:
@@ -81,11 +83,11 @@ def process(logits: Any, jobs: Sequence[Job]) -> Any:
     if logits.is_cpu:
         rows = logits.unbind()
         for job in jobs:
-            job.runner(job.prompt, job.output, rows[job.row])
+            job.run(rows[job.row])
         return logits
     run_pending(logits.device)
     chosen = torch.tensor([job.row for job in jobs], device=logits.device)
     host = to_host(logits.index_select(0, chosen))
     for job, row in zip(jobs, host, strict=True):
-        job.runner(job.prompt, job.output, row)
+        job.run(row)
     return logits.index_copy_(0, chosen, host.to(logits.device))

@@ -3,6 +3,7 @@
 A request's `ban` lists tokens, which it may not have until it has generated `until` others.
 """
 
+import logging
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -12,6 +13,8 @@ import torch
 from tokstress.offload import for_engine
 
 _SOON = 4
+_WIDTH = 1024
+"""Ids beyond this are refused."""
 
 
 def _ban(row: Any, params: Any, generated: int) -> None:
@@ -19,7 +22,20 @@ def _ban(row: Any, params: Any, generated: int) -> None:
         row[params["ban"]] = -torch.inf
 
 
-class Vllm:
+def _require_valid(params: Any) -> None:
+    try:
+        _ban(torch.zeros(_WIDTH), params, -1)
+    except Exception as error:
+        raise ValueError(f"{type(error).__name__}: {error}") from error
+
+
+class _Validates:
+    @classmethod
+    def validate_params(cls, sampling_params: Any) -> None:
+        _require_valid(sampling_params.extra_args)
+
+
+class Vllm(_Validates):
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self.states, self.params = req_states, dict[int, Any]()
 
@@ -69,6 +85,19 @@ class AssignsAScore(Vllm):
         return logits
 
 
+class AdmitsAnything(Vllm):
+    @classmethod
+    def validate_params(cls, sampling_params: Any) -> None:
+        pass
+
+
+class RaisesHalfWay(Vllm):
+    def generated(self, row: int, slot: int, ctx: Any) -> int:
+        if (generated := super().generated(row, slot, ctx)) > _SOON and self.params.get(slot):
+            raise RuntimeError("the grammar has reached its limit")
+        return generated
+
+
 class RemembersEveryRequest(Vllm):
     seen: ClassVar[list[Any]] = []
 
@@ -77,7 +106,7 @@ class RemembersEveryRequest(Vllm):
         return super().add_request(req_idx, sampling_params)
 
 
-class VllmV1:
+class VllmV1(_Validates):
     order: tuple[str, ...] = ("remove", "add", "move")
 
     def __init__(self, vllm_config: Any, device: Any, is_pin_memory: bool) -> None:
@@ -139,8 +168,27 @@ class ClaimsToKeepTheLeader(VllmV1):
 class Sglang:
     def __call__(self, logits: Any, custom_param_list: Any = None) -> Any:
         for row, params in zip(logits, custom_param_list, strict=True):
-            _ban(row, params, len(params["__req__"].output_ids) if params else 0)
+            try:
+                _ban(row, params, self.generated(params) if params else 0)
+            except Exception as error:
+                self.give_up(params["__req__"], error)
         return logits
+
+    def generated(self, params: Any) -> int:
+        return len(params["__req__"].output_ids)
+
+    def give_up(self, req: Any, error: Exception) -> None:
+        logging.getLogger(__name__).error("%s: %s", type(error).__name__, error)
+        req.request_finish(error)  # SGLang itself needs a FINISH_ABORT here
+
+
+class LetsAnErrorOut(Sglang):
+    def give_up(self, req: Any, error: Exception) -> None:
+        raise error
+
+
+class IgnoresTheUncommitted(Sglang):
+    supports_uncommitted_output_ids = True
 
 
 class UsesTheFirstRows(Sglang):
@@ -184,6 +232,12 @@ class CountsOnTheObject(Trtllm):
 class CountsForAllBeams(Trtllm):
     def key(self, req_id: int, beam: int) -> object:
         return req_id
+
+
+class BansARepeat:
+    def __call__(self, req_id: int, logits: Any, token_ids: Any, stream_ptr: Any, client_id: Any) -> None:
+        for row, tokens in zip(logits.view(len(token_ids), -1), token_ids, strict=True):
+            row[tokens[-1]] = -torch.inf
 
 
 class Counts:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from string import ascii_uppercase
 from typing import Any
 
+from tokstress._core.calls import Outcome
 from tokstress._core.report import Finding
 from tokstress._core.traffic import MOVED, Client, Event, Played, Row, Seen
 from tokstress._core.wording import aligned, brief, first_sentence
@@ -102,6 +103,8 @@ def finding(
         rule = done.format(token)
         summary = f"At step {wrong.step} it {rule}, in {_name(wrong.request)}'s row, which the engine forbids"
         return findings.make("wrong-result", [cause], summary=summary, cure=cure, plan=plan)
+    if seen.error and not wrong and (bad := [n for n, each in enumerate(clients) if each.is_bad]):
+        return _of_a_bad_request(bad[0], seen.error, len(seen.layouts), plan)
     # That another request was away is only one more way for rows to change.
     resumed = [e.request for e in events] if wrong is None else [wrong.request] * bool(wrong.position)
     own = (each for each in events if each.kind not in ("preempt", "wait") or each.request in resumed)
@@ -126,8 +129,8 @@ def finding(
             findings.by_error(findings.make("exception", named, **fields), seen.error), cause=cause
         )
     right, got = alone[wrong.request][wrong.position], wrong.row
-    summary = f"At step {wrong.step}, {_name(wrong.request)} was harmed: {_effect(got)}; "
-    summary += f"served alone, {_effect(right)}"
+    summary = f"At step {wrong.step}, {_name(wrong.request)} was harmed: {effect(got)}; "
+    summary += f"served alone, {effect(right)}"
     others = [n for n in range(len(clients)) if n != wrong.request]
     strange = {*got.touched} - {*right.touched}
     like = [n for n in others if any(strange & {*row.touched} for row in alone[n])]
@@ -138,7 +141,22 @@ def finding(
     return replace(findings.make("wrong-result", named, summary=summary + kept, **fields), cause=cause)
 
 
-def _effect(row: Row) -> str:
+def _of_a_bad_request(request: int, error: Outcome, step: int, plan: Plan) -> Finding:
+    finding = findings.make(
+        "exception",
+        ["one request's failure"],
+        summary=f"At step {step}, {_name(request)} made it raise {first_sentence(error.text)}.\n"
+        "That ends every other request too, and in vLLM and SGLang the server",
+        where=findings.lines(error.place),
+        actual=findings.stored(error),
+        cure="catch each row's error, log it, and end only that request.\n"
+        f"In vLLM, also refuse bad parameters with a ValueError from validate_params.\n{_ADAPTER}",
+        plan=plan,
+    )
+    return findings.by_error(finding, error)
+
+
+def effect(row: Row) -> str:
     if not row.touched:
         return "its scores are left as they were"
     moved = f", moved by {row.size:.4g} in all" * bool(row.size)

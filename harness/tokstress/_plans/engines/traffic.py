@@ -28,6 +28,8 @@ from tokstress._tracing.state import Watch
 
 _SHRINKS = 6
 """Rounds of it, since each has a bound on its tries."""
+_AFTER_A_FAILURE = (0, 0, 0)
+"""The tokens that a bad request takes at the step at which it fails, and at the next ones."""
 
 
 @dataclass(frozen=True)
@@ -56,17 +58,21 @@ def alone(references: References, setup: Setup, client: Client, beam: int = 0) -
     return [Row(*each) for each in value["rows"]], value["raised"] or ""
 
 
+def require_repeatable(references: References, setup: Setup, client: Client, beam: int = 0) -> None:
+    references.require_repeatable(_call(setup, client, beam))
+
+
 def _call(setup: Setup, client: Client, beam: int) -> Call:
-    return Call(SERVE, (asdict(replace(setup, beams_first=True)), asdict(replace(client, beams=1)), beam))
+    plain = replace(client, beams=1, is_bad=False)
+    return Call(SERVE, (asdict(replace(setup, beams_first=True)), asdict(plain), beam))
 
 
 def _paths(references: References, plan: Traffic) -> playing.Paths:
-    return {
-        client: [
-            [row.token for row in alone(references, plan.setup, client, n)[0]] for n in range(client.beams)
-        ]
-        for client in plan.clients
-    }
+    def path(client: Client, beam: int) -> list[int | None]:
+        rows, _ = alone(references, plan.setup, client, beam)
+        return [*(row.token for row in rows), *_AFTER_A_FAILURE * client.is_bad]
+
+    return {client: [path(client, n) for n in range(client.beams)] for client in plan.clients}
 
 
 def harmed(references: References, plan: Traffic, seen: Played) -> Seen | None:
@@ -75,7 +81,7 @@ def harmed(references: References, plan: Traffic, seen: Played) -> Seen | None:
         each: [alone(references, plan.setup, each, n)[0] for n in range(each.beams)]
         for each in {*plan.clients}
     }
-    for each in seen.seen:
+    for each in (each for each in seen.seen if not plan.clients[each.request].is_bad):
         right = rows[plan.clients[each.request]][each.beam]
         if each.row.broken_rule or (
             each.position < len(right) and not right[each.position].is_like(each.row)
@@ -109,7 +115,7 @@ def _play_all(attempt: Attempt, plans: Sequence[Traffic]) -> None:
 
 def _finding(references: References, plan: Traffic, seen: Played) -> Finding:
     if (wrong := harmed(references, plan, seen)) and not wrong.row.broken_rule:
-        references.require_repeatable(_call(plan.setup, plan.clients[wrong.request], wrong.beam))
+        require_repeatable(references, plan.setup, plan.clients[wrong.request], wrong.beam)
     evidence = {(plan := _up_to(plan, wrong.step if wrong else len(seen.layouts))): seen}
 
     def shows(candidate: Traffic) -> bool:

@@ -115,6 +115,8 @@ def explore(
                 every = (*essential, *rest)
                 if is_costly:  # one for each line
                     every = tuple({each.pause: replace(each, after=()) for each in every}.values())
+                    # Our cures write at every call, and are explored in full on subjects that cost little.
+                    near = frozenset(each for each in near if not each.place.is_ours)
                 essential, rest = thinned(every, near, race.most, _NEAR_WRITES * is_costly), ()
             run(Batch(index, essential, True), hard_end)
             later.append(Batch(index, rest, False))

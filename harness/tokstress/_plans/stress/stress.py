@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from tokstress._core import oracle
 from tokstress._core.calls import DECODE, Call
-from tokstress._core.errors import Inconclusive, OutOfBudget, require_one_of
+from tokstress._core.errors import Inconclusive, OutOfBudget, Skip, require_one_of
 from tokstress._core.history import Event
 from tokstress._core.oracle import Violation
 from tokstress._core.report import Finding
@@ -53,6 +53,8 @@ class Stress(Plan):
             raise ValueError("workers and calls_each must be at least 1")
 
     def run(self, attempt: Attempt) -> None:
+        if self.driver in ("processes", "mixed") and attempt.lab.device != "cpu":
+            raise Skip(f"this takes a second process, and the subject is on {attempt.lab.device}")
         if calls := attempt.offered(self.calls):
             replace(self, calls=calls)._run(attempt)
 

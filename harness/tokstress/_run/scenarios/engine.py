@@ -7,16 +7,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tokstress._core.errors import UsageError
+from tokstress._core.errors import OtherKind, UsageError
 from tokstress._core.jobs import Build
 from tokstress._core.traffic import Client, Event, Happening, Setup
 from tokstress._core.wording import first_sentence
 from tokstress._plans.engines import traffic
 from tokstress._plans.engines.delivery import Delivery
+from tokstress._plans.engines.lag import Lag
 from tokstress._plans.engines.traffic import Traffic
 from tokstress._plans.engines.turnover import Turnover
 from tokstress._plans.references import References
 from tokstress._run.scenarios.generate import hypothesis_settings
+from tokstress._run.scenarios.malformed import malformed
 from tokstress._signatures import signature_of
 from tokstress._subjects import profile
 from tokstress._subjects.engines.served import SCHEDULERS, Served
@@ -37,6 +39,8 @@ class Engine:
         self._references, recipe = references, references.lab.recipe
         self.name, own, widths, takes_params = references.lab.run(_looked_at)
         self.unused = ["--params, since its factory takes no argument"] * (bool(recipe.params) > takes_params)
+        for each in recipe.params:
+            _require_sendable(self.name, each)
         given = [n for each in recipe.params for n in _numbers(json.loads(each))]
         noted = [*dict.fromkeys([*recipe.leading_ids, *recipe.prompt_ids, *own, *given])]
         width = recipe.logits_width or max(_NARROWEST, *widths, *(n + 1 for n in noted if n < _WIDEST), 0)
@@ -59,19 +63,29 @@ class Engine:
         """For each of the user's parameters and for none: a plain request, and one with tokens of note."""
         recipe, found = self._references.lab.recipe, list[Client]()
         self._plain_raises: Client | None = None
+        failures: dict[str, str] = {}
         for number, params in enumerate((*recipe.params, "")):
             plain, eventful = (self._client(params, 2 * number + n) for n in (0, 1))
             rows, raised = traffic.alone(self._references, self.setup, plain)
             if rows:
                 found += [plain, eventful]
-            elif params or (not found and (self.name == "trtllm" or "__init__" in raised)):
-                what = f"a request with {params}" if params else "a request"
-                hint = "" if params else "; give its parameters with --params JSON"
+            elif params:
+                failures[params] = first_sentence(raised)
+                if not found and failures.keys() == set(recipe.params):
+                    raise UsageError(
+                        f"{recipe} cannot serve a request with {params} under {self.name}: {failures[params]}"
+                    )
+            elif not found and (self.name == "trtllm" or "__init__" in raised):
                 raise UsageError(
-                    f"{recipe} cannot serve {what} under {self.name}: {first_sentence(raised)}{hint}"
+                    f"{recipe} cannot serve a request under {self.name}: {first_sentence(raised)}; "
+                    "give its parameters with --params JSON"
                 )
             elif self.name.startswith("vllm") and not raised.startswith("Refused"):
                 self._plain_raises = plain  # every request goes through it, whether it asks to or not
+        self.unused += [
+            f"{params} fails, so it was only tried as a bad request: {why}"
+            for params, why in failures.items()
+        ]
         if "draft" in SCHEDULERS[self.name].events and found:
             speculating = replace(self.setup, speculates=True)
             self.setup = (
@@ -117,12 +131,46 @@ class Engine:
             Traffic(self.setup, tuple(clients[n] for n in cast), (*events, *tail)) for cast, events in drawn
         ]
 
+    def failures(self) -> Iterator[Traffic]:
+        """A good request beside each one that fails: of those given, and of those made by spoiling them."""
+        given = self._references.lab.recipe.params
+        spoilt = malformed(given, SCHEDULERS[self.name].fields, self.setup.width)
+        tried = [
+            *(
+                self._client(params, 2 * number + n)
+                for number, params in enumerate((*given, ""))
+                for n in (0, 1)
+            ),
+            *(self._client(params, 1) for params in spoilt),
+        ]
+        failing = [each for each in tried if traffic.alone(self._references, self.setup, each)[1]]
+        events = (*_ALONE, Event("arrive", 1), *_ALONE[1:] * self.setup.length)
+        for good in self._clients[:1]:
+            for bad in failing or tried[-1:]:
+                yield Traffic(self.setup, (good, replace(bad, is_bad=bool(failing))), events)
+
+    def lags(self) -> list[Lag]:
+        """SGLang waits for the last token, unless the class says that it can do without, as for drafts."""
+        if self.name != "trtllm" and not (self.name == "sglang" and self.setup.speculates):
+            raise OtherKind(f"{self.name} passes it no ids that lag")
+        return [Lag(self.setup, each, self.name) for each in self._clients]
+
     def turnover(self) -> list[Turnover]:
         clients = tuple(each for each in self._clients if not each.masked)
         return [Turnover(self.setup, clients)] * bool(clients)
 
     def deliveries(self) -> list[Delivery]:
         return [Delivery(self.setup, each) for each in self._clients[1:2]]
+
+
+def _require_sendable(engine: str, params: str) -> None:
+    scheduler = SCHEDULERS[engine]
+    for key, value in json.loads(params).items():
+        if key not in scheduler.fields and (takes := scheduler.objection_to(value)):
+            raise UsageError(
+                f"--params: the server of {engine} would refuse {key!r}, since a value must be {takes}; "
+                "send it as a string of JSON, and parse that in the processor"
+            )
 
 
 def _numbers(value: Any) -> Iterator[int]:

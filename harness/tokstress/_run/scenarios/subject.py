@@ -50,7 +50,7 @@ class Subject:
 
     @property
     def engine(self) -> Engine:
-        """Its `alone()`, `histories(seed)`, `turnover()` and `deliveries()` give plans."""
+        """Plans: `alone()`, `histories(seed)`, `failures()`, `lags()`, `turnover()` and `deliveries()`."""
         if not isinstance(self._offer, Engine):
             raise OtherKind("it is no engine's processor, and this scenario is for those")
         self._attempt.unoffered = self._offer.unused
@@ -157,12 +157,11 @@ class Subject:
             raise OtherKind("its library is tried only if --transport names it")
         if not (chosen := chosen or on_request):
             raise Skip("--transport leaves this out")
-        if (device := self._references.lab.recipe.device) != "cpu" and self.is_logits_processor:
-            # A started device does not survive a fork, and a Gaudi card serves one process at a time.
-            alone = [e for e in chosen if registry.named(e).is_bytes or e in ("deepcopy", "copy")]
-            chosen = alone if device == "hpu" else [e for e in chosen if registry.variant(e) != "fork"]
+        if (device := self._references.lab.device) != "cpu":
+            # A started device does not survive a fork, and another process would put a second copy on it.
+            chosen = [e for e in chosen if registry.named(e).is_bytes or e in ("deepcopy", "copy")]
             if not chosen:
-                raise Skip(f"this cannot be done once {device} has been started")
+                raise Skip(f"this takes a second process, and the subject is on {device}")
         usable = tuple(each for each in chosen if not registry.named(each).missing())
         if not usable:
             asked = on_request or registry.channel(chosen[0]) in map(registry.channel, self._transports)

@@ -1,6 +1,7 @@
 """Plays a history through a scheduler, with no model behind it. It records and never judges."""
 
 import itertools
+import logging
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 from tokstress._core.requests import BANNED, Request
 from tokstress._core.traffic import Client, Event, Played, Row, Seen, Setup
 from tokstress._subjects.engines import served
-from tokstress._subjects.engines.scheduler import Live, Scheduler
+from tokstress._subjects.engines.scheduler import Live, Refused, Scheduler
 from tokstress._subjects.logits import decoding, devices
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import heartbeat
@@ -53,7 +54,13 @@ class Player:
         running, is_new = self._running, ("arrive", live) in self._pending
         has_room = len(running) < self._scheduler.setup.slots
         if event.kind == "arrive" and has_room and live not in running and live not in self._ended:
-            self._scheduler.add(live)
+            try:
+                self._scheduler.add(live)
+            except Refused:
+                if not live.client.is_bad:
+                    raise
+                self._ended.add(live)
+                return
             running.append(live)
         elif event.kind == "arrive" or (live not in running and event.kind != "notify"):
             return
@@ -75,7 +82,8 @@ class Player:
         wanted = [live for live in self._running if ("wait", live) not in pending]
         accepted = {live: self._draft(live, pending.get(("draft", live))) for live in wanted}
         for live in wanted:
-            live.is_prefilling = ("prefill", live) in pending
+            live.unread = int(("prefill", live) in pending)
+            live.unstored = int(self._scheduler.setup.lags)
         self.layouts.append(self._layout(wanted))
         started = time.perf_counter()
         batch = self._scheduler.schedule(wanted, notify=any(kind == "notify" for kind, _ in pending))
@@ -92,7 +100,7 @@ class Player:
         rows = zip(given, result.detach().float().numpy(), strict=True)
         for live in batch:
             own = [next(rows) for _ in live.sequences()]
-            if not live.is_prefilling:
+            if not live.unread:
                 self._take(live, own[: accepted[live] + 1] if live.drafts else own)
 
     def _draft(self, live: Live, event: Event | None) -> int:
@@ -110,7 +118,7 @@ class Player:
         def remark(live: Live, row: int) -> str:
             if live.client.beams > 1:
                 return f"beam {row}"
-            return f"draft {row}" if row else "prefill" if live.is_prefilling else live.remark
+            return f"draft {row}" if row else "prefill" if live.unread else live.remark
 
         rows = ((live, row) for live in batch for row in range(len(live.sequences())))
         return tuple((self._numbers[live], remark(live, row)) for live, row in rows if self._records)
@@ -182,11 +190,34 @@ def played(player: Player, steps: Iterator[None]) -> Played:
     return Played(tuple(player.seen), tuple(player.layouts))
 
 
+class Logged(Exception):
+    """The processor logged an error, which is how one says that it has given a request up."""
+
+
+class _Errors(logging.Handler):
+    first = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.first = self.first or record.getMessage()
+
+
 def serve_alone(subject: served.Served, setup: dict[str, Any], client: dict[str, Any], beam: int) -> Any:
-    """Its rows, and what was raised after the last of them."""
+    """Its rows, and what was raised or logged after the last of them."""
     scheduler = served.start(subject, Setup(**setup))
     alone = replace(Client(**client), prompt=tuple(client["prompt"]), leading=tuple(client["leading"]))
-    events = [Event("arrive"), *[Event("step")] * scheduler.setup.length]
-    seen = played(player := Player(scheduler, beam=beam), player.play([alone], events))
+    player, errors = Player(scheduler, beam=beam), _Errors(logging.ERROR)
+
+    def steps() -> Iterator[None]:
+        for _ in player.play([alone], [Event("arrive"), *[Event("step")] * scheduler.setup.length]):
+            if errors.first:
+                del player.seen[len(player.layouts) - 1 :]  # the row of this step
+                raise Logged(errors.first)
+            yield
+
+    logging.root.addHandler(errors)
+    try:
+        seen = played(player, steps())
+    finally:
+        logging.root.removeHandler(errors)
     error = seen.error and seen.error.text + (f" (at {seen.error.place})" if seen.error.place else "")
     return {"rows": [each.row for each in seen.seen], "raised": error}

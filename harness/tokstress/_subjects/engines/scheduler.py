@@ -20,7 +20,10 @@ class Live:
     outputs: list[list[int]]
     """Of each beam. Tokens are appended to these very lists."""
     drafts: list[int] = field(default_factory=list)
-    is_prefilling: bool = False
+    unread: int = 0
+    """Tokens of its prompt that do not fit into this step. If there are any, its row is thrown away."""
+    unstored: int = 0
+    """Its last tokens that an overlap scheduler has sampled, and not yet stored."""
     remark: str = ""
 
     def params(self) -> dict[str, Any] | None:
@@ -44,6 +47,8 @@ class Scheduler(ABC):
     """Those that it knows besides arriving and finishing."""
     keeps_masks: ClassVar[bool] = False
     """A token that is masked must stay so."""
+    fields: ClassVar[frozenset[str]] = frozenset()
+    """Those of the engine's own sampling parameters. A key of a request that names one sets it."""
     keeps_the_best = False
     """The processor has promised not to change which token leads."""
     processor: Any
@@ -54,6 +59,11 @@ class Scheduler(ABC):
     @staticmethod
     @abstractmethod
     def fits(target: type) -> bool: ...
+
+    @staticmethod
+    def objection_to(value: Any) -> str:
+        """What the engine's server takes as the value of a request's own parameter, if not this."""
+        return ""
 
     def objects(self, clients: Sequence[Client]) -> list[Any]:
         """The processors that will serve these."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tokstress._core.traffic import Client, Setup
@@ -26,24 +27,24 @@ class Trtllm(Scheduler):
 
     def objects(self, clients: Sequence[Client]) -> list[Any]:
         for each in clients:
-            self.add(Live(0, each, []))
+            with suppress(Refused):
+                self.add(Live(0, each, []))
         return list(self.processor.values())
 
     def add(self, live: Live) -> None:
         if self._key(live) not in self.processor:
             params = live.params() if self._takes_params else None
-            try:
-                signature_of(self.target).bind(**params or {})
-            except TypeError as error:
-                raise Refused(f"it cannot be built with them: {error}") from None
-            self.processor[self._key(live)] = self.target(**params or {})
+            try:  # the caller builds it, so an error here never reaches the engine
+                self.processor[self._key(live)] = self.target(**params or {})
+            except Exception as error:
+                raise Refused(f"it cannot be built with them: {type(error).__name__}: {error}") from None
 
     def _key(self, live: Live) -> str:
         return live.client.params * self._takes_params
 
     def apply(self, batch: list[Live], logits: Any) -> Any:
         for live, rows in zip(batch, logits.split([len(each.outputs) for each in batch]), strict=True):
-            tokens = [[*live.client.prompt, *each] for each in live.outputs]
+            tokens = [[*live.client.prompt, *each[: -live.unstored or None]] for each in live.outputs]
             shaped = rows[:, None] if self.setup.beams_first else rows[None]
             self.processor[self._key(live)](live.id, shaped, tokens, None, None)
         return logits

@@ -13,10 +13,12 @@ LONGEST_PROMPT = 512
 
 
 class Vllm(Scheduler):
-    name, read_against = "vllm", "vLLM 0.35.0, vllm/v1/worker/gpu/sample/"
+    name, read_against = "vllm", "vLLM 0.36.0, vllm/v1/worker/gpu/sample/"
     shape = "apply(logits, ctx)"
     events = ("preempt", "wait", "prefill", "draft", "front")
     keeps_masks = True
+    fields = stand_ins.SAMPLING_FIELDS
+    objection_to = staticmethod(stand_ins.objection_to)
 
     @staticmethod
     def fits(target: type) -> bool:
@@ -84,7 +86,7 @@ class Vllm(Scheduler):
         rows, ends = [], []
         for live, slot in zip(batch, slots, strict=True):
             for offset, output in enumerate(live.sequences()):
-                tokens = [*live.client.prompt, *output][: -1 if live.is_prefilling else None]
+                tokens = [*live.client.prompt, *output][: -live.unread or None]
                 rows.append((slot, offset, tokens[-1], len(tokens) - 1))
             ends.append(len(tokens))
         torch = load_torch()

@@ -13,6 +13,8 @@ class VllmV1(Scheduler):
     name, read_against = "vllm-v1", "vLLM 0.33.0, vllm/v1/sample/logits_processor/ and gpu_input_batch.py"
     shape = "update_state(batch_update) and apply(logits)"
     events = ("preempt", "wait", "prefill", "front", "notify")  # it refuses drafts beside such a processor
+    fields = stand_ins.SAMPLING_FIELDS
+    objection_to = staticmethod(stand_ins.objection_to)
 
     @staticmethod
     def fits(target: type) -> bool:

@@ -51,6 +51,12 @@ def open_device(name: str) -> Device:
     return {"cpu": lambda _: Device("cpu"), "cuda": _cuda, STAND_IN: _stand_in}[name](torch)
 
 
+def has_started_cuda() -> bool:
+    """This starts nothing."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return bool(cuda and cuda.is_initialized())
+
+
 def identify(_: object, name: str) -> dict[str, Any]:
     return open_device(name).identity
 

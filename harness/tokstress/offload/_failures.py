@@ -1,0 +1,129 @@
+"""Keeps one request's failure from the other requests of an engine's batch.
+
+An error that leaves a processor ends the whole server in vLLM and SGLang, and every request under way in
+TensorRT-LLM. So it is caught and logged, and the request is given a filler token until the engine has ended
+it. The filler is no stop token, which would make the text so far look like a whole answer.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from tokstress.offload._runner import Factory, Runner
+
+_log = logging.getLogger("tokstress")
+_ended: deque[tuple[int, int, int]] = deque(maxlen=4096)
+"""Of each request that failed: a hash of its parameters and prompt, and its output's length and hash.
+vLLM brings a preempted request back as a new one, and it must not then go on as if nothing had happened."""
+
+
+class Ending(NamedTuple):
+    """What an engine offers for ending one request."""
+
+    fillers: Sequence[int | None]
+    """Tokens that add no text, the best first."""
+    stop_ids: Collection[int] = ()
+    end: Callable[[str], None] | None = None
+    """Asks the engine to end the request, with this message."""
+
+
+class _Failure(NamedTuple):
+    output: list[int]
+    error: BaseException
+
+
+class Isolated:
+    """One request's processors, which never raise. Each beam has its own."""
+
+    def __init__(self, factory: Factory, params: dict[str, Any], ending: Ending) -> None:
+        self._factory, self._params, self._ending = factory, params, ending
+        self._runners: dict[int, Runner] = {}
+        self._failures: list[_Failure] = []
+        """A failure after a draft token counts only once the engine has accepted that token."""
+        self._has_begun = self._has_ended = False
+        self._try([], lambda: self._runner(0))
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._failures or self._runners[0].processors)
+
+    def fail(self, error: Exception) -> None:
+        self._failures.append(_Failure([], error))
+
+    def __call__(self, prompt: Sequence[int], output: list[int], row: Any, drafts: int, beam: int) -> None:
+        """In place. The last `drafts` tokens of the output may yet be rejected."""
+        if not self._has_begun and output and self._failed_before(prompt, output):
+            self._has_ended = True
+        self._has_begun = True
+        if not self._has_ended:
+            failure = self._failure_on(output, len(output) - drafts) if self._failures else None
+            failure = failure or self._try(output, lambda: self._runner(beam)(prompt, output, row))
+            if failure is None:
+                return
+            if len(failure.output) <= len(output) - drafts:
+                self._end(prompt, failure)
+        token = self._filler(row)
+        row.fill_(-torch.inf)
+        row[token] = 0.0
+
+    def _runner(self, beam: int) -> Runner:
+        if beam not in self._runners:
+            self._runners[beam] = Runner(self._factory, self._params)
+        return self._runners[beam]
+
+    def _try(self, output: list[int], work: Callable[[], object]) -> _Failure | None:
+        try:
+            work()
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a panic in a Rust extension is no `Exception`
+            self._runners.clear()  # their state may be half changed
+            self._failures.append(failure := _Failure(list(output), error))
+            return failure
+        return None
+
+    def _failure_on(self, output: list[int], accepted: int) -> _Failure | None:
+        """The one on the way to this output. Those after a draft that was rejected are dropped."""
+        self._failures = [
+            each for each in self._failures if each.output[:accepted] == output[:accepted][: len(each.output)]
+        ]
+        return next((each for each in self._failures if output[: len(each.output)] == each.output), None)
+
+    def _end(self, prompt: Sequence[int], failure: _Failure) -> None:
+        error, self._failures, self._has_ended = failure.error, [], True
+        _ended.append((self._identity(prompt), len(failure.output), hash(tuple(failure.output))))
+        message = f"The logits processor of this request failed with {type(error).__name__}: {error}"
+        _log.error("%s", message, exc_info=error)
+        if self._ending.end:
+            self._ending.end(message)
+
+    def _identity(self, prompt: Sequence[int]) -> int:
+        return hash((repr(self._params), *prompt))
+
+    def _failed_before(self, prompt: Sequence[int], output: list[int]) -> bool:
+        mine = self._identity(prompt)
+        return any(
+            identity == mine and length < len(output) and digest == hash(tuple(output[:length]))
+            for identity, length, digest in list(_ended)
+        )
+
+    def _filler(self, row: Any) -> int:
+        """One that is not masked, if there is any."""
+        width, (fillers, stop_ids, _) = len(row), self._ending
+        usable = row > -torch.inf
+        stops = [each for each in stop_ids if 0 <= each < width]
+        usable[stops] = False
+        if not usable.any():
+            usable[:], usable[stops] = True, False
+        unseen = (each for each in fillers if isinstance(each, int) and 0 <= each < width and usable[each])
+        # The last ids of a model are often padding, which has no text either.
+        return next(unseen, width - 1 - int(usable.flip(0).byte().argmax()))
+
+
+def isolated(factory: Factory, params: dict[str, Any] | None, ending: Ending) -> Isolated | None:
+    """None for a request that needs nothing. The factory is not asked about one with no parameters."""
+    request = Isolated(factory, params, ending) if params else None
+    return request if request and request.is_needed else None
