@@ -129,7 +129,7 @@ def test_another_librarys_tokenizer_gets_its_own_calls(run, subject, name, calle
     [
         pytest.param("classifier", "pipeline.tokenizer", marks=pytest.mark.full),
         ("embedder", "model.tokenizer"),
-        ("retrieval", ".embedder.tokenizer"),
+        pytest.param("retrieval", ".embedder.tokenizer", marks=pytest.mark.full),
     ],
 )
 def test_a_librarys_model_races_until_it_is_cured(run, subject, pretrained, name, path):

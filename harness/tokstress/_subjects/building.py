@@ -197,6 +197,11 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
+def is_a_strategys_wrapper(subject: Any) -> bool:
+    """A strategy may instead cure its argument in place, and return that."""
+    return any(tokenizer_of(target) is not subject for target in _wrapped[-1:])
+
+
 def wrapped_by(subject: Any) -> Any:
     """The tokenizer that it wraps, to compare the two; None if none can be found."""
     for target in _wrapped[-1:]:

@@ -17,7 +17,7 @@ from tokstress._plans.plan import Plan
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._subjects import holding
-from tokstress._subjects.building import wrapped_by
+from tokstress._subjects.building import is_a_strategys_wrapper, wrapped_by
 from tokstress._subjects.catalog import TEXT
 from tokstress._subjects.invoke import perform, tokenizer_of
 from tokstress._subjects.outcomes import outcome_of
@@ -92,6 +92,7 @@ class Mirrored:
     """A tokenizer other than the subject itself was found to compare with."""
     passes_for_it: bool = False
     """`isinstance` takes the subject for a tokenizer of transformers."""
+    is_a_strategys: bool = False
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,9 @@ def _makes_no_claim(references: References, subject: Mirrored, steps: _Steps) ->
         return ""
     if not subject.wraps:
         return "it wraps no other tokenizer"
-    if not subject.passes_for_it and references.lab.recipe.strategy == "none":
+    if not subject.passes_for_it and not subject.is_a_strategys:
+        if references.lab.recipe.strategy != "none":
+            return "the strategy returned the very object that it was given"
         return (
             "it does not claim to be the tokenizer that it wraps; to compare the two, name it as --strategy"
         )
@@ -254,7 +257,8 @@ def on_subject(build: Build, steps: Sequence[Step], filler: Call) -> Mirrored:
                 comes_true(running.done, _QUIET, _LONGEST)
         overlaps += bool(inside)
         outcomes.append(outcome_of(running.result()))
-    return Mirrored(tuple(outcomes), overlaps, wraps, is_tokenizer_class(subject.__class__))
+    passes_for_it = is_tokenizer_class(subject.__class__)
+    return Mirrored(tuple(outcomes), overlaps, wraps, passes_for_it, is_a_strategys_wrapper(subject))
 
 
 def on_wrapped(build: Build, calls: Sequence[Call]) -> Mirrored:
