@@ -10,7 +10,7 @@ pytestmark = pytest.mark.torch
 pytest.importorskip("torch")
 
 SUBJECT = """
-import fcntl, os
+import fcntl, os, time
 import torch
 from tokstress.scenarios import builtin_tokenizer
 from tokstress.wrappers import make_thread_safe
@@ -21,6 +21,7 @@ torch.cuda.is_initialized = lambda: started.get("pid") == os.getpid()
 
 def use_the_card():
     if not started:
+        time.sleep(0.2)  # the real thing takes seconds
         card = os.open(os.path.join(os.path.dirname(__file__), "card"), os.O_RDONLY)
         fcntl.flock(card, fcntl.LOCK_EX | fcntl.LOCK_NB)  # as if a second copy did not fit
         started["pid"] = os.getpid()

@@ -60,15 +60,19 @@ def alone():
     import torch
     from transformers import AutoModelForCausalLM
 
+    torch.set_num_threads(1)
     model = AutoModelForCausalLM.from_pretrained(mixed_traffic.MODEL, dtype=torch.float32)
     tokenizer = mixed_traffic.tokenizer()
 
     @torch.no_grad()
     def greedy(text, params):
         processor, prompt, output = mixed_traffic.processors(params), tokenizer.encode(text), []
+        unread, cache = prompt, None
         while len(output) < mixed_traffic.LENGTH and tokenizer.eos_token_id not in output:
-            logits = model(torch.tensor([prompt + output])).logits[0, -1]
+            step = model(torch.tensor([unread]), cache=cache, use_cache=True)
+            logits = step.logits[0, -1]
             output.append(int((processor(output, logits) if processor else logits).argmax()))
+            unread, cache = output[-1:], step.cache
         return output
 
     ids = {name: greedy(text, params) for name, (text, params) in mixed_traffic.GOOD.items()}

@@ -80,7 +80,7 @@ class Vllm(Scheduler):
     def apply(self, batch: list[Live], logits: Any) -> Any:
         import numpy
 
-        slots = numpy.array([self._slots[each] for each in batch], "int32")
+        slots = numpy.array([self._slots[each] for each in batch], "int64")
         if not any(self._is_wanted[each] for each in slots):
             return logits
         rows, ends = [], []
@@ -92,6 +92,12 @@ class Vllm(Scheduler):
         torch = load_torch()
         by_row, offsets, inputs, positions = map(torch.from_numpy, numpy.array(rows, "int32").T.copy())
         context = stand_ins.LogitsContext(
-            by_row, torch.tensor(slots), slots, offsets, inputs, positions.long(), numpy.array(ends, "int32")
+            by_row.long(),
+            torch.tensor(slots),
+            slots,
+            offsets,
+            inputs,
+            positions.long(),
+            numpy.array(ends, "int32"),
         )
         return checked(self.processor.apply(logits, context), logits)
