@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,11 +21,22 @@ SUBJECTS = Path(__file__).parent / "subjects"
 _CANNOT_BE_FETCHED = re.compile(r"CUDA|HPU|machine has|earlier, |there$|this version of|only Linux")
 
 
+def pytest_configure():
+    """The tests start hundreds of interpreters, which must not each compile the package again."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
 def pytest_collection_modifyitems(config, items):
-    """Tests marked `full` run only when `-m` names that marker."""
-    if "full" not in config.option.markexpr:
-        config.hook.pytest_deselected(items=[each for each in items if each.get_closest_marker("full")])
-        items[:] = [each for each in items if not each.get_closest_marker("full")]
+    """Tests marked `full` run only when `-m` names that marker; with `but=N`, all but their first N cases."""
+    if "full" in config.option.markexpr:
+        return
+    kept, left_out, cases = [], [], Counter()
+    for item in items:
+        cases[test := item.nodeid.partition("[")[0]] += 1
+        is_slow = any(cases[test] > mark.kwargs.get("but", 0) for mark in item.iter_markers("full"))
+        (left_out if is_slow else kept).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
 
 
 @pytest.hookimpl(wrapper=True)

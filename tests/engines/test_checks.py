@@ -144,6 +144,7 @@ def test_bad_input_exits_2_and_names_the_cause(command, arguments, words):
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.full
 def test_the_configuration_and_pytest_take_an_engine(command, pytester):
     subject = f'{{ target = "{CONTROLS}:MovesOneWay", engine = "vllm-v1", params = [{{ ban = [5] }}] }}'
     pytester.makepyprojecttoml(f'[tool.tokstress]\nscenarios = ["engine.requests"]\nsubjects = [{subject}]')

@@ -2,6 +2,7 @@ import pytest
 
 
 @pytest.mark.torch
+@pytest.mark.full
 def test_both_production_failures_happen_are_named_and_are_cured(follow):
     pytest.importorskip("torch")
     waits, local, served, _, raises, cached, served_too, _ = follow("pickling")

@@ -2,6 +2,8 @@ import json
 from importlib.metadata import entry_points
 from pathlib import Path
 
+import pytest
+
 
 def test_the_plugin_installs_catches_its_broken_subject_and_passes_its_sound_one(follow):
     before = entry_points(group="tokstress.scenarios").names
@@ -13,6 +15,7 @@ def test_the_plugin_installs_catches_its_broken_subject_and_passes_its_sound_one
     assert entry_points(group="tokstress.scenarios").names == before
 
 
+@pytest.mark.full
 def test_one_plugin_adds_a_kind_of_subject_a_plan_and_a_transport(follow, command):
     _, kind, plan, replayed, transport, sound = follow("seams")
     assert "tok.split_text(text)" in kind

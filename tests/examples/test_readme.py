@@ -81,6 +81,7 @@ def _case(line):
 
 
 @pytest.mark.parametrize("line", [_case(each) for each in COMMANDS])
+@pytest.mark.full(but=3)
 def test_a_command_does_what_the_readme_says(line, in_a_project, pretrained):
     if "gpt2" in line:
         pretrained("openai-community/gpt2")

@@ -94,6 +94,7 @@ def snapshot(folder):
 
 
 @pytest.mark.parametrize("how", ["path", "hook", "copy"])
+@pytest.mark.full(but=1)
 def test_the_old_revision_is_imported_however_the_project_is_installed_and_nothing_is_touched(
     command, repository, how
 ):
@@ -119,6 +120,7 @@ def test_a_baseline_that_would_run_todays_code_is_refused(command, repository):
     assert "which is today's code" in done.stderr
 
 
+@pytest.mark.full
 def test_a_file_named_by_its_whole_path_is_the_old_one_and_shares_what_git_does_not_hold(gate, repository):
     source = (
         "import sys; sys.path.append({!r})\n".format("src")
@@ -165,6 +167,7 @@ def make():
 """
 
 
+@pytest.mark.full
 def test_another_environment_needs_no_tokstress_and_uses_its_own_packages(tmp_path):
     venv.create(tmp_path / "old", symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path / "old"}))

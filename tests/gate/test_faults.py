@@ -71,6 +71,7 @@ def test_removing_a_lock_turns_the_gate_red_in_junit_markdown_and_html(between, 
         assert f"out.json {finding['id']}" in text
 
 
+@pytest.mark.full
 def test_a_fault_that_the_baseline_has_too_is_shown_and_does_not_fail(between):
     done = between(
         NO_LOCK, "# The lines have moved.\n" + NO_LOCK, scenarios=["race.truncation", "stress.threads"]
@@ -93,6 +94,7 @@ def test_with_no_baseline_any_fault_fails(gate):
     assert (done.status, done.results["race.truncation"]["verdict"]) == (1, "fail")
 
 
+@pytest.mark.full(but=1)
 def test_a_scenario_that_passed_in_the_baseline_and_is_now_skipped_is_no_pass(between):
     narrower = WRAPPER.partition("    def tokenize")[0]
     done = between(WRAPPER, narrower, scenarios=["race.truncation", "race.tokenize", "race.chat-template"])

@@ -54,6 +54,7 @@ def _subjects():
 
 
 @pytest.mark.parametrize("kind", ["Wrapper", "Service"])
+@pytest.mark.full(but=1)
 def test_a_method_of_its_own_that_now_sleeps_fails_and_the_page_shows_the_cost_unfolded(gate, kind):
     sides = ("--candidate", f"app.py:Slow{kind}", "--baseline", f"app.py:{kind}")
     done = gate(*sides, "--html", "page.html", scenarios=["stress.sequence"], slowdown=300)
@@ -76,11 +77,13 @@ def test_a_declared_call_is_timed_though_its_name_would_keep_it_from_being_calle
 @pytest.mark.parametrize(
     ("call", "words"), [("load_txt(text, 3)", "load_text"), ("load_text(text)", "limit")]
 )
+@pytest.mark.full
 def test_bench_refuses_a_declared_call_that_cannot_be_made(command, call, words):
     done = command("bench", "app.py:Wrapper", "--call", call)
     assert (done.returncode, words in done.stderr) == (2, True), done.stdout + done.stderr
 
 
+@pytest.mark.full
 def test_a_baseline_that_lacks_one_declared_call_is_still_timed_on_its_other_methods(gate):
     sides = ("--candidate", "app.py:NewerService", "--baseline", "app.py:Service")
     done = gate(*sides, "--call", "load_more(text)", scenarios=["stress.sequence"], slowdown=300)

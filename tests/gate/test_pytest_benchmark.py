@@ -31,6 +31,7 @@ def test_each_workload_is_a_benchmark_with_no_test_file(benchmarks, pytester):
     assert all(each["stats"]["min"] > 0 and each["stats"]["rounds"] == 15 for each in saved)
 
 
+@pytest.mark.full
 def test_a_saved_run_catches_a_gross_slowdown_of_a_configured_subject(benchmarks, pytester, subject):
     pytester.makepyprojecttoml('[tool.tokstress]\nsubjects = ["app:make"]\n')
 

@@ -49,6 +49,7 @@ def test_a_narrow_wrapper_is_timed_on_what_it_offers_even_if_that_is_a_coroutine
     assert "'decode' was not timed: AttributeError" in done.output
 
 
+@pytest.mark.full
 def test_the_same_code_passes_and_each_figure_stands_beside_the_baselines(against):
     done = against("Waits", "Waits", "--strict", slowdown=50)
     assert done.status == 0, done.output
@@ -63,6 +64,7 @@ def test_twice_the_time_fails_under_the_limit_that_the_same_code_passes(against)
     assert (done.status, done.results["gate.speed"]["verdict"]) == (1, "fail"), done.output
 
 
+@pytest.mark.full
 def test_a_slowdown_of_short_prompts_alone_fails_and_replay_says_to_run_the_gate(against, only, capsys):
     only(Work(SHORT), Work(DECODE))
     done = against("SlowOnShortPrompts", "Pooled", slowdown=300)
@@ -76,6 +78,7 @@ def test_a_slowdown_of_short_prompts_alone_fails_and_replay_says_to_run_the_gate
     assert "run the gate again" in capsys.readouterr().out
 
 
+@pytest.mark.full
 def test_a_lock_that_costs_only_threads_fails(against, only):
     only(Work(SHORT), Work(SHORT, workers=8))
     done = against("WaitsUnderALock", "Waits", slowdown=50)
@@ -84,6 +87,7 @@ def test_a_lock_that_costs_only_threads_fails(against, only):
 
 
 @pytest.mark.parametrize("candidate", ["Heavy", "Leaks"])
+@pytest.mark.full(but=1)
 def test_memory_growth_fails_whether_it_comes_at_once_or_call_by_call(against, candidate):
     done = against(candidate, "Pooled", "--transport", "none")
     assert done.status == 1, done.output
@@ -115,6 +119,7 @@ def test_a_call_that_worked_and_now_raises_is_no_pass(against, only):
         ("CrashesOnLongPrompts", Work(DECODE), "crash"),
     ],
 )
+@pytest.mark.full(but=1)
 def test_a_subject_that_breaks_down_while_timed_is_a_finding(against, only, candidate, work, kind):
     only(Work(SHORT), work)
     done = against(candidate, "Pooled", "--timeout", 2)
@@ -136,6 +141,7 @@ def test_a_waived_crash_leaves_the_speed_undecided(against, tmp_path):
     assert (done.status, len(done.results["gate.speed"]["waived"])) == (3, 1), done.output
 
 
+@pytest.mark.full
 def test_the_configuration_gives_subjects_limits_and_waivers(tokstress, subject, only, tmp_path):
     only(Work(SHORT))
     table = f'[tool.tokstress]\nsubjects = ["{subject("costs:Heavy")}"]\nscenarios = ["race.truncation"]\n'

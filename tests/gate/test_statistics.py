@@ -55,6 +55,7 @@ def test_a_quarter_more_time_in_one_workload_of_twenty_is_caught(noise):
     assert "pass" not in found
 
 
+@pytest.mark.full
 def test_twenty_figures_at_the_limit_share_one_risk_of_a_false_alarm():
     assert verdicts(500, [1.1] * FIGURES, 0.1, luck=0).count("fail") <= 500 * sequential.FALSE_ALARM
 

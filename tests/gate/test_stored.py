@@ -26,6 +26,7 @@ def faster(report):
     ]
 
 
+@pytest.mark.full
 def test_a_stored_figure_fails_a_gross_slowdown_on_this_machine_and_is_advisory_from_another(
     gate, subject, stored
 ):

@@ -56,6 +56,7 @@ def paste(done):
     Path("pyproject.toml").write_text(re.search(r"\[\[tool.*?\n\n", done.output, re.DOTALL)[0])
 
 
+@pytest.mark.full(but=1)
 def test_the_printed_waiver_covers_that_slowdown_and_no_other(costing):
     paste(costing(short=1.3))
     same = costing(short=1.3)
@@ -69,6 +70,7 @@ def test_the_printed_waiver_covers_that_slowdown_and_no_other(costing):
     assert (elsewhere.status, "The waiver covers 'decode' not at all" in elsewhere.output) == (1, True)
 
 
+@pytest.mark.full(but=1)
 def test_the_printed_waiver_covers_that_growth_and_no_other(costing):
     paste(costing(memory=1.3))
     costs = ({"memory": 1.3}, {"memory": 26}, {"memory": 1.3, "pickled": 1.3}, {"memory": 1.3, "short": 1.3})
@@ -76,6 +78,7 @@ def test_the_printed_waiver_covers_that_growth_and_no_other(costing):
 
 
 @pytest.mark.parametrize(("finding", "figure"), [(SLOWDOWN, "short"), (GROWTH, "memory")])
+@pytest.mark.full(but=1)
 def test_a_waiver_with_no_ratio_holds_up_to_twice_the_limit(costing, finding, figure):
     waive(finding)
     assert costing(**{figure: 2.1}).status == 0
@@ -96,6 +99,7 @@ def test_a_waiver_earns_no_pass_for_a_figure_that_is_undecided(costing):
     assert (done.status, len(done.results["gate.speed"]["waived"])) == (3, 1)
 
 
+@pytest.mark.full
 def test_several_waivers_add_up_and_one_that_is_not_needed_is_noted(costing):
     waive(SLOWDOWN, 'up-to."short prompt" = 1.5')
     waive(SLOWDOWN, "up-to.decode = 4")

@@ -51,6 +51,7 @@ def test_a_finding_tells_calls_values_state_line_and_cure_once(command, tmp_path
     assert command(*printed, "--strategy", "queue").returncode == 0
 
 
+@pytest.mark.full
 def test_replay_follows_a_moved_line_and_sees_a_real_cure(command, tmp_path):
     write_wrapper(tmp_path, "threading.Lock()")
     assert (

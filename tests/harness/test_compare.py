@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tokstress._bench.comparison import _ranked, strategies
 
 MINE = """
@@ -13,6 +15,7 @@ def unguarded(tok):
 """
 
 
+@pytest.mark.full
 def test_the_table_ranks_only_what_passed_and_ends_with_code_to_paste(command, tmp_path):
     (tmp_path / "mine.py").write_text(MINE)
     named = [word for name in ("none", "mine:unguarded", "mine:pooled") for word in ("--strategy", name)]

@@ -35,6 +35,7 @@ def test_a_seed_decides_the_calls_and_every_kind_of_text_turns_up(draw):
     assert any(len(text) >= 8000 for text in strings)
 
 
+@pytest.mark.full
 def test_no_call_has_so_many_overflow_windows_that_a_sound_tokenizer_would_break(draw):
     for call in (call for seed in range(5) for call in draw(seed)):
         if "max_length" in call.options and all(isinstance(text, str) for text in call.args):

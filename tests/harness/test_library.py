@@ -28,6 +28,7 @@ def test_a_tokenizer_may_be_handed_over_as_it_is(run):
     assert run(builtin_tokenizer(), "race.tokenize").verdict == "fail"
 
 
+@pytest.mark.full
 def test_a_folder_a_json_file_and_a_strategy_of_ones_own_all_work(run, tmp_path):
     builtin_tokenizer().save_pretrained("saved")
     Path("cure.py").write_text("from tokstress.wrappers import make_thread_safe as wrap\n")
@@ -103,6 +104,7 @@ def test_a_subjects_text_cannot_drive_the_terminal(run):
     assert "\r" not in text
 
 
+@pytest.mark.full
 def test_a_budget_buys_more_rounds(run):
     fixed, longer = (run("builtin:bpe", "stress.threads", strategy="queue", budget=b) for b in (None, 12))
     assert longer.passed

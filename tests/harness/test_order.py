@@ -39,6 +39,7 @@ def tries(monkeypatch):
 
 
 @pytest.mark.parametrize("strategy", ["none", "queue"])
+@pytest.mark.full(but=1)
 def test_any_number_of_jobs_gives_the_same_results_in_the_same_order(run, strategy):
     one, three = (run("builtin:bpe", *SOME[:-1], strategy=strategy, jobs=each) for each in (1, 3))
     told = [[(e.scenario, e.verdict, [f.id for f in e.findings]) for e in r.results] for r in (one, three)]
@@ -46,6 +47,7 @@ def test_any_number_of_jobs_gives_the_same_results_in_the_same_order(run, strate
     assert one.unexercised == three.unexercised
 
 
+@pytest.mark.full
 def test_stress_runs_alone_and_the_rest_side_by_side(run, tries):
     assert run("builtin:bpe", *SOME, strategy="queue", jobs=2).passed
     assert sorted(tries) == sorted((each, each != "stress.threads") for each in SOME)
@@ -87,6 +89,7 @@ def test_a_subject_that_holds_a_socket_is_never_run_beside_itself(run, tries):
     assert [is_beside for _, is_beside in tries] == [False, False]
 
 
+@pytest.mark.full
 def test_under_a_budget_the_likeliest_go_first_and_the_report_keeps_its_order(run, tries):
     report = run("builtin:bpe", *SOME, strategy="queue", jobs=1, budget=300, soak=False)
     assert [each.scenario for each in report.results] == list(SOME)

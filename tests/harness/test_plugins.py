@@ -41,6 +41,7 @@ def test_a_plugin_that_cannot_load_is_an_error_and_not_a_pass(command, tmp_path)
 
 @pytest.mark.parametrize("group", ["subjects", "transports"])
 @pytest.mark.parametrize("source", ["import no_such_module", "class Mine: pass"])
+@pytest.mark.full(but=1)
 def test_a_seam_that_cannot_load_stops_the_run(command, tmp_path, group, source):
     environment = install(tmp_path, source, f"[tokstress.{group}]\ntheirs = theirs:Mine\n")
     done = command("check", "--strategy", "lock", "--scenario", "race.tokenize", env=environment)
@@ -54,6 +55,7 @@ def test_a_seam_that_cannot_load_stops_the_run(command, tmp_path, group, source)
         ("return True", "must return what the task"),
     ],
 )
+@pytest.mark.full(but=1)
 def test_a_broken_transport_neither_passes_nor_blames_the_subject(command, tmp_path, carry, words):
     source = f"""
         from tokstress.plugins import Transport
@@ -70,6 +72,7 @@ def test_a_broken_transport_neither_passes_nor_blames_the_subject(command, tmp_p
 
 
 @pytest.mark.parametrize("workers", [(), ("-n", "2")])
+@pytest.mark.full(but=1)
 def test_one_option_gives_a_test_for_each_scenario_and_subject(pytester, workers):
     pytester.makepyfile("def test_of_their_own(): assert False")
     result = pytester.runpytest_subprocess(

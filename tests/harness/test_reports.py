@@ -183,6 +183,7 @@ def test_a_bad_output_path_is_refused_before_anything_is_lost(capsys, line, word
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.full(but=1)
 def test_an_interrupted_run_keeps_what_it_had_and_no_file_says_that_it_passed(stop):
     for name in VIEWS[1::2]:
         Path(name).write_text("a stale pass")

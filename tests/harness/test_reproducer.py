@@ -103,6 +103,7 @@ def without_tokstress(script):
         ("forgets", "pickle.deepcopy"),
     ],
 )
+@pytest.mark.full(but=2)
 def test_a_script_fails_until_the_subject_is_cured(run, command, factory, scenario):
     Path("my-app.py").write_text(APP)
     [finding] = run(f"my-app.py:{factory}", scenario, json="r.json").findings
@@ -118,6 +119,7 @@ def test_a_script_fails_until_the_subject_is_cured(run, command, factory, scenar
     assert without_tokstress("out/repro.py").returncode == 2
 
 
+@pytest.mark.full
 def test_a_built_in_tokenizer_is_written_out_and_a_strategy_cures_it(run, command):
     run("builtin:bpe", "race.truncation", json="r.json")
     assert command("replay", "r.json", "--script", "repro.py").returncode == 1

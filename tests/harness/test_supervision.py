@@ -25,6 +25,7 @@ from tokstress._tracing import heartbeat
         ("EatsMemory", "unbounded-growth", "900 MiB", True),
     ],
 )
+@pytest.mark.full(but=3)
 def test_a_breakdown_is_a_finding_and_the_run_goes_on(run, subject, name, kind, words, has_stack):
     scenarios = ("race.truncation", "stress.sequence", "stress.mixed")
     # In a virtual machine, touching 900 MiB can take 3 s of CPU.

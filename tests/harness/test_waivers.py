@@ -47,6 +47,7 @@ def test_a_second_fault_does_not_hide_behind_a_waived_one(run, subject):
         assert [each.id for each in report.findings] == [other.id]
 
 
+@pytest.mark.full
 def test_a_scenario_goes_on_past_the_waived_fault_at_which_it_would_stop(run, subject):
     target = subject("own:TwoLeftovers")
     [first] = run(target, "stress.sequence").findings

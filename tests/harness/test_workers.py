@@ -51,6 +51,7 @@ def stress(pytester):
 
 
 @pytest.mark.parametrize("workers", [(), ("-n", "2")])
+@pytest.mark.full(but=1)
 def test_the_verdicts_are_the_same_alone_and_on_workers(stress, workers):
     result = stress(*workers, "--tokstress-json", "r.json", "--tokstress-markdown", "r.md")
     result.assert_outcomes(failed=2, passed=2, skipped=2)
@@ -60,6 +61,7 @@ def test_the_verdicts_are_the_same_alone_and_on_workers(stress, workers):
     assert not Path(".tokstress").exists()
 
 
+@pytest.mark.full
 def test_the_verdicts_are_the_same_as_merged_shards_of_pytest_and_of_check(stress, command):
     stress("--tokstress-shard", "1/3", "--tokstress-json", "1.json")
     stress("--tokstress-shard", "2/3", "--tokstress-json", "2.json")
@@ -68,6 +70,7 @@ def test_the_verdicts_are_the_same_as_merged_shards_of_pytest_and_of_check(stres
     assert verdicts("all.json") == VERDICTS
 
 
+@pytest.mark.full
 def test_a_remote_worker_needs_neither_the_configuration_nor_the_corpus(stress, pytester, tmp_path_factory):
     far = tmp_path_factory.mktemp("far")
     pytester.maketxtfile(texts="A text of our own")
@@ -97,6 +100,7 @@ def test_a_run_that_stops_at_the_first_failure_leaves_an_incomplete_report(stres
     ]
 
 
+@pytest.mark.full
 def test_a_worker_that_dies_leaves_an_incomplete_report(stress, pytester):
     pytester.makeconftest("import os\ndef pytest_runtest_call(item): 'chat' in item.name and os._exit(1)")
     stress("-n", "1", "-k", "queue and race", "--tokstress-json=r.json").assert_outcomes(failed=1, passed=1)

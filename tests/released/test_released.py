@@ -54,6 +54,7 @@ def test_reason_codes_are_worked_out_for_it():
     "path",
     [pytest.param(p, id=p.stem, marks=TORCH * p.stem.startswith(("logits", "offload"))) for p in REPORTS],
 )
+@pytest.mark.full(but=4)
 def test_its_finding_replays_and_a_waiver_of_its_id_still_holds(path, server):
     report = storage.load(str(path))
     finding, scenario = report.findings[0], report.results[0].scenario
@@ -82,6 +83,7 @@ def waiving(*ids):
         ("tokstress_scenarios.controls.wrappers:pooled_by_us", "race.set-then-call", "d98d19bf"),
     ],
 )
+@pytest.mark.full(but=2)
 def test_its_waiver_holds_for_a_fault_that_is_now_told_better(run, subject, name, scenario, old_id):
     target = name if name.startswith("tokstress") else subject(name)
     [result] = run(target, scenario, **waiving(old_id)).results

@@ -23,12 +23,14 @@ def test_a_private_slot_is_state_like_any_other(run, subject):
 
 
 @pytest.mark.parametrize("name", ["ReusesAnArray", "ReusesAnArrayBesideAQueue"])
+@pytest.mark.full
 def test_the_pools_records_are_not_blamed_where_the_state_cannot_be_seen(name, run, subject):
     [finding] = run(subject(f"around_a_pool:{name}"), "race.discovered", "race.two-pauses").findings
     assert (finding.cause, finding.changes) == ("wrong-result in encode", ())
     assert "an array" in finding.cure
 
 
+@pytest.mark.full
 def test_state_that_is_kept_over_an_await_is_named_in_the_cure(run, subject):
     [finding] = run(subject("around_a_pool:KeepsOptionsOverAnAwait"), "stress.asyncio").findings
     assert "overwrite KeepsOptionsOverAnAwait.options" in finding.cure

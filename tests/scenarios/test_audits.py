@@ -27,6 +27,7 @@ def test_a_subtler_fault_is_caught(run, subject, name, scenario, cause):
 
 
 @pytest.mark.parametrize("name", ["GrowsToABound", "DropsItsExtras", "ShieldsItsWork", "AddsAPrefix"])
+@pytest.mark.full(but=1)
 def test_a_wrapper_that_only_looks_like_those_passes(run, subject, name):
     report = run(subject(f"pools:{name}"), *AUDITS)
     assert report.passed, render(report)
@@ -63,6 +64,7 @@ def test_the_async_face_passes_every_scenario(run):
 
 
 @pytest.mark.hub
+@pytest.mark.full
 def test_whispers_own_methods_and_settings_survive_the_pool(run, pretrained):
     from tokstress.wrappers import make_thread_safe
 

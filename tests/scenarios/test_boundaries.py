@@ -25,6 +25,7 @@ CONTROLS = "tokstress_scenarios.controls.travellers"
         ("forgets_a_label", "pickle.cloudpickle", ["tokenizer.adapter"], "all"),
     ],
 )  # fmt: skip
+@pytest.mark.full(but=3)
 def test_the_fault_is_named_in_just_the_states_that_have_it(
     run, subject, name, scenario, causes, failing_states
 ):
@@ -41,6 +42,7 @@ def test_a_copy_may_drop_counters_and_caches_and_may_wait_for_callers(run, subje
     assert report.passed, render(report)
 
 
+@pytest.mark.full
 def test_an_unrelated_interpreter_has_another_hash_seed(run, subject):
     report = run(subject("travellers:KeyedByAStringsHash"), "pickle.cloudpickle", "pickle.interpreter")
     assert [result.verdict for result in report.results] == ["pass", "fail"], render(report)
@@ -64,6 +66,7 @@ def test_an_item_that_a_queue_drops_is_reported_as_such_and_not_as_a_timeout(run
     assert cells == {"queue:fork": "fail", "pipe:fork": "fail", "process:fork": "pass", "pool:fork": "fail"}
 
 
+@pytest.mark.full
 def test_downloaded_code_loads_under_spawn_and_not_in_an_unrelated_interpreter(run):
     report = run(f"{CONTROLS}:from_downloaded_code", "pickle.[mi]*", transports=["pool:spawn", "interpreter"])
     assert [result.verdict for result in report.results] == ["pass", "fail"], render(report)
@@ -125,6 +128,7 @@ class DefinedInThisTestFile:
         return self.tokenizer.encode(text)
 
 
+@pytest.mark.full
 def test_a_class_of_the_callers_own_file_is_not_blamed_for_how_it_reached_us():
     report = check(DefinedInThisTestFile, scenarios="pickle.[pm]*", transports=["pickle:4", "pool:spawn"])
     assert report.passed, render(report)

@@ -6,6 +6,7 @@ from tokstress import render
 
 
 @pytest.mark.parametrize("name", ["Short", "Long", "LargeBatch", "NotAscii"])
+@pytest.mark.full(but=1)
 def test_a_branch_that_goes_past_the_lock_is_caught(name, run, subject):
     report = run(subject(f"branches:{name}"), "race.discovered")
     assert "backend.truncation" in [each.cause for each in report.findings], render(report)

@@ -156,6 +156,7 @@ def test_a_file_from_before_is_left_alone_and_named_if_it_hides_the_first_use(
 
 @pytest.mark.hub
 @pytest.mark.parametrize(("name", "verdict"), [("LoadsOnFirstUse", "fail"), ("LoadsUnderALock", "pass")])
+@pytest.mark.full
 def test_a_librarys_loading_is_one_step(check, pretrained, name, verdict):
     pretrained("google-bert/bert-base-uncased")
     [result] = check(name, "race.first-use").results
@@ -179,6 +180,7 @@ def test_a_subject_whose_main_method_never_ran_has_not_passed(command, subject):
     assert not Path("was loaded").exists()
 
 
+@pytest.mark.full
 def test_every_text_of_the_corpus_reaches_a_thread_however_late_it_is(subject, monkeypatch):
     from tokstress import check
 
@@ -190,6 +192,7 @@ def test_every_text_of_the_corpus_reaches_a_thread_however_late_it_is(subject, m
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
+@pytest.mark.full
 def test_where_threads_cannot_start_the_limit_is_named_and_the_subject_is_not_blamed(command):
     def limit():  # each thread's stack is as large as the main one may be
         resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
@@ -211,6 +214,7 @@ def test_a_subject_may_be_annotated_with_a_name_that_only_type_checkers_have(che
     assert check(f"{tmp_path}/late.py:Late", "race.truncation").findings[0].cause == "backend.truncation"
 
 
+@pytest.mark.full
 def test_a_module_that_is_missing_from_a_src_layout_gets_a_hint(command):
     os.makedirs("src/myapp")
     Path("src/myapp/serving.py").touch()

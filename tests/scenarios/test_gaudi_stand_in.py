@@ -60,6 +60,7 @@ def test_one_process_holds_the_card_at_a_time_and_none_takes_it_in_a_traced_call
     ],
     ids=["by the shell", "by the module", "too late"],
 )
+@pytest.mark.full(but=1)
 def test_the_report_names_the_mode_that_ran(on_the_card, first, variables, mode):
     done, runtime, openings = on_the_card("Bias", "logits.width", first=first, **variables)
     assert (runtime.partition(" mode")[0], openings) == (mode, {mode}), done.stdout + done.stderr

@@ -39,6 +39,7 @@ def test_a_holders_own_state_is_told_as_its_own_and_only_the_lock_cures_it(run, 
     assert not run(subject("objects:RacesItself"), "race.discovered", strategy="queue").passed
 
 
+@pytest.mark.full
 def test_floats_may_vary_as_much_as_they_do_alone_and_no_more(run, subject, command):
     assert run(subject("objects:Jitters"), "race.discovered", "stress.threads", "pickle.deepcopy").passed
     report = run(subject("objects:JittersAndRaces"), "race.discovered")
@@ -163,3 +164,8 @@ def test_a_named_library_that_is_missing_exits_2(command):
     Path("sitecustomize.py").write_text("import sys; sys.modules['distributed'] = None")
     done = command("check", "--transport", "dask", env={"PYTHONPATH": "."})
     assert (done.returncode, "pip install distributed" in done.stderr) == (2, True), done.stderr
+
+
+def test_a_named_tuple_with_a_field_called_keys_is_not_taken_for_a_mapping(run, subject):
+    finding = only(run(subject("objects:HoldsKeys"), "race.discovered", calls=["shout(text)"]))
+    assert finding.cause == "HoldsKeys._text"

@@ -37,6 +37,7 @@ def against(server):
         ("skips_normalisation", "unigram", "parity.texts", 1),
     ],
 )
+@pytest.mark.full(but=1)
 def test_a_finding_has_the_fewest_calls_and_under_20_characters(against, name, reference, scenario, calls):
     [finding] = against(f"{SWAPS}:{name}", f"builtin:{reference}", scenario).findings
     assert len(finding.plan.calls) == calls
@@ -74,6 +75,7 @@ def test_the_users_corpus_finds_what_no_generated_text_has(against):
     assert texts_in(finding.plan.calls[0]) == ["Zanzibar"]
 
 
+@pytest.mark.full
 def test_a_shortcut_that_only_a_long_text_takes_is_tried(against):
     class CutsLongTexts:
         def __init__(self):
@@ -85,6 +87,7 @@ def test_a_shortcut_that_only_a_long_text_takes_is_tried(against):
     assert against(CutsLongTexts, "builtin:bpe", "parity.texts").verdict == "fail"
 
 
+@pytest.mark.full
 def test_each_option_that_it_gets_wrong_is_told_and_a_waiver_covers_only_its_own(against):
     class DropsTwo:
         def __init__(self):
@@ -141,12 +144,14 @@ def test_the_library_takes_a_factory_and_a_reference_that_cannot_be_built_is_bad
         pytest.param("google-t5/t5-small", marks=pytest.mark.hub),
     ],
 )
+@pytest.mark.full(but=1)
 def test_fast_equals_the_raw_tokenizer_on_a_sample_of_the_benchmark(name, pretrained, monkeypatch):
     monkeypatch.setattr(encoder, "SHORTEST", 0)
     compare = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/fast_parity.py"))["compare"]
     assert compare(builtin_tokenizer() if name == "builtin" else pretrained(name), 2000, 30) == []
 
 
+@pytest.mark.full
 def test_fast_passes_beside_the_tokenizer_that_it_wraps(server):
     recipe = recipe_for("builtin:bpe", "fast", against="builtin:bpe")
     *_, report = unfold(server, recipe, discovery.select(["parity.*"]), Settings())

@@ -56,6 +56,7 @@ def test_a_waived_already_borrowed_hides_no_silent_fault(run):
 @pytest.mark.parametrize(
     ("strategy", "status", "causes"), [("none", 1, ["backend.truncation"]), ("lock", 0, [])]
 )
+@pytest.mark.full
 def test_without_proc_prctl_and_thread_clocks_the_verdicts_are_the_same(
     command, tmp_path, strategy, status, causes
 ):

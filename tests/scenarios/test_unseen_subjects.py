@@ -27,6 +27,7 @@ from tokstress._plans.serial import Serial
         ("RacesOnlyOnUnusualText", "stress.threads", "RacesOnlyOnUnusualText.text"),
     ],
 )
+@pytest.mark.full(but=6)
 def test_a_race_is_found_and_its_state_named(run, subject, name, scenario, cause):
     report = run(subject(f"faults:{name}"), scenario, timeout=2)
     finding = next((each for each in report.findings if each.cause == cause), None)
@@ -40,6 +41,7 @@ def test_a_race_is_found_and_its_state_named(run, subject, name, scenario, cause
     ("name", "calls"),
     [("TruncationSticks", {2}), ("DirtyAfterAnError", {2}), ("WrongEvery300thCall", {300, 600, 900})],
 )
+@pytest.mark.full(but=1)
 def test_a_result_that_depends_on_earlier_calls_is_found_with_no_threads(run, subject, name, calls):
     [finding] = run(subject(f"faults:{name}"), "stress.sequence").findings
     assert isinstance(finding.plan, Serial)
@@ -58,6 +60,7 @@ SHAPES += ["Service", "Chatty", "OptionsThatWaitOrSample", "warmed_up"]
 
 
 @pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.full(but=3)
 def test_a_sound_subject_passes_the_explorer_and_stress_whatever_its_shape(run, subject, name):
     report = run(subject(f"shapes:{name}"), "race.discovered", "stress.mixed")
     assert report.passed, render(report)
@@ -74,6 +77,7 @@ def test_a_sound_subject_passes_a_whole_check_whatever_its_shape(run, subject, n
     assert report.passed, render(report)
 
 
+@pytest.mark.full
 def test_a_processor_is_checked_through_its_own_call(run, subject):
     target = subject("shapes:processor")
     assert run(target, "race.truncation").findings[0].cause == "backend.truncation"

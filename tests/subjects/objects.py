@@ -1,6 +1,7 @@
 """Objects that are no tokenizer."""
 
 import asyncio
+import collections
 import hashlib
 import itertools
 import os
@@ -67,6 +68,11 @@ class HoldsNothing:
     def shout(self, text):
         self._text = text
         return self._text.upper()
+
+
+class HoldsKeys(HoldsNothing):
+    def __init__(self):
+        self.index = collections.namedtuple("Index", "keys")(("a", "b"))
 
 
 class Outer:

@@ -2,6 +2,8 @@
 
 from xml.etree import ElementTree
 
+import pytest
+
 from tokstress._run.reports import storage
 from tokstress._views import figures
 
@@ -40,6 +42,7 @@ def test_a_race_on_a_copy_is_a_timeline_too(run, draw, parse):
     assert page.text.count("paused at") == 1
 
 
+@pytest.mark.full
 def test_every_figure_of_a_real_gate_is_understood_and_plotted(command, tmp_path, draw, parse):
     sides = ("--candidate", "builtin:bpe", "--baseline", "builtin:bpe", "--strategy", "lock")
     wide = ("--max-slowdown", 1000, "--max-memory-growth", 1000)  # so that the fewest rounds decide

@@ -8,7 +8,7 @@ import operator
 import reprlib
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -182,7 +182,7 @@ class Watch:
         if len(container) > _LARGE:
             self._large.append((name, container, len(container)))
             return
-        keyed = hasattr(container, "keys")
+        keyed = isinstance(container, Mapping)
         copy: Any = dict(container) if keyed else list(container)
         if not isinstance(container, tuple):
             self._small.append((name, container, copy))
@@ -287,7 +287,7 @@ def _is_wrapper_module(module: Any) -> bool:
 
 
 def _view(container: Any) -> Collection[Any]:
-    return container.values() if hasattr(container, "keys") else container  # type: ignore[no-any-return]
+    return container.values() if isinstance(container, Mapping) else container  # type: ignore[no-any-return]
 
 
 def _slot(holder: Any, slot: str) -> Any:
