@@ -287,7 +287,7 @@ def _is_wrapper_module(module: Any) -> bool:
 
 
 def _view(container: Any) -> Collection[Any]:
-    return container.values() if isinstance(container, Mapping) else container  # type: ignore[no-any-return]
+    return container.values() if isinstance(container, Mapping) else container
 
 
 def _slot(holder: Any, slot: str) -> Any:

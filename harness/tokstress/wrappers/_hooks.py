@@ -189,7 +189,8 @@ def encode_on_backend(
 
 def _settings_for(tokenizer: Any, name: str, options: dict[str, Any]) -> Settings:
     """What the main encoder will write onto the backend."""
-    get, truncation, padding = options.get, None, None
+    get = options.get
+    truncation = padding = None
     if (strategy := get("truncation_strategy", "do_not_truncate")) != "do_not_truncate":
         truncation = {
             "max_length": get("max_length"),

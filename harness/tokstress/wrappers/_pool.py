@@ -134,15 +134,20 @@ class Pool:
 
     def encode(self, function: Any, tokenizer: Any, args: Any, options: Any, otherwise: Any) -> Any:
         """Under the guard: call `function` on a replica, or failing that `otherwise` on the tokenizer."""
-        hold = self.guard.holds[get_ident()]
+        guard, blueprint = self.guard, self._blueprint
+        hold = guard.holds[get_ident()]
         self.escape_edits()
-        may_use_replica = self.has_replicas and not (hold.is_changing or hold.is_encoding)
-        if not (may_use_replica and (blueprint := self.blueprint()).is_exact):
+        if hold.is_changing or hold.is_encoding or not self.has_replicas:
             return otherwise(tokenizer, *args, **options)
-        self.guard.has_encoded = True
+        if blueprint.version != guard.version:
+            blueprint = self.blueprint()
+        if not blueprint.is_exact:
+            return otherwise(tokenizer, *args, **options)
+        guard.has_encoded = True
         try:
-            hold.is_encoding, hold.slots = True, self.slots
-            slot = hold.slot = self.slots.take()
+            hold.is_encoding = True
+            slots = hold.slots = self.slots
+            slot = hold.slot = slots.take()
             if (replica := slot.replica) is None or replica.blueprint is not blueprint:
                 replica = slot.replica = self._new_replica(tokenizer, blueprint)
             if self.shortcuts and is_worth_a_shortcut(args, options):
