@@ -23,6 +23,8 @@ LOGITS = "tokstress_scenarios.controls.logits"
 ENGINES = "tokstress_scenarios.controls.engines"
 SERVICES = "tokstress_scenarios.controls.services"
 SWAPS = "tokstress_scenarios.controls.swaps"
+REQUESTS = "tokstress_scenarios.controls.requests"
+ARGUMENTS = "tokstress_scenarios.controls.arguments"
 TRAVELLERS = "tokstress_scenarios.controls.travellers"
 
 LIBRARIES = {"dill": "dill", "joblib": "joblib", "datasets": "datasets", "ray": "ray", "dask": "distributed"}
@@ -33,7 +35,7 @@ BORROWS = tuple(map(int, version("tokenizers").split(".")[:2])) < (0, 23)
 
 # These are for what no tokenizer has, or have tests of their own. Every other default scenario runs on SOUND.
 _NOT_FOR_A_POOL = {"race.first-writes", "race.streams", "race.handouts", "api.getters", "pickle.copy"}
-_NOT_FOR_A_POOL |= {"race.eviction", "asyncio.stall", "asyncio.cancel"}
+_NOT_FOR_A_POOL |= {"race.eviction", "asyncio.stall", "asyncio.overlap", "asyncio.cancel"}
 _NOT_FOR_A_POOL |= {f"pickle.{each}" for each in LIBRARIES}
 SOUND = [
     (f"builtin:{name}", strategy)
@@ -62,7 +64,9 @@ class Control(NamedTuple):
         params = [{"ban": [5]}, {"ban": [9], "until": 6}] * self.scenario.startswith("engine.")
         against = {"parity.texts": "builtin:unigram"}.get(self.scenario, "builtin:bpe")
         against = against if self.scenario.startswith("parity.") else None
-        return recipe_for(target, strategy, vocab_size=vocab_size, params=params, against=against)
+        requests = target.partition(":")[0] if self.scenario.startswith("requests.") else None
+        options = {"vocab_size": vocab_size, "params": params, "against": against, "requests": requests}
+        return recipe_for(target, strategy, **options)
 
 
 _TABLE = [
@@ -186,6 +190,17 @@ _TABLE = [
     ("", "parity.options", f"{SWAPS}:IgnoresAnOption", "after a call with other options", f"{SWAPS}:KeysByEveryOption"),
     ("", "parity.histories", f"{SWAPS}:CachesPrefixes", "after an earlier text", f"{SWAPS}:CachesUpToASpecialToken"),
     ("", "parity.changes", f"{SWAPS}:OutlivesAChange", "after add_tokens", f"{SWAPS}:KeysByEveryOption"),
+    ("R1", "requests.cancel", f"{REQUESTS}.batching:AnswersACancelledCaller", "InvalidStateError in _deliver", f"{REQUESTS}.batching:SkipsACancelledCaller"),
+    ("R2", "requests.overlap", f"{REQUESTS}.thinking:KeepsThePhaseOnSelf", "KeepsThePhaseOnSelf.is_thinking", f"{REQUESTS}.thinking:KeepsThePhaseForEachRequest"),
+    ("R3", "requests.repeat", f"{REQUESTS}.images:MarksBeforeItChecks", "_sent left over", f"{REQUESTS}.images:MarksOnceItIsSent"),
+    ("R4", "stress.sequence", f"{ARGUMENTS}:KeepsAnImageLimit", "size left over", f"{ARGUMENTS}:CopiesItsImageLimit"),
+    ("R5", "pickle.deepcopy", f"{TRAVELLERS}:DetachesItsPreTokenizer", "harms the original", f"{TRAVELLERS}:LeavesItsPreTokenizerOn"),
+    ("R6", "stress.sequence", f"{ARGUMENTS}:KeepsAFieldOfARequest", "_defaults left over", f"{ARGUMENTS}:CopiesItsDefaults"),
+    ("R7", "stress.sequence", f"{ARGUMENTS}:KeepsANestedOption", "defaults left over", f"{ARGUMENTS}:CopiesNestedOptions"),
+    ("R8", "logits.beams", f"{LOGITS}:IsArmedByARareToken", "follows the row", f"{LOGITS}:FindsTheRareTokenInTheIds"),
+    ("A4", "asyncio.overlap", f"{COROUTINES}:KeepsItsTextAcrossAnAwait", "._text", f"{COROUTINES}:KeepsItsTextInALocal"),
+    ("A5", "asyncio.overlap", f"{COROUTINES}:CountsOnTheLoop", "backend.truncation", "queue"),
+    ("W10", "race.truncation", f"{STATEFUL}:GoesOnWithoutItsLock", "backend.truncation", f"{STATEFUL}:RaisesWithoutItsLock"),
 ]  # fmt: skip
 CONTROLS = [Control(*row) for row in _TABLE]
 
@@ -214,7 +229,7 @@ def _case(scenario, target, values, name, *, is_full=False):
 
 def _sound_cases():
     """Each scenario on each sound subject that it applies to. CI takes one subject for each, in turn."""
-    others = ("logits.", "engine.", "offload.", "parity.")
+    others = ("logits.", "engine.", "offload.", "parity.", "requests.")
     ids = [e.id for e in discovery.select([]) if not e.id.startswith(others) and e.id not in _NOT_FOR_A_POOL]
     subjects = {id: [each for each in SOUND if _applies(id, *each)] for id in ids}
     in_ci = {id: subjects[id][turn % len(subjects[id])] for turn, id in enumerate(ids)}

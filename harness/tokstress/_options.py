@@ -71,9 +71,11 @@ OF_ANY_RUN = (
     *SUPERVISION,
 )
 CALL = Option("call", "CALL", "a call of yours that changes nothing, such as 'count(text)'", plural="calls")
+REQUESTS = Option("requests", "FILE_OR_MODULE", "your functions that say what a request is", "text")
 JOBS = Option("jobs", "N", "scenarios to run side by side (default: the usable cores)", "count", of="run")
 OF_A_CHECK = (
     Option("scenario", "GLOB", "run only these", plural="scenarios"),
+    REQUESTS,
     CALL,
     Option("against", "REFERENCE", "a target whose results it must give, for the parity.* scenarios", "text"),
     JOBS,

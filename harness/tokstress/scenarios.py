@@ -19,6 +19,7 @@ from tokstress._plans.logits.on_device import OnDevice
 from tokstress._plans.logits.pace import Pace
 from tokstress._plans.logits.variation import Variation
 from tokstress._plans.plan import Plan
+from tokstress._plans.programs.explore import Explore
 from tokstress._plans.race.races import Race
 from tokstress._plans.race.turns import Turns
 from tokstress._plans.serial import Serial
@@ -45,6 +46,7 @@ __all__ = [
     "Crossing",
     "Crowd",
     "Drift",
+    "Explore",
     "Fork",
     "Interrupt",
     "Mirror",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokstress.scenarios import Call, Cancel, Plan, Stall, Subject, scenario
+from tokstress.scenarios import Call, Cancel, Explore, Plan, Skip, Stall, Subject, scenario
 
 _LONG = 1000
 
@@ -22,6 +22,22 @@ def stall(tok: Subject) -> Iterator[Plan]:
     """
     coroutines = [call for call in _encoders(tok) if tok.is_coroutine(call)]
     yield from map(Stall, coroutines or [tok.encoding(" ".join([tok.text] * _LONG))])
+
+
+@scenario("asyncio.overlap")
+def overlap(tok: Subject) -> Iterator[Plan]:
+    """A coroutine stops at each await, and at the lines of its worker threads, while other tasks run.
+
+    State that is kept across an await, or that the loop shares with a thread, can change under it.
+    Cure: keep it in a local variable, and give the thread AsyncTokenizer(tok) or make_thread_safe(tok).
+    """
+    calls = [call for call in tok.calls() if tok.is_coroutine(call)]
+    if not calls:
+        raise Skip("it has no coroutine")
+    plainest = {call.method: call for call in reversed(calls)}
+    firsts = [each for call in reversed(plainest.values()) for each in (call, tok.twin(call))]
+    for seed in tok.rounds():
+        yield Explore(tuple(dict.fromkeys([*firsts, *calls])), "overlapped", seed)
 
 
 @scenario("asyncio.cancel")

@@ -42,6 +42,8 @@ def busy(tok: Subject) -> Iterator[Plan]:
     Cure: make_thread_safe(tok), which starts afresh in the child.
     """
     tok.transports("fork")
+    if tok.has_requests:
+        tok.require_tokenizer()
     asked = probes_for(tok)
     probes = (asked.marking, asked.plain)
     yield Fork(probes, probes, beside=asked.plain)

@@ -63,6 +63,8 @@ def beams(tok: Subject) -> Iterator[Plan]:
     if not tok.logits.takes_batches and not tok.logits.is_shared:
         raise Skip("it serves one sequence")
     yield from _variations(tok, [{"rows": 4, "same_prompt": True, "beams": True}] * 3)
+    # Sequences part ways once a token has armed it for some of them.
+    yield from map(Variation, tok.logits.on_each_number(rows=4, same_prompt=True, beams=True))
 
 
 @scenario("logits.width")

@@ -11,6 +11,11 @@ from tokstress_scenarios.probes import probes_for
 def _in_every_state(tok: Subject, transports: tuple[str, ...]) -> Iterator[Crossing]:
     asked = probes_for(tok)
     used = Crossing(transports, asked.probes, asked.use)
+    if tok.has_requests:
+        yield Crossing(transports[-1:], asked.probes)
+        if asked.use:
+            yield replace(used, transports=transports[-1:])
+        return
     if tok.has_weights:  # each copy is hundreds of megabytes
         yield replace(used, transports=transports[-1:])
         if transports[-1] != "cloudpickle":
@@ -139,6 +144,8 @@ def thread_safety(tok: Subject) -> Iterator[Plan]:
     A wrapper that hands out its bare tokenizer when it is copied answers rightly, until threads share that.
     Cure: make_thread_safe(tok), whose copies are pools too.
     """
+    if tok.has_requests:
+        tok.require_tokenizer()
     asked = probes_for(tok)
     races = [Race(asked.marking, asked.plain, "wrapper-lines")]
     if not tok.is_logits_processor:  # each way through a wrapper may have lost its guard
@@ -165,6 +172,8 @@ def drift(tok: Subject) -> Iterator[Plan]:
 
 
 def _drift(tok: Subject, transport: str) -> Iterator[Plan]:
+    if tok.has_requests and tok.requests.has_setup:
+        raise Skip("it is sent only before its setup")
     asked = probes_for(tok)
     # What one request's own processor has seen is its state, and must travel.
     use = (asked.plain, asked.marking) if tok.is_logits_processor else asked.use

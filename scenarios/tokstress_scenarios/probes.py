@@ -21,6 +21,8 @@ class Probes:
 
 
 def probes_for(tok: Subject) -> Probes:
+    if tok.has_requests:
+        return _of_requests(tok)
     if not tok.is_logits_processor:
         return _of_a_tokenizer(tok) if tok.is_tokenizer else _of_an_object(tok)
     # It is sent in the middle of a generation, and the copy must take that up where it stands.
@@ -30,12 +32,22 @@ def probes_for(tok: Subject) -> Probes:
     return Probes((logits.request(own=True),), (first_half,), (), (second_half,), *others)
 
 
+def _of_requests(tok: Subject) -> Probes:
+    """One that has a setup is sent before that, and set up on the far side."""
+    probes, plain = tuple(tok.requests.answered), tok.requests.plainest[0]
+    return Probes(probes, () if tok.requests.has_setup else probes, (), probes, plain, probes[-1])
+
+
 def _of_an_object(tok: Subject) -> Probes:
     calls = tuple(call for call in tok.calls() if not (tok.has_weights and tok.is_long(call)))
-    probes = (*calls, *(Call(READ, (name,)) for name in tok.own_settings))
+    probes = (*calls, *_on_odd_texts(tok), *(Call(READ, (name,)) for name in tok.own_settings))
     plain = tok.encoding(tok.text)
     marking = next((call for call in reversed(tok.calls()) if tok.writes(call)), tok.twin(calls[0]))
     return Probes(probes, calls, (), probes, plain, marking)
+
+
+def _on_odd_texts(tok: Subject) -> list[Call]:
+    return [tok.encoding(each) for each in tok.odd_texts[:2]]
 
 
 def _of_a_tokenizer(tok: Subject) -> Probes:
@@ -45,6 +57,7 @@ def _of_a_tokenizer(tok: Subject) -> Probes:
     reads = (Call(READ, (name,)) for name in dict.fromkeys([*_SETTINGS, *tok.own_settings]))
     probes = (
         *offered,
+        *_on_odd_texts(tok),
         tok.encoding("a <new-token> and a <new-pad>"),
         Call("__call__", ([tok.text, tok.other_text],), {"padding": True}),
         Call("encode", (tok.text,), {"truncation": True}),

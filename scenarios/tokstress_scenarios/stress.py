@@ -4,11 +4,15 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tokstress.scenarios import Call, Plan, Serial, Stress, Subject, scenario
+from tokstress.scenarios import Call, Plan, Serial, Skip, Stress, Subject, scenario
 
 
 def _mix(tok: Subject, seed: int) -> tuple[Call, ...]:
-    return (*tok.generated(seed), *tok.calls())
+    if not tok.has_requests:
+        return (*tok.generated(seed), *tok.calls())
+    if not (calls := tuple(tok.requests.on_any_thread)):
+        raise Skip("its requests are generators, which share one thread")
+    return calls
 
 
 def _failing(call: Call) -> Call:

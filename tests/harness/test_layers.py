@@ -10,7 +10,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-STACK = ["_core", "_tracing", "_subjects", "_transports", "_processes", "_plans", "_run", "_bench", "_watch"]
+STACK = [
+    "_core",
+    "_tracing",
+    "_subjects",
+    "_runner",
+    "_transports",
+    "_processes",
+    "_plans",
+    "_run",
+    "_bench",
+    "_watch",
+]
 LEAVES = {"_options", "_signatures", "_startup", "_protect", "offload", "wrappers"}
 # Each part of the package, and what it may import besides itself.
 ALLOWED = {

@@ -35,6 +35,7 @@ from tokstress._processes.lab import Lab
 from tokstress._run.inputs import declared
 from tokstress._run.scenarios.call_style import request_for
 from tokstress._run.scenarios.engine import Engine
+from tokstress._run.scenarios.request_calls import RequestCalls
 from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
 from tokstress._run.session import offer_of, references_for
 from tokstress._subjects.logits import decoding
@@ -74,7 +75,7 @@ def survey(lab: Lab, text: str, settings: Settings, *, is_baseline: bool = False
     found, work = Survey(FOR_TOKENIZERS, text), FOR_TOKENIZERS[0]
     references = references_for(lab, [m for each in settings.calls for m in declared.methods_of(each)])
     is_a_processor = calls.DECODE in references.profile.methods or references.profile.kind == ENGINE
-    offer = offer_of(references, Settings()) if is_a_processor else None
+    offer = offer_of(references, Settings()) if is_a_processor and not lab.recipe.requests else None
     pickling = "none" not in settings.transports
     try:
         if offer is None or isinstance(offer, TokenizerCalls):
@@ -117,13 +118,20 @@ def _takes(references: References, call: str) -> bool:
 def _with_its_own(references: References, settings: Settings) -> list[Work]:
     """A fault is left for the scenarios to report; with no declared call, so is a refusal for the timing."""
     own: list[Call] = []
-    with suppress(Fault) if settings.calls else suppress(Fault, UsageError):
+    with suppress(Fault) if settings.calls or references.lab.recipe.requests else suppress(Fault, UsageError):
         offer = offer_of(references, settings)
         own = offer.own_calls() if isinstance(offer, TokenizerCalls) else []
+        own = offer.plainest if isinstance(offer, RequestCalls) else own
     works, seen = list[Work](), Counter[str]()
     for call in own[: len(settings.calls) + _MOST_OWN]:
         seen[call.method] += 1
-        works.append(Work(f"{call.method}()" + f" {seen[call.method]}" * (seen[call.method] > 1), call=call))
+        works.append(
+            Work(
+                f"{call.method.removeprefix(calls.REQUEST)}()"
+                + f" {seen[call.method]}" * (seen[call.method] > 1),
+                call=call,
+            )
+        )
     return [*works, PICKLE] if works and references.profile.kind == OBJECT else [*FOR_TOKENIZERS, *works]
 
 

@@ -35,6 +35,10 @@ SERVE = "engine:serve"
 """Not a method: serves one request alone under an engine, given a `Setup`, a `Client` and a beam."""
 DECODE = "logits:decode"
 """Not a method: a whole decoding loop through a logits processor. Its options are those of a `Request`."""
+REQUEST = "request:"
+"""Not a method: followed by the name of a function in the user's file of requests."""
+CHANGE = f"{REQUEST}change_"
+"""Such a function that changes the subject on purpose."""
 
 
 @dataclass(frozen=True, eq=False)

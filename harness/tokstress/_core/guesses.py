@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tokstress._core import values
 from tokstress._core.calls import USE, Call
 
 _LONGEST_WORD = 24
@@ -67,6 +68,8 @@ def _setting(value: Any) -> object:
 
 
 def _source(call: Call) -> str:
+    if values.MARK in call.key:  # only a file of requests can make such an argument
+        return ""
     first = ["text" if type(each) is str else _spelt(each) for each in call.args[:1]]
     options = [f"{name}={_spelt(value)}" for name, value in call.options.items()]
     owner = "it." if "." in call.method else ""

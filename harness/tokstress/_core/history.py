@@ -40,6 +40,8 @@ class Solo:
     trace: Trace | None = None
     is_stream: bool = False
     started_cuda: bool = False
+    seconds: float = 0.0
+    """Of CPU."""
 
 
 class Trial(NamedTuple):
@@ -49,6 +51,10 @@ class Trial(NamedTuple):
     paused: bool
     blocked: bool
     writes: tuple[Write, ...] = ()
+    can_time_out: bool = False
+    """B was blocked in a wait that has a timeout."""
+    may_fail: frozenset[int] = frozenset()
+    """The places in `outcomes` of the calls whose wait ran out."""
 
 
 class Event(NamedTuple):

@@ -3,13 +3,19 @@
 It judges histories and runs nothing.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 from tokstress._core.calls import DECODE, Call, Outcome
 from tokstress._core.history import Event
+from tokstress._core.programs import Ending, Program, Run
+from tokstress._core.traits import TRAITS, distance
 from tokstress._core.versions import is_borrow_error
 from tokstress._core.wording import contrast, spell
+
+Serial = Callable[[Sequence[int]], Mapping[int, Outcome]]
+"""Given a program's steps in some order: what each gives when they run one after another, on a reference."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,62 @@ class Violation:
 
 
 def violations(
-    calls: Iterable[Call], outcomes: Iterable[Outcome], alone: Callable[[Call], Outcome]
+    calls: Iterable[Call],
+    outcomes: Iterable[Outcome],
+    alone: Callable[[Call], Outcome],
+    may_fail: Container[int] = (),
 ) -> Iterator[Violation]:
+    """`may_fail` has the steps that were cancelled, interrupted or timed out."""
     for step, (call, actual) in enumerate(zip(calls, outcomes, strict=False)):
-        if actual != (expected := alone(call)):
+        if actual != (expected := alone(call)) and not (step in may_fail and has_failed(actual)):
             yield Violation(step, call, expected, actual)
+
+
+def has_failed(outcome: Outcome) -> bool:
+    """It gave no answer, and so no wrong one."""
+    return outcome.raised or outcome.text == "null"
+
+
+def unexplained(program: Program, run: Run, serial: Serial, changes: Container[int]) -> list[Violation]:
+    """Nothing if some serial order of the actors explains the run; otherwise where the nearest order fails.
+
+    `changes` has the steps that change the subject. One that raised was refused, and must have had no effect.
+    """
+    first, calls = len(program.before), program.calls
+    ended = [step for step, each in enumerate(run.endings) if each.outcome]
+    refused = [step for step in ended if step in changes and _outcome(run, step).raised]
+    together = [step for step in range(first, first + len(program.actors)) if step not in refused]
+    nearest: list[Violation] | None = None
+    for order in permutations(together) if any(step in changes for step in together) else [together]:
+        steps = [*range(first), *order, *range(first + len(program.actors), len(calls))]
+        expected = serial([step for step in steps if step not in refused])
+        wrong = [
+            Violation(step, calls[step], expected[step], _outcome(run, step))
+            for step in ended
+            if step not in changes and not _fits(run.endings[step], expected[step])
+        ]
+        if not wrong:
+            return []
+        nearest = min(nearest or wrong, wrong, key=len)
+    return nearest or []
+
+
+def _outcome(run: Run, step: int) -> Outcome:
+    outcome = run.endings[step].outcome
+    assert outcome is not None
+    return outcome
+
+
+def _fits(ending: Ending, expected: Outcome) -> bool:
+    actual = ending.outcome
+    if actual is None or actual == expected or (ending.may_fail and has_failed(actual)):
+        return True
+    if not ending.is_cut_short:
+        return False
+    return (
+        expected.raised
+        or distance(expected.value[: len(actual.value)], actual.value) <= TRAITS.get().tolerance
+    )
 
 
 def overlaps(events: Sequence[Event]) -> int:

@@ -32,6 +32,8 @@ class Schedule:
     """A third thread makes this call while both stand still."""
     again: Pause | None = None
     """Where `a` stops a second time, while `b` finishes. Its visits are counted from the first pause."""
+    expire: bool = False
+    """`b` waits for `a` with a timeout, which runs out."""
 
     @property
     def calls(self) -> tuple[Call, ...]:

@@ -53,6 +53,8 @@ class Recipe:
     """For a serving engine's processor: each is one request's own, as a JSON object."""
     against: "Recipe | None" = None
     """The reference, whose results it must give."""
+    requests: str = ""
+    """The file or module in which the user says what a request is."""
 
     @property
     def label(self) -> str:
@@ -86,6 +88,10 @@ class Method:
     """It is not one of a tokenizer library's own."""
     usage: str = ""
     """For a method of a library's model or pipeline, the way in which it is called."""
+    takes_records: bool = False
+    """One of its parameters is annotated with a class of the user's, such as a dataclass or an enum."""
+    is_generator: bool = False
+    """For one of the user's requests. An asynchronous generator is a coroutine too."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +120,10 @@ class Profile:
     has_weights: bool = False
     name: str = "tok"
     """What to call it, should it be no tokenizer."""
+    strings: tuple[str, ...] = ()
+    """Those that its own code holds."""
+    image_token: str | None = None
+    """For a processor that takes images: what stands for one in a text, which may be nothing."""
 
     @property
     def root(self) -> str:

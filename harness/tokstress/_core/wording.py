@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tokstress._core import values
 from tokstress._core.calls import (
     CALL,
     DECODE,
@@ -15,6 +16,7 @@ from tokstress._core.calls import (
     IGNORED,
     READ,
     RELOAD,
+    REQUEST,
     SERVE,
     USE,
     VIA_PROCESSOR,
@@ -75,7 +77,9 @@ class Names:
         parts = [self._value(each) for each in call.args]
         parts += [f"{name}={self._value(each)}" for name, each in call.options.items()]
         tok = "own" if call.leased else self.subject
-        if call.method == DECODE_STREAM:
+        if call.method.startswith(REQUEST):
+            made = f"{call.method.removeprefix(REQUEST)}({', '.join([tok, *map(_shortened, parts)])})"
+        elif call.method == DECODE_STREAM:
             made = f"DecodeStream().step({tok}.backend_tokenizer, each of {parts[0]})"
         elif call.method == FLOOD:
             made = f"{self.spell(Call(call.args[0]))[:-2]}(each of {call.args[1]:,} new texts)"
@@ -123,11 +127,16 @@ class Names:
     def legend(self) -> list[str]:
         lines = []
         for name, value in self._names.values():
+            if values.is_packed(value):
+                lines.append(f"{name} = {value[values.MARK]}")
+                continue
             size = count(len(value), "character" if isinstance(value, str) else "item")
             lines.append(f"{name} = {brief(value)} ({size})")
         return lines
 
     def _value(self, value: Any) -> str:
+        if values.is_packed(value) and len(value[values.MARK]) <= _INLINE and "image" not in value:
+            return str(value[values.MARK])
         if not isinstance(value, str | list | dict) or len(repr(value)) <= _INLINE:
             return repr(value)
         stem = _stem(value)
@@ -135,7 +144,15 @@ class Names:
         return self._names.setdefault(json.dumps(value), (stem + (str(taken + 1) if taken else ""), value))[0]
 
 
+def _shortened(keyword: str) -> str:
+    """`text=text` reads better as `text`."""
+    name, _, value = keyword.partition("=")
+    return name if name == value else keyword
+
+
 def _stem(value: Any) -> str:
+    if values.is_packed(value):
+        return "image" if "image" in value else "value"
     if isinstance(value, str):
         return "text"
     if isinstance(value, dict):

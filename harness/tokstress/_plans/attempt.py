@@ -34,6 +34,8 @@ class Attempt:
     """The user asked for this very scenario, so what is otherwise only advice is a fault."""
     asked_for: bool = False
     """The user named its family, at least."""
+    advisory_kinds: Sequence[str] = ()
+    """The kinds of finding that are only advice."""
     earned: bool = False
     """The work that a pass needs is done, so running out of budget is no longer inconclusive."""
     concurrent: bool = False
@@ -124,7 +126,11 @@ class Attempt:
         self.skipped |= other.skipped
 
     def add(self, finding: Finding) -> None:
-        self.findings.setdefault(finding.cause, finding)
+        if finding.kind in self.advisory_kinds and not self.strict:
+            self.advise(finding)
+            self.skip("it does not survive this; name a --transport to make that a fault")
+        else:
+            self.findings.setdefault(finding.cause, finding)
 
     def advise(self, finding: Finding) -> None:
         if self.strict:

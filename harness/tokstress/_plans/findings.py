@@ -40,6 +40,7 @@ CURES = {
     "unseen": "no write was seen, so they may share an array, a buffer or a native object;\n"
     f"keep it to the call, or hold one lock around its use. If it is the tokenizer:\n{POOL}",
     "awaited": "any await can let another task overwrite {state}; keep it in a local variable",
+    "timed-out": "when a wait for the lock runs out, raise; never go on without the lock",
     "own-state": "keep {state} to the call that wrote it, or hold one lock from the write to its last use",
     "past-the-pool": "it is pooled already, and a pool does not guard what is on a class, in a\n"
     "module, in a file or in a thread; keep that to the call, or guard it where it is used",

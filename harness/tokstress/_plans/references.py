@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from tokstress._core.calls import CALL, DECODE, DECODE_STREAM, IGNORED, USE, Call, Outcome, Place
 from tokstress._core.errors import Inconclusive
-from tokstress._core.history import Solo, Trace
+from tokstress._core.history import Breakdown, Solo, Trace
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.subject import PROCESSOR, Profile
@@ -19,13 +19,14 @@ from tokstress._plans import findings
 from tokstress._plans.findings import Fault
 from tokstress._plans.serial import Serial
 from tokstress._processes.child import BrokeDown
-from tokstress._processes.lab import Lab
+from tokstress._processes.lab import Lab, emitting
+from tokstress._subjects import invoke
 from tokstress._subjects.invoke import Streamed, perform
 from tokstress._subjects.logits.devices import has_started_cuda
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import hooks, sandbox
 from tokstress._tracing.frames import in_wrapper
-from tokstress._tracing.idleness import comes_true
+from tokstress._tracing.idleness import comes_true, wait_for_a_core
 from tokstress._tracing.sandbox import LeftAlone
 
 _REMEMBERED = 512
@@ -63,6 +64,17 @@ class References:
         if isinstance(known, Finding):
             raise Fault(known)
         return known
+
+    def learn(self, calls: Sequence[Call]) -> None:
+        """Trace many calls side by side, which `solo` would one by one. None may be a guess."""
+        for call, [*_, known] in zip(
+            calls, self.lab.several(emitting(alone), [(e, True) for e in calls]), strict=True
+        ):
+            if isinstance(known, Breakdown):
+                self._solos[call] = fault = findings.of_breakdown(known, Serial((call,)))
+                raise Fault(fault)
+            if not known.started_cuda:
+                self._solos[call] = known
 
     def left_alone(self, call: Call, *, tried: bool = False) -> str:
         """Why this guess is not made; empty if it is, or is no guess. With `tried`, make it first."""
@@ -147,26 +159,28 @@ class References:
             if self.lab.run(alone, call, False, rebuild=rebuild).outcome != expected:
                 raise Inconclusive(
                     f"{spell(call)} gives different results on fresh subjects, so there is nothing to "
-                    "compare with; turn off sampling, such as BPE dropout, for the check"
+                    "compare with; turn off sampling, such as BPE dropout, and leave out ids and times"
                 )
 
 
 def alone(build: Build, call: Call, traced: bool) -> Solo:
     if traced:
         hooks.follow_new_threads()
-    subject = build()
+    invoke.set_up(subject := build())
     tracer = hooks.Tracer(subject) if traced else None
     if tracer:
         tracer.open()
-    lead = time.perf_counter() - time.process_time()
+    started, starved = time.process_time(), wait_for_a_core()
+    lead = time.perf_counter() - started
     with sandbox.buffers_flushed(call), hooks.listening(tracer) if tracer else nullcontext():
         result = perform(subject, call)
     asleep = max(0.0, time.perf_counter() - time.process_time() - lead)
+    asleep, seconds = max(0.0, asleep - (wait_for_a_core() - starved)), time.process_time() - started
     if tracer:
         tracer.close()
     _let_its_threads_finish()
     trace = tracer.trace() if tracer else None
-    return Solo(outcome_of(result), asleep, trace, type(result) is Streamed, has_started_cuda())
+    return Solo(outcome_of(result), asleep, trace, type(result) is Streamed, has_started_cuda(), seconds)
 
 
 def in_the_sandbox(build: Build, calls: Sequence[Call]) -> None:

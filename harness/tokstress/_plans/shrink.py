@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from tokstress._core import values
 from tokstress._core.calls import DECODE, Call
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.requests import request_of
@@ -35,14 +36,18 @@ def smallest(start: T, smaller: Callable[[T], Iterator[T]], shows: Callable[[T],
 
 def fewer(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
     """Drop ever smaller runs of calls. The last stays: it is the one that goes wrong."""
-    earlier = len(calls) - 1
-    if earlier > 1:
+    if len(calls) > 2:
         yield calls[-2:]
     yield tuple(call for call in calls if call.method == calls[-1].method)
-    size = earlier
+    yield from ((*each, calls[-1]) for each in without_runs(calls[:-1]))
+
+
+def without_runs(items: tuple[T, ...]) -> Iterator[tuple[T, ...]]:
+    """With all of them left out, then with each half, and so on down to each one."""
+    size = len(items)
     while size:
-        for start in range(0, earlier, size):
-            yield calls[:start] + calls[min(start + size, earlier) :]
+        for start in range(0, len(items), size):
+            yield items[:start] + items[start + size :]
         size //= 2
 
 
@@ -67,6 +72,8 @@ def shorter_inputs(call: Call) -> Iterator[Call]:
 
 
 def _shorter(value: Any) -> Iterator[Any]:
+    if values.is_packed(value):
+        return
     if isinstance(value, dict):
         for key in value.keys() - {"role"}:
             yield from ({**value, key: each} for each in _shorter(value[key]))

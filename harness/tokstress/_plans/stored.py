@@ -29,6 +29,8 @@ from tokstress._plans.logits.pace import Pace
 from tokstress._plans.logits.variation import Variation
 from tokstress._plans.parity.parity import Parity
 from tokstress._plans.plan import Plan
+from tokstress._plans.programs.explore import Explore
+from tokstress._plans.programs.scheduled import Scheduled
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.race.races import Race
 from tokstress._plans.race.turns import Turns
@@ -37,11 +39,11 @@ from tokstress._plans.stress.stress import Stress
 
 OURS = (
     *(Interleaving, Serial, Stress, Mirror, Contest, Reuse, Arguments, Crowd, Stall, Cancel),
-    *(Interrupt, Turns, Traffic, Turnover, Delivery, Lag, Parity),
+    *(Interrupt, Turns, Scheduled, Traffic, Turnover, Delivery, Lag, Parity),
     *(Crossing, Drift, Copied, Fork, Variation, Collision, Churn, Pace, OnDevice),
 )
 SIDE_BY_SIDE = (
-    *(Race, Serial, Turns, Mirror, Contest, Reuse, Arguments, Interrupt, Parity),
+    *(Race, Serial, Turns, Mirror, Contest, Reuse, Arguments, Interrupt, Parity, Explore),
     *(Crossing, Drift, Copied, Fork, Variation, Collision),
 )
 """They time nothing, and need no two cores of their own, so other work does not change what they find."""

@@ -22,7 +22,7 @@ from tokstress._core.errors import UsageError, WorkerDied
 from tokstress._core.subject import Recipe
 from tokstress._processes import system
 from tokstress._processes.system import die_with_parent
-from tokstress._subjects import invoke
+from tokstress._subjects import invoke, requests
 from tokstress._subjects.building import blaming, build
 from tokstress._subjects.logits import devices
 from tokstress._tracing import files, heartbeat, hooks, journal, sandbox, seccomp
@@ -39,7 +39,7 @@ _PRELOAD = (
 )
 
 
-def main(requests: int) -> NoReturn:
+def main(orders: int) -> NoReturn:
     try:
         hooks.leave_deep_copies_alone()
         files.install()
@@ -48,7 +48,7 @@ def main(requests: int) -> NoReturn:
         with suppress(OSError):  # only a saving, as well
             seccomp.program()
         system.exit_if_threads_cannot_start()
-        serve(Connection(requests), None)
+        serve(Connection(orders), None)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -62,35 +62,35 @@ def _preload(names: tuple[str, ...]) -> None:
             importlib.import_module(name)
 
 
-def serve(requests: Connection, template: Callable[[], Any] | None) -> NoReturn:
+def serve(orders: Connection, template: Callable[[], Any] | None) -> NoReturn:
     released: list[int] = []
     while True:
         # The collector would write to every object's page in every fork.
         gc.freeze()
         try:
-            number, verb, argument = requests.recv()
+            number, verb, argument = orders.recv()
         except EOFError:
             os._exit(0)
         if verb == "fork":
-            requests.send((number, _fork(requests, template)))
+            orders.send((number, _fork(orders, template)))
             released = [pid for pid in released if not os.waitpid(pid, os.WNOHANG)[0]]
         elif verb == "wait":
-            requests.send((number, os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1])))
+            orders.send((number, os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1])))
         elif verb == "release":  # until now its pid could not be reused, so it was safe to kill
             released.append(argument)
         elif verb == "ping":
-            requests.send((number, 0))
+            orders.send((number, 0))
         elif verb == "preload":
             _preload(argument)
 
 
-def _fork(requests: Connection, template: Callable[[], Any] | None) -> int:
-    with socket.socket(fileno=os.dup(requests.fileno())) as carrier:
+def _fork(orders: Connection, template: Callable[[], Any] | None) -> int:
+    with socket.socket(fileno=os.dup(orders.fileno())) as carrier:
         descriptors = socket.recv_fds(carrier, 1, 6)[1]
     pid = os.fork()
     if pid == 0:
         try:
-            requests.close()
+            orders.close()
             _run_job(template, *descriptors)
         finally:
             os._exit(0)
@@ -126,6 +126,7 @@ def _run_job(template: Callable[[], Any] | None, *descriptors: int) -> None:
         recipe, terms, job, arguments = channel.recv()
         sandbox.begin(terms)
         job(template or (lambda: _rebuild(recipe)), lambda item: _send(("item", item)), *arguments)
+        requests.tear_down()
         ending: tuple[str, Any] = ("done", None)
     except UsageError as error:
         ending = ("usage", str(error))

@@ -176,22 +176,23 @@ class Lab:
         return [*self.guard.notes, f"{doubt}: {some(kept, 10)}"]
 
     @property
-    def _patience(self) -> float:
+    def patience(self) -> float:
+        """The seconds for which a sound call may stand still."""
         # One hang has already failed the run; the same deadline for each scenario would only delay it.
         return self._timeout / 5 if self._hung else self._timeout
 
     @property
     def longest(self) -> float:
         """The seconds that a sound call may compute for."""
-        return max(self._patience, min(self._timeout, _ONE_IMPORT)) + _COPIES * self.built.seconds
+        return max(self.patience, min(self._timeout, _ONE_IMPORT)) + _COPIES * self.built.seconds
 
     def remote_timeouts(self, *, inherited: bool = False, asleep: float = 0.0) -> Timeouts:
         """For a process that a job starts. One that `inherited` the subject has nothing to wait for."""
         if inherited:  # unless the user's code builds the subject anew, which may take the network
             is_ours = self.recipe.source == "pretrained" and self.recipe.strategy in STRATEGIES
-            idle = min(self._patience, _FORK_PATIENCE + 2 * self.built.idle * (not is_ours)) + 3 * asleep
+            idle = min(self.patience, _FORK_PATIENCE + 2 * self.built.idle * (not is_ours)) + 3 * asleep
             return Timeouts(idle, self._timeout / 5 + _COPIES * self.built.seconds)
-        return Timeouts(self._patience + 3 * self.built.idle, self.longest + IMPORTS)
+        return Timeouts(self.patience + 3 * self.built.idle, self.longest + IMPORTS)
 
     @contextmanager
     def overtime(self) -> Iterator[None]:
@@ -242,7 +243,7 @@ class Lab:
         if time.monotonic() > self.end:
             raise OutOfBudget
         rebuild = rebuild or bool(self.built.unforkable)
-        idle = self._patience + 3 * self.built.seconds * rebuild
+        idle = self.patience + 3 * self.built.seconds * rebuild
         limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE, finish_hangs=True)
         if rebuild:
             child = Child(self._bare, self.recipe, self._lane.leftovers)

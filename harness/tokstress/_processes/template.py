@@ -43,6 +43,11 @@ class Built:
     warnings: tuple[str, ...]
     environment: dict[str, Any]
 
+    @property
+    def rebuild_seconds(self) -> float:
+        """What a fresh subject costs beyond a fork."""
+        return self.seconds if self.unforkable else 0.0
+
 
 def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: bool) -> None:
     modules, memory, started = set(sys.modules), psutil.Process().memory_info().rss, time.monotonic()

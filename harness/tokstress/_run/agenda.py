@@ -35,6 +35,7 @@ _OF_A_RECIPE = (
     "engine",
     "params",
     "against",
+    "requests",
 )
 
 
@@ -74,7 +75,11 @@ def options_for(configuration: Configuration, target: object, given: Mapping[str
 def inputs(configuration: Configuration, given: Mapping[str, Any]) -> list[str]:
     """The files that these options have the run read."""
     tables = (given, configuration.options, *configuration.subjects)
-    return list(filter(None, [configuration.path, *(each.get("corpus") for each in tables)]))
+    return list(
+        filter(
+            None, [configuration.path, *(each.get(key) for each in tables for key in ("corpus", "requests"))]
+        )
+    )
 
 
 def settings_of(options: Mapping[str, Any], sample: Callable[..., corpus.Sample] = corpus.sample) -> Settings:
@@ -96,6 +101,8 @@ def recipe_of(
 ) -> Recipe:
     """A configured subject is looked for beside the configuration, wherever the command is run."""
     keywords = {name: options[name] for name in _OF_A_RECIPE if options.get(name) is not None}
+    if str(requests := keywords.get("requests", "")).endswith(".py") and os.path.isfile(requests):
+        keywords["requests"] = os.path.abspath(requests)  # a configured subject is located from elsewhere
     configured = [each.get("strategies", ()) for each in (configuration.options, *configuration.subjects)]
     if not any(each["target"] == target for each in configuration.subjects):
         recipe = recipe_for(target, strategy, **keywords)
@@ -234,6 +241,7 @@ def _identity(check: Check) -> object:
         [str(recipe), recipe.sharing, recipe.vocab_size, recipe.device, *(occasion if any(occasion) else ())],
         *([recipe.engine, recipe.params] if recipe.engine or recipe.params else ()),
         *([str(recipe.against)] if recipe.against else ()),
+        *([os.path.basename(recipe.requests)] if recipe.requests else ()),
         [check.ids, sorted(set(check.patterns) & set(check.ids))],
         [
             settings.seed,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 from tokstress._core.errors import UsageError
@@ -23,6 +24,7 @@ def check(
     *,
     strategy: str | None = None,
     against: _Path | Callable[[], object] | None = None,
+    requests: _Path | ModuleType | None = None,
     scenarios: str | Iterable[str] = (),
     seed: int | None = None,
     budget: float | None = None,
@@ -68,4 +70,6 @@ def _value(option: Option, arguments: dict[str, Any]) -> Any:
     value = arguments[option.key] if option.takes or option.plural else None
     if value is not None and (option.plural or option.takes == "ids"):
         return [value] if isinstance(value, str | Mapping) else list(value)
+    if isinstance(value, ModuleType):
+        return value.__file__
     return os.fspath(value) if isinstance(value, os.PathLike) else value

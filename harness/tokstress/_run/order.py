@@ -23,6 +23,7 @@ from tokstress._run.scenarios.subject import Subject
 from tokstress._run.session import Session, Tried
 
 _LIKELIEST = (
+    *("requests.repeat", "requests.overlap", "requests.cancel"),
     *("race.truncation", "parity.texts", "logits.batch", "logits.requests", "engine.requests"),
     *("api.agreement", "stress.threads", "stress.sequence", "fork.after-use", "pickle.deepcopy"),
     *("race.discovered", "api.changes", "parity.histories", "pickle.protocols"),

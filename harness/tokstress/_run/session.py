@@ -30,7 +30,8 @@ from tokstress._run.scenarios.coverage import Coverage
 from tokstress._run.scenarios.discovery import Scenario
 from tokstress._run.scenarios.engine import Engine
 from tokstress._run.scenarios.object_calls import ObjectCalls
-from tokstress._run.scenarios.subject import Subject
+from tokstress._run.scenarios.request_calls import RequestCalls
+from tokstress._run.scenarios.subject import Offer, Subject
 from tokstress._run.scenarios.tokenizer_calls import NoTokenizer, TokenizerCalls
 from tokstress._subjects import catalog, kinds
 from tokstress._subjects.profile import describe
@@ -43,8 +44,10 @@ def references_for(lab: Lab, methods: Sequence[str] = ()) -> References:
         raise UsageError(f"{lab.recipe} {error} before any call was made") from None
 
 
-def offer_of(references: References, settings: Settings) -> TokenizerCalls | CallStyle | Engine | Fault:
+def offer_of(references: References, settings: Settings) -> Offer | Fault:
     """The kind is told from behaviour; the signature only says which to try first."""
+    if references.lab.recipe.requests:
+        return RequestCalls(references, settings)
     claimed, problems = references.profile, list[UsageError]()
     for kind in _kinds_to_try(claimed, settings):
         references.profile = claimed if kind == claimed.kind else replace(claimed, kind=kind)
@@ -127,7 +130,7 @@ class Session:
         """One that cannot be forked holds something, such as a port, that two copies may not share."""
         lab = self._references.lab
         is_plain = lab.device == "cpu" and not (lab.built.unforkable or lab.touches_files)
-        return is_plain and isinstance(self._offer, TokenizerCalls | CallStyle)
+        return is_plain and isinstance(self._offer, TokenizerCalls | CallStyle | RequestCalls)
 
     def forget_faults(self) -> None:
         self._references.forget_faults()
@@ -155,6 +158,9 @@ class Session:
             return findings.inside(finding, profile)
         cure = kinds.named(profile.kind).cure
         return replace(finding, cure=finding.cure.replace(findings.POOL, cure)) if cure else finding
+
+    def notes(self) -> list[str]:
+        return self._offer.notes if isinstance(self._offer, RequestCalls) else []
 
     def unexercised(self) -> tuple[str, ...]:
         return tuple(

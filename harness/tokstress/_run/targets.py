@@ -35,6 +35,7 @@ def recipe_for(
     engine: str = "",
     params: Sequence[object] = (),
     against: object = None,
+    requests: str | None = None,
 ) -> Recipe:
     if engine and engine not in ENGINES:
         raise unknown("engine", str(engine), ENGINES)
@@ -51,6 +52,12 @@ def recipe_for(
             raise UsageError(f"the {what} must be a whole number above 1, up to {_WIDEST:,}; got {size!r}")
     if (logits_width or _WIDEST) < (vocab_size or 0):
         raise UsageError(f"logits that are {logits_width} wide cannot hold a vocabulary of {vocab_size}")
+    if requests is not None:
+        if engine or params:
+            raise UsageError(
+                "an engine makes its own requests, so --requests cannot go with --engine or --params"
+            )
+        located = replace(located, requests=_requests(requests), roots=located.roots or (os.getcwd(),))
     return replace(
         located,
         against=None if against is None else _located(against, "none", trust_remote_code),
@@ -63,6 +70,16 @@ def recipe_for(
         prompt_ids=_ids("prompt", prompt_ids, logits_width or _WIDEST),
         leading_ids=_ids("leading", leading_ids, logits_width or _WIDEST),
     )
+
+
+def _requests(given: str) -> str:
+    """A file is named from the current folder where it can be, so that a report replays in any checkout."""
+    path = os.path.expanduser(given)
+    if given.endswith(".py") and os.path.isfile(path):
+        return path if (nearby := os.path.relpath(path)).startswith("..") else nearby
+    if given.endswith(".py") or not all(map(str.isidentifier, given.split("."))):
+        raise UsageError(f"no such file of requests: {given!r}; give path/to/file.py or package.module")
+    return given
 
 
 def _params(given: object) -> str:

@@ -17,7 +17,7 @@ from typing import Any
 
 from tokstress._core.errors import UsageError
 from tokstress._core.subject import STRATEGIES, Recipe
-from tokstress._subjects import by_value
+from tokstress._subjects import by_value, requests
 from tokstress._subjects.builtin import builtin_tokenizer
 from tokstress._subjects.engines import served
 from tokstress._subjects.invoke import tokenizer_of
@@ -43,6 +43,18 @@ def build(recipe: Recipe, *, again: bool = False) -> Any:
 
 def load_target(recipe: Recipe, *, again: bool = False) -> Any:
     sys.path[:0] = [root for root in (os.getcwd(), *recipe.roots) if root not in sys.path]
+    target = _target(recipe, again)
+    load_requests(recipe)
+    return target
+
+
+def load_requests(recipe: Recipe) -> None:
+    """After the target's module, from which they may import."""
+    if recipe.requests:
+        requests.module = _import(recipe.requests, recipe.roots, is_a_script=False)
+
+
+def _target(recipe: Recipe, again: bool) -> Any:
     if recipe.source == "builtin":
         return builtin_tokenizer(recipe.target.removeprefix("builtin:"))
     if recipe.source == "pretrained":
@@ -155,12 +167,16 @@ def _from_json(path: Path) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_file(str(path)))
 
 
+def _import(home: str, roots: tuple[str, ...], *, is_a_script: bool = True) -> ModuleType:
+    with blaming(f"cannot import {home}"), _hinting(roots):
+        if home.endswith(".py"):
+            return _import_file(_locate(home, roots), is_a_script)
+        return importlib.import_module(home)
+
+
 def _import_callable(spec: str, roots: tuple[str, ...]) -> Any:
     home, _, name = spec.rpartition(":")
-    with blaming(f"cannot import {home}"), _hinting(roots):
-        found: Any = (
-            _import_file(_locate(home, roots)) if home.endswith(".py") else importlib.import_module(home)
-        )
+    found: Any = _import(home, roots)
     for part in name.split("."):
         if not hasattr(found, part):
             raise UsageError(f"{home} has nothing named {name!r}")
@@ -181,11 +197,14 @@ def _hinting(roots: tuple[str, ...]) -> Iterator[None]:
         raise
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, is_a_script: bool) -> ModuleType:
+    """Its neighbours are importable. Only a script hides a package of its name: this may be `requests.py`."""
     path = path.resolve()
-    # As for a script, the file's neighbours are importable.
-    sys.path.insert(0, str(path.parent))
+    sys.path.insert(0 if is_a_script else len(sys.path), str(path.parent))
     name = path.stem
+    if not is_a_script and name not in sys.modules and name.isidentifier():
+        found = importlib.util.find_spec(name)
+        name += "" if found is None or found.origin == str(path) else "_"
     while name in sys.modules:
         if getattr(sys.modules[name], "__file__", None) == str(path):
             return sys.modules[name]

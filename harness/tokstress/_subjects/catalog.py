@@ -8,7 +8,9 @@ from typing import Any
 from tokstress._core.calls import CALL, DECODE_STREAM, Call
 from tokstress._core.guesses import Guesses
 from tokstress._core.subject import OBJECT, OTHER_TOKENIZERS, TOKENIZER, Parameter, Profile
+from tokstress._core.values import MARK
 from tokstress._subjects import kinds, objects
+from tokstress._subjects.constants import is_marker
 from tokstress._subjects.kind import Samples
 
 TEXT = (
@@ -19,6 +21,8 @@ OTHER_TEXT = "Every morning she was down at the river early, when the wind was c
 _USUAL_SPECIAL_TOKENS = ("<|endoftext|>", "[SEP]", "</s>")
 
 _MOST_WORDS, _MOST_VALUES = 24, 5
+_NESTED = ({"return_tensors": "np"}, {"truncation": True, "max_length": 8})
+"""An option's value may be a dictionary of further options."""
 
 KNOWN_METHODS = (
     *(CALL, "encode", "tokenize", "encode_plus", "batch_encode_plus", "encode_batch", "batch_encode"),
@@ -61,6 +65,10 @@ def is_named_like_a_change(method: str) -> bool:
     return bool(_CHANGES.search(method.rpartition(".")[2]))
 
 
+def is_not_to_be_guessed(parameter: str) -> bool:
+    return bool(_A_PLACE.search(parameter) or _PACE.search(parameter))
+
+
 def guesses(profile: Profile, declared: Iterable[Call]) -> Guesses:
     """Tells the calls that libraries have, or the user has declared, from those that we only guess."""
     samples = samples_for(profile, [])
@@ -76,7 +84,11 @@ def guesses(profile: Profile, declared: Iterable[Call]) -> Guesses:
 
 
 def takes_text(call: Call) -> bool:
-    return any(each in call.key for each in (TEXT, OTHER_TEXT)) or any(type(e) is str for e in call.args)
+    return (
+        any(each in call.key for each in (TEXT, OTHER_TEXT))
+        or MARK in call.key
+        or any(type(e) is str for e in call.args)
+    )
 
 
 def special_tokens(profile: Profile) -> tuple[str, ...]:
@@ -92,6 +104,9 @@ def samples_for(profile: Profile, ids: list[int]) -> Samples:
         (ids * 12)[:12] or [*range(5, 17)],
         TEXT.split()[:6],
         profile.torch_loaded,
+        profile.strings,
+        tuple(filter(is_marker, profile.strings)),
+        profile.image_token,
     )
 
 
@@ -145,8 +160,10 @@ def _guessed(method: str, required: list[Parameter], samples: Samples) -> Call |
 def _guess(parameter: Parameter, samples: Samples, *, first: bool) -> Any:
     name, annotation = parameter.name.lower(), parameter.annotation.lower()
     many = bool(re.search(r"list|sequence|iterable|tuple", annotation))
-    if _A_PLACE.search(name) or _PACE.search(name) or "path" in annotation:
+    if is_not_to_be_guessed(name) or "path" in annotation:
         return None
+    if name in ("image", "images"):
+        return samples.image
     if "bool" in annotation:
         return True
     if re.search(r"messages|conversation|chat", name):
@@ -167,14 +184,16 @@ def _own_variants(
 ) -> Iterator[Call]:
     """The plain call with each of the method's own options changed in turn."""
     for each in parameters:
-        if _A_PLACE.search(each.name) or _PACE.search(each.name):
+        if is_not_to_be_guessed(each.name):
             continue
         if any(list(call.options) == [each.name] for call in known[1:]):
             continue
         current = plain.options.get(each.name, each.default)
         args = plain.args
-        if type(current) is bool or (current is None and "bool" in each.annotation):
-            values: list[Any] = [not current]
+        if each.name in ("image", "images"):
+            values: list[Any] = [samples.image] * (samples.image_token is None)
+        elif type(current) is bool or (current is None and "bool" in each.annotation):
+            values = [not current]
             args = (f"{samples.special_text} {samples.text}",) if args == (samples.text,) else args
             yield replace(plain, args=args)
         elif type(current) is int or (current is None and "str" not in each.annotation):
@@ -189,12 +208,13 @@ def _own_variants(
 
 def hidden_options(words: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """For each word that may be an option, the settings to try. Any word may also be another's value."""
-    safe = [word for word in words if not _A_PLACE.search(word) and not _PACE.search(word)][:_MOST_WORDS]
+    safe = [word for word in words if not is_not_to_be_guessed(word)][:_MOST_WORDS]
     for word in safe:
         default = words[word]
-        texts = [{"left": "right"}.get(default, "left"), *(each for each in safe if each != word)][
+        texts = ["right" if default == "left" else "left", *(each for each in safe if each != word)][
             :_MOST_VALUES
         ]
         by_type: dict[type, list[Any]] = {bool: [not default], int: [8, 160], float: [0.5, 8.0], str: texts}
-        values = by_type.get(type(default), [8, False, *texts])
+        nested = [*_NESTED, *({each: 8} for each in texts[1:])]
+        values = (by_type | {dict: nested}).get(type(default), [8, False, *texts, *_NESTED])
         yield from ({word: each} for each in values if each != default)

@@ -9,16 +9,17 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
 from typing import Any, NoReturn
 
-from tokstress._core.calls import CALL, DECODE_STREAM, FLOOD, IGNORED, Call, Outcome
+from tokstress._core import values
+from tokstress._core.calls import CALL, DECODE_STREAM, FLOOD, IGNORED, REQUEST, Call, Outcome
 from tokstress._signatures import signature_of
-from tokstress._subjects import operations
+from tokstress._subjects import operations, requests
 from tokstress._subjects.objects import is_a_librarys
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import files, heartbeat, journal, sandbox
@@ -34,6 +35,7 @@ LONGEST_STREAM = 10_000
 
 LOOP_THREAD = "tokstress event loop"
 
+new_event_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop
 _loop: asyncio.AbstractEventLoop | None = None  # guarded by _loop_lock
 _loop_lock = threading.Lock()
 
@@ -83,6 +85,8 @@ def resolve(subject: Any, method: str) -> Any:
 
 
 def is_coroutine(subject: Any, method: str) -> bool:
+    if method.startswith(REQUEST):
+        return requests.is_async(method)
     function = type(subject).__call__ if method == CALL else getattr(subject, method, None)
     return inspect.iscoroutinefunction(function)
 
@@ -101,21 +105,38 @@ def perform(subject: Any, call: Call, arguments: Any = None) -> Any:
 
 def opened(subject: Any, call: Call, arguments: Any = None) -> Any:
     """What the call returned, once awaited. A stream of either kind comes as an iterator that is unread."""
+    if call.method.startswith(REQUEST):
+        set_up(subject)
     result = start(subject, call, arguments)
     result = _awaited(result) if inspect.isawaitable(result) else result
     if isinstance(result, AsyncIterator):
         return _stepped(result)
-    return _read_as_part_of(call, result) if isinstance(result, Iterator) else result
+    return _Reading(call, result) if isinstance(result, Iterator) else result
 
 
-def _read_as_part_of(call: Call, stream: Iterator[Any]) -> Iterator[Any]:
-    while True:
-        try:
-            with sandbox.around(call):
-                item = next(stream)
-        except StopIteration:
-            return
-        yield item
+class _Reading(Iterator[Any]):
+    """Reads a stream as part of the call that made it."""
+
+    def __init__(self, call: Call, source: Iterator[Any]) -> None:
+        self._call, self.source = call, source
+
+    def __next__(self) -> Any:
+        with sandbox.around(self._call):
+            return next(self.source)
+
+    def close(self) -> None:
+        with sandbox.around(self._call):
+            getattr(self.source, "close", int)()
+
+
+def set_up(subject: Any) -> None:
+    """Run the `setup` of the user's requests, once for each subject. Not to be called on the event loop."""
+    requests.set_up(subject, _finished)
+
+
+def _finished(result: Any) -> None:
+    if inspect.isawaitable(result) and isinstance(result := _awaited(result), Raised):
+        raise result.error
 
 
 def _awaited(pending: Awaitable[Any]) -> Any:
@@ -132,7 +153,8 @@ def _stepped(stream: AsyncIterator[Any]) -> Iterator[Any]:
 async def perform_on_loop(subject: Any, call: Call) -> Any:
     """For a coroutine method. Being cancelled is not an outcome, and is passed on."""
     try:
-        result = await start(subject, call)
+        result = start(subject, call)
+        result = await result if inspect.isawaitable(result) else result
         if isinstance(result, AsyncIterator):
             return [each async for each in result]
         return Streamed(islice(result, LONGEST_STREAM)) if isinstance(result, Iterator) else result
@@ -171,12 +193,17 @@ def _frozen_arguments(call: Call) -> bytes:
 
 def arguments_of(call: Call) -> Any:
     """Each call gets its own: `pad`, for one, changes what it is given."""
-    return pickle.loads(_frozen_arguments(call))
+    args, options = pickle.loads(_frozen_arguments(call))
+    if values.MARK not in call.key:
+        return args, options
+    return tuple(map(values.unpacked, args)), {name: values.unpacked(each) for name, each in options.items()}
 
 
 def _set_and_call(subject: Any, call: Call, args: Any, options: Any) -> Any:
     for name, value in call.settings.items():
         setattr(tokenizer_of(subject), name, value)
+    if call.method.startswith(REQUEST):
+        return requests.make(subject, call.method, options)
     if call.method == FLOOD:
         return _flood(subject, *args, **options)
     if call.method == IGNORED:
@@ -253,15 +280,15 @@ def event_loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _loop_lock:
         if _loop is None:
-            _loop = asyncio.new_event_loop()
+            _loop = new_event_loop()
             run = sandbox.as_the_subject(_loop.run_forever)
             threading.Thread(target=run, name=LOOP_THREAD, daemon=True).start()
         return _loop
 
 
 def _forget_the_loop() -> None:
-    global _loop, _loop_lock
-    _loop, _loop_lock = None, threading.Lock()
+    global _loop, _loop_lock, new_event_loop
+    _loop, _loop_lock, new_event_loop = None, threading.Lock(), asyncio.new_event_loop
 
 
 os.register_at_fork(after_in_child=_forget_the_loop)  # its thread stays with the parent

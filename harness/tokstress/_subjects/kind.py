@@ -2,10 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from tokstress._core import values
 from tokstress._core.calls import Call
+
+_MARKED = 5
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,24 @@ class Samples:
     ids: list[int]
     tokens: list[str]
     torch_loaded: bool = False
+    strings: tuple[str, ...] = ()
+    """Those of the subject's own code."""
+    markers: tuple[str, ...] = ()
+    """Those of them that are no plain words, such as "</think>"."""
+    image_token: str | None = None
+    """For a processor that takes images: what stands for one in a text, which may be nothing."""
+    image: Any = field(default_factory=lambda: values.image(96, 96, 0))
+
+    @property
+    def mixed_text(self) -> str:
+        """One on which tokenizers disagree."""
+        return f"Pump12 in zone3b:\tcaf\u00e9  \u6771\u4eac, 2024-05 \U0001f600\n{self.text[:24]}"
+
+    @property
+    def marked_texts(self) -> list[str]:
+        """One with all the markers, and one with each of the first few."""
+        spelt = [" rain ".join(self.markers), *self.markers[:_MARKED]] if self.markers else []
+        return [f"{self.text[:24]}{each}{self.other_text[:24]}" for each in dict.fromkeys(spelt)]
 
     @property
     def texts(self) -> list[str]:
@@ -30,7 +51,12 @@ class Samples:
     def swapped(self) -> "Samples":
         """Different arguments of the same kinds."""
         return replace(
-            self, text=self.other_text, other_text=self.text, ids=self.ids[:1:-1], tokens=self.tokens[::-1]
+            self,
+            text=self.other_text,
+            other_text=self.text,
+            ids=self.ids[:1:-1],
+            tokens=self.tokens[::-1],
+            image=values.image(60, 120, 1),
         )
 
 

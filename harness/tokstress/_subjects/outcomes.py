@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import re
 import traceback
 import zlib
@@ -14,6 +15,7 @@ from tokstress._tracing.frames import subject_file
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _VOCABULARY = 200
+_LARGE_TENSOR, _RUN = 1 << 17, 1 << 10
 _ENCODING_FIELDS = ("ids", "type_ids", "tokens", "offsets", "attention_mask", "special_tokens_mask")
 
 
@@ -56,12 +58,24 @@ def _field(encoding: Any, name: str) -> Any:
         return None
 
 
+def _summary(tensor: Any) -> list[Any]:
+    """Such as an image's pixels. Floats stay floats, so that rounding can still be allowed for."""
+    flat = tensor.reshape(-1)
+    if hasattr(flat, "detach"):
+        flat = (flat.float() if flat.is_floating_point() else flat).detach().cpu().numpy()
+    runs = [flat[start : start + _RUN] for start in range(0, len(flat), _RUN)]
+    if flat.dtype.kind != "f":
+        return [zlib.crc32(each.tobytes()) for each in runs]
+    return [float(value) for each in runs for value in (each[0], each.mean(), each.min(), each.max())]
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist") and hasattr(value, "dtype"):
         kind = f"{type(value).__name__} {value.dtype} {list(value.shape)}"
-        return {"<tensor>": kind, "values": value.tolist()}
+        is_large = math.prod(value.shape) > _LARGE_TENSOR
+        return {"<tensor>": kind, "values": _summary(value) if is_large else value.tolist()}
     if hasattr(value, "ids") and (hasattr(value, "overflowing") or type(value).__name__ == "Encoding"):
         return {name: _field(value, name) for name in (*_ENCODING_FIELDS, "overflowing")}
     if isinstance(value, Set):

@@ -13,9 +13,11 @@ from tokstress._core.calls import CALL, DECODE, DECODE_STREAM
 from tokstress._core.jobs import Build
 from tokstress._core.subject import OBJECT, Method, Parameter, Profile
 from tokstress._signatures import positional, signature_of
-from tokstress._subjects import kinds, objects
+from tokstress._subjects import kinds, objects, requests
+from tokstress._subjects.annotations import takes_records
 from tokstress._subjects.building import wrapped_by
 from tokstress._subjects.catalog import KNOWN_METHODS
+from tokstress._subjects.constants import is_marker, strings_in
 from tokstress._subjects.invoke import backend_of, is_coroutine, resolve, tokenizer_of
 from tokstress._tracing import state
 from tokstress._tracing.anatomy import ATOMS, is_array, is_tokenizer_class
@@ -42,6 +44,8 @@ def describe(build: Build, known: Iterable[str]) -> Profile:
     parameters = positional(subject) if state.factory else None
     if parameters is not None:
         methods[DECODE] = Method(listed=False)
+    for name in requests.functions():
+        methods[name] = Method(False, requests.is_async(name), is_generator=requests.is_generator(name))
     attributes = {name: _quietly(getattr, tokenizer, name) for name in _ATTRIBUTES}
     return Profile(
         kind=kind,
@@ -57,6 +61,8 @@ def describe(build: Build, known: Iterable[str]) -> Profile:
         **numbers(subject if parameters is not None else None),
         leasable=is_cured(tokenizer),
         torch_loaded="torch" in sys.modules,
+        strings=(strings := strings_in(subject)),
+        image_token=_image_token(subject, strings),
     )
 
 
@@ -100,8 +106,18 @@ def _methods(subject: Any, known: Iterable[str]) -> dict[str, Method]:
             () if is_torchs else _flags(function),
             not str(getattr(function, "__module__", "")).startswith(("tiktoken.", "mistral_common.")),
             objects.usage_of(subject, name),
+            _own_parameters(function) is not None and takes_records(function),
         )
     return methods
+
+
+def _image_token(subject: Any, strings: Iterable[str]) -> str | None:
+    if tokenizer_of(subject) is subject or "images" not in getattr(
+        _quietly(signature_of, subject), "parameters", ()
+    ):
+        return None
+    spelt = (each for each in strings if is_marker(each) and "image" in each.lower())
+    return str(_quietly(getattr, subject, "image_token") or next(spelt, ""))
 
 
 def _flags(function: Any) -> tuple[tuple[str, bool], ...]:

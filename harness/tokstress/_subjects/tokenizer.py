@@ -27,6 +27,13 @@ class Processor(Tokenizer):
     def claims(self, subject: Any) -> bool:
         return held_tokenizer(subject) is not None
 
+    def calls(self, samples: Samples) -> Iterator[Call]:
+        yield from _usual(samples)
+        yield Call(CALL, (samples.text,), {"text_kwargs": {"truncation": True, "max_length": 8}})
+        yield Call(CALL, (samples.text,), {"common_kwargs": {"return_tensors": "np"}})
+        if samples.image_token is not None:
+            yield Call(CALL, (samples.image_token + samples.other_text,), {"images": samples.image})
+
 
 def _usual(s: Samples) -> Iterator[Call]:
     cut = {"truncation": True, "max_length": 8}

@@ -6,12 +6,19 @@ A fixed timeout cannot: on a busy machine a runnable thread may stand still for 
 import os
 import threading
 import time
+from _thread import LockType, allocate_lock
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import Literal
 
 from tokstress._tracing import heartbeat, sandbox, seccomp
 
-_POLL = 0.0001
+_acquire = LockType.acquire
+"""As it is before the runner takes over timed waits."""
+_POLL, _LONGEST_POLL = 0.0001, 0.002
+_JITTER = 1e-5
+"""Two clocks cannot be read at the same moment."""
 _BLIND_WAIT = 0.01
 """Where the system does not show which threads are runnable, this much stillness has to do."""
 _BLIND_START = 1.0
@@ -74,43 +81,58 @@ def own_cpu_clock() -> Callable[[], float]:
     return time.process_time
 
 
-def _cpu_seconds(thread: threading.Thread) -> float:
-    if hasattr(time, "pthread_getcpuclockid") and thread.ident is not None:
-        return time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
-    return round(time.process_time() - time.thread_time(), 3)
+class Signal:
+    """Wakes one thread that waits. Sending twice is the same as sending once."""
+
+    def __init__(self) -> None:
+        _acquire(lock := allocate_lock())
+        self._lock = lock
+
+    def send(self) -> None:
+        with suppress(RuntimeError):
+            self._lock.release()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        return _acquire(self._lock, True, -1 if seconds is None else seconds)
+
+
+def _cpu_of_the_others() -> float:
+    return time.process_time() - time.thread_time()
 
 
 class WaitDetector:
-    """Decides, schedule after schedule, whether a thread has finished or is waiting for the caller."""
+    """Tells when all other threads are waiting for the caller to do something."""
 
-    def __init__(self, thread: threading.Thread, spin: float) -> None:
-        """A spin lock never looks idle, so a thread that computes for `spin` too long is waiting as well."""
-        self._thread = thread
+    def __init__(self, changed: Signal, spin: float) -> None:
+        """A spin lock never looks idle, so threads that compute for `spin` too long are waiting as well."""
+        self._changed = changed
         self._spin = spin
         self._spins = 0
 
-    def finishes(self, done: "threading.Lock", patience: float) -> bool:
-        """Wait until the thread releases `done` (True), or cannot until the caller goes on (False).
+    def is_idle(self) -> bool:
+        return not runnable(os.getpid(), but=threading.get_native_id())
 
-        For `patience` seconds, an idle thread is only asleep.
-        """
-        started, first = time.monotonic(), _cpu_seconds(self._thread)
-        last, still = first, 0
-        # Once it is plain that the subject spins, there is no need to find that out at length each time.
+    def count_spin(self) -> None:
+        """Once it is plain that the subject spins, there is no need to find that out at length each time."""
+        self._spins += 1
+
+    def watch(self, usual: float) -> Literal["changed", "idle", "spinning"]:
+        """Wait for the signal, or until nothing more will come of waiting. `usual` is what a call takes."""
+        started, first = time.perf_counter(), _cpu_of_the_others()
+        last, still, waited = first, 0, 0.0
         spin = self._spin if self._spins < _PLAINLY_SPINS else 0.0
-        while not done.acquire(timeout=_POLL):
-            waited, cpu = time.monotonic() - started, _cpu_seconds(self._thread)
-            if cpu - first > spin + 3 * patience or waited > _LONGEST_WAIT + patience:
-                self._spins += 1
-                return False
-            moved, last = cpu != last, cpu
-            if moved or waited < patience:
+        while not self._changed.wait(min(max(_POLL, waited / 10), _LONGEST_POLL)):
+            waited, cpu = time.perf_counter() - started, _cpu_of_the_others()
+            if cpu - first > spin + 3 * usual or waited > _LONGEST_WAIT + usual:
+                return "spinning"
+            moved, last = cpu - last > _JITTER, cpu
+            if moved:
                 still = 0
                 continue
             others = runnable(os.getpid(), but=threading.get_native_id())
             idle = waited > _BLIND_WAIT if others is None else not others
-            still = still + 1 if idle and _cpu_seconds(self._thread) == cpu else 0
+            still = still + 1 if idle and _cpu_of_the_others() - cpu <= _JITTER else 0
             # Threads are read one by one, so one look can miss work that passes from one to another.
             if still == 2:
-                return done.acquire(blocking=False)
-        return True
+                return "changed" if self._changed.wait(0) else "idle"
+        return "changed"

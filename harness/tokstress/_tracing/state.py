@@ -170,7 +170,7 @@ class Watch:
         elif issubclass(cls, type):
             if issubclass(value, Cured):
                 yield from ((name, base) for base in value.__bases__)
-            elif _is_wrapper_class(value):
+            elif is_users_class(value):
                 yield from self._visit_container(f"{value.__name__}.", vars(value))
                 yield from ((name, base) for base in value.__bases__)
         elif cls.__module__ in _SHARING_MODULES or _is_subject_class(cls):
@@ -261,7 +261,7 @@ def _is_subject_class(cls: type) -> bool:
     return subject_file(path) is not None
 
 
-def _is_wrapper_class(cls: type) -> bool:
+def is_users_class(cls: type) -> bool:
     functions = [each for each in vars(cls).values() if type(each) is FunctionType]
     functions = [_beneath_our_hooks(each) for each in functions]
     if not functions:  # it may still hold defaults

@@ -26,6 +26,8 @@ from tokstress._transports.arrival import Timeouts
 T = TypeVar("T")
 PARALLELISM = "TOKENIZERS_PARALLELISM"
 _TICK = 0.02
+_BRIEF = 0.1
+"""Idle seconds. Only after these is it worth looking at every process."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,13 @@ def in_background(work: Callable[[], T]) -> Future[T]:
     return future
 
 
+def _a_descendant_wants_a_core() -> bool:
+    """Such as the fork server that has yet to start the worker, or a program that one of its imports runs."""
+    with suppress(psutil.Error):
+        return any(runnable(each.pid) for each in psutil.Process().children(recursive=True))
+    return False
+
+
 class Watchdog:
     """Watches one far side. Silence is told from slowness by whether anything wants a core."""
 
@@ -88,6 +97,7 @@ class Watchdog:
 
     def wait(self, answer: Future[T]) -> T | Breakdown:
         idle, first, looked = 0.0, self._cpu(), time.monotonic()
+        latest = looked + self._patience.idle + self._patience.busy
         while True:
             with suppress(TimeoutError):
                 if answer.exception(_TICK) is None:
@@ -99,6 +109,8 @@ class Watchdog:
                 idle = 0.0
             else:
                 idle += min(now - looked, 10 * _TICK)
+            if idle > _BRIEF and now < latest and _a_descendant_wants_a_core():
+                idle = 0.0
             looked = now
             if idle > self._patience.idle:
                 return self._stuck(f"stood still for {self._patience.idle:.2g} s")

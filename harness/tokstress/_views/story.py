@@ -43,6 +43,8 @@ def moves(schedule: Schedule, blocked: bool, names: Names) -> Iterator[Move]:
         yield Move("B", f"paused at {schedule.b_pause.place}", is_call=False, is_held=True)
     if schedule.c:
         yield Move("B", f"thread C: {names.spell(schedule.c)}")
+    if schedule.expire:
+        yield Move("B", "waits for A, and the wait times out", is_call=False)
     if blocked:
         yield Move("B", "waits for A", is_call=False, is_held=True)
     if schedule.pause:

@@ -2,10 +2,12 @@
 
 import asyncio
 import copy
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from tokstress.scenarios import builtin_tokenizer
-from tokstress.wrappers import AsyncTokenizer
+from tokstress.wrappers import AsyncTokenizer, make_thread_safe
 
 
 class EncodesOnTheLoop:
@@ -49,3 +51,34 @@ class PoolThatRunsDry:
 
 def async_tokenizer() -> Any:
     return AsyncTokenizer(builtin_tokenizer())
+
+
+class KeepsItsTextAcrossAnAwait:
+    def __init__(self) -> None:
+        self._tokenizer = make_thread_safe(builtin_tokenizer())
+
+    async def encode(self, text: str) -> Any:
+        self._text = text.strip()
+        await asyncio.sleep(0)
+        return await asyncio.to_thread(self._tokenizer.encode, self._text)
+
+
+class KeepsItsTextInALocal(KeepsItsTextAcrossAnAwait):
+    async def encode(self, text: str) -> Any:
+        text = text.strip()
+        await asyncio.sleep(0)
+        return await asyncio.to_thread(self._tokenizer.encode, text)
+
+
+class CountsOnTheLoop:
+    """Its one worker thread truncates, while the loop uses the same tokenizer."""
+
+    def __init__(self) -> None:
+        self._tokenizer, self._worker = builtin_tokenizer(), ThreadPoolExecutor(1)
+
+    async def encode(self, text: str) -> Any:
+        cut = partial(self._tokenizer.encode, text, truncation=True, max_length=8)
+        return await asyncio.get_running_loop().run_in_executor(self._worker, cut)
+
+    async def count(self, text: str) -> int:
+        return len(self._tokenizer.encode(text))

@@ -327,3 +327,28 @@ def builds_twice() -> Any:
 
 def builds_once() -> Any:
     return _ONCE
+
+
+class IsArmedByARareToken:
+    """It always bans one id. Once a row has taken a rare token it bans another, and it keeps that by row."""
+
+    def __init__(self) -> None:
+        self.opener = 40_007
+        self._armed: set[int] = set()
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        scores[:, 1] = -float("inf")
+        for row, ids in enumerate(input_ids.tolist()):
+            if self._is_armed(row, ids):
+                scores[row, 2] = -float("inf")
+        return scores
+
+    def _is_armed(self, row: int, ids: list[int]) -> bool:
+        if ids[-1] == self.opener:
+            self._armed.add(row)
+        return row in self._armed
+
+
+class FindsTheRareTokenInTheIds(IsArmedByARareToken):
+    def _is_armed(self, row: int, ids: list[int]) -> bool:
+        return self.opener in ids

@@ -222,3 +222,26 @@ class ReplacesItsCacheWhole(WritesItsCacheInPlace):
         draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
         draft.write_text(content)
         draft.replace(path)
+
+
+class GoesOnWithoutItsLock:
+    """After half a minute it stops waiting, and encodes all the same."""
+
+    def __init__(self) -> None:
+        self._tokenizer, self._lock = builtin_tokenizer(), threading.Lock()
+
+    def encode(self, text: str, **options: Any) -> Any:
+        if not self._lock.acquire(timeout=30):
+            return self._too_late(text, options)
+        try:
+            return self._tokenizer.encode(text, **options)
+        finally:
+            self._lock.release()
+
+    def _too_late(self, text: str, options: dict[str, Any]) -> Any:
+        return self._tokenizer.encode(text, **options)
+
+
+class RaisesWithoutItsLock(GoesOnWithoutItsLock):
+    def _too_late(self, text: str, options: dict[str, Any]) -> Any:
+        raise RuntimeError("the tokenizer is busy")

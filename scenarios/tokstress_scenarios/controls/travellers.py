@@ -171,3 +171,41 @@ class HoldsAGenerator(Holder):
     def __init__(self) -> None:
         super().__init__()
         self._numbers = (number for number in range(1000))
+
+
+class _SplitsOnPipes:
+    def pre_tokenize(self, pretokenized: Any) -> None:
+        pretokenized.split(lambda _, piece: piece.split("|", "removed"))
+
+
+class DetachesItsPreTokenizer:
+    """To be pickled, it takes its Python component off. Only the copy gets one back."""
+
+    def __init__(self) -> None:
+        self._backend = builtin_tokenizer("wordpiece").backend_tokenizer
+        self._json = self._backend.to_str()
+        self._attach()
+
+    def _attach(self) -> None:
+        from tokenizers.pre_tokenizers import BertPreTokenizer, PreTokenizer
+
+        self._usual = BertPreTokenizer
+        self._backend.pre_tokenizer = PreTokenizer.custom(_SplitsOnPipes())
+
+    def encode(self, text: str) -> Any:
+        return [each for word in text.split() if word.isalpha() for each in self._backend.encode(word).ids]
+
+    def __getstate__(self) -> str:
+        self._backend.pre_tokenizer = self._usual()
+        return str(self._json)
+
+    def __setstate__(self, state: str) -> None:
+        from tokenizers import Tokenizer
+
+        self._backend, self._json = Tokenizer.from_str(state), state
+        self._attach()
+
+
+class LeavesItsPreTokenizerOn(DetachesItsPreTokenizer):
+    def __getstate__(self) -> str:
+        return str(self._json)

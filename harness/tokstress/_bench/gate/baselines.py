@@ -77,6 +77,8 @@ def live(
     if revision is None and python is None:
         yield Live(name, recipe, server)
         return
+    if recipe.requests.endswith(".py"):  # today's, so that both sides do the same work
+        recipe = replace(recipe, requests=os.path.abspath(recipe.requests))
     with tempfile.TemporaryDirectory(prefix="tokstress-baseline-", ignore_cleanup_errors=True) as scratch:
         front, back, copy = (Path(scratch).resolve() / part for part in ("front", "back", "copy"))
         front.mkdir()

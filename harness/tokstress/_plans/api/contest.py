@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
+from tokstress._core import oracle
 from tokstress._core.calls import DECODE, FLOOD, Call, Outcome
 from tokstress._core.errors import Inconclusive, require_one_of
 from tokstress._core.history import Breakdown, Trace, Trial
 from tokstress._core.jobs import Build
+from tokstress._core.oracle import Violation
+from tokstress._core.programs import Actor, Ending, Program, Run
 from tokstress._core.report import Finding
 from tokstress._core.schedules import Schedule
 from tokstress._core.wording import Names, spell
@@ -21,12 +23,12 @@ from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
 from tokstress._plans.race import explorer, interleaving
 from tokstress._plans.race.interleaving import Interleaving
-from tokstress._plans.race.stage import on_thread_a
+from tokstress._plans.race.stage import program_of
 from tokstress._plans.references import References
 from tokstress._processes.lab import emitting
-from tokstress._subjects.invoke import FLOOD_SECONDS, perform
-from tokstress._subjects.outcomes import outcome_of
-from tokstress._tracing import heartbeat, hooks
+from tokstress._runner.runner import Runner
+from tokstress._subjects.invoke import FLOOD_SECONDS
+from tokstress._tracing import hooks
 
 _PATIENCE = 0.01
 """Taking a sleeping B for a blocked one only lets A go on sooner, which is a fair schedule too."""
@@ -76,14 +78,15 @@ class Contest(Plan):
         changes = frozenset({"a": [a], "b": [b], "both": [a, b], "neither": []}[self.changes])
         costs: list[float] = []
 
-        def in_order(order: Sequence[int]) -> _Answers:
-            steps = [*range(a), *order, *range(b + 1, len(whole.calls))]
-            outcomes, seconds = lab.run(in_turns, [(step == b, whole.calls[step]) for step in steps])
+        def serial(steps: Sequence[int]) -> _Answers:
+            actors = tuple(Actor(whole.calls[step], "B" if step == b else "A") for step in steps)
+            outcomes, seconds = lab.run(in_order, actors)
             costs.append(seconds)
             return dict(zip(steps, outcomes, strict=True))
 
-        known = cache(in_order)
-        if refused := [whole.calls[step] for step in (a, b) if known((a, b))[step].raised]:
+        known = cache(serial)
+        as_written = known(tuple(range(len(whole.calls))))
+        if refused := [whole.calls[step] for step in (a, b) if as_written[step].raised]:
             attempt.skip(f"it does not take {spell(refused[0])}")
             return
         most = min(self.most, max(_FEWEST, int(_SECONDS / max(costs[0], 1e-3))))
@@ -105,16 +108,12 @@ class Contest(Plan):
                 attempt.count(trial.outcomes)
                 attempt.schedules += 1
                 attempt.overlaps += trial.paused
-                made = tuple(
-                    step for step in (a, b) if step not in changes or not trial.outcomes[step].raised
-                )
-                orders = [made, made[::-1]]
-                wrong = [_differences(known(order), trial, changes) for order in orders]
-                if all(wrong):
-                    if any(in_order(order) != known(order) for order in orders):
+                program, run = program_of(schedule), Run(tuple(map(Ending, trial.outcomes)), ())
+                if wrong := oracle.unexplained(program, run, lambda steps: known(tuple(steps)), changes):
+                    if oracle.unexplained(program, run, serial, changes) != wrong:
                         raise Inconclusive(f"{spell(self.a)} and {spell(self.b)} differ on fresh subjects")
                     attempt.wrong += 1
-                    attempt.add(_finding(shown, schedule, trial, min(wrong, key=len)))
+                    attempt.add(_finding(shown, schedule, trial, wrong[0]))
                     return
 
     def tell(self, finding: Finding, names: Names) -> Iterator[Schedule]:
@@ -132,19 +131,14 @@ def _schedules(references: References, whole: Schedule, most: int) -> Sequence[S
     return explorer.thinned(schedules, trace.near_writes, most if theirs else most // 3 or 1)
 
 
-def _differences(expected: _Answers, trial: Trial, changes: frozenset[int]) -> _Answers:
-    return {step: e for step, e in expected.items() if step not in changes and e != trial.outcomes[step]}
-
-
-def _finding(plan: Contest, schedule: Schedule, trial: Trial, expected: _Answers) -> Finding:
+def _finding(plan: Contest, schedule: Schedule, trial: Trial, wrong: Violation) -> Finding:
     assert schedule.pause
-    step = min(expected)
-    actual, call = trial.outcomes[step], schedule.calls[step]
-    who = dict(enumerate("AB", len(plan.before))).get(step, f"Then {spell(call)}")
+    actual = wrong.actual
+    who = dict(enumerate("AB", len(plan.before))).get(wrong.step, f"Then {spell(wrong.call)}")
     return findings.of_difference(
         _CAUSES.get(plan.changes, "a change beside a call"),
         f"Neither order of A and B explains this.\n{who}",
-        expected[step],
+        wrong.expected,
         actual,
         "in the nearest order it",
         where=findings.lines(schedule.pause.place, actual.place),
@@ -157,27 +151,15 @@ def _finding(plan: Contest, schedule: Schedule, trial: Trial, expected: _Answers
 
 def survey(build: Build, schedule: Schedule) -> Trace:
     """The `Trace` of A, in the wrapper's lines alone."""
-    hooks.follow_new_threads()
-    subject = build()
-
-    def traced() -> hooks.Tracer:
-        for call in schedule.before:
-            perform(subject, call)
-        tracer = hooks.WrapperTracer(subject)
-        tracer.open()
-        with hooks.listening(tracer):
-            perform(subject, schedule.a)
-        tracer.close()
-        return tracer
-
-    return on_thread_a(traced).trace()
+    runner = Runner(build, exact=False)
+    runner.run(Program((), before=tuple(map(Actor, schedule.before))))
+    (tracer := hooks.WrapperTracer(runner.subject)).open()
+    runner.run(Program((Actor(schedule.a),)), listener=tracer)
+    tracer.close()
+    return tracer.trace()
 
 
-def in_turns(build: Build, turns: Sequence[tuple[bool, Call]]) -> tuple[list[Outcome], float]:
-    """The outcomes, and their CPU seconds. A turn says whether it is B's: settings may go by thread."""
-    subject, threads, outcomes = build(), (ThreadPoolExecutor(1), ThreadPoolExecutor(1)), []
-    started = time.process_time()
-    for step, (is_b, call) in enumerate(turns):
-        heartbeat.mark(step)
-        outcomes.append(outcome_of(threads[is_b].submit(perform, subject, call).result()))
-    return (outcomes, time.process_time() - started)
+def in_order(build: Build, actors: tuple[Actor, ...]) -> tuple[tuple[Outcome, ...], float]:
+    """The outcomes, and their CPU seconds. Each call keeps its thread, since settings may go by thread."""
+    runner, started = Runner(build, exact=False), time.process_time()
+    return runner.run(Program((), before=actors)).outcomes, time.process_time() - started

@@ -1,30 +1,25 @@
 """`Interrupt`: a call that is cut short by KeyboardInterrupt must leave nothing held, and nothing set."""
 
-import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from types import FrameType
-from typing import Any, Literal
+from typing import Literal
 
 from tokstress._core.calls import Call, Outcome, Place
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation, violations
+from tokstress._core.programs import Actor, Point, Program, Turn
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, spell
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._processes.child import BrokeDown
+from tokstress._runner.runner import Runner
 from tokstress._subjects import holding
-from tokstress._subjects.invoke import perform
-from tokstress._subjects.outcomes import outcome_of
-from tokstress._tracing.anatomy import is_any_tokenizer
 from tokstress._tracing.frames import in_wrapper
 from tokstress._tracing.state import Watch
-from tokstress.wrappers._locked import link_of
 
 _TIMES, _FEWEST, _SECONDS = 72, 10, 0.5
 """More than any pool has replicas, so that one that loses them runs dry; fewer if each costs a copy."""
@@ -105,26 +100,20 @@ class Interrupted:
 
 
 def interrupted(build: Build, plan: Interrupt) -> Interrupted:
-    subject, threads = build(), (ThreadPoolExecutor(1), ThreadPoolExecutor(1))
+    runner = Runner(build, exact=False)
     places: list[Place | None] = []
     outcomes: list[Outcome] = []
-
-    def hook(frame: FrameType, event: str, arg: Any) -> None:
-        if _is_at(plan.point, frame, event, arg):
-            sys.setprofile(None)
-            places.append(holding.place_of(frame))
-            raise KeyboardInterrupt
+    schedule = () if plan.point == "nowhere" else (Turn(0, Point(plan.point)), Turn(0, action="interrupt"))
 
     def cut_short() -> None:
-        sys.setprofile(hook)
-        perform(subject, holding.unseen(plan.call))
-        sys.setprofile(None)
+        run = runner.run(Program((Actor(holding.unseen(plan.call)),), schedule))
+        places.extend(each.place for each in run.turns if each.how == "stopped")
 
     def probe(call: Call) -> None:
-        outcomes.extend(outcome_of(each.submit(perform, subject, call).result()) for each in threads)
+        outcomes.extend(runner.run(Program((), after=(Actor(call, "A"), Actor(call, "B")))).outcomes)
 
-    watch = Watch(subject)
-    threads[0].submit(cut_short).result()
+    watch = Watch(runner.subject)
+    cut_short()
     if not places and plan.point != "nowhere":
         return Interrupted()
     left = tuple(
@@ -134,26 +123,10 @@ def interrupted(build: Build, plan: Interrupt) -> Interrupted:
     )
     for call in plan.probes:
         probe(call)
-        threads[0].submit(cut_short).result()
+        cut_short()
     end = time.process_time() + _SECONDS
     for times in range(len(plan.probes), _TIMES):
         if times < _FEWEST or time.process_time() < end:
-            threads[0].submit(cut_short).result()
+            cut_short()
     probe(plan.probes[0])
     return Interrupted(tuple(outcomes), len(places), next(iter(places), None), left)
-
-
-def _is_at(point: str, frame: FrameType, event: str, arg: Any) -> bool:
-    name = frame.f_code.co_name if event == "call" else arg.__name__ if event == "c_call" else ""
-    if point == "model":
-        return name == "forward"
-    works = name.lower().startswith(("encode", "decode", "batch_decode", "tokenize", "__call__"))
-    if not works or point == "nowhere" or (point == "core" and event == "call"):
-        return False
-    owner = frame.f_locals.get("self") if event == "call" else getattr(arg, "__self__", None)
-    return is_any_tokenizer(owner) and not link_of(owner) and not _is_a_pools_probe(frame)
-
-
-def _is_a_pools_probe(frame: FrameType) -> bool:
-    """Our pools try a new replica out, even within a setter. That is no call's work."""
-    return str(frame.f_globals.get("__name__")) == "tokstress.wrappers._backends"

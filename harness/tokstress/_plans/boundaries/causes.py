@@ -46,6 +46,9 @@ _NOT_IMPORTABLE = (
     "install that module wherever workers run, or load it there before the object arrives;\n"
     "with cloudpickle, cloudpickle.register_pickle_by_value(module) sends the code along"
 )
+_HARMS_THE_ORIGINAL = "pickling harms the original"
+_EDIT_A_COPY = "let __getstate__ edit a copy, and leave the object and all that it holds as they were"
+_COMPONENTS = (".normalizer", ".pre_tokenizer", ".post_processor", ".decoder", ".get_added_tokens_decoder()")
 _SHOWN_CHANGES = 3
 
 
@@ -120,10 +123,7 @@ def of_difference(
     shown = tuple(replace(e, state=root + e.state, by="the round trip") for e in changes[:_SHOWN_CHANGES])
     cause = shown[0].state if shown else "state that pickling leaves behind"
     if is_original:
-        cause, cure = (
-            "pickling harms the original",
-            "let __getstate__ edit a copy of __dict__, not the real one",
-        )
+        cause, cure = _HARMS_THE_ORIGINAL, _EDIT_A_COPY
     elif not shown:
         cure = "its answers depend on something outside it, such as a global or a hash; carry that along"
     elif not changes[0].state:
@@ -144,6 +144,28 @@ def of_difference(
         cure=cure,
         plan=plan,
         **fields,
+    )
+
+
+def edits_of_a_tokenizer(moved: Sequence[Write]) -> list[Write]:
+    """These change some text's ids, whether or not a probe has one. A dump may rightly empty a cache."""
+    return [
+        each
+        for each in moved
+        if each.state.endswith(_COMPONENTS) and "<missing>" not in (each.before, each.after)
+    ]
+
+
+def of_an_edit(transport: str, root: str, edits: Sequence[Write], plan: Plan) -> Finding:
+    return findings.make(
+        "wrong-result",
+        [_HARMS_THE_ORIGINAL],
+        summary=f"Sending it by {transport} changes how the original tokenizes",
+        changes=tuple(
+            replace(each, state=root + each.state, by="the round trip") for each in edits[:_SHOWN_CHANGES]
+        ),
+        cure=_EDIT_A_COPY,
+        plan=plan,
     )
 
 

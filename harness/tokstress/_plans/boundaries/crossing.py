@@ -165,7 +165,9 @@ def _judge(references: References, home: Unsent, trip: _Trip) -> Iterator[Findin
         wrong = answers and home.first_wrong(plan.before, plan.changes, plan.probes, answers.outcomes)
         if answers is None or not isinstance(wrong, int):
             continue
-        changes = () if is_original else graph.differences(stayed.state, arrival.state)
+        changes = (
+            answers.moved if isinstance(answers, Original) else graph.differences(stayed.state, arrival.state)
+        )
         if changes:  # caches and counters come last, since a sound copy may drop them
             settled = home.after(plan.changes, plan.probes, rebuild=True).state
             changes = tuple(sorted(changes, key=lambda each: settled.get(each.state) != each.before))
@@ -178,6 +180,10 @@ def _judge(references: References, home: Unsent, trip: _Trip) -> Iterator[Findin
         if isinstance(answers, Original) and arrival.transport == "copy":
             finding = causes.of_sharing(finding, root, answers.moved)
         yield replace(finding, deterministic=sure)
+        if is_original:
+            return
+    if trip.original and (edits := causes.edits_of_a_tokenizer(trip.original.moved)):
+        yield causes.of_an_edit(arrival.transport, root, edits, replace(plan, probes=plan.probes[:1]))
 
 
 def _smallest(references: References, home: Unsent, finding: Finding) -> Finding:

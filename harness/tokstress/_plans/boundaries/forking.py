@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, Any
 from tokstress._core.calls import DECODE, Call, Outcome, Place
 from tokstress._core.history import Breakdown
 from tokstress._core.jobs import Build, Emit
+from tokstress._core.programs import Actor, Program, Turn
 from tokstress._core.schedules import Pause
 from tokstress._plans.boundaries.sending import running
-from tokstress._plans.race.stage import Trap
+from tokstress._runner.runner import Runner
 from tokstress._subjects import holding
-from tokstress._subjects.invoke import ask, perform
+from tokstress._subjects.invoke import ask
 from tokstress._tracing import hooks
 from tokstress._tracing.idleness import comes_true
 from tokstress._transports.arrival import Timeouts
@@ -93,9 +94,16 @@ def fork(
     """Emit a `Forked` for each child, until one breaks down, and last one for the parent."""
     warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads, which is the point
     os.environ[PARALLELISM] = str(plan.parallel).lower()
-    holding.catch_new_threads() if plan.running or plan.crowded else hooks.follow_new_threads()
-    ask(plan.before, subject := build())
-    with closing(_forks(subject, plan, pauses, patience, strict)) as forks:
+    if pauses:
+        runner = Runner(build, exact=False)
+        runner.run(Program((), before=tuple(map(Actor, plan.before))))
+        subject, forks = runner.subject, _beside_paused(runner, plan, pauses, patience)
+    else:
+        if plan.running or plan.crowded:
+            holding.catch_new_threads()
+        ask(plan.before, subject := build())
+        forks = _forks(subject, plan, patience, strict)
+    with closing(forks):
         for forked in forks:
             emit(forked)
             if forked.breakdown:
@@ -103,16 +111,11 @@ def fork(
     emit(Forked(ask(plan.probes, subject)))
 
 
-def _forks(
-    subject: Any, plan: Fork, pauses: Sequence[Pause], patience: Timeouts, strict: bool
-) -> Generator[Forked, None, None]:
+def _forks(subject: Any, plan: Fork, patience: Timeouts, strict: bool) -> Generator[Forked, None, None]:
     if plan.beside is None:
         yield _Forking(subject, plan.probes, patience).answer.result()
     elif plan.crowded:
         yield _beside_a_crowd(subject, plan, plan.beside, patience)
-    elif pauses:
-        for pause in pauses:
-            yield _beside_paused(subject, plan, plan.beside, pause, patience)
     elif plan.running and plan.beside.method == DECODE:
         chances = _CHANCES_FOR_A_VERDICT if strict else _CHANCES
         yield from _beside_decoding(subject, plan, plan.beside, patience, chances)
@@ -120,19 +123,20 @@ def _forks(
         yield from _beside_running(subject, plan, plan.beside, patience)
 
 
-def _beside_paused(subject: Any, plan: Fork, call: Call, pause: Pause, patience: Timeouts) -> Forked:
+def _beside_paused(
+    runner: Runner, plan: Fork, pauses: Sequence[Pause], patience: Timeouts
+) -> Generator[Forked, None, None]:
+    assert plan.beside
     forks: list[_Forking] = []
 
     def fork_here() -> None:
-        forks.append(_Forking(subject, plan.probes, patience))
-        forks[0].wait_for_the_fork()
+        forks.append(_Forking(runner.subject, plan.probes, patience))
+        forks[-1].wait_for_the_fork()
 
-    def traced() -> None:
-        with hooks.listening(Trap(pause, fork_here, None)):
-            perform(subject, holding.unseen(call))
-
-    in_background(traced).result()
-    return replace(forks[0].answer.result(), beside=True, place=pause.place) if forks else Forked(())
+    for pause in pauses:
+        runner.run(Program((Actor(holding.unseen(plan.beside)),), (Turn(0, pause),)), while_stopped=fork_here)
+        yield replace(forks.pop().answer.result(), beside=True, place=pause.place) if forks else Forked(())
+    runner.close()
 
 
 def _beside_a_crowd(subject: Any, plan: Fork, call: Call, patience: Timeouts) -> Forked:

@@ -24,8 +24,8 @@ from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
 from tokstress._plans.serial import Serial
 from tokstress._processes.child import BrokeDown
-from tokstress._subjects import holding
-from tokstress._subjects.building import deployed_path, load_factory
+from tokstress._subjects import holding, requests
+from tokstress._subjects.building import deployed_path, load_factory, load_requests
 from tokstress._subjects.invoke import ask, perform
 from tokstress._subjects.logits import devices
 from tokstress._tracing import graph, heartbeat
@@ -71,6 +71,13 @@ def stay(build: Build, before: Sequence[Call], probes: Sequence[Call]) -> Origin
     return Original(outcomes, state, asleep=max(0.0, time.perf_counter() - time.process_time() - lead))
 
 
+def _make_requests(recipe: Recipe, probes: Sequence[Call], copy: Any) -> tuple[Outcome, ...]:
+    load_requests(recipe)
+    outcomes = ask(probes, copy)
+    requests.tear_down()
+    return outcomes
+
+
 def _remote_task(recipe: Recipe, probes: Sequence[Call], related: bool) -> RemoteTask:
     """A spawned worker imports the program again, and has its parent's path. A remote one has neither."""
     name = os.path.basename(recipe.target).rpartition(".py:")[0]
@@ -78,7 +85,8 @@ def _remote_task(recipe: Recipe, probes: Sequence[Call], related: bool) -> Remot
     is_ours = recipe.source == "pickle" or (recipe.source == "file" and f"{name}_" in sys.modules)
     imports = is_ours or (related and recipe.source in ("file", "module"))
     prepare = partial(load_factory, recipe) if imports else int
-    functions = (pickle.dumps((each, ())) for each in (prepare, partial(ask, probes)))
+    asks = partial(_make_requests, recipe, probes) if recipe.requests else partial(ask, probes)
+    functions = (pickle.dumps((each, ())) for each in (prepare, asks))
     return RemoteTask(list(sys.path) if related else deployed_path(recipe), *functions)
 
 
@@ -117,7 +125,8 @@ def send(
             with running(subject, plan.beside):
                 packet, overlaps = dump(), overlaps + 1
         emit(packet)
-    return emit(Original(ask(plan.probes, subject), state, overlaps))
+    moved = graph.differences(state, graph.describe(subject)) if plan.beside is None else ()
+    return emit(Original(ask(plan.probes, subject), state, overlaps, moved=moved))
 
 
 def _while_held(subject: Any, call: Call, dump: Callable[[], Packet], longest: float) -> tuple[Packet, int]:

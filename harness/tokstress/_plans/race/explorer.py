@@ -17,7 +17,7 @@ from tokstress._core.calls import Call, Place
 from tokstress._core.history import Trace, Trial
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.schedules import Pause, Schedule
-from tokstress._plans.race.stage import Stage, on_thread_a
+from tokstress._plans.race.stage import Stage
 from tokstress._tracing import heartbeat, hooks
 from tokstress._tracing.frames import in_users_wrapper, in_wrapper
 
@@ -66,8 +66,7 @@ def explore(
     The essential schedules of all races come first, and may take until `hard_end`. The other lines of
     transformers follow until `share_end`. A race of costly calls is thinned out to about `seconds_each`.
     """
-    hooks.follow_new_threads()
-    stage = Stage(build(), _WARM_SPIN)
+    stage = Stage(build, _WARM_SPIN)
 
     def run(batch: Batch, end: float, survey: hooks.Tracer | None = None) -> None:
         emit(batch)
@@ -78,52 +77,52 @@ def explore(
             heartbeat.mark(step)
             trials.append(stage.run(schedule, survey=survey))
         emit(trials)
+        timed = (each for each, trial in zip(batch.schedules, trials, strict=False) if trial.can_time_out)
+        if expiring := tuple(replace(each, expire=True) for each in timed if not each.expire):
+            run(replace(batch, schedules=expiring), end)
 
     def survey(index: int, race: Race, primer: Call) -> tuple[Trace, float]:
         tracer = hooks.Tracer(stage.subject)
         run(Batch(index, (Schedule(race.a, race.b, None, (primer,)),), True), float("inf"), tracer)
         return tracer.trace(), stage.b_seconds
 
-    def play() -> None:
-        later = []
-        for index, race in enumerate(races):
-            if time.monotonic() > hard_end:
-                return
-            run(in_order := Batch(index, (Schedule(race.a, race.b, None),), True), float("inf"))
-            if race.most is None and seconds_each != float("inf"):
-                started = time.process_time()
-                run(in_order, float("inf"))  # again, now that nothing is done for the first time
-                race = replace(race, most=int(seconds_each / (time.process_time() - started)) + 1)
-            first_seconds = stage.b_seconds
-            after_b, seconds = survey(index, race, race.b)
-            is_costly = race.most != races[index].most and (race.most or 0) < _NEAR_WRITES
-            after_a = None if race.depth in ("writes", *DEEP) or is_costly else survey(index, race, race.a)[0]
-            patience = 1.5 * min(first_seconds, seconds, stage.b_seconds)
-            if race.depth in DEEP:
-                of_b = survey(index, replace(race, a=race.b, b=race.a), race.a)[0]
-                essential, rest = _deeper(race, after_b, of_b, patience)
-            else:
-                essential, rest = _schedules(race, after_b, after_a, patience)
-            traces = [trace for trace in (after_b, after_a) if trace]
-            reached = frozenset(pause.place for trace in traces for pause in trace.pauses)
-            states = frozenset(write.state for trace in traces for write in trace.writes)
-            emit(Surveyed(index, reached, states, len(essential) + len(rest)))
-            if race.depth in DEEP:  # there can be thousands, so only a budget buys the rest
-                rest = rest * (share_end != float("inf"))
-            elif race.most is not None:
-                near = frozenset().union(*(trace.near_writes for trace in traces))
-                every = (*essential, *rest)
-                if is_costly:  # one for each line
-                    every = tuple({each.pause: replace(each, after=()) for each in every}.values())
-                    # Our cures write at every call, and are explored in full on subjects that cost little.
-                    near = frozenset(each for each in near if not each.place.is_ours)
-                essential, rest = thinned(every, near, race.most, _NEAR_WRITES * is_costly), ()
-            run(Batch(index, essential, True), hard_end)
-            later.append(Batch(index, rest, False))
-        for batch in later:
-            run(batch, min(share_end, hard_end))
-
-    on_thread_a(play)
+    later = []
+    for index, race in enumerate(races):
+        if time.monotonic() > hard_end:
+            return
+        run(in_order := Batch(index, (Schedule(race.a, race.b, None),), True), float("inf"))
+        if race.most is None and seconds_each != float("inf"):
+            started = time.process_time()
+            run(in_order, float("inf"))  # again, now that nothing is done for the first time
+            race = replace(race, most=int(seconds_each / (time.process_time() - started)) + 1)
+        first_seconds = stage.b_seconds
+        after_b, seconds = survey(index, race, race.b)
+        is_costly = race.most != races[index].most and (race.most or 0) < _NEAR_WRITES
+        after_a = None if race.depth in ("writes", *DEEP) or is_costly else survey(index, race, race.a)[0]
+        patience = 1.5 * min(first_seconds, seconds, stage.b_seconds)
+        if race.depth in DEEP:
+            of_b = survey(index, replace(race, a=race.b, b=race.a), race.a)[0]
+            essential, rest = _deeper(race, after_b, of_b, patience)
+        else:
+            essential, rest = _schedules(race, after_b, after_a, patience)
+        traces = [trace for trace in (after_b, after_a) if trace]
+        reached = frozenset(pause.place for trace in traces for pause in trace.pauses)
+        states = frozenset(write.state for trace in traces for write in trace.writes)
+        emit(Surveyed(index, reached, states, len(essential) + len(rest)))
+        if race.depth in DEEP:  # there can be thousands, so only a budget buys the rest
+            rest = rest * (share_end != float("inf"))
+        elif race.most is not None:
+            near = frozenset().union(*(trace.near_writes for trace in traces))
+            every = (*essential, *rest)
+            if is_costly:  # one for each line
+                every = tuple({each.pause: replace(each, after=()) for each in every}.values())
+                # Our cures write at every call, and are explored in full on subjects that cost little.
+                near = frozenset(each for each in near if not each.place.is_ours)
+            essential, rest = thinned(every, near, race.most, _NEAR_WRITES * is_costly), ()
+        run(Batch(index, essential, True), hard_end)
+        later.append(Batch(index, rest, False))
+    for batch in later:
+        run(batch, min(share_end, hard_end))
 
 
 def _schedules(

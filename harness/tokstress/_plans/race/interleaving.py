@@ -15,17 +15,15 @@ from tokstress._plans import findings, serial, shrink
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
-from tokstress._plans.race.stage import Stage, on_thread_a
+from tokstress._plans.race.stage import Stage
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
-from tokstress._tracing import hooks
+from tokstress._runner.runner import COLD_SPIN
 from tokstress._tracing.frames import in_wrapper
 from tokstress._tracing.state import FILE
 
 _PATIENCE = 0.05
 """A stored schedule gives B this long at least, so that a replay does not depend on the machine's load."""
-_COLD_SPIN = 0.1
-"""On a fresh subject B may have real work to do first, such as copying the tokenizer."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,8 @@ def run_interleaved(
     references: References, plan: Interleaving, *, watch: bool = False
 ) -> tuple[Trial, Violation | None]:
     trial = references.lab.run(interleave, plan, watch)[-1]
-    return trial, next(violations(plan.schedules[-1].calls, trial.outcomes, references.outcome), None)
+    wrong = violations(plan.schedules[-1].calls, trial.outcomes, references.outcome, trial.may_fail)
+    return trial, next(wrong, None)
 
 
 def steady(references: References, schedule: Schedule) -> Schedule:
@@ -119,9 +118,8 @@ def _shrunk(references: References, schedule: Schedule, seen: Violation, generat
 
 def interleave(build: Build, plan: Interleaving, watch: bool) -> list[Trial]:
     """The trials of exactly these schedules."""
-    hooks.follow_new_threads()
-    stage = Stage(build(), _COLD_SPIN)
-    return on_thread_a(lambda: [stage.run(schedule, watch=watch) for schedule in plan.schedules])
+    stage = Stage(build, COLD_SPIN)
+    return [stage.run(schedule, watch=watch) for schedule in plan.schedules]
 
 
 def suspects(schedule: Schedule, trial: Trial, violation: Violation) -> list[Write]:
@@ -136,7 +134,7 @@ def suspects(schedule: Schedule, trial: Trial, violation: Violation) -> list[Wri
         ]
     writes = findings.notable(trial.writes)
     a = "A, resumed" if schedule.b_pause else "A"  # whatever it did while B stood still
-    by_a, by_b = ([write for write in writes if write.by in by] for by in ((a,), ("B", "C")))
+    by_a, by_b = ([write for write in writes if write.by in by] for by in ((a,), ("B", "B, resumed", "C")))
     first, second = (by_a, by_b) if violation.step == len(schedule.before) + 1 else (by_b, by_a)
     return findings.lasting(first) or findings.lasting(second) or findings.net_changes(writes)
 
@@ -170,6 +168,8 @@ def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
     is_set_on_a_pool = bool(changes) and all(each.place and each.place.is_ours for each in changes)
     if schedule.a.settings or schedule.b.settings or is_set_on_a_pool:
         return findings.CURES["lease"]
+    if schedule.expire:
+        return findings.CURES["timed-out"]
     if any(each.state == FILE for each in changes):
         return findings.CURES["file"]
     if schedule.a.method == DECODE and not any(each.state.startswith("backend.") for each in changes):

@@ -108,7 +108,7 @@ class _Exploration:
         attempt.count(trial.outcomes)
         attempt.schedules += schedule.pause is not None
         attempt.overlaps += trial.paused
-        wrong = list(violations(schedule.calls, trial.outcomes, self.attempt.outcome))
+        wrong = list(violations(schedule.calls, trial.outcomes, self.attempt.outcome, trial.may_fail))
         attempt.wrong += len(wrong)
         if not wrong:
             return None

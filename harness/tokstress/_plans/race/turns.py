@@ -1,27 +1,25 @@
 """`Turns`: two streams that are read in turns must each be what it is alone."""
 
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from tokstress._core.calls import USE, Call, Outcome
+from tokstress._core.calls import USE, Call
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import violations
+from tokstress._core.programs import Actor, Point, Program, Run, Turn
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
-from tokstress._subjects import invoke
-from tokstress._subjects.outcomes import outcome_of
-from tokstress._tracing import heartbeat, hooks
-from tokstress._tracing.idleness import comes_true
+from tokstress._runner.runner import Runner
+from tokstress._tracing import hooks
 
 _QUIET = 0.3
-_WATCHED_TURNS = 8
+_WATCHED = 16
+"""Turns. What the streams share shows in their first few."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,9 @@ class Turns(Plan):
     def run(self, attempt: Attempt) -> None:
         if not attempt.offers(*self.calls):
             return
-        outcomes, writes = attempt.lab.run(in_turns, self, attempt.lab.longest)
-        if not outcomes:
+        run = attempt.lab.run(in_turns, program := self._program(attempt), False)[0]
+        outcomes = run.outcomes
+        if run.is_stuck or any(each.how == "waits" for each in run.turns):
             attempt.skip("a stream makes the next one wait until it has ended")
             return
         attempt.count(outcomes)
@@ -51,6 +50,7 @@ class Turns(Plan):
             return
         attempt.references.require_repeatable(wrong.call)
         attempt.wrong += 1
+        writes = attempt.lab.run(in_turns, replace(program, schedule=program.schedule[:_WATCHED]), True)[1]
         firsts = {each.state: each for each in reversed(findings.notable(writes))}
         changes = findings.telling(list(reversed(firsts.values())))
         finding = findings.make(
@@ -64,6 +64,15 @@ class Turns(Plan):
         # What is kept for each thread serves a server of threads well enough.
         (attempt.advise if self.one_thread and self.a.method == USE else attempt.add)(finding)
 
+    def _program(self, attempt: Attempt) -> Program:
+        alone = [attempt.references.solo(each) for each in self.calls]
+        items = max(len(each.outcome.value) if each.is_stream else 0 for each in alone)
+        return Program(
+            (Actor(self.a, "A"), Actor(self.b, "A" if self.one_thread else "B")),
+            (Turn(0, Point("yield")), Turn(1, Point("yield"))) * (items + 1),
+            patience=2 * max(each.asleep for each in alone),
+        )
+
     def _cure(self, state: str) -> str:
         if self.a.method != USE:
             return f"keep {state} in a local variable of the generator; no lock around a call can cure this"
@@ -76,31 +85,8 @@ class Turns(Plan):
         yield "A and B take one step each in turn" + ", on one thread" * self.one_thread
 
 
-def in_turns(build: Build, plan: Turns, longest: float) -> tuple[list[Outcome], list[Write]]:
-    """The two outcomes, or none if one stream waits for the other; and what their first steps wrote."""
-    hooks.follow_new_threads()
-    log = hooks.WriteLog(subject := build())
-    threads = [ThreadPoolExecutor(1) for _ in range(1 if plan.one_thread else 2)] * 2
-    results: list[Any] = [[], []]
-    going = {n: _stream(subject, call) for n, call in enumerate(plan.calls)}
-    for turn in range(invoke.LONGEST_STREAM):
-        for n, stream in list(going.items()):
-            log.turn_to("AB"[n], None)
-            with hooks.listening(log) if turn < _WATCHED_TURNS else nullcontext():
-                hooks.hook_this_thread(False)
-                step: Future[Any] = threads[n].submit(next, stream)
-                if not comes_true(step.done, _QUIET, longest):
-                    return [], []
-            heartbeat.beat()
-            if (error := step.exception()) is None:
-                results[n].append(step.result())
-                continue
-            del going[n]
-            results[n] = results[n] if isinstance(error, StopIteration) else invoke.failure(error)
-        if not going:
-            break
-    return list(map(outcome_of, results)), log.writes
-
-
-def _stream(subject: Any, call: Call) -> Iterator[Any]:
-    yield from invoke.opened(subject, call)
+def in_turns(build: Build, program: Program, watch: bool) -> tuple[Run, list[Write]]:
+    runner = Runner(build, exact=False)
+    runner.stuck_after = _QUIET + 2 * program.patience
+    log = hooks.WriteLog(runner.subject) if watch else None
+    return runner.run(program, log=log), log.writes if log else []

@@ -21,7 +21,7 @@ from tokstress._core.calls import Outcome
 from tokstress._core.errors import WorkerDied
 from tokstress._core.history import Event
 from tokstress._core.jobs import Build
-from tokstress._subjects import invoke
+from tokstress._subjects import invoke, requests
 from tokstress._subjects.outcomes import outcome_of
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class _Workers:
             wait()
             self._end = time.monotonic() + self.seconds
 
+        invoke.set_up(self.subject)
         barrier = threading.Barrier(len(threads) + bool(tasks), action=release)
         interval = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_INTERVAL)
@@ -160,4 +161,6 @@ def _in_processes(build: Build, plan: Stress, seconds: float, shares: list[_Shar
 def _work(plan: Stress, seconds: float, process: int, share: _Share) -> list[Event]:
     build, barrier, dumps = _inherited
     faulthandler.enable(dumps[process], all_threads=True)
-    return _Workers(build(), plan, seconds, process).run(*share, wait=barrier.wait)
+    events = _Workers(build(), plan, seconds, process).run(*share, wait=barrier.wait)
+    requests.tear_down()
+    return events

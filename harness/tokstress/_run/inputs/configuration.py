@@ -87,6 +87,7 @@ def _checked(table: Any, path: str) -> Configuration:
         for number, each in enumerate(options.pop("waivers", ()), 1)
     ]
     for each in (options, *subjects):
-        if "corpus" in each:
-            each["corpus"] = os.path.join(os.path.dirname(path), os.path.expanduser(each["corpus"]))
+        for key in ("corpus", "requests") if each.get("requests", "").endswith(".py") else ("corpus",):
+            if key in each:
+                each[key] = os.path.join(os.path.dirname(path), os.path.expanduser(each[key]))
     return Configuration(path, options, tuple(subjects), tuple(waivers))

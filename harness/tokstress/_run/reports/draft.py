@@ -77,6 +77,7 @@ class Draft:
     def add(self, session: Session, tried: Tried) -> None:
         self.results.append(session.accept(tried))
         self.measurements += tried.measurements
+        self._notes += [each for each in session.notes() if each not in self._notes]
         self.unexercised, self._only_tried = session.unexercised(), session.only_tried()
 
     def report(self) -> Report:

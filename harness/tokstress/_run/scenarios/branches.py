@@ -18,7 +18,7 @@ _REPEATS = (4, 20, 80, 320)
 """Of a sample text, so up to some 40,000 characters; or the items of a batch, or the turns of a chat."""
 _COSTLY = 0.05
 """Seconds of CPU. After a call that takes as long no larger one is tried: each would be raced many times."""
-_MOST = 3
+_MOST = 4
 
 
 def ladder(call: Call, samples: Samples) -> list[Call]:
@@ -27,7 +27,13 @@ def ladder(call: Call, samples: Samples) -> list[Call]:
     word = text.split()[1]  # it is no sample, so stress does not swap each item for a long text
     others: list[Any] = []
     if first == text:
-        others = ["", word, f"{text} caf\u00e9 \u6771\u4eac", *(" ".join([text] * n) for n in _REPEATS)]
+        others = [
+            "",
+            word,
+            f"{text} caf\u00e9 \u6771\u4eac",
+            *samples.marked_texts,
+            *(" ".join([text] * n) for n in _REPEATS),
+        ]
     elif first == samples.texts:
         others = [[f"{word} {item}" for item in range(n)] for n in (1, *_REPEATS)]
     elif first == samples.messages:

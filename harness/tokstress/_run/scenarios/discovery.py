@@ -14,6 +14,7 @@ from tokstress._run.scenarios.subject import Subject
 
 GROUP = "tokstress.scenarios"
 _FAMILIES = (
+    "requests",
     "race",
     "parity",
     "api",

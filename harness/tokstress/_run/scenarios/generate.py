@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from tokstress._core import values
 from tokstress._core.calls import Call
 from tokstress._core.jobs import Build
 from tokstress._tracing import heartbeat
@@ -61,6 +62,8 @@ def with_text(template: Call, samples: Sequence[str], text: str) -> Call:
     unused = [text]
 
     def put(value: Any) -> Any:
+        if values.is_packed(value):
+            return value
         if isinstance(value, dict):
             return {key: put(each) for key, each in value.items()}
         if isinstance(value, list | tuple):
@@ -118,6 +121,8 @@ def _draw(
     very_long = st.tuples(prose, st.integers(8_000, 16_000)).map(lambda p: ((p[0] + " ") * p[1])[: p[1]])
 
     def vary(draw: Any, value: Any, text: Any, lengths: Any) -> Any:
+        if values.is_packed(value):
+            return value
         if isinstance(value, str):
             return draw(text) if value in samples else value
         if isinstance(value, dict):

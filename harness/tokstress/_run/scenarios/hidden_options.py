@@ -28,7 +28,7 @@ def looked_up(build: Build, call: Call) -> dict[str, Any]:
     def note(values: Any) -> None:
         for each in values:
             if type(each) is dict and len(each) <= _SMALL:
-                keys.update((k, v if type(v) in ATOMS else None) for k, v in each.items() if type(k) is str)
+                keys.update((k, _default(v)) for k, v in each.items() if type(k) is str)
 
     def hear(frame: FrameType, event: str, _: Any) -> None:
         if event in ("call", "return") and is_loading(frame.f_code):
@@ -45,6 +45,11 @@ def looked_up(build: Build, call: Call) -> dict[str, Any]:
     note(Watch(subject, past_pools=True).own_containers())
     words = dict.fromkeys(word for code in codes for word in _words(code.co_consts))
     return {word: keys.get(word) for word in (*words, *keys) if word.isidentifier()}
+
+
+def _default(value: Any) -> Any:
+    """Of a dictionary, only that it is one."""
+    return value if type(value) in ATOMS else {} if type(value) is dict else None
 
 
 def _words(constants: Any) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A logits processor, as a scenario sees it."""
 
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 from tokstress._core.calls import Call
@@ -9,7 +10,7 @@ from tokstress._core.requests import CallStyle, request_of
 from tokstress._plans.references import References
 from tokstress._run.scenarios.call_style import request_for
 
-_MOST_LEADING = 2
+_MOST_LEADING, _MOST_NUMBERS = 2, 8
 
 
 class Logits:
@@ -27,6 +28,21 @@ class Logits:
         self._references = references
         self._style = style
         self._seed = seed
+
+    def on_each_number(self, number: int = 0, **options: Any) -> Iterator[Call]:
+        """A request for each number in its code and state that may be a rare token, with that one leading."""
+        profile, recipe = self._references.profile, self._references.lab.recipe
+        numbers = dict.fromkeys([*profile.tokens, *sorted(profile.numbers, reverse=True)])
+        for token in list(numbers)[:_MOST_NUMBERS]:
+            call = self.request(number, **options, leading=(token,))
+            if token >= self._style.width:
+                if recipe.logits_width or recipe.vocab_size:
+                    continue
+                call = request_of(call).call(width=token + 1)
+                alone = self._references.outcome(call)
+                if alone.raised or alone.value["raised"]:  # it takes only its own width
+                    continue
+            yield call
 
     def request(self, number: int = 0, *, rows: int | None = None, **options: Any) -> Call:
         """A decoding loop, with other prompts and scores for each `number`.

@@ -13,7 +13,7 @@ from tokstress._plans import serial
 from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
-from tokstress._run.scenarios import handouts
+from tokstress._run.scenarios import handouts, skeleton
 from tokstress._run.scenarios.tokenizer_calls import NoTokenizer, TokenizerCalls
 from tokstress._subjects import catalog
 from tokstress._subjects.kind import Samples
@@ -45,7 +45,7 @@ class ObjectCalls(TokenizerCalls):
         offered = plainest
         with suppress(Fault):  # the scenarios will report it
             offered = [call for call in plainest if not self._references.refusal(call, traced=True)]
-            self._references.traits = self._traits(offered)
+            self._references.traits = traits_of(self._references, offered)
         self._require_its_work(offered, samples)
         # A model before its bare tokenizer, so that a race is between the two.
         offered.sort(key=lambda each: self.profile.methods[each.method].usage == "tokenizer")
@@ -68,36 +68,43 @@ class ObjectCalls(TokenizerCalls):
 
     def _refusal(self, and_so: str) -> UsageError:
         what = self._why_not or f"{self._references.lab.recipe} gave a {self.profile.type_name}"
-        refusal = f"{what}. {and_so}; to check it all the same, declare a call with --call"
+        refusal = f"{what}. {and_so}"
         return NoTokenizer(
-            "\n".join([refusal, *(e for e in self._references.lab.guard.notes if e not in what)])
+            "\n".join(
+                [
+                    refusal + ".",
+                    *(e for e in self._references.lab.guard.notes if e not in what),
+                    skeleton.advice(self.profile),
+                ]
+            )
         )
 
     def _require(self, source: str, call: Call) -> None:
         with in_force(self._references.traits):
             super()._require(source, call)
 
-    def _traits(self, calls: Iterable[Call]) -> Traits:
-        """From the precision of its results, and from how much they vary with nothing else going on."""
-        tolerance = noise = 0.0
-        for call in calls:
-            alone = self._references.outcome(call)
-            floats = [each for each in floats_in(alone.value) if not each.is_integer()]
-            if not floats:
-                continue
-            is_single = self.profile.has_weights or all(map(_is_single, floats))
-            precision = "half" if "float16 [" in alone.text else "single" if is_single else "double"
-            tolerance = max(tolerance, _ROUNDING[precision])
-            noise = max(noise, _ROUNDING[precision] * _NEAR_ZERO * min(1.0, max(map(abs, floats))))
-            again: list[Outcome] = []
-            with suppress(BrokeDown):
-                again = self._references.lab.run(serial.in_order, [call] * _REPEATS, math.inf)
-            # More than that is no rounding, but sampling or a fault.
-            if again and (share := max(distance(alone.value, e.value) for e in again)) <= _MOST_NOISE:
-                tolerance = max(tolerance, _MARGIN * share)
-                pairs = (zip(floats_in(alone.value), floats_in(e.value), strict=True) for e in again)
-                noise = max(noise, *(_MARGIN * abs(a - b) for each in pairs for a, b in each))
-        return Traits(self.profile.name, tolerance, noise)
+
+def traits_of(references: References, calls: Iterable[Call]) -> Traits:
+    """From the precision of its results, and from how much they vary with nothing else going on."""
+    tolerance = noise = 0.0
+    for call in calls:
+        alone = references.outcome(call)
+        floats = [each for each in floats_in(alone.value) if not each.is_integer()]
+        if not floats:
+            continue
+        is_single = references.profile.has_weights or all(map(_is_single, floats))
+        precision = "half" if "float16 [" in alone.text else "single" if is_single else "double"
+        tolerance = max(tolerance, _ROUNDING[precision])
+        noise = max(noise, _ROUNDING[precision] * _NEAR_ZERO * min(1.0, max(map(abs, floats))))
+        again: list[Outcome] = []
+        with suppress(BrokeDown):
+            again = references.lab.run(serial.in_order, [call] * _REPEATS, math.inf)
+        # More than that is no rounding, but sampling or a fault.
+        if again and (share := max(distance(alone.value, e.value) for e in again)) <= _MOST_NOISE:
+            tolerance = max(tolerance, _MARGIN * share)
+            pairs = (zip(floats_in(alone.value), floats_in(e.value), strict=True) for e in again)
+            noise = max(noise, *(_MARGIN * abs(a - b) for each in pairs for a, b in each))
+    return Traits(references.profile.name, tolerance, noise)
 
 
 def _is_single(number: float) -> bool:

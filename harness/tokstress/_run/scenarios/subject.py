@@ -19,6 +19,7 @@ from tokstress._run.scenarios.comparison import Comparison
 from tokstress._run.scenarios.engine import Engine
 from tokstress._run.scenarios.generate import with_text
 from tokstress._run.scenarios.logits import Logits
+from tokstress._run.scenarios.request_calls import RequestCalls
 from tokstress._run.scenarios.scripts import scripts
 from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
 from tokstress._subjects import catalog
@@ -27,7 +28,9 @@ from tokstress._transports import registry
 
 _NOT_HUGGING_FACE = "it is no tokenizer of Hugging Face's, and this scenario is for those"
 _AN_ENGINES = "it is an engine's processor, and this scenario is for other subjects"
+_HAS_REQUESTS = "--requests says what to call, and this scenario makes calls of its own"
 _NO_CALL = "it has no call that changes nothing"
+Offer = TokenizerCalls | CallStyle | Engine | RequestCalls
 
 
 class Subject:
@@ -36,7 +39,7 @@ class Subject:
     def __init__(
         self,
         references: References,
-        offer: TokenizerCalls | CallStyle | Engine,
+        offer: Offer,
         attempt: Attempt,
         settings: Settings,
     ) -> None:
@@ -56,11 +59,22 @@ class Subject:
         self._attempt.unoffered = self._offer.unused
         return self._offer
 
+    @property
+    def has_requests(self) -> bool:
+        return isinstance(self._offer, RequestCalls)
+
+    @property
+    def requests(self) -> RequestCalls:
+        """The calls of the user's file: `everything`, `requests`, `answered`, `plainest`, `on_any_thread`."""
+        if not isinstance(self._offer, RequestCalls):
+            raise OtherKind("no --requests names a file of requests, and this scenario needs one")
+        return self._offer
+
     def beside_its_reference(self, seed: int) -> Comparison:
         """Its `texts()`, `options()`, `histories()` and `changes()` give plans."""
         lab = self._references.lab
         if lab.recipe.against and not isinstance(self._offer, TokenizerCalls):
-            raise Inconclusive("--against is for subjects that take text, and this is a logits processor")
+            raise Inconclusive("--against is not for a logits processor, or for a check with --requests")
         if not lab.references():
             raise OtherKind("no --against names a reference, and this scenario needs one")
         offer = self._tokenizer_calls
@@ -73,6 +87,8 @@ class Subject:
             raise OtherKind(_AN_ENGINES)
         if isinstance(self._offer, CallStyle):
             raise OtherKind("it is a logits processor, and this scenario is for tokenizers")
+        if isinstance(self._offer, RequestCalls):
+            raise OtherKind(_HAS_REQUESTS)
         return self._offer
 
     @property
@@ -151,6 +167,11 @@ class Subject:
         """Those of these transports that the user relies on, in full. With none, the scenario is skipped."""
         if isinstance(self._offer, Engine):
             raise OtherKind(_AN_ENGINES)
+        if self.has_requests and not (
+            self.requests.is_tokenizer or self._transports or self._attempt.asked_for
+        ):
+            # Most services are never sent anywhere, and one that is would fail loudly at once.
+            self._attempt.advisory_kinds = ("unpicklable", "hang")
         chosen = [each for each in registry.select(names) if each in registry.select(self._transports)]
         on_request = [e for e in registry.select(names) if registry.named(e).on_request and len(names) == 1]
         if on_request and not chosen and not self._attempt.strict:
@@ -223,6 +244,12 @@ class Subject:
     def twin(self, call: Call) -> Call:
         """One of `calls()`, on other input."""
         return self._tokenizer_calls.twins[call]
+
+    @property
+    def odd_texts(self) -> list[str]:
+        """One on which tokenizers disagree, and some that spell the markers in the subject's own code."""
+        samples = self._tokenizer_calls.samples
+        return [samples.mixed_text, *samples.marked_texts]
 
     def with_text(self, call: Call, text: str) -> Call:
         """One of `calls()`, with this in place of `self.text`. It may raise."""

@@ -19,7 +19,7 @@ from tokstress._plans.findings import Fault
 from tokstress._plans.references import References, in_the_sandbox
 from tokstress._processes.child import BrokeDown
 from tokstress._run.inputs import declared
-from tokstress._run.scenarios import branches, hidden_options
+from tokstress._run.scenarios import arguments, branches, hidden_options
 from tokstress._run.scenarios.generate import generate, on_texts, with_text
 from tokstress._subjects import catalog, kind, tokenizer
 from tokstress._tracing.frames import in_users_wrapper
@@ -40,7 +40,9 @@ class TokenizerCalls:
         self.profile = references.profile
         self.unmet = ""
         """Why no scenario can earn a pass; empty if one can."""
-        self._hidden: dict[str, list[dict[str, Any]]] = {}
+        self._hidden: list[tuple[str, int, dict[str, Any]]] = []
+        """A method, which of its candidates, and options for it that no signature shows."""
+        self._from_annotations = self._draw_from_annotations()
         self._repeats = 0
         self._branches: list[tuple[str, int, int]] = []
         """A method, which of its candidates, and the rung of that one's `branches.ladder`."""
@@ -54,6 +56,20 @@ class TokenizerCalls:
         self._drawn: dict[int, tuple[Call, ...]] = {}
         for source, call in zip(settings.calls, self._declared(self.samples), strict=True):
             self._require(source, call)
+
+    def _draw_from_annotations(self) -> dict[str, list[tuple[Call, Call]]]:
+        """For the methods that take records, which no guess from a parameter's name can make."""
+        methods = [
+            name
+            for name, each in self.profile.methods.items()
+            if each.takes_records and not each.is_constructor and not catalog.is_named_like_a_change(name)
+        ]
+        if not methods:
+            return {}
+        samples = catalog.samples_for(self.profile, [])
+        with suppress(BrokeDown):
+            return self._references.lab.run(arguments.calls_of, methods, samples, self._settings.seed)
+        return {}
 
     def _expect_guesses(self) -> None:
         """From here on, jobs make each call that is neither known nor declared in a sandbox."""
@@ -86,11 +102,20 @@ class TokenizerCalls:
     def _candidates(self, samples: kind.Samples) -> dict[str, list[Call]]:
         """A declared call goes first, as its method's plainest."""
         candidates = catalog.candidates(self.profile, samples)
+        for method, pairs in self._from_annotations.items():
+            drawn = [pair[samples.text != catalog.TEXT] for pair in pairs]
+            # A tokenizer's methods keep their usual calls. For any other, a guess by name would only raise.
+            usual = (
+                candidates.get(method, [])
+                if self.profile.kind != OBJECT and method in catalog.KNOWN_METHODS
+                else []
+            )
+            candidates[method] = [*usual, *drawn]
         for call in reversed(self._declared(samples)):
             candidates[call.method] = [call, *candidates.get(call.method, ())]
-        for method, settings in self._hidden.items():
-            plain = candidates[method][0]
-            candidates[method] += [replace(plain, options={**plain.options, **each}) for each in settings]
+        for method, index, options in self._hidden:
+            plain = candidates[method][index]
+            candidates[method].append(replace(plain, options={**plain.options, **options}))
         for calls in candidates.values() if self._repeats else ():
             long = with_text(calls[0], [samples.text], " ".join([samples.text] * self._repeats))
             calls += [replace(long, may_raise=False)] * (long != calls[0])
@@ -200,7 +225,13 @@ class TokenizerCalls:
     def _calls(self) -> tuple[Call, ...]:
         offered: list[Call] = []
         plainest = {name: calls[0] for name, calls in self._candidates(self.samples).items()}
-        self._hidden = {name: self._find_hidden_options(call) for name, call in plainest.items()}
+        self._hidden = [
+            (method, index, options)
+            for method, calls in self._candidates(self.samples).items()
+            for index, call in enumerate(calls)
+            if index == 0 or "images" in call.options
+            for options in self._find_hidden_options(call)
+        ]
         self._repeats = self._repeats_past_a_limit(plainest.values())
         self._branches = [
             e for calls in self._candidates(self.samples).values() for e in self._find_branches(calls)
@@ -232,7 +263,7 @@ class TokenizerCalls:
         stated, methods = self._declared(self.samples), self.profile.methods
         plainest = (
             calls[0]
-            for name, calls in catalog.candidates(self.profile, self.samples).items()
+            for name, calls in self._candidates(self.samples).items()
             if (name not in catalog.KNOWN_METHODS or self.profile.kind == OBJECT)
             and (methods[name].is_added or methods[name].usage)
             and name not in (each.method for each in stated)
@@ -278,7 +309,7 @@ class TokenizerCalls:
         if seed not in self._drawn:
             s = self.samples
             texts = (s.text, s.other_text, s.special_text)
-            special = catalog.special_tokens(self.profile)
+            special = (*catalog.special_tokens(self.profile), *s.markers)
             drawn = self._references.lab.aside(generate, self.calls, texts, s.ids, special, seed)
             drawn += on_texts(self.calls, texts, self._settings.texts, seed)
             # The first draw is kept, because every driver starts with it; of the others only the latest.

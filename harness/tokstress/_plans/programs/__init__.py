@@ -1,0 +1,1 @@
+"""Whole requests: repeated, overlapped and cut short, as programs for the runner."""

@@ -1,0 +1,77 @@
+"""The cure for a program that went wrong, from what its smallest schedule needs."""
+
+from collections.abc import Sequence
+
+from tokstress._core.calls import Outcome
+from tokstress._core.history import Write
+from tokstress._core.programs import Run, Turn
+from tokstress._core.schedules import Pause
+from tokstress._plans import findings
+from tokstress._plans.programs.trials import Tried, is_change
+
+_DEAD_WORKER = "let no error end the task or thread that serves all requests: catch it inside its loop"
+_DONE_FUTURE = (
+    "the future of a cancelled request is done already, so test `if not future.done():` before\n"
+    "set_result and set_exception. And let no error end the task that serves all requests"
+)
+_CUT_SHORT = (
+    "a request that is cut short must leave nothing behind: restore or release {state}\n"
+    "in `finally` or `with`, since `except Exception` misses it"
+)
+_CANCELLED = (
+    ".\nA thread goes on after its task is cancelled, so let that thread take and release its own lock.\n"
+    "And await asyncio.shield(...) of anything that other requests wait for too"
+)
+_REFUSED = (
+    "a request that is refused must leave nothing behind: write {state} only once\n"
+    "the request has been accepted, or undo the write in `except`"
+)
+_STALE = (
+    "hold one lock from the start of a change to its end, drop all that was worked out from the old state,\n"
+    "and store nothing after a change that was read before it"
+)
+_ONE_REQUESTS = (
+    "{state} belongs to one request, and other requests run at each {point}.\n"
+    "Keep it in a local variable, or in an object that is made for each request"
+)
+_BETWEEN_THREADS = (
+    "two threads use {state} at once. Keep it in a local variable or in an object that is made\n"
+    "for each request; or hold one lock from each write to its last use"
+)
+_DEADLOCK = (
+    "take locks in one order, hold no thread's lock across an `await` or a `yield`, and answer every waiter"
+)
+
+
+def _turns(tried: Tried) -> list[Turn]:
+    return [turn for program in tried.programs for turn in program.schedule]
+
+
+def was_cut_short(tried: Tried) -> bool:
+    return any(each.action in ("cancel", "interrupt") for each in _turns(tried))
+
+
+def cure_for(tried: Tried, changes: Sequence[Write], stray: Outcome | None) -> str:
+    assert isinstance(tried.run, Run)
+    turns, state = _turns(tried), " and ".join(each.state for each in changes) or "what it keeps"
+    if stray:
+        return _DONE_FUTURE if stray.text.startswith("InvalidStateError") else _DEAD_WORKER
+    if any(each.action == "expire" for each in turns):
+        return findings.CURES["timed-out"]
+    if was_cut_short(tried):
+        points = {getattr(each.until, "kind", "line") for each in turns if each.until}
+        is_a_task = any(each.action == "cancel" for each in turns) and points != {"yield"}
+        return _CUT_SHORT.format(state=state) + _CANCELLED * is_a_task
+    if any(map(is_change, tried.programs[-1].calls)):
+        return _STALE
+    if not turns:
+        was_refused = any(each.outcome and each.outcome.raised for each in tried.run.endings[:-1])
+        return (_REFUSED if was_refused else findings.CURES["history"]).format(state=state)
+    if tried.kind == "hang":
+        return _DEADLOCK
+    stops = [each.until for each in turns if each.until]
+    if any(isinstance(each, Pause) for each in stops):
+        is_the_tokenizers = any(each.state.startswith(("backend.", "tokenizer.")) for each in changes)
+        return findings.POOL if is_the_tokenizers else _BETWEEN_THREADS.format(state=state)
+    point = "yield" if all(getattr(each, "kind", "") == "yield" for each in stops) else "await"
+    return _ONE_REQUESTS.format(state=state, point=point)

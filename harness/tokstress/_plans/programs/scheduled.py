@@ -1,0 +1,117 @@
+"""`Scheduled`: the programs in which requests went wrong, as a finding stores and draws them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Literal
+
+from tokstress._core.calls import Call
+from tokstress._core.errors import Skip
+from tokstress._core.programs import LOOP, Actor, Point, Program, Turn, TurnEnd
+from tokstress._core.report import Finding
+from tokstress._core.schedules import Pause
+from tokstress._core.wording import LISTED, Names, count
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._plans.programs.search import STREAMS
+from tokstress._plans.programs.trials import Trials
+
+_NARROWEST, _WIDEST = 24, 52
+_ACTIONS = {
+    "run": "resumed",
+    "interrupt": "KeyboardInterrupt",
+    "expire": "its wait times out",
+    "delay": "its other threads go on",
+}
+_POINTS = {"entry": "as it enters the tokenizer", "core": "as it starts to encode", "model": "in the model"}
+
+
+@dataclass(frozen=True)
+class Scheduled(Plan):
+    """Programs that run in order on one fresh subject. The fault shows in the last."""
+
+    programs: tuple[Program, ...]
+    turns: tuple[TurnEnd, ...] = ()
+    """How each turn of the last program ended."""
+    type: Literal["scheduled"] = "scheduled"
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(call for program in self.programs for call in program.calls)
+
+    def run(self, attempt: Attempt) -> None:
+        raise Skip("a stored program is replayed, and is no plan for a scenario")
+
+    def replay(self, attempt: Attempt, finding: Finding) -> str:
+        attempt.references.require_offered(self.calls)
+        trials = Trials(attempt.references, self.calls)
+        trials.be_patient()
+        tried = trials.again(self.programs)
+        return str(tried.wrong or (tried.kind and finding.summary))
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        *earlier, last = self.programs
+        if len(earlier) > 1:
+            yield f"... {count(len(earlier) - 1, 'earlier round')} like the next"
+        if earlier:
+            yield from (*_drawn(earlier[-1], (), names), "", "and then:")
+        yield from _drawn(last, self.turns, names)
+
+
+def _in_order(program: Program, actors: Sequence[Actor], first: int, names: Names) -> Iterator[str]:
+    if len(actors) > LISTED:
+        yield f"... {count(len(actors) - LISTED, 'earlier call')}"
+    for number, actor in list(enumerate(actors, first))[-LISTED:]:
+        yield f"{program.name_of(number)}: {names.spell(actor.call)}"
+
+
+def _drawn(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[str]:
+    """A column for each actor."""
+    first = len(program.before)
+    yield from _in_order(program, program.before, 0, names)
+    rows = list(_rows(program, ends, names))
+    calls = [len(text) + 4 for actor, text in rows if text[0] != " " and actor < len(program.actors) - 1]
+    width = min(max([_NARROWEST, *calls]), _WIDEST)
+    kinds = ({LOOP: "task", STREAMS: "stream"}.get(each.thread, "thread") for each in program.actors)
+    if heads := [f"{kind} {program.name_of(first + n)}" for n, kind in enumerate(kinds)]:
+        yield "".join(each.ljust(width) for each in heads).rstrip()
+    yield from (" " * width * actor + text for actor, text in rows)
+    yield from _in_order(program, program.after, first + len(program.actors), names)
+
+
+def _rows(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[tuple[int, str]]:
+    started, ended = set[int](), set[int]()
+    rest = [Turn(actor) for actor in range(len(program.actors))]
+    for turn, end in zip_longest((*program.schedule, *rest), ends):
+        actor = program.actors[turn.actor]
+        if turn.actor in ended:
+            continue
+        if turn.actor not in started:
+            yield turn.actor, names.spell(actor.call)
+        elif turn.action == "cancel":
+            yield turn.actor, f"  cancelled{_at(end)}" if actor.thread == LOOP else "  closed"
+        else:
+            yield turn.actor, f"  {_ACTIONS[turn.action]}"
+        started.add(turn.actor)
+        if end and end.how == "waits" and turn.action != "delay":
+            yield turn.actor, "  waits" + _at(end)
+        elif turn.until and (end is None or end.how == "stopped"):
+            yield turn.actor, f"  {_stop(turn.until, end)}"
+        elif turn.action != "delay":
+            ended.add(turn.actor)
+
+
+def _at(end: TurnEnd | None) -> str:
+    return f" at {end.place}" if end and end.place else ""
+
+
+def _stop(stop: Pause | Point, end: TurnEnd | None) -> str:
+    if isinstance(stop, Pause):
+        return f"paused at {stop.place}"
+    if stop.kind == "yield":
+        return f"yields {count(stop.visit, 'item')}"
+    if stop.kind == "await":
+        return f"awaits{_at(end)}" if end and end.place else "arrives"
+    if stop.kind == "job":
+        return f"hands work to a thread{_at(end)}"
+    return f"paused {_POINTS[stop.kind]}"

@@ -1,0 +1,77 @@
+"""An asyncio event loop that the runner can stop between two rounds of callbacks.
+
+Callbacks run in the order in which asyncio would run them. What a schedule chooses is when a request
+arrives, a timer fires, a thread finishes or a task is cancelled.
+"""
+
+import asyncio
+import selectors
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tokstress._runner.baton import Baton
+from tokstress._runner.clock import Clock, real_monotonic
+
+_ROUND = 1e-5
+"""The seconds that a round takes, or a task that polls the loop's time would never see it pass."""
+
+
+class _Selector(selectors.DefaultSelector):
+    """asyncio calls `select` once before each round."""
+
+    wake: Callable[[], None]
+
+    def __init__(self, baton: Baton, clock: Clock, between_rounds: Callable[[], None]) -> None:
+        super().__init__()
+        self._baton, self._clock, self._between_rounds = baton, clock, between_rounds
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        clock = self._clock
+        if not clock.is_ours:
+            return super().select(timeout)
+        deadline = clock.now + (timeout or 0.0)
+        self._between_rounds()
+        if timeout != 0 and clock.is_ours and not super().select(0):
+            wait = None if timeout is None else clock.add(deadline, self.wake)
+            self._baton.drop()
+            super().select(None)
+            if wait:
+                clock.remove(wait)
+        self._baton.take()
+        clock.now += _ROUND
+        return super().select(0)
+
+
+class SteppedLoop(asyncio.SelectorEventLoop):
+    def __init__(self, baton: Baton, clock: Clock, between_rounds: Callable[[], None]) -> None:
+        self._clock = clock
+        self._lag: float | None = None
+        self._tasks: list[asyncio.Future[Any]] = []
+        self._errors: list[BaseException] = []
+        super().__init__(selector := _Selector(baton, clock, between_rounds))
+        selector.wake = self._write_to_self  # type: ignore[attr-defined]
+
+    def time(self) -> float:
+        if self._clock.is_ours:
+            return self._clock.now
+        if self._lag is None:
+            self._lag = real_monotonic() - self._clock.now
+        return real_monotonic() - self._lag
+
+    def create_task(self, *args: Any, **options: Any) -> Any:
+        self._tasks.append(task := super().create_task(*args, **options))
+        return task
+
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
+        self._errors += filter(None, [context.get("exception")])
+
+    def stray_errors(self) -> Iterator[BaseException]:
+        """Those of callbacks and tasks that nobody has collected, since this was last asked."""
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            if not task.done():
+                self._tasks.append(task)
+            elif task._log_traceback and (error := task.exception()):
+                yield error
+        while self._errors:
+            yield self._errors.pop(0)
