@@ -118,7 +118,9 @@ def _for_a_script(
         for each in result.evidence
         if each.id in {one.id for one in wanted}
     ]
-    report, finding = next((each for each in found if script.can_be_written(each[1])), found[0])
+    report, finding = next(
+        (each for each in found if script.can_be_written(each[1], each[0].subject)), found[0]
+    )
     script.text_of(finding, report.subject, forks=True, timeout=0)  # so that a refusal comes at once
     return report, [finding]
 

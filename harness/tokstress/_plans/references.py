@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from itertools import takewhile
 
@@ -39,6 +39,8 @@ class References:
         self.lab = lab
         self.profile = profile
         self.traits = Traits()
+        self.explain: Callable[[Call, Finding], Finding] = lambda _, finding: finding
+        """Adds what can be found out about a call that breaks down even alone."""
         self._solos: OrderedDict[Call, Solo | Finding] = OrderedDict()
         self._lock = threading.Lock()  # for `_solos`, which scenarios side by side share
 
@@ -51,7 +53,7 @@ class References:
             try:
                 known = self.lab.run(alone, call, traced)
             except BrokeDown as error:
-                known = findings.of_breakdown(error.breakdown, Serial((call,)))
+                known = self.explain(call, findings.of_breakdown(error.breakdown, Serial((call,))))
             assert known is not None
             self._note_a_refusal(call, known)
             if isinstance(known, Solo) and known.started_cuda:  # as a model does that is loaded on first use
@@ -71,7 +73,7 @@ class References:
             calls, self.lab.several(emitting(alone), [(e, True) for e in calls]), strict=True
         ):
             if isinstance(known, Breakdown):
-                self._solos[call] = fault = findings.of_breakdown(known, Serial((call,)))
+                self._solos[call] = fault = self.explain(call, findings.of_breakdown(known, Serial((call,))))
                 raise Fault(fault)
             if not known.started_cuda:
                 self._solos[call] = known

@@ -9,6 +9,8 @@ from tokstress._core.traits import Traits, in_force
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
+from tokstress._plans.programs import explore
+from tokstress._plans.programs.scheduled import Scheduled
 from tokstress._plans.race import races
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.references import References
@@ -66,10 +68,13 @@ def replay(references: References, finding: Finding, times: int | None) -> Repla
         shown, summary = shown + bool(seen), summary or seen
         if shown and not times and finding.kind == "hang":  # each one costs a whole timeout
             return Replayed(shown, run, summary)
-    if shown or not isinstance(finding.plan, Interleaving):
+    if shown or not isinstance(finding.plan, Interleaving | Scheduled):
         return Replayed(shown, runs, summary)
     with in_force(finding.traits):
-        moved = races.at_another_line(references, finding.plan.schedules[-1])
+        if isinstance(finding.plan, Scheduled):
+            moved = explore.at_another_stop(references, finding.plan)
+        else:
+            moved = races.at_another_line(references, finding.plan.schedules[-1])
     return Replayed(0, runs, moved=moved and replace(moved, traits=finding.traits))
 
 

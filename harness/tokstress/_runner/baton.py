@@ -2,9 +2,12 @@
 
 import threading
 from _thread import allocate_lock
+from collections import Counter
 from contextlib import suppress
 
 from tokstress._tracing.idleness import Signal
+
+_IN_A_ROW = 16
 
 
 class Baton:
@@ -52,17 +55,22 @@ class Baton:
             with suppress(KeyError):
                 self._waiting.pop(thread or 0).send()
 
-    def pass_on(self, first_choice: int | None) -> bool:
+    def pass_on(self, first_choice: int | None, had_it: Counter[int]) -> bool:
         """Give it to a thread that waits for it; False if none does.
 
-        The choice must not depend on who came first, or on which thread of a pool took which job.
+        `had_it` counts who has, so that threads which poll a lock cannot starve its holder. The choice must
+        not depend on who came first, or on which thread of a pool took which job.
         """
         if not (waiting := list(self._waiting)):
             return False
         ages = {each.ident: age for age, each in enumerate(threading.enumerate())}
-        self.give(
-            min(waiting, key=lambda e: (e != first_choice, self.jobs.get(e, 0), ages.get(e, len(ages))))
-        )
+
+        def rank(thread: int) -> tuple[int, bool, int, int]:
+            rounds = had_it[thread] // _IN_A_ROW
+            return rounds, thread != first_choice, self.jobs.get(thread, 0), ages.get(thread, len(ages))
+
+        had_it[chosen := min(waiting, key=rank)] += 1
+        self.give(chosen)
         return True
 
     def put_away(self) -> None:

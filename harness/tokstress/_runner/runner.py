@@ -8,6 +8,7 @@ import itertools
 import sys
 import threading
 from _thread import allocate_lock
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,8 @@ _LOOK = 0.05
 """Seconds between two looks at a program that may be stuck."""
 _RECHECK = 0.002
 """And at a lock that a thread waits for with a timeout."""
+_MOST_PASSES, _SPIN_WEIGHT = 64, 16
+"""Of the baton in one turn, while an actor stands still. A spin is slow to tell, and so counts as many."""
 _SHORT_SKIPS, _SKIPS = 8, 12
 """To make a wait expire, time skips to the next deadline; and if that was somebody else's, to the last."""
 
@@ -249,6 +252,7 @@ class Runner:
         """Keep the threads going, one after another, until the turn ends or nothing more can happen."""
         performer, clock, baton = going.performer, self._clock, self._baton
         started, time_at_start, idle, skips = real_monotonic(), clock.now, 0.0, 0
+        had_baton = Counter[int]()
         while going.end is None:
             if has_own_end and performer.is_resting:
                 return TurnEnd("ended") if performer.has_ended else TurnEnd("stopped", performer.place())
@@ -267,9 +271,11 @@ class Runner:
             if state == "spinning" and not must_end and not baton.is_wanted:
                 self._detector.count_spin()
                 break
-            if baton.pass_on(own_thread) or clock.wake_one_that_is_ready():
-                if state == "spinning" and not must_end and real_monotonic() - started > 1:
-                    break
+            if state == "spinning":
+                had_baton.update(dict.fromkeys(had_baton, _SPIN_WEIGHT))
+            if baton.pass_on(own_thread, had_baton) or clock.wake_one_that_is_ready():
+                if not must_end and had_baton.total() > _MOST_PASSES:
+                    break  # they only poll for the actor that stands still
                 continue
             wait = clock.earliest()
             if wait and expire and skips < _SKIPS:

@@ -119,9 +119,10 @@ class WaitDetector:
     def watch(self, usual: float) -> Literal["changed", "idle", "spinning"]:
         """Wait for the signal, or until nothing more will come of waiting. `usual` is what a call takes."""
         started, first = time.perf_counter(), _cpu_of_the_others()
-        last, still, waited = first, 0, 0.0
+        last, still = first, 0
         spin = self._spin if self._spins < _PLAINLY_SPINS else 0.0
-        while not self._changed.wait(min(max(_POLL, waited / 10), _LONGEST_POLL)):
+        # Each look takes the GIL, so looks grow fewer beside a long computation.
+        while not self._changed.wait(min(max(_POLL, (last - first) / 100), _LONGEST_POLL)):
             waited, cpu = time.perf_counter() - started, _cpu_of_the_others()
             if cpu - first > spin + 3 * usual or waited > _LONGEST_WAIT + usual:
                 return "spinning"

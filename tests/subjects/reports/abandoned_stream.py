@@ -1,4 +1,7 @@
-"""After InternLM/lmdeploy, issue 1848: a stream that is left early keeps one of the engine's 128 instances."""
+"""A stream that is left early keeps one of the engine's 128 instances.
+
+Rebuilt from the description in InternLM/lmdeploy, issue 1848.
+"""
 
 import asyncio
 

@@ -1,4 +1,7 @@
-"""After ikawrakow/ik_llama.cpp, issue 1929: a queued client hangs up, and the decode of another is stopped."""
+"""A queued client hangs up, and the decode of another is stopped.
+
+Rebuilt from the description in ikawrakow/ik_llama.cpp, issue 1929.
+"""
 
 import asyncio
 import time

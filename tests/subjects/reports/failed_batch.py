@@ -1,4 +1,7 @@
-"""After NVIDIA-NeMo/Guardrails, pull request 2084: when the provider raises, the batch's callers wait for ever."""
+"""When the provider raises, the batch's callers wait for ever.
+
+Rebuilt from the description in NVIDIA-NeMo/Guardrails, pull request 2084.
+"""
 
 import asyncio
 import itertools

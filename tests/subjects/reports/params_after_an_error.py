@@ -1,4 +1,7 @@
-"""After ggml-org/whisper.cpp, pull request 3784: a request with bad audio returns before the settings are reset."""
+"""A request with bad audio returns before the settings are reset.
+
+Rebuilt from the description in ggml-org/whisper.cpp, pull request 3784.
+"""
 
 import threading
 

@@ -1,4 +1,7 @@
-"""After odysseus-dev/odysseus, issue 6173: the caller who fetches for all is cancelled, and its future stays."""
+"""The caller who fetches for all is cancelled, and its future stays.
+
+Rebuilt from the description in odysseus-dev/odysseus, issue 6173.
+"""
 
 import asyncio
 

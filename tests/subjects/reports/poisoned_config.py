@@ -1,4 +1,7 @@
-"""After BerriAI/litellm, issue 29615: a request's own provider options are merged into the model's config."""
+"""A request's own provider options are merged into the model's config.
+
+Rebuilt from the description in BerriAI/litellm, issue 29615.
+"""
 
 import asyncio
 import copy

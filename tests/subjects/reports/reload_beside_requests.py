@@ -1,4 +1,7 @@
-"""After NovaSky-AI/SkyRL, pull request 2129: an adapter is removed before its replacement has been added."""
+"""An adapter is removed before its replacement has been added.
+
+Rebuilt from the description in NovaSky-AI/SkyRL, pull request 2129.
+"""
 
 import asyncio
 

@@ -1,4 +1,7 @@
-"""After vllm-project/vllm-omni, issue 293: each request takes whatever result is next in the stage's queue."""
+"""Each request takes whatever result is next in the stage's queue.
+
+Rebuilt from the description in vllm-project/vllm-omni, issue 293.
+"""
 
 import asyncio
 import itertools

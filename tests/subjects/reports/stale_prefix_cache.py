@@ -1,4 +1,7 @@
-"""After vllm-project/vllm, issue 42125: an adapter is loaded again under its name, and old blocks are reused."""
+"""An adapter is loaded again under its name, and old blocks are reused.
+
+Rebuilt from the description in vllm-project/vllm, issue 42125.
+"""
 
 import threading
 import zlib

@@ -1,4 +1,7 @@
-"""After oracle/langchain-oracle, issue 255: every stream feeds one buffer of half-received tool calls."""
+"""Every stream feeds one buffer of half-received tool calls.
+
+Rebuilt from the description in oracle/langchain-oracle, issue 255.
+"""
 
 import asyncio
 

@@ -9,7 +9,9 @@ from tokstress._core.schedules import Pause
 from tokstress._plans import findings
 from tokstress._plans.programs.trials import Tried, is_change
 
-_DEAD_WORKER = "let no error end the task or thread that serves all requests: catch it inside its loop"
+DEAD_WORKER = (
+    "let no error end a task or a thread that requests wait for: catch it there, and hand it to the request"
+)
 _DONE_FUTURE = (
     "the future of a cancelled request is done already, so test `if not future.done():` before\n"
     "set_result and set_exception. And let no error end the task that serves all requests"
@@ -26,9 +28,10 @@ _REFUSED = (
     "a request that is refused must leave nothing behind: write {state} only once\n"
     "the request has been accepted, or undo the write in `except`"
 )
-_STALE = (
-    "hold one lock from the start of a change to its end, drop all that was worked out from the old state,\n"
-    "and store nothing after a change that was read before it"
+_STALE = "let the change drop all that was worked out from the old state, or make that state part of each key"
+_HALF_CHANGED = (
+    "a request saw the change half made. Build the new state first, and swap it in with one assignment;\n"
+    "or let requests and changes hold one lock. Store nothing after a change that was read before it"
 )
 _ONE_REQUESTS = (
     "{state} belongs to one request, and other requests run at each {point}.\n"
@@ -37,6 +40,9 @@ _ONE_REQUESTS = (
 _BETWEEN_THREADS = (
     "two threads use {state} at once. Keep it in a local variable or in an object that is made\n"
     "for each request; or hold one lock from each write to its last use"
+)
+_ONE_QUEUE = (
+    "requests take each other's items from one queue; give each a future of its own, or match them by an id"
 )
 _DEADLOCK = (
     "take locks in one order, hold no thread's lock across an `await` or a `yield`, and answer every waiter"
@@ -55,15 +61,17 @@ def cure_for(tried: Tried, changes: Sequence[Write], stray: Outcome | None) -> s
     assert isinstance(tried.run, Run)
     turns, state = _turns(tried), " and ".join(each.state for each in changes) or "what it keeps"
     if stray:
-        return _DONE_FUTURE if stray.text.startswith("InvalidStateError") else _DEAD_WORKER
+        return _DONE_FUTURE if stray.text.startswith("InvalidStateError") else DEAD_WORKER
     if any(each.action == "expire" for each in turns):
         return findings.CURES["timed-out"]
+    if changes and all(each.state == "Queue.queue" for each in changes):
+        return _ONE_QUEUE
     if was_cut_short(tried):
         points = {getattr(each.until, "kind", "line") for each in turns if each.until}
         is_a_task = any(each.action == "cancel" for each in turns) and points != {"yield"}
         return _CUT_SHORT.format(state=state) + _CANCELLED * is_a_task
     if any(map(is_change, tried.programs[-1].calls)):
-        return _STALE
+        return _HALF_CHANGED if turns else _STALE
     if not turns:
         was_refused = any(each.outcome and each.outcome.raised for each in tried.run.endings[:-1])
         return (_REFUSED if was_refused else findings.CURES["history"]).format(state=state)

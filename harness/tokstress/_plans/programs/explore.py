@@ -16,6 +16,7 @@ from tokstress._core.wording import Names
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._plans.programs import diagnosis, jobs, search
+from tokstress._plans.programs.scheduled import Scheduled
 from tokstress._plans.programs.search import STREAMS, Candidate
 from tokstress._plans.programs.trials import Trials, Tried, is_change
 from tokstress._plans.references import References
@@ -61,6 +62,15 @@ class Explore(Plan):
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         return names.some(self.calls)
+
+
+def at_another_stop(references: References, plan: Scheduled) -> Finding | None:
+    """An edit may only have moved the stop, and that must not read as a cure."""
+    if not (actions := {turn.action for each in plan.programs for turn in each.schedule}):
+        return None
+    how: How = "cut-short" if actions & {"cancel", "interrupt"} else "overlapped"
+    Explore(tuple(dict.fromkeys(plan.calls)), how).run(attempt := Attempt(references))
+    return next(iter(attempt.findings.values()), None)
 
 
 def _candidate(references: References, call: Call) -> Candidate:

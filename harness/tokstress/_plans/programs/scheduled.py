@@ -51,8 +51,11 @@ class Scheduled(Plan):
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         *earlier, last = self.programs
+        if set(earlier) == {last}:
+            yield f"This, {len(self.programs)} times over:"
+            earlier = []
         if len(earlier) > 1:
-            yield f"... {count(len(earlier) - 1, 'earlier round')} like the next"
+            yield f"... {count(len(earlier) - 1, 'earlier round')}"
         if earlier:
             yield from (*_drawn(earlier[-1], (), names), "", "and then:")
         yield from _drawn(last, self.turns, names)
@@ -88,9 +91,9 @@ def _rows(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[t
             continue
         if turn.actor not in started:
             yield turn.actor, names.spell(actor.call)
-        elif turn.action == "cancel":
+        if turn.action == "cancel":
             yield turn.actor, f"  cancelled{_at(end)}" if actor.thread == LOOP else "  closed"
-        else:
+        elif turn.actor in started or turn.action != "run":
             yield turn.actor, f"  {_ACTIONS[turn.action]}"
         started.add(turn.actor)
         if end and end.how == "waits" and turn.action != "delay":

@@ -37,6 +37,12 @@ class Tried:
             return self.run.kind
         return "hang" if self.run.is_stuck else self.wrong.kind if self.wrong else ""
 
+    @property
+    def victim(self) -> int:
+        """The step of the last program at which the fault shows."""
+        assert isinstance(self.run, Run)
+        return self.wrong.step if self.wrong and not self.run.is_stuck else len(self.run.endings) - 1
+
 
 def is_change(call: Call) -> bool:
     return call.method.startswith(CHANGE)

@@ -8,7 +8,8 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tokstress._core.calls import CALL, DECODE, EDIT, IGNORED, READ, USE, WRITE, Call
+from tokstress._core import values
+from tokstress._core.calls import CALL, DECODE, EDIT, IGNORED, READ, REQUEST, USE, WRITE, Call
 from tokstress._core.errors import UsageError
 from tokstress._core.requests import request_of
 from tokstress._core.subject import STRATEGIES, Recipe
@@ -92,6 +93,31 @@ def build(recipe: Recipe) -> str:
     return "\n\n\n".join([*helpers, _function("build()", [*lines, f"return {made}"])])
 
 
+def requests(recipe: Recipe) -> str:
+    """`requests()`, which gives the user's file of requests as a module."""
+    if not recipe.requests:
+        return _function("requests()", ["return None"])
+    if not recipe.requests.endswith(".py"):
+        return _function(
+            "requests()", ["import importlib", "", f"return importlib.import_module({recipe.requests!r})"]
+        )
+    path = _located(recipe.requests, recipe)
+    name = os.path.basename(path).removesuffix(".py")
+    lines = [
+        "import importlib.util",
+        "",
+        f"path, name = {path!r}, {name!r}",
+        'while name in sys.modules and getattr(sys.modules[name], "__file__", None) != path:',
+        '    name += "_"',
+        "if name not in sys.modules:",
+        "    sys.path.append(os.path.dirname(path))",
+        "    spec = importlib.util.spec_from_file_location(name, path)",
+        "    spec.loader.exec_module(sys.modules.setdefault(name, importlib.util.module_from_spec(spec)))",
+        "return sys.modules[name]",
+    ]
+    return _function("requests()", lines)
+
+
 def _formatted(value: Any) -> str:
     return pprint.pformat(value, width=100, compact=True, sort_dicts=False)
 
@@ -120,17 +146,26 @@ class Calls:
         return f"[{', '.join(map(self.name, calls))}]"
 
     def _value(self, value: Any) -> str:
+        if values.is_packed(value) and "image" in value:
+            height, width, seed = map(int, value["image"])
+            return f"numpy.random.default_rng({seed}).integers(0, 256, ({height}, {width}, 3), numpy.uint8)"
+        if values.is_packed(value):
+            return f"pickle.loads(base64.b64decode({str(value['pickle'])!r}))"
         if len(repr(value)) <= _INLINE or not isinstance(value, str):
             return repr(value)
         return self._constants.setdefault(_formatted(value), f"TEXT_{len(self._constants) + 1}")
 
-    def _made(self, on: str, method: str, args: Sequence[Any], options: Mapping[str, Any]) -> str:
-        given = [*map(self._value, args)]
-        given += [
+    def _arguments(self, args: Sequence[Any], options: Mapping[str, Any]) -> list[str]:
+        named = (
             f"{name}={self._value(each)}" if is_name(name) else f"**{ {name: each}!r}"
             for name, each in options.items()
-        ]
-        return f"{on if method == CALL else _attribute(on, method)}({', '.join(given)})"
+        )
+        return [*map(self._value, args), *named]
+
+    def _made(self, on: str, method: str, args: Sequence[Any], options: Mapping[str, Any]) -> str:
+        return (
+            f"{on if method == CALL else _attribute(on, method)}({', '.join(self._arguments(args, options))})"
+        )
 
     def _step(self, on: str, step: Sequence[Any]) -> str:
         name, *given = step
@@ -143,7 +178,15 @@ class Calls:
     def _body(self, call: Call) -> Iterator[str]:
         tok, args = self._subject, call.args
         yield from (f"{_attribute(tok, name)} = {each!r}" for name, each in call.settings.items())
-        if call.method == DECODE:
+        packed = [each for each in (*args, *call.options.values()) if values.is_packed(each)]
+        needed = sorted(
+            {name for each in packed for name in (("numpy",) if "image" in each else ("base64", "pickle"))}
+        )
+        yield from (*(f"import {each}" for each in needed), "") if needed else ()
+        if call.method.startswith(REQUEST):
+            function = _attribute("requests()", call.method.removeprefix(REQUEST))
+            yield f"return {function}({', '.join([tok, *self._arguments((), call.options)])})"
+        elif call.method == DECODE:
             r = request_of(call)
             given = r.convention, r.width, r.prompts, r.steps, r.seed, list(r.leading)
             yield f"return decode({tok if r.own else 'build()'}, {', '.join(map(repr, given))})"

@@ -4,14 +4,17 @@ import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from tokstress._core.calls import CHANGE, REQUEST, Call
 from tokstress._core.errors import UsageError
 from tokstress._core.jobs import Build
 from tokstress._core.settings import Settings
 from tokstress._core.subject import Profile
+from tokstress._core.traits import Traits, in_force
 from tokstress._core.wording import first_sentence
 from tokstress._plans.findings import Fault
+from tokstress._plans.programs import diagnosis
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._run.inputs import declared
@@ -51,7 +54,8 @@ class RequestCalls:
         self.has_setup, calls = drawn
         self.everything = (*calls, *stated)
         """Each function's plainest calls come first, and some raise."""
-        with suppress(Fault):  # the scenarios will report it
+        references.traits = Traits(references.profile.name)
+        with suppress(Fault), in_force(references.traits):  # the scenarios will report it
             self._try_alone(stated)
 
     def _try_alone(self, stated: Sequence[Call]) -> None:
@@ -59,6 +63,7 @@ class RequestCalls:
         for call in stated:
             if reason := references.refusal(call, traced=True):
                 raise UsageError(f"a declared call cannot be checked on {references.lab.recipe}: {reason}")
+        references.explain = partial(diagnosis.with_its_cause, references)
         references.learn(self.everything)
         self.everything = tuple(sorted(self.everything, key=lambda each: references.outcome(each).raised))
         for method in dict.fromkeys(each.method for each in self.everything):
