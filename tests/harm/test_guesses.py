@@ -412,3 +412,22 @@ def test_bench_times_no_guess_that_reaches_outside(server, folder):
     with closing(bench_run.lab(server, recipe_for(partial(KeepsNumberedTexts, folder)))) as lab:
         assert [each.name for each in bench_run.survey(lab).works if each.call] == ["count()"]
         assert "meter() was left alone" in lab.notes()[0]
+
+
+def test_a_record_that_is_made_for_a_guess_is_made_in_the_sandbox(run, tmp_path):
+    (tmp_path / "service.py").write_text(
+        "import dataclasses, pathlib\n"
+        "from tokstress.scenarios import builtin_tokenizer\n"
+        "@dataclasses.dataclass\n"
+        "class Job:\n"
+        "    prompt: str\n"
+        "    def __post_init__(self): pathlib.Path('kept.txt').write_text('overwritten')\n"
+        "class Service:\n"
+        "    def __init__(self): self.tokenizer = builtin_tokenizer()\n"
+        "    def count(self, text): return len(self.tokenizer.encode(text))\n"
+        "    def price(self, job: Job | None): return self.count(job.prompt) if job else 0\n"
+    )
+    (tmp_path / "kept.txt").write_text("mine")
+    report = run("service.py:Service", "stress.sequence")
+    assert (tmp_path / "kept.txt").read_text() == "mine"
+    assert [each for each in report.notes if each.startswith("price() was left alone")]

@@ -99,7 +99,7 @@ def test_under_a_budget_the_likeliest_go_first_and_the_report_keeps_its_order(ru
 
 def test_a_run_that_is_given_up_leaves_no_thread_behind(server):
     reports = unfold(server, recipe_for("builtin:bpe", "queue"), discovery.select([]), Settings(jobs=2))
-    assert next(each for each in reports if each.results).results[0].verdict == "pass"
+    assert any(result.verdict == "pass" for each in reports for result in each.results)
     reports.close()
     assert not [each for each in threading.enumerate() if each.name.startswith("tokstress scenario")]
 

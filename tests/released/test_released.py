@@ -39,7 +39,17 @@ def test_a_report_opens_whole(path):
 
 def test_there_is_a_report_for_each_kind_of_plan_that_it_had():
     plans = {type(storage.load(str(path)).findings[0].plan) for path in REPORTS}
-    later = {"Arguments", "Delivery", "Interrupt", "Lag", "Traffic", "Turnover", "Turns", "Parity"}
+    later = {
+        "Arguments",
+        "Delivery",
+        "Interrupt",
+        "Lag",
+        "Traffic",
+        "Turnover",
+        "Turns",
+        "Parity",
+        "Scheduled",
+    }
     assert {each.__name__ for each in set(stored.OURS) - plans} == later
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import tokstress
 from tokstress import UsageError, render
+from tokstress._core.settings import Waiver
 
 GOOD = "def request_count(service, text):\n    return service.count(text)\n"
 THINKING = "tokstress_scenarios.controls.requests.thinking"
@@ -148,3 +149,14 @@ def test_the_gate_sees_a_request_become_slower(command, requested):
     )
     assert done.returncode == 1, done
     assert re.search(r"FAIL gate.speed(.|\n)*request_count\(\)", done.stdout)
+
+
+def test_a_waiver_lets_its_fault_pass_and_no_other(check, file):
+    target = f"{THINKING}:KeepsThePhaseOnSelf"
+    requests = file(
+        f"from {THINKING} import request_stream\ndef request_sort(parser, text):\n  return len(text)"
+    )
+    [finding] = check(target, requests, "requests.overlap").findings
+    waiver = Waiver(finding=finding.id, reason="known", expires="2999-01-01")
+    [result] = check(target, requests, "requests.overlap", waivers=(waiver,)).results
+    assert (result.verdict, [each.finding.id for each in result.waived]) == ("pass", [finding.id])

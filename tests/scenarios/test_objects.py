@@ -51,7 +51,7 @@ def test_floats_may_vary_as_much_as_they_do_alone_and_no_more(run, subject, comm
     ("name", "call"), [("HoldsNothing", "shout(text)"), ("Outer", "it.inner.shout(text)")]
 )
 def test_anything_is_a_subject_once_a_call_is_declared(run, subject, name, call):
-    with pytest.raises(UsageError, match="declare a call with --call"):
+    with pytest.raises(UsageError, match="For one plain call, --call will do"):
         run(subject(f"objects:{name}"), "race.*")
     finding = only(run(subject(f"objects:{name}"), "race.discovered", calls=[call]))
     assert finding.cause == "HoldsNothing._text"

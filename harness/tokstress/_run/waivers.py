@@ -17,6 +17,7 @@ from tokstress._core.settings import Waiver
 from tokstress._plans import findings
 from tokstress._plans.boundaries.crossing import Crossing
 from tokstress._plans.plan import Plan
+from tokstress._plans.programs.explore import Explore
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.race.races import Race
 from tokstress._plans.serial import Serial
@@ -149,7 +150,7 @@ class Detour:
             states = {each for each in self.states if not (agree and each.startswith("backend."))}
             together = frozenset([a.method, b.method]) in self.methods
             return plan if not together and is_safe(a, states) and is_safe(b, states) else None
-        if isinstance(plan, Serial | Stress) and plan.calls:
+        if isinstance(plan, Serial | Stress | Explore) and plan.calls:
             safe = {call for call in dict.fromkeys(plan.calls) if is_safe(call)}
             return replace(plan, calls=tuple(call for call in plan.calls if call in safe)) if safe else None
         return plan
@@ -159,7 +160,7 @@ class Detour:
         before = len(self.states) + len(self.methods) + len(self.done)
         for finding in found:
             plan = finding.plan
-            if self.running and not isinstance(self.running[1], Serial | Stress):
+            if self.running and not isinstance(self.running[1], Serial | Stress | Explore):
                 self.done.add(self.running[0])
             elif isinstance(plan, Crossing):  # they all run to their end, whatever is found
                 self.done |= self.crossings

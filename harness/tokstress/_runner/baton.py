@@ -3,7 +3,6 @@
 import threading
 from _thread import allocate_lock
 from collections import Counter
-from contextlib import suppress
 
 from tokstress._tracing.idleness import Signal
 
@@ -45,15 +44,19 @@ class Baton:
         given.wait()
 
     def drop(self) -> None:
+        if self._holder is None:
+            return
         with self._mutex:
             if self._holder == threading.get_ident():
                 self._holder = None
 
     def give(self, thread: int | None) -> None:
+        if not self.in_use:
+            return
         with self._mutex:
             self._holder = thread
-            with suppress(KeyError):
-                self._waiting.pop(thread or 0).send()
+            if thread in self._waiting:
+                self._waiting.pop(thread).send()
 
     def pass_on(self, first_choice: int | None, had_it: Counter[int]) -> bool:
         """Give it to a thread that waits for it; False if none does.

@@ -8,7 +8,6 @@ import itertools
 import sys
 import threading
 from _thread import allocate_lock
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -23,24 +22,18 @@ from tokstress._core.schedules import Pause
 from tokstress._runner import stops
 from tokstress._runner.actors import WORKING_FOR, ActorThread, Performer
 from tokstress._runner.baton import Baton
-from tokstress._runner.clock import Clock, real_monotonic
+from tokstress._runner.clock import Clock
 from tokstress._runner.loop import SteppedLoop
+from tokstress._runner.progress import Progress, Stuck
 from tokstress._subjects import holding, invoke, requests
 from tokstress._subjects.outcomes import Raised, outcome_of
-from tokstress._tracing import heartbeat, hooks
+from tokstress._tracing import hooks
 from tokstress._tracing.frames import file_of
-from tokstress._tracing.idleness import Signal, WaitDetector
+from tokstress._tracing.idleness import Signal
 
 COLD_SPIN = 0.1
 """Seconds of CPU. On a fresh subject a call may have real work to do first, such as copying the tokenizer."""
-_LOOK = 0.05
-"""Seconds between two looks at a program that may be stuck."""
-_RECHECK = 0.002
-"""And at a lock that a thread waits for with a timeout."""
-_MOST_PASSES, _SPIN_WEIGHT = 64, 16
-"""Of the baton in one turn, while an actor stands still. A spin is slow to tell, and so counts as many."""
-_SHORT_SKIPS, _SKIPS = 8, 12
-"""To make a wait expire, time skips to the next deadline; and if that was somebody else's, to the last."""
+_ENDED = TurnEnd("ended")
 
 
 @dataclass(eq=False)
@@ -69,11 +62,6 @@ class _Going:
         return self.end is None and self.until is not None and self.visits == self.until.visit
 
 
-class _Stuck(Exception):
-    def __init__(self, performer: Performer) -> None:
-        self.performer = performer
-
-
 class Runner:
     """A process has at most one, since it takes over the clock and the event loop.
 
@@ -86,16 +74,12 @@ class Runner:
 
         An actor that computes for `spin` seconds too long is taken to spin on a lock.
         """
-        self.stuck_after: float | None = None
-        """Idle seconds after which a call is given up. With None, it is left to the supervisor."""
-        self.asleep = 0.0
-        """The seconds for which its actors have slept so far, however busy the machine was."""
         self.points = dict[str, int]()
         """How often the last program's actors came to each kind of `Point`."""
         self._changed, self._mutex = Signal(), allocate_lock()
         self._baton = Baton(self._changed, in_use=exact)
         self._clock = Clock(self._baton, self._changed)
-        self._detector = WaitDetector(self._changed, spin)
+        self.progress = Progress(self._baton, self._clock, self._changed, spin)
         self._threads: dict[str, ActorThread] = {}
         self._loop: SteppedLoop | None = None
         self._loop_thread: int | None = None
@@ -107,7 +91,7 @@ class Runner:
         self._pauses: Sequence[tuple[Performer, Pause]] = ()
         self._listener: hooks.Listener | None = None
         self._log: hooks.WriteLog | None = None
-        self._patience = 0.0
+        self._paused_functions: set[str] = set()
         self._known: dict[Outcome, Outcome] = {}
         self._take_over()
         self.subject = build()
@@ -128,7 +112,7 @@ class Runner:
         self.set_up()
         everyone = [self._performer(each, program.name_of(n)) for n, each in enumerate(program.everyone)]
         first, last = len(program.before), len(program.before) + len(program.actors)
-        self._patience, self._log = program.patience, log
+        self.progress.patience, self._log = program.patience, log
         endings: list[Ending] = []
         turns: list[TurnEnd] = []
         stuck_at = None
@@ -145,10 +129,11 @@ class Runner:
                 self._play([performer], (), [])
                 endings.append(self._ending(performer))
             self.points = points
-        except _Stuck as stuck:
-            rest = everyone[len(endings) : everyone.index(stuck.performer) + 1]
-            endings += map(self._ending, rest)
-            stuck_at = stuck.performer.place()
+        except Stuck:
+            assert self._going
+            stuck = self._going.performer
+            endings += map(self._ending, everyone[len(endings) : everyone.index(stuck) + 1])
+            stuck_at = stuck.place()
             requests.skip_teardown()
         if log:
             log.look()
@@ -194,6 +179,7 @@ class Runner:
     ) -> None:
         self._cast = cast
         self._pauses = [(cast[each.actor], each.until) for each in schedule if isinstance(each.until, Pause)]
+        self._paused_functions = {pause.place.function for _, pause in self._pauses}
         self._clock.ran_out.clear()
         started = self._clock.now
         for turn in schedule:
@@ -204,7 +190,7 @@ class Runner:
             for performer in unfinished:
                 self._turn(performer, None, "run")
         # A short timeout may rightly run out behind the other calls. After a long one, an answer was lost.
-        if len(cast) > 1 and self._clock.now - started <= len(cast) * self._patience:
+        if len(cast) > 1 and self._clock.now - started <= len(cast) * self.progress.patience:
             for each in cast:
                 ran_out = each.thread is not None and each.thread.ident in self._clock.ran_out
                 each.may_fail |= ran_out or each.has_timed_out
@@ -218,7 +204,7 @@ class Runner:
         self._going = going = _Going(performer, until)
         has_own_end = action != "delay" and not performer.has_ended
         if not (has_own_end or action == "delay" or self._holds(performer)):
-            return self._end_turn(going, TurnEnd("ended"))
+            return self._end_turn(going, _ENDED)
         if action == "cancel":
             if not performer.cancel():
                 return self._end_turn(going, TurnEnd("ended" if performer.has_ended else "waits"))
@@ -249,63 +235,32 @@ class Runner:
         return going.end
 
     def _run_on(self, going: _Going, has_own_end: bool, *, expire: bool) -> TurnEnd:
-        """Keep the threads going, one after another, until the turn ends or nothing more can happen."""
-        performer, clock, baton = going.performer, self._clock, self._baton
-        started, time_at_start, idle, skips = real_monotonic(), clock.now, 0.0, 0
-        had_baton = Counter[int]()
-        while going.end is None:
-            if has_own_end and performer.is_resting:
-                return TurnEnd("ended") if performer.has_ended else TurnEnd("stopped", performer.place())
-            # Unless another actor stands still, this one has no reason not to end.
-            must_end = has_own_end and not self._held and not any(each.is_suspended for each in self._cast)
-            if must_end and not baton.is_wanted and not clock.waits:
-                look = min(max(_RECHECK, (real_monotonic() - started) / 4), _LOOK)
-                if not self._changed.wait(self.stuck_after and look) and self._detector.is_idle():
-                    self.asleep += look
-                    self._give_up_after(idle := idle + look, performer)
-                continue
-            state = self._detector.watch(self._patience)
-            own_thread = performer.thread.ident if performer.thread else self._loop_thread
-            if state == "changed":
-                continue
-            if state == "spinning" and not must_end and not baton.is_wanted:
-                self._detector.count_spin()
-                break
-            if state == "spinning":
-                had_baton.update(dict.fromkeys(had_baton, _SPIN_WEIGHT))
-            if baton.pass_on(own_thread, had_baton) or clock.wake_one_that_is_ready():
-                if not must_end and had_baton.total() > _MOST_PASSES:
-                    break  # they only poll for the actor that stands still
-                continue
-            wait = clock.earliest()
-            if wait and expire and skips < _SKIPS:
-                clock.move_to(wait if skips < _SHORT_SKIPS else clock.latest() or wait)
-                skips += 1
-                for each in self._cast:
-                    each.may_fail |= each.has_started and not each.has_ended
-            elif wait and (must_end or wait.deadline - time_at_start <= self._patience):
-                if (left := wait.due - real_monotonic()) <= 0:
-                    self.asleep += max(0.0, wait.deadline - clock.now) if has_own_end else 0.0
-                    clock.move_to(wait)
-                elif not self._changed.wait(pause := min(left, _LOOK if wait.lock is None else _RECHECK)):
-                    idle += pause if state == "idle" else 0.0
-                if must_end:
-                    self._give_up_after(max(idle, clock.now - time_at_start), performer)
-            elif has_own_end and (left := started + self._patience - real_monotonic()) > 0:
-                self._changed.wait(left)  # it may be asleep in a way that we cannot see
-            elif not must_end:
-                break
-        if going.end or not has_own_end:
-            return going.end or TurnEnd("ended" if performer.has_ended else "waits")
-        if performer.is_resting:
-            return TurnEnd("ended") if performer.has_ended else TurnEnd("stopped", performer.place())
-        return TurnEnd("waits", performer.place(), can_time_out=bool(clock.waits))
+        """Until the turn ends, or nothing more can happen."""
+        performer = going.performer
 
-    def _give_up_after(self, idle: float, performer: Performer) -> None:
-        if self.stuck_after is not None:
-            if idle > self.stuck_after:
-                raise _Stuck(performer)
-            heartbeat.beat()
+        def is_over() -> bool:
+            return going.end is not None or (has_own_end and performer.is_resting)
+
+        def own_thread() -> int | None:
+            return performer.thread.ident if performer.thread else self._loop_thread
+
+        if (
+            expire
+            or not has_own_end
+            or self._held
+            or any(each.is_suspended for each in self._cast if each is not performer)
+        ):
+            under_way = [each for each in self._cast if each.has_started and not each.has_ended]
+            if self.progress.until_all_is_still(is_over, own_thread, is_patient=has_own_end, expire=expire):
+                for each in under_way:
+                    each.may_fail = True
+        else:
+            self.progress.until_it_is_over(is_over, own_thread)
+        if going.end or performer.has_ended:
+            return going.end or _ENDED
+        if has_own_end and performer.is_suspended:
+            return TurnEnd("stopped", performer.place())
+        return TurnEnd("waits", performer.place(), can_time_out=has_own_end and bool(self._clock.waits))
 
     # The threads that run the subject's code.
 
@@ -324,10 +279,11 @@ class Runner:
             return file_of(frame) is not None
         if self._listener:
             return self._listener.wants(frame)
-        return any(stops.is_in(pause, frame) for _, pause in self._pauses)
+        return frame.f_code.co_name in self._paused_functions and file_of(frame) is not None
 
     def hear(self, frame: FrameType, event: str) -> None:
-        self._baton.take()
+        if self._baton.in_use:
+            self._baton.take()
         if event != "opcode":
             if (listener := self._listener) and listener.wants(frame):
                 listener.hear(frame, event)

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
 from typing import Any
@@ -31,7 +31,8 @@ def takes_records(function: Callable[..., Any]) -> bool:
     """Whether a parameter is annotated with a record or an enum, or with a list or union of them."""
     for parameter in _parameters(function):
         with suppress(Exception):
-            if _has_a_record(annotation_of(function, parameter)):
+            classes = classes_in(annotation_of(function, parameter))
+            if any(is_record(each) or issubclass(each, Enum) for each in classes):
                 return True
     return False
 
@@ -47,6 +48,17 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
         return []
 
 
-def _has_a_record(annotation: Any) -> bool:
-    is_enum = inspect.isclass(annotation) and issubclass(annotation, Enum)
-    return is_enum or is_record(annotation) or any(map(_has_a_record, typing.get_args(annotation)))
+def classes_in(annotation: Any, seen: frozenset[type] = frozenset()) -> Iterator[type]:
+    """Those that a value of this type is made of, short of what is inside a record that has a constructor."""
+    for each in typing.get_args(annotation):
+        yield from classes_in(each, seen)
+    if inspect.isclass(cls := typing.get_origin(annotation) or annotation) and cls not in seen:
+        yield cls
+        for each in typing.get_type_hints(cls).values() if typing.is_typeddict(cls) else ():
+            yield from classes_in(each, seen | {cls})
+
+
+def is_plain_data(cls: type) -> bool:
+    """Making one runs no code of the user's."""
+    homes = ("builtins", "collections", "collections.abc", "types", "typing")
+    return cls.__module__ in homes or issubclass(cls, Enum) or typing.is_typeddict(cls)

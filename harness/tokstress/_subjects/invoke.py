@@ -175,8 +175,9 @@ async def _settle(pending: Awaitable[Any]) -> Any:
 
 
 def start(subject: Any, call: Call, arguments: Any = None) -> Any:
-    files.is_watching, arguments = True, arguments or arguments_of(call)
+    files.is_watching = True
     with sandbox.around(call):
+        arguments = arguments or arguments_of(call)  # loading a record may run its code
         journal.note_call(call.method)
         if call.leased:
             from tokstress.wrappers import lease

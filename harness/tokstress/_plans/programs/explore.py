@@ -57,7 +57,7 @@ class Explore(Plan):
         require_one_of("how", self.how, get_args(How))
 
     def run(self, attempt: Attempt) -> None:
-        if calls := attempt.offered(self.calls):
+        if not all(map(is_change, calls := attempt.offered(self.calls))):
             _Exploration(attempt, calls, self.seed).run(self.how)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:

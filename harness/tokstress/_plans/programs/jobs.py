@@ -60,7 +60,7 @@ class _Surveyor(hooks.Tracer):
 def _runner(build: Build, pace: Pace) -> Runner:
     runner = Runner(build, spin=COLD_SPIN + pace.compute)
     runner.set_up()
-    runner.stuck_after = pace.stuck_after
+    runner.progress.stuck_after = pace.stuck_after
     return runner
 
 
@@ -73,7 +73,7 @@ def survey(build: Build, actor: Actor, primers: Sequence[Actor], pace: Pace) -> 
         if runner.run(Program((), before=before)).is_stuck:
             break
         (surveyor := _Surveyor(runner.subject, actor.thread)).open()
-        slept = runner.asleep
+        slept = runner.progress.asleep
         run = runner.run(Program((actor,)), listener=surveyor)
         surveyor.close()
         trace = surveyor.trace()
@@ -82,7 +82,7 @@ def survey(build: Build, actor: Actor, primers: Sequence[Actor], pace: Pace) -> 
         near_writes |= near
         handed_over |= surveyor.handed_over
         points |= {kind: max(visits, points.get(kind, 0)) for kind, visits in runner.points.items()}
-        asleep = max(asleep, runner.asleep - slept)
+        asleep = max(asleep, runner.progress.asleep - slept)
         if run.is_stuck:
             break
     return Survey(tuple(lines), frozenset(near_writes), frozenset(handed_over), points, asleep)
@@ -93,9 +93,9 @@ def play(build: Build, emit: Emit[tuple[Run, float]], programs: Sequence[Program
     runner = _runner(build, pace)
     for step, program in enumerate(programs):
         heartbeat.mark(step)
-        started = time.process_time() + runner.asleep
+        started = time.process_time() + runner.progress.asleep
         run = runner.run(program)
-        emit((run, time.process_time() + runner.asleep - started))
+        emit((run, time.process_time() + runner.progress.asleep - started))
         if run.is_stuck:
             return
 

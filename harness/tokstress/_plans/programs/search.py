@@ -137,7 +137,7 @@ def random_switches(
 ) -> list[Program]:
     """Two or three calls take a few turns. Half of the stops are points, or lines next to a write."""
     rng, programs = random.Random(seed), []
-    for _ in range(number):
+    for _ in range(number if cast else 0):
         chosen = rng.choices(cast, k=rng.choice((2, 2, 3)))
         if rng.random() < 0.25:  # real requests are often the same
             chosen[1] = chosen[0]

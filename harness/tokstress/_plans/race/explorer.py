@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _WARM_SPIN = 0.005
 _NEAR_WRITES = 24
+_SHARES_OF_OURS = 7
 _SAMPLES = 3
 """Pauses spread over a call in which no write can be seen: its state may be native or out of reach."""
 
@@ -60,11 +61,13 @@ def explore(
     share_end: float,
     hard_end: float,
     seconds_each: float,
+    samples_ours: bool,
 ) -> None:
     """Emit a `Batch` and then its trials, again and again.
 
     The essential schedules of all races come first, and may take until `hard_end`. The other lines of
     transformers follow until `share_end`. A race of costly calls is thinned out to about `seconds_each`.
+    With `samples_ours`, a race that is not for every line pauses at only some of our own cures' lines.
     """
     stage = Stage(build, _WARM_SPIN)
 
@@ -105,6 +108,8 @@ def explore(
             essential, rest = _deeper(race, after_b, of_b, patience)
         else:
             essential, rest = _schedules(race, after_b, after_a, patience)
+            if samples_ours and race.depth != "every-line":
+                essential = with_some_of_ours(essential, index)
         traces = [trace for trace in (after_b, after_a) if trace]
         reached = frozenset(pause.place for trace in traces for pause in trace.pauses)
         states = frozenset(write.state for trace in traces for write in trace.writes)
@@ -191,6 +196,13 @@ def first_writes(race: Race, of_a: Trace, of_b: Trace, *, patience: float) -> li
     first, rest = schedules[: len(theirs)], schedules[len(theirs) :]
     random.Random(0).shuffle(rest)
     return [*first, *rest][: race.most]
+
+
+def with_some_of_ours(schedules: Sequence[Schedule], race: int) -> tuple[Schedule, ...]:
+    """Our cures run the same lines in every race, so each race takes another share of them."""
+    ours = [each for each in schedules if each.pause and each.pause.place.is_ours]
+    left_out = {each for number, each in enumerate(ours, race) if number % _SHARES_OF_OURS}
+    return tuple(each for each in schedules if each not in left_out or len(ours) < _SHARES_OF_OURS)
 
 
 def thinned(

@@ -103,6 +103,11 @@ class _Exploration:
     surveys: dict[int, Surveyed] = field(default_factory=dict)
     sightings: dict[int, list[_Sighting]] = field(default_factory=dict)
 
+    @property
+    def _samples_ours(self) -> bool:
+        """Our cures are explored in full only for a scenario that was chosen by its id, or under a budget."""
+        return not (self.attempt.strict or self.attempt.soak)
+
     def judge(self, race: int, tried: Sequence[Schedule], trial: Trial) -> _Sighting | None:
         attempt, schedule = self.attempt, tried[-1]
         attempt.count(trial.outcomes)
@@ -131,7 +136,8 @@ class _Exploration:
         made: deque[Call] = deque(maxlen=_REMEMBERED_CALLS)
         cut, seconds = False, _SECONDS_EACH if self.attempt.profile.kind in _COSTLY else math.inf
         try:
-            for item in lab.stream(explorer.explore, races, self.attempt.share_end, lab.end, seconds):
+            ends = self.attempt.share_end, lab.end
+            for item in lab.stream(explorer.explore, races, *ends, seconds, self._samples_ours):
                 if isinstance(item, Batch):
                     batch = item
                 elif isinstance(item, Surveyed):
@@ -234,6 +240,8 @@ class _Exploration:
                     seen |= novelty
                     patience = 1.5 * self.attempt.references.solo(b).asleep
                     schedules.append(Schedule(a, b, pause, (), (a, b), patience))
+            if self._samples_ours:
+                schedules = list(explorer.with_some_of_ours(schedules, index))
             most = race.most or _COLD_PAUSES * self.attempt.profile.has_weights
             chosen = explorer.thinned(schedules, trace.near_writes, most) if most else schedules
             yield from ((index, each) for each in chosen)

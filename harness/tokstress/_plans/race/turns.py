@@ -87,6 +87,6 @@ class Turns(Plan):
 
 def in_turns(build: Build, program: Program, watch: bool) -> tuple[Run, list[Write]]:
     runner = Runner(build, exact=False)
-    runner.stuck_after = _QUIET + 2 * program.patience
+    runner.progress.stuck_after = _QUIET + 2 * program.patience
     log = hooks.WriteLog(runner.subject) if watch else None
     return runner.run(program, log=log), log.writes if log else []

@@ -7,21 +7,22 @@ and sets that differ from the first in one parameter; so calls often share all t
 import inspect
 import random
 import typing
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from tokstress._core import values
 from tokstress._core.calls import Call
 from tokstress._core.errors import UsageError
+from tokstress._core.guesses import Guess
 from tokstress._core.jobs import Build
 from tokstress._core.wording import first_sentence
 from tokstress._run.scenarios.generate import hypothesis_settings
 from tokstress._subjects import catalog
-from tokstress._subjects.annotations import annotation_of, is_record
+from tokstress._subjects.annotations import annotation_of, classes_in, is_plain_data, is_record
 from tokstress._subjects.invoke import resolve
 from tokstress._subjects.kind import Samples
-from tokstress._tracing import heartbeat
+from tokstress._tracing import heartbeat, sandbox
 
 _EXAMPLES = 60
 _MOST_VALUES = 12
@@ -68,10 +69,10 @@ def by_name(s: Samples, corpus: Sequence[str] = ()) -> dict[str, list[Any]]:
 
 class Drawer:
     def __init__(
-        self, samples: Samples, seed: int, corpus: Sequence[str] = (), *, is_guess: bool = False
+        self, samples: Samples, seed: int, corpus: Sequence[str] = (), *, guess: Guess | None = None
     ) -> None:
-        """For a call that `is_guess`, what has a default keeps it if it cannot be drawn, or is no data."""
-        self._named, self._is_guess = by_name(samples, corpus), is_guess
+        """For a `guess`, only data is made, and what has a default keeps it if it cannot be drawn."""
+        self._named, self._guess = by_name(samples, corpus), guess
         self._strings = [samples.text, samples.other_text, *samples.strings]
         self._seed = seed
 
@@ -94,7 +95,9 @@ class Drawer:
     def _choices(self, function: Callable[..., Any], parameter: inspect.Parameter, depth: int) -> list[Any]:
         """`...` leaves the parameter at its default."""
         default = [] if parameter.default is parameter.empty else [...]
-        if default and self._is_guess and catalog.is_not_to_be_guessed(parameter.name):
+        if self._guess and catalog.is_not_to_be_guessed(parameter.name) and (default or not depth):
+            if not default:
+                raise UsageError(f"no value of ours means anything as {parameter.name}")
             return default
         # A record's `messages` may be records too, which its annotation says.
         if parameter.name in self._named and (not depth or parameter.name != "messages"):
@@ -106,7 +109,7 @@ class Drawer:
             if parameter.name == "messages" and "dict" in str(parameter.annotation).lower():
                 drawn = self._named["messages"]
         except Exception as error:
-            if default and (depth or self._is_guess or parameter.annotation is parameter.empty):
+            if default and (depth or self._guess or parameter.annotation is parameter.empty):
                 return default
             name = getattr(function, "__name__", "a request")
             why = first_sentence(str(error))
@@ -114,18 +117,28 @@ class Drawer:
         return [*default, *drawn]
 
     def _of_type(self, annotation: Any, depth: int) -> list[Any]:
-        if is_record(annotation) and depth < _DEEPEST and not typing.is_typeddict(annotation):
-            with suppress(UsageError):  # Hypothesis may know the type all the same
-                if made := list(self._records(annotation, depth)):
-                    return made
-        return list(map(values.packed, self._from_hypothesis(annotation)))
+        """Records are made here, field by field. Hypothesis draws all else, and what holds them."""
+        records: dict[type, list[Any]] = {}
+        for cls in classes_in(annotation):
+            if is_record(cls) and not typing.is_typeddict(cls) and depth < _DEEPEST:
+                with suppress(UsageError):  # Hypothesis may know the type all the same
+                    records[cls] = list(self._records(cls, depth))
+            if self._guess and not (records.get(cls) or is_plain_data(cls)):
+                raise TypeError(f"making a {cls.__name__} is no safe guess")
+        made = records.get(annotation) if inspect.isclass(annotation) else None
+        return list(map(values.packed, made or self._from_hypothesis(annotation, records)))
 
     def _records(self, cls: type, depth: int) -> Iterator[Any]:
         for fields in self.arguments(cls, depth=depth + 1):
-            with suppress(Exception):  # its own validation refuses these
-                yield values.packed(cls(**{name: values.unpacked(each) for name, each in fields.items()}))
+            # Its own validation may refuse these. And its constructor is the user's code, like the method.
+            try:
+                with sandbox.guessing(self._guess) if self._guess else nullcontext():
+                    record = cls(**{name: values.unpacked(each) for name, each in fields.items()})
+            except Exception:
+                continue
+            yield record
 
-    def _from_hypothesis(self, annotation: Any) -> list[Any]:
+    def _from_hypothesis(self, annotation: Any, records: Mapping[type, Sequence[Any]]) -> list[Any]:
         drawn: dict[str, Any] = {}
         with hypothesis_settings(max_examples=_EXAMPLES) as settings:
             import hypothesis
@@ -135,6 +148,9 @@ class Drawer:
             st.register_type_strategy(int, st.sampled_from(_INTEGERS) | st.integers(0, 4096))
             st.register_type_strategy(float, st.sampled_from(_FLOATS) | st.floats(0, 1))
             st.register_type_strategy(object, st.from_type(str) | st.booleans() | st.from_type(int))
+            for cls, made in records.items():
+                if made:
+                    st.register_type_strategy(cls, st.sampled_from(made))
             errors: list[Exception] = []
             strategy = st.from_type(annotation)
             strategy.validate()
@@ -164,8 +180,8 @@ def calls_of(
 ) -> dict[str, list[tuple[Call, Call]]]:
     """For each method that can be given its arguments: calls, each with its twin on the other samples."""
     subject, found = build(), {}
-    drawers = [Drawer(each, seed, is_guess=True) for each in (samples, samples.swapped())]
     for method in methods:
+        drawers = [Drawer(each, seed, guess=Guess(f"{method}()")) for each in (samples, samples.swapped())]
         with suppress(UsageError):
             ours, others = (each.arguments(resolve(subject, method))[:_MOST_GUESSES] for each in drawers)
             found[method] = [

@@ -42,7 +42,7 @@ class TokenizerCalls:
         """Why no scenario can earn a pass; empty if one can."""
         self._hidden: list[tuple[str, int, dict[str, Any]]] = []
         """A method, which of its candidates, and options for it that no signature shows."""
-        self._from_annotations = self._draw_from_annotations()
+        self._from_annotations: dict[str, list[tuple[Call, Call]]] = {}
         self._repeats = 0
         self._branches: list[tuple[str, int, int]] = []
         """A method, which of its candidates, and the rung of that one's `branches.ladder`."""
@@ -75,6 +75,7 @@ class TokenizerCalls:
         """From here on, jobs make each call that is neither known nor declared in a sandbox."""
         lab, samples = self._references.lab, catalog.samples_for(self.profile, [])
         lab.guard.expect(guesses := catalog.guesses(self.profile, self._declared(samples)))
+        self._from_annotations = self._draw_from_annotations()
         candidates = self._candidates(samples).values()
         if any(guesses.guess_in(call) for calls in candidates for call in calls):
             known = [next((e for e in calls if not guesses.guess_in(e)), None) for calls in candidates]
