@@ -10,18 +10,21 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 LOAD = "import sys; from transformers import AutoTokenizer; AutoTokenizer.from_pretrained(sys.argv[1])"
 SCENARIOS = ("--scenario", "race.*", "--scenario", "stress.*")
 BOUNDARIES = ("--scenario", "pickle.*", "--scenario", "fork.*")
+REQUESTS = str(Path(__file__).with_name("tokenizer_requests.py"))
 # What is timed, under which strategy, and the exit status that it must have.
 RUNS = {
     "race.* and stress.*, none": (SCENARIOS, "none", 1),
     **{f"race.* and stress.*, {name}": (SCENARIOS, name, 0) for name in ("lock", "thread-local", "queue")},
     **{f"pickle.* and fork.*, {name}": (BOUNDARIES, name, 0) for name in ("none", "queue")},
     "everything, queue": ((), "queue", 0),
+    "a file of requests, queue": (("--requests", REQUESTS), "queue", 0),
 }
 
 
@@ -60,6 +63,7 @@ def main() -> None:
     parser.add_argument("target", nargs="?", default="openai-community/gpt2")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--budgets", type=float, nargs="*", default=[20, 200])
+    parser.add_argument("--only", default="", help="time only the runs whose name has this")
     options = parser.parse_args()
     check = ("-m", "tokstress", "check", options.target)
     ratios: dict[str, list[float]] = {}
@@ -68,6 +72,8 @@ def main() -> None:
         timed(folder, 0, "-c", LOAD, options.target)  # downloads it, and warms the disk cache
         for _ in range(options.rounds):
             for name, (scenarios, strategy, status) in RUNS.items():
+                if options.only not in name:
+                    continue
                 bare.append(timed(folder, 0, "-c", LOAD, options.target)[1])
                 first, end = timed(folder, status, *check, *scenarios, "--strategy", strategy)
                 if status:

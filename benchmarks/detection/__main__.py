@@ -21,7 +21,9 @@ def main() -> None:
     parser.add_argument("--sound-seeds", type=int, default=8, help="for each sound twin")
     parser.add_argument("--jobs", type=int, default=2, help="trials at once")
     parser.add_argument("--journal", type=Path, help="keep each result here, and skip those that it has")
+    parser.add_argument("--faults", nargs="+", default=["*"], help="only these, such as 'R*' A4")
     options = parser.parse_args()
+    controls.keep_only(options.faults)
     journal = Journal(options.journal, options.jobs)
     parts = {
         "broken": lambda: controls.detection(journal, options.seeds),

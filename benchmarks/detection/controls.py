@@ -6,6 +6,7 @@ import statistics
 import tempfile
 from collections import defaultdict
 from contextlib import closing
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,10 @@ def name_of(control: Any) -> str:
     return f"{control.broken.rpartition(':')[2]} {control.scenario}"
 
 
+def keep_only(faults: list[str]) -> None:
+    CONTROLS[:] = [each for each in CONTROLS if any(fnmatchcase(each.fault, glob) for glob in faults)]
+
+
 def detection(journal: Journal, seeds: int) -> bool:
     cases = {
         f"{name_of(each)} {seed}": (each.recipe(), each.scenario, seed, each.blamed)
@@ -81,7 +86,7 @@ def detection(journal: Journal, seeds: int) -> bool:
     for each in CONTROLS:
         kinds[each.fault][name_of(each)] = [results[f"{name_of(each)} {seed}"] for seed in range(seeds)]
     rows, short = [], []
-    for fault in sorted(kinds, key=lambda each: ("TWPALOE-".index(each[:1] or "-"), int(each[1:] or 0))):
+    for fault in sorted(kinds, key=lambda each: ("TWPALOER-".index(each[:1] or "-"), int(each[1:] or 0))):
         hits = {name: [r for r in runs if r["verdict"] == "caught"] for name, runs in kinds[fault].items()}
         short += [f"{name}: {len(runs)}" for name, runs in hits.items() if 20 * len(runs) < 19 * seeds]
         caught = [run for runs in hits.values() for run in runs]

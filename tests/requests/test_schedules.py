@@ -17,9 +17,9 @@ from tokstress._run.session import references_for
 
 REPORTS = Path(__file__).parents[1] / "subjects/reports"
 CAUSES = {
-    "cancel_cascade": ("requests.cancel", "Broken._stop left by a request that was cut short"),
     "stale_prefix_cache": ("requests.repeat", "Broken._blocks left over"),
     "failed_batch": ("requests.repeat", "ValueError in _provider"),
+    "cancel_cascade": ("requests.cancel", "Broken._stop left by a request that was cut short"),
     "abandoned_stream": ("requests.cancel", "Broken._free left by a request that was cut short"),
     "params_after_an_error": ("requests.repeat", "Broken._params left over"),
     "pending_for_ever": ("requests.cancel", "Broken._pending left by a request that was cut short"),
@@ -30,7 +30,7 @@ CAUSES = {
 }
 
 
-@pytest.mark.full(but=3)
+@pytest.mark.full(but=2)
 @pytest.mark.parametrize("name", CAUSES)
 def test_a_public_report_is_caught_for_its_cause_and_its_fix_passes(check, name):
     file, (scenario, cause) = f"{REPORTS / name}.py", CAUSES[name]
@@ -53,8 +53,8 @@ def test_its_script_needs_no_tokstress_and_passes_once_it_is_fixed(check, comman
     assert subprocess.run([sys.executable, "show.py"], check=False).returncode == 0
 
 
-@pytest.mark.full(but=2)
-@pytest.mark.parametrize("name", ["RefusesWhenBusy", "BatchesOnAThread", "Locked", "Polls"])
+@pytest.mark.full(but=1)
+@pytest.mark.parametrize("name", ["Polls", "RefusesWhenBusy", "BatchesOnAThread", "Locked"])
 def test_a_sound_service_passes(check, requested, name):
     report = check(f"{requested}:{name}", requested, "requests.overlap")
     assert report.passed, render(report)
@@ -74,9 +74,9 @@ def test_a_race_in_the_tokenizer_is_two_calls_and_one_switch_and_the_printed_cur
         from requested import Counter
 
         def make():
-            counter = Counter()
+            service = Counter()
             {finding.cure}
-            return counter
+            return service
     """
     file(source, "cured.py")
     report = check("cured.py:make", requested, "requests.overlap")
@@ -90,6 +90,7 @@ def test_a_wait_of_a_minute_runs_out_at_once(check, requested):
     assert (finding.deterministic, finding.cure.startswith("when a wait")) == (True, True)
 
 
+@pytest.mark.full
 def test_so_does_one_on_the_event_loop(check, requested, file):
     requests = file("async def request_label(it, text):\n    return await it.label(text)")
     report = check(f"{requested}:GoesOnAfterWaitFor", requests, "requests.overlap")
@@ -121,3 +122,18 @@ def test_an_edit_that_only_moves_the_stop_is_no_cure(check, server, requested):
     with closing(Lab(server, stored.subject)) as lab:
         again = replay.replay(references_for(lab), stored.findings[0], None)
     assert again.shown or again.moved
+
+
+@pytest.mark.full(but=1)
+@pytest.mark.parametrize(
+    ("name", "kind"), [("LockAroundToThread", "wrong-result"), ("PoolThatRunsDry", "hang")]
+)
+def test_a_cancelled_task_must_not_free_a_lock_too_soon_or_lose_a_copy(check, file, name, kind):
+    requests = file("""
+        from typing import Literal
+
+        async def request_encode(tok, text, limit: Literal[None, 8]):
+            return await tok.encode(text, truncation=limit is not None, max_length=limit)
+    """)
+    report = check(f"tokstress_scenarios.controls.coroutines:{name}", requests, "requests.cancel", timeout=1)
+    assert [each.kind for each in report.findings] == [kind], render(report)

@@ -69,7 +69,11 @@ def cure_for(tried: Tried, changes: Sequence[Write], stray: Outcome | None) -> s
     if was_cut_short(tried):
         points = {getattr(each.until, "kind", "line") for each in turns if each.until}
         is_a_task = any(each.action == "cancel" for each in turns) and points != {"yield"}
-        return _CUT_SHORT.format(state=state) + _CANCELLED * is_a_task
+        if is_a_task and any(each.state.startswith("backend.") for each in changes):
+            return f"its thread went on with the tokenizer after the task had let go of it:\n{findings.POOL}"
+        return _CUT_SHORT.format(state=state if changes else "what it took") + (
+            _CANCELLED if is_a_task else ""
+        )
     if any(map(is_change, tried.programs[-1].calls)):
         return _HALF_CHANGED if turns else _STALE
     if not turns:

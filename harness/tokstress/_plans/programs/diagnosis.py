@@ -131,5 +131,5 @@ def _cause(tried: Tried, states: Sequence[str], stray: Outcome | None, is_serial
     if is_serial:
         return [*map(findings.left_over, states)] or [findings.UNSEEN]
     if cures.was_cut_short(tried):
-        return [f"{each} left by a request that was cut short" for each in states or ["what was"]]
+        return [f"{each} left by a request that was cut short" for each in states or ["state"]]
     return [*states] or ["what requests that overlap share"]

@@ -83,11 +83,14 @@ def _drawn(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[
 
 
 def _rows(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[tuple[int, str]]:
-    started, ended = set[int](), set[int]()
+    started, ended, left_running = set[int](), set[int](), set[int]()
     rest = [Turn(actor) for actor in range(len(program.actors))]
     for turn, end in zip_longest((*program.schedule, *rest), ends):
         actor = program.actors[turn.actor]
         if turn.actor in ended:
+            if turn.actor in left_running:
+                yield turn.actor, "  its thread goes on"
+                left_running.remove(turn.actor)
             continue
         if turn.actor not in started:
             yield turn.actor, names.spell(actor.call)
@@ -96,10 +99,14 @@ def _rows(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[t
         elif turn.actor in started or turn.action != "run":
             yield turn.actor, f"  {_ACTIONS[turn.action]}"
         started.add(turn.actor)
+        if turn.action != "cancel":
+            left_running.discard(turn.actor)
         if end and end.how == "waits" and turn.action != "delay":
             yield turn.actor, "  waits" + _at(end)
         elif turn.until and (end is None or end.how == "stopped"):
             yield turn.actor, f"  {_stop(turn.until, end)}"
+            if isinstance(turn.until, Pause) or turn.until.kind == "job":
+                left_running.add(turn.actor)
         elif turn.action != "delay":
             ended.add(turn.actor)
 

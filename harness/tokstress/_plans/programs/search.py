@@ -171,6 +171,12 @@ def cut_short(cast: Sequence[Candidate], *, interrupts: bool) -> list[Program]:
             stops: list[Stop] = [*a.points(*(("await", "yield", "job") if a.thread == LOOP else ("yield",)))]
             if a.thread == LOOP and a.survey:  # its thread is in the middle of the work
                 stops += [e for e in a.survey.lines if e.place in a.survey.handed_over and a.is_likely(e)]
+            for line in b.stops(a) if a.thread == LOOP and a.points("job") else ():
+                if isinstance(line, Pause) and b.is_likely(
+                    line
+                ):  # A's thread goes on, in the middle of B's work
+                    steps = Turn(_A, Point("job")), cancel, Turn(_B, line), Turn(_A)
+                    yield (methods, line.place, "left running"), True, _program((a, b), steps)
             for stop in stops:
                 kind = methods, _where(stop)
                 yield (kind, "alone"), True, _program((a,), (Turn(_A, stop), cancel), (b, a))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from tokstress._core.calls import CHANGE, REQUEST, Call
 from tokstress._core.errors import UsageError
@@ -29,6 +30,13 @@ _MOST_CALLS, _FEWEST_EACH = 64, 8
 _FROM_THE_CORPUS = 4
 
 
+class _Drawn(NamedTuple):
+    calls: list[Call]
+    has_setup: bool
+    subject_name: str
+    """What the user's functions call it."""
+
+
 class RequestCalls:
     def __init__(self, references: References, settings: Settings) -> None:
         self._references, self._file = references, references.lab.recipe.requests
@@ -42,16 +50,15 @@ class RequestCalls:
         ]
         wanted = {each.method for each in stated}
         methods = {n: e for n, e in profile.methods.items() if n.startswith(REQUEST) or n in wanted}
-        references.profile = replace(
-            profile, methods=methods, name="tok" if self.is_tokenizer else profile.name
-        )
+        references.profile = replace(profile, methods=methods)
         try:
             drawn = references.lab.run(_draw, profile, settings.seed, settings.texts[:_FROM_THE_CORPUS])
         except BrokeDown as error:
             raise UsageError(f"the setup or teardown in {self._file} {error}") from None
         if isinstance(drawn, str):
             raise UsageError(f"{self._file}: {drawn}")
-        self.has_setup, calls = drawn
+        self.has_setup, calls = drawn.has_setup, drawn.calls
+        references.profile = replace(references.profile, name=drawn.subject_name)
         self.everything = (*calls, *stated)
         """Each function's plainest calls come first, and some raise."""
         references.traits = Traits(references.profile.name)
@@ -103,8 +110,8 @@ class RequestCalls:
         ]
 
 
-def _draw(build: Build, profile: Profile, seed: int, corpus: Sequence[str]) -> tuple[bool, list[Call]] | str:
-    """Whether there is a setup, and the calls; or what is wrong with the file."""
+def _draw(build: Build, profile: Profile, seed: int, corpus: Sequence[str]) -> _Drawn | str:
+    """A string says what is wrong with the file."""
     subject, functions = build(), requests.functions()
     try:
         if not any(name.startswith(f"{REQUEST}request_") for name in functions):
@@ -129,4 +136,4 @@ def _draw(build: Build, profile: Profile, seed: int, corpus: Sequence[str]) -> t
             ]
     except UsageError as error:
         return str(error)
-    return requests.has_setup(), calls
+    return _Drawn(calls, requests.has_setup(), next(iter(inspect.signature(function).parameters)))
