@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.full
 def test_the_plugin_installs_catches_its_broken_subject_and_passes_its_sound_one(follow):
     before = entry_points(group="tokstress.scenarios").names
     _, listed, broken, sound = follow("plugin")

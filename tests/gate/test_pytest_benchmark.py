@@ -15,6 +15,7 @@ def benchmarks(pytester, monkeypatch):
     return lambda *arguments: pytester.runpytest_subprocess(*arguments, timeout=300)
 
 
+@pytest.mark.full
 def test_each_workload_is_a_benchmark_with_no_test_file(benchmarks, pytester):
     plots = bool(find_spec("pygal"))  # the extra `histogram`
     done = benchmarks(

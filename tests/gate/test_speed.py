@@ -133,6 +133,7 @@ def test_a_breakdown_that_the_baseline_has_too_is_told_and_does_not_fail(against
     assert "exit with status 7" in done.results["gate.speed"]["reason"]
 
 
+@pytest.mark.full
 def test_a_waived_crash_leaves_the_speed_undecided(against, tmp_path):
     [crash] = against("CrashesOnLongPrompts", "Pooled").results["gate.speed"]["findings"]
     waiver = f'finding = "{crash["id"]}"\nreason = "known"\nexpires = 2999-01-01\nscenarios = ["gate.*"]'

@@ -51,6 +51,7 @@ def test_a_scenario_that_passed_in_the_stored_report_must_run_again(gate, subjec
     assert (done.status, done.results["plugin.removed"]["verdict"]) == (3, "inconclusive")
 
 
+@pytest.mark.full
 def test_a_checks_report_knows_its_faults_and_they_stay_known_from_gate_to_gate(gate, command, monkeypatch):
     monkeypatch.setattr(timing, "ALONE", 1)
     assert command("check", "--scenario", "race.truncation", "--json", "check.json").returncode == 1

@@ -70,7 +70,7 @@ def test_the_printed_waiver_covers_that_slowdown_and_no_other(costing):
     assert (elsewhere.status, "The waiver covers 'decode' not at all" in elsewhere.output) == (1, True)
 
 
-@pytest.mark.full(but=1)
+@pytest.mark.full
 def test_the_printed_waiver_covers_that_growth_and_no_other(costing):
     paste(costing(memory=1.3))
     costs = ({"memory": 1.3}, {"memory": 26}, {"memory": 1.3, "pickled": 1.3}, {"memory": 1.3, "short": 1.3})

@@ -61,6 +61,7 @@ def test_after_a_fault_they_run_alone_until_one_passes(run, tries):
     assert [last[each] for each in chosen[:2] + chosen[3:]] == [False, False, True, True]
 
 
+@pytest.mark.full
 def test_a_fault_that_shows_only_beside_another_scenario_is_no_finding(run, monkeypatch, tries):
     try_out = Session.try_out
 

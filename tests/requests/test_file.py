@@ -135,6 +135,7 @@ def test_a_subject_that_cannot_be_driven_gets_a_file_that_works_as_it_is(check, 
     assert [each.cause for each in report.findings] == ["InvalidStateError in _deliver"]
 
 
+@pytest.mark.full
 def test_bench_times_each_request(command, requested):
     done = command("bench", f"{requested}:Locked", "--requests", requested, "--budget", 4, "--json", "r.json")
     assert done.returncode == 0, done
@@ -160,3 +161,35 @@ def test_a_waiver_lets_its_fault_pass_and_no_other(check, file):
     waiver = Waiver(finding=finding.id, reason="known", expires="2999-01-01")
     [result] = check(target, requests, "requests.overlap", waivers=(waiver,)).results
     assert (result.verdict, [each.finding.id for each in result.waived]) == ("pass", [finding.id])
+
+
+def test_the_one_string_among_many_that_takes_another_path_is_tried(check, run, file):
+    service = file(
+        """
+        import dataclasses
+        from tokstress.scenarios import builtin_tokenizer
+
+        @dataclasses.dataclass
+        class Order:
+            text: str
+            tokens: int = 4
+            size: str = "a"
+            colour: str = "b"
+
+        class Service:
+            def __init__(self):
+                self.tokenizer, self.mark = builtin_tokenizer(), 0
+
+            def price(self, order: Order):
+                known = order.size in ("s1", "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9", "s10", "s11")
+                if order.colour == "violet":
+                    self.mark = 1
+                return [len(self.tokenizer.encode(order.text)), order.tokens + 1, known, self.mark]
+
+        def request_price(service, order: Order):
+            return service.price(order)
+        """,
+        "service.py",
+    )
+    for report in (run("service.py:Service", "stress.sequence"), check("service.py:Service", service)):
+        assert [each.cause for each in report.findings][:1] == ["Service.mark left over"], render(report)

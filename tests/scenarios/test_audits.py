@@ -33,6 +33,7 @@ def test_a_wrapper_that_only_looks_like_those_passes(run, subject, name):
     assert report.passed, render(report)
 
 
+@pytest.mark.full
 def test_frozen_means_that_changes_are_not_tried(run):
     report = run("tokstress_scenarios.controls.wrappers:locks_everything", "api.*", frozen=True)
     assert report.passed, render(report)
@@ -50,6 +51,7 @@ def test_a_synchronous_subjects_stall_is_measured_and_not_judged(run):
     assert [(each["scenario"], each["unit"]) for each in report.measurements] == [("asyncio.stall", "s")]
 
 
+@pytest.mark.full
 def test_the_async_face_passes_on_an_event_loop(run):
     scenarios = ("asyncio.*", "stress.asyncio")
     report = run("builtin:wordpiece", *scenarios, strategy="tokstress.wrappers:AsyncTokenizer")

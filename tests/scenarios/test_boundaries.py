@@ -100,6 +100,7 @@ def test_a_lock_that_is_held_for_one_line_is_met_by_a_fork(run, subject):
     assert (finding.kind, finding.cause) == ("hang", "hang in encode")
 
 
+@pytest.mark.full
 def test_a_fork_that_misses_the_call_in_the_backend_is_made_again(run, subject):
     report = run(subject("travellers:late_to_fork"), "fork.busy")
     assert report.verdict == "fail", render(report)

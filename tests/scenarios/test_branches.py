@@ -17,6 +17,7 @@ def test_a_branch_is_raced_against_itself(run, subject):
     assert finding.cause == "CollectsChunksOnSelf.ids"
 
 
+@pytest.mark.full
 def test_a_branch_with_a_safe_tokenizer_passes(run, subject):
     report = run(subject("branches:LongOnItsOwnTokenizer"), "race.discovered", "stress.threads")
     assert report.passed, render(report)

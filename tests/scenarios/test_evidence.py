@@ -127,6 +127,7 @@ def test_an_option_that_is_looked_up_is_tried_with_the_values_that_the_code_spel
     assert (found.cause, found.plan.calls[0].options) == ("DEFAULTS left over", {"case": "upper"})
 
 
+@pytest.mark.full
 def test_a_file_that_calls_made_is_removed_so_that_the_next_check_finds_the_same(command, tmp_path):
     for _ in range(2):
         done = command("check", f"{STATEFUL}:WritesItsCacheInPlace", "--scenario", "race.first-use")

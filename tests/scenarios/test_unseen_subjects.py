@@ -84,6 +84,7 @@ def test_a_processor_is_checked_through_its_own_call(run, subject):
     assert run(target, "race.truncation", "stress.sequence", strategy="queue").passed
 
 
+@pytest.mark.full
 def test_a_tokenizer_that_samples_is_inconclusive_and_no_alarm(run, subject):
     report = run(subject("faults:dropout"), "race.truncation", "stress.threads")
     assert [result.verdict for result in report.results] == ["inconclusive"] * 2
@@ -119,6 +120,7 @@ def test_the_explorer_finds_the_same_thing_every_time(run):
     assert (first.findings, first.schedules) == (second.findings, second.schedules)
 
 
+@pytest.mark.full
 @pytest.mark.hub
 @pytest.mark.parametrize(
     "name",

@@ -144,7 +144,7 @@ class Runner:
         """Run the user's `setup`, if there is one and it has not run."""
         if not self._is_set_up:
             self._is_set_up = True
-            if requests.has_setup():
+            if requests.module:
                 self.run(Program((Actor(requests.SETUP),)))
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from tokstress._core.errors import UsageError
 from tokstress._core.guesses import Guess
 from tokstress._core.jobs import Build
 from tokstress._core.wording import first_sentence
+from tokstress._run.scenarios import branches
 from tokstress._run.scenarios.generate import hypothesis_settings
 from tokstress._subjects import catalog
 from tokstress._subjects.annotations import annotation_of, classes_in, is_plain_data, is_record
@@ -32,7 +33,7 @@ _LONG = 80
 _INTEGERS, _FLOATS = (8, 1, 0, 2, 4, 64, 160), (0.5, 0.0, 1.0)
 """Small, since a size or a delay that no server would take is no fault of the subject's."""
 _DEEPEST = 3
-_MOST_GUESSES = 32
+_MOST_TRIED = 400
 
 
 def by_name(s: Samples, corpus: Sequence[str] = ()) -> dict[str, list[Any]]:
@@ -74,6 +75,8 @@ class Drawer:
         """For a `guess`, only data is made, and what has a default keeps it if it cannot be drawn."""
         self._named, self._guess = by_name(samples, corpus), guess
         self._strings = [samples.text, samples.other_text, *samples.strings]
+        self._odd = self._named["text"][2:4]
+        """A long text and an empty one."""
         self._seed = seed
 
     def arguments(
@@ -99,15 +102,12 @@ class Drawer:
             if not default:
                 raise UsageError(f"no value of ours means anything as {parameter.name}")
             return default
-        # A record's `messages` may be records too, which its annotation says.
-        if parameter.name in self._named and (not depth or parameter.name != "messages"):
+        if parameter.name in self._named and _fits(self._named[parameter.name][0], function, parameter):
             return [*self._named[parameter.name], *default]
         try:
             if parameter.annotation is parameter.empty:
                 raise TypeError(f"it has no annotation, and is none of {', '.join(self._named)}")
             drawn = self._of_type(annotation_of(function, parameter), depth)
-            if parameter.name == "messages" and "dict" in str(parameter.annotation).lower():
-                drawn = self._named["messages"]
         except Exception as error:
             if default and (depth or self._guess or parameter.annotation is parameter.empty):
                 return default
@@ -118,6 +118,13 @@ class Drawer:
 
     def _of_type(self, annotation: Any, depth: int) -> list[Any]:
         """Records are made here, field by field. Hypothesis draws all else, and what holds them."""
+        if annotation in (str, str | None):
+            return [
+                *self._strings[:2],
+                *([] if annotation is str else [None]),
+                *self._odd,
+                *self._strings[2:],
+            ]
         records: dict[type, list[Any]] = {}
         for cls in classes_in(annotation):
             if is_record(cls) and not typing.is_typeddict(cls) and depth < _DEEPEST:
@@ -175,6 +182,29 @@ class Drawer:
         return ordered[: _MOST_VALUES if len(drawn) <= _MOST_VALUES else _MOST_VALUES // 2]
 
 
+def _fits(value: Any, function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
+    """Whether the parameter's annotation, if it can be read, allows this value."""
+    if parameter.annotation is parameter.empty:
+        return True
+    import pydantic
+
+    try:
+        annotation = annotation_of(function, parameter)
+        config = None if is_record(annotation) else pydantic.ConfigDict(arbitrary_types_allowed=True)
+        pydantic.TypeAdapter(annotation, config=config).validate_python(values.unpacked(value), strict=True)
+    except pydantic.ValidationError:
+        return False
+    except Exception:
+        return True
+    return True
+
+
+def worth_making(build: Build, calls: Sequence[Call], most: int) -> list[int]:
+    """The numbers of the first `most` calls, and of a few later ones that run code which those did not."""
+    later = branches.taken(build, calls[:most], calls[most:_MOST_TRIED]) if len(calls) > most else []
+    return [*range(min(most, len(calls))), *(most + each for each in later)]
+
+
 def calls_of(
     build: Build, methods: Sequence[str], samples: Samples, seed: int
 ) -> dict[str, list[tuple[Call, Call]]]:
@@ -183,7 +213,7 @@ def calls_of(
     for method in methods:
         drawers = [Drawer(each, seed, guess=Guess(f"{method}()")) for each in (samples, samples.swapped())]
         with suppress(UsageError):
-            ours, others = (each.arguments(resolve(subject, method))[:_MOST_GUESSES] for each in drawers)
+            ours, others = (each.arguments(resolve(subject, method)) for each in drawers)
             found[method] = [
                 (Call(method, (), a), Call(method, (), b)) for a, b in zip(ours, others, strict=False)
             ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokstress._core.calls import Call
 from tokstress._core.jobs import Build
-from tokstress._subjects.invoke import perform
+from tokstress._subjects.invoke import perform, set_up
 from tokstress._subjects.kind import Samples
 from tokstress._subjects.outcomes import Raised
 from tokstress._tracing import hooks
@@ -42,12 +42,14 @@ def ladder(call: Call, samples: Samples) -> list[Call]:
     return [replace(call, args=(each, *call.args[1:])) for each in others]
 
 
-def taken(build: Build, usual: Call, tried: Sequence[Call]) -> list[int]:
+def taken(build: Build, usual: Sequence[Call], tried: Sequence[Call]) -> list[int]:
     """The numbers of those `tried` that return, and run a line of the user's that no call before them did."""
     hooks.follow_new_threads()
     subject, lines, found = build(), _Lines(), []
+    set_up(subject)
     with hooks.listening(lines):
-        perform(subject, usual)
+        for call in usual:
+            perform(subject, call)
     for number, call in enumerate(tried):
         before, started = len(lines.seen), time.process_time()
         with hooks.listening(lines):

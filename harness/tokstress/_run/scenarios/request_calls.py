@@ -19,14 +19,14 @@ from tokstress._plans.programs import diagnosis
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._run.inputs import declared
-from tokstress._run.scenarios.arguments import Drawer
+from tokstress._run.scenarios.arguments import Drawer, worth_making
 from tokstress._run.scenarios.object_calls import traits_of
 from tokstress._subjects import catalog, invoke, requests
 from tokstress._subjects.building import blaming
 from tokstress._subjects.profile import describe_object
 from tokstress._tracing.state import Watch
 
-_MOST_CALLS, _FEWEST_EACH = 64, 8
+_MOST_CALLS, _FEWEST_EACH = 48, 12
 _FROM_THE_CORPUS = 4
 
 
@@ -57,13 +57,24 @@ class RequestCalls:
             raise UsageError(f"the setup or teardown in {self._file} {error}") from None
         if isinstance(drawn, str):
             raise UsageError(f"{self._file}: {drawn}")
-        self.has_setup, calls = drawn.has_setup, drawn.calls
+        self.has_setup, calls = drawn.has_setup, self._worth_making(drawn.calls)
         references.profile = replace(references.profile, name=drawn.subject_name)
         self.everything = (*calls, *stated)
         """Each function's plainest calls come first, and some raise."""
         references.traits = Traits(references.profile.name)
         with suppress(Fault), in_force(references.traits):  # the scenarios will report it
             self._try_alone(stated)
+
+    def _worth_making(self, drawn: Sequence[Call]) -> list[Call]:
+        methods, chosen = dict.fromkeys(each.method for each in drawn), list[Call]()
+        most = max(_FEWEST_EACH, _MOST_CALLS // len(methods))
+        for method in methods:
+            calls = [each for each in drawn if each.method == method]
+            numbers: Sequence[int] = range(min(most, len(calls)))
+            with suppress(BrokeDown):  # the scenarios will meet it too
+                numbers = self._references.lab.run(worth_making, calls, most) if calls[most:] else numbers
+            chosen += [calls[each] for each in numbers]
+        return chosen
 
     def _try_alone(self, stated: Sequence[Call]) -> None:
         references = self._references
@@ -126,14 +137,12 @@ def _draw(build: Build, profile: Profile, seed: int, corpus: Sequence[str]) -> _
             samples = replace(catalog.samples_for(profile, encoded.ids), tokens=encoded.tokens[:6])
         with blaming("its teardown raised"):
             requests.tear_down(quietly=False)
-        drawer, most = Drawer(samples, seed, corpus), max(_FEWEST_EACH, _MOST_CALLS // len(functions))
+        drawer = Drawer(samples, seed, corpus)
         calls = []
         for method, function in functions.items():
             if not inspect.signature(function).parameters:
                 raise UsageError(f"{function.__name__} must take the subject as its first parameter")
-            calls += [
-                Call(method, (), each, may_raise=True) for each in drawer.arguments(function, skip=1)[:most]
-            ]
+            calls += [Call(method, (), each, may_raise=True) for each in drawer.arguments(function, skip=1)]
     except UsageError as error:
         return str(error)
     return _Drawn(calls, requests.has_setup(), next(iter(inspect.signature(function).parameters)))

@@ -26,6 +26,7 @@ from tokstress._tracing.frames import in_users_wrapper
 
 _LONGEST_TEXT = 10_000
 """Tokens. A limit beyond this is not tried."""
+_MOST_DRAWN = 16
 _WORDS = len(catalog.OTHER_TEXT.split())
 
 
@@ -67,9 +68,13 @@ class TokenizerCalls:
         if not methods:
             return {}
         samples = catalog.samples_for(self.profile, [])
+        lab, found = self._references.lab, {}
         with suppress(BrokeDown):
-            return self._references.lab.run(arguments.calls_of, methods, samples, self._settings.seed)
-        return {}
+            for method, pairs in lab.run(arguments.calls_of, methods, samples, self._settings.seed).items():
+                found[method] = pairs[:_MOST_DRAWN]
+                chosen = lab.run(arguments.worth_making, [call for call, _ in pairs], _MOST_DRAWN)
+                found[method] = [pairs[each] for each in chosen]
+        return found
 
     def _expect_guesses(self) -> None:
         """From here on, jobs make each call that is neither known nor declared in a sandbox."""
@@ -136,7 +141,7 @@ class TokenizerCalls:
             tried = branches.ladder(call := calls[index], self.samples)
             if tried and self._has_code_of_its_own(call):
                 with suppress(BrokeDown):  # it may be sound, and only too slow for these
-                    rungs = self._references.lab.run(branches.taken, call, tried)
+                    rungs = self._references.lab.run(branches.taken, [call], tried)
                     yield from ((call.method, index, rung) for rung in rungs)
 
     def _repeats_past_a_limit(self, plainest: Iterable[Call]) -> int:
