@@ -1,5 +1,6 @@
 """The locks, at the moments that only chance would find."""
 
+import gc
 import itertools
 import linecache
 import sys
@@ -119,6 +120,7 @@ def test_after_an_interrupt_at_any_line_every_thread_is_served_and_gets_its_own_
         return safe.encode(TEXT), safe.encode(TEXT, max_length=2)
 
     numbers = itertools.count()
+    gc.collect()  # or an earlier test's weak reference may call back, and take the interrupt
     with ThreadPoolExecutor(1) as other:
         for line in itertools.count(1):
             if not interrupted_at(line, call_and_change):

@@ -2,7 +2,6 @@
 
 import os
 import select
-import signal
 import socket
 import struct
 import sys
@@ -136,7 +135,7 @@ class Guard:
                 for each in listeners:
                     self._watch(each, self._hear, each)
                 self._forget(pid)
-                self._processes[pid] = process = _Process(pid, os.pidfd_open(pid), table, stack)
+                self._processes[pid] = process = _Process(pid, seccomp.handle_of(pid), table, stack)
                 self._watch(process.handle, self._forget, pid)
                 peer.send(b".")
         self._drop(connection)
@@ -222,4 +221,4 @@ class Guard:
                 self.guesses = replace(self.guesses, obstacle=why)
             self.stops += 1
         with suppress(OSError):
-            signal.pidfd_send_signal(process.handle, signal.SIGKILL)
+            seccomp.kill(process.handle)

@@ -103,7 +103,7 @@ def _write_row(thread: int, row: Row) -> None:
 
 def _new_table() -> None:
     global _table, _table_file
-    _table_file = os.memfd_create("tokstress-threads")
+    _table_file = seccomp.memory_file("tokstress-threads")
     os.ftruncate(_table_file, _SIZE)
     _table = mmap.mmap(_table_file, _SIZE)
 
@@ -269,7 +269,7 @@ def seal() -> None:
 
 def _register() -> None:
     assert terms is not None
-    own, stack = seccomp.OWN_DESCRIPTOR, os.memfd_create("tokstress-stack")
+    own, stack = seccomp.OWN_DESCRIPTOR, seccomp.memory_file("tokstress-stack")
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(terms.address)
         os.dup2(connection.fileno(), own, inheritable=False)

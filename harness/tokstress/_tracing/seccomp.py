@@ -9,6 +9,7 @@ import errno
 import fcntl
 import mmap
 import os
+import signal
 import struct
 import sys
 import termios
@@ -38,6 +39,7 @@ _STAY_INSIDE = """
     capget getrandom pidfd_open wait4 waitid exit exit_group seccomp sched_setaffinity
 """
 _WHOLE = 0xFFFFFFFF
+_CLOSE_ON_EXEC = 1
 _CLONE_THREAD = 0x10000
 _TCGETS2 = 0x802C542A
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x50000
@@ -89,6 +91,28 @@ def number_of(name: str) -> int:
     return int(_library().seccomp_syscall_resolve_name(name.encode()))
 
 
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(error := ctypes.get_errno(), os.strerror(error))
+    return result
+
+
+# `os` and `signal` have these three, but not in a Python that was built for old systems, as conda's is.
+
+
+def memory_file(name: str) -> int:
+    return _checked(libc.memfd_create(name.encode(), _CLOSE_ON_EXEC))
+
+
+def handle_of(pid: int) -> int:
+    """A descriptor that stands for this process, even once its number has gone to another."""
+    return _checked(libc.syscall(number_of("pidfd_open"), pid, 0))
+
+
+def kill(handle: int) -> None:
+    _checked(libc.syscall(number_of("pidfd_send_signal"), handle, int(signal.SIGKILL), None, 0))
+
+
 @cache
 def name_of(number: int) -> str:
     name = _library().seccomp_syscall_resolve_num_arch(0, number)
@@ -113,7 +137,7 @@ def program() -> bytes:
         add(_ALLOW, *rule)
     # A filter cannot see whether this makes a thread or a process. The C library then falls back on `clone`.
     add(_ERRNO | errno.ENOSYS, "clone3")
-    with open(os.memfd_create("filter"), "rb") as compiled:
+    with open(memory_file("filter"), "rb") as compiled:
         library.seccomp_export_bpf(context, compiled.fileno())
         library.seccomp_release(context)
         compiled.seek(0)
