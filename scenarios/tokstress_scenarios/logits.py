@@ -64,7 +64,8 @@ def beams(tok: Subject) -> Iterator[Plan]:
         raise Skip("it serves one sequence")
     yield from _variations(tok, [{"rows": 4, "same_prompt": True, "beams": True}] * 3)
     # Sequences part ways once a token has armed it for some of them.
-    yield from map(Variation, tok.logits.on_each_number(rows=4, same_prompt=True, beams=True))
+    for number in range(3):
+        yield from map(Variation, tok.logits.on_each_number(number, rows=4, same_prompt=True, beams=True))
 
 
 @scenario("logits.width")

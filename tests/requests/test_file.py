@@ -103,7 +103,7 @@ def test_a_service_that_cannot_be_pickled_fails_only_if_a_transport_is_named(che
     asked = check(f"{requested}:Locked", requested, "pickle.deep*")
     assert asked.verdict == "fail"
     unasked = check(f"{requested}:Locked", requested, "*.deepcopy", "requests.repeat")
-    assert (unasked.verdict, [len(each.advisories) for each in unasked.results]) == ("pass", [0, 1])
+    assert (unasked.verdict, [each.verdict for each in unasked.results]) == ("pass", ["pass", "skipped"])
 
 
 def test_the_library_and_the_configuration_take_requests(command, file):

@@ -2,10 +2,15 @@
 
 # ruff: noqa: E501 - a table reads best with one row to a line
 
+import subprocess
+import sys
+
 import pytest
 
 from tokstress import UsageError, check, render
 from tokstress._transports import registry
+from tokstress._transports.arrival import Timeouts
+from tokstress._transports.remote import in_background, watchdog
 from tokstress._views.round_trips import STATES, rows
 
 CONTROLS = "tokstress_scenarios.controls.travellers"
@@ -166,3 +171,12 @@ def test_the_pool_of_a_real_tokenizer_crosses_every_boundary(run, pretrained, na
         name, "pickle.*", "pickle.drift", "fork.after-use", "fork.parallel", "fork.busy", strategy="queue"
     )
     assert report.passed, render(report)
+
+
+def test_a_worker_that_waits_for_a_busy_child_of_its_own_does_not_hang():
+    """As one does whose imports run a program, or that a fork server on a busy machine has yet to start."""
+    busy = "import time\nwhile time.process_time() < 1: pass"
+    waits = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {busy!r}])"
+    with watchdog(Timeouts(idle=0.3, busy=120)) as watching:
+        watching.follow((worker := subprocess.Popen([sys.executable, "-c", waits])).pid)
+        assert watching.wait(in_background(worker.wait)) == 0

@@ -1,10 +1,11 @@
 """The calls that the user's file of requests gives, and how a scenario sees them."""
 
 import inspect
+import pickle
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from tokstress._core.calls import CHANGE, REQUEST, Call
@@ -94,6 +95,12 @@ class RequestCalls:
             raise UsageError(f"no request of {self._file} returns. {self.notes[0]}")
         references.traits = traits_of(references, self.plainest)
 
+    @cached_property
+    def can_be_pickled(self) -> bool:
+        with suppress(BrokeDown):
+            return self._references.lab.run(_can_be_pickled)
+        return False
+
     @property
     def requests(self) -> list[Call]:
         """Without the changes."""
@@ -119,6 +126,14 @@ class RequestCalls:
         return [
             e for e in self.requests if methods[e.method].is_coroutine or not methods[e.method].is_generator
         ]
+
+
+def _can_be_pickled(build: Build) -> bool:
+    try:
+        pickle.dumps(build())
+    except Exception:
+        return False
+    return True
 
 
 def _draw(build: Build, profile: Profile, seed: int, corpus: Sequence[str]) -> _Drawn | str:

@@ -171,6 +171,8 @@ class Subject:
             self.requests.is_tokenizer or self._transports or self._attempt.asked_for
         ):
             # Most services are never sent anywhere, and one that is would fail loudly at once.
+            if names != ("fork",) and not self.requests.can_be_pickled:
+                raise OtherKind("it cannot be pickled, which is a fault only if you name a --transport")
             self._attempt.advisory_kinds = ("unpicklable", "hang")
         chosen = [each for each in registry.select(names) if each in registry.select(self._transports)]
         on_request = [e for e in registry.select(names) if registry.named(e).on_request and len(names) == 1]
