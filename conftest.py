@@ -241,6 +241,8 @@ def _sound_cases():
 
 
 def _applies(scenario, target, strategy):
+    if strategy == "protect" and scenario in ("api.agreement", "api.processor"):
+        return False  # it is the tokenizer itself, and wraps none to agree with
     if scenario == "race.chat-template":  # only this one has a template
         return target == "builtin:bpe"
     if strategy == "protect" and scenario in ("race.lease", "pickle.drift"):

@@ -19,7 +19,8 @@ POOL, FAST, OFFLOAD = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
 # The table only narrows the work, so that each command takes seconds.
 PROJECT = {
     "pyproject.toml": '[tool.tokstress]\nscenarios = ["race.truncation", "logits.batch", "race.streams", '
-    '"engine.rules", "parity.histories"]\n',
+    '"engine.rules", "parity.histories", "requests.repeat"]\n',
+    "my_requests.py": "def request_stream(service, ids):\n    yield from service.stream(ids)\n",
     "myapp/__init__.py": "",
     "myapp/search.py": "from tokstress_scenarios.controls.services "
     "import KeepsRequestsApart as make_service\n",

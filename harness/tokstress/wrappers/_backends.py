@@ -1,5 +1,6 @@
 """Reads, sets and copies the Rust side of a fast tokenizer, which transformers calls its backend."""
 
+import json
 import sys
 from functools import cache
 from itertools import compress, groupby, zip_longest
@@ -148,7 +149,11 @@ def model_options(model: Any) -> dict[str, Any]:
 def copy_of_model(backend: Any, options: dict[str, Any]) -> Any:
     """This copies the vocabulary, which takes a tenth of a second or more."""
     model = backend.model  # a new handle, so giving it another state leaves the backend's model alone
-    model.__setstate__(model.__getstate__())
+    if type(model).__name__ == "Unigram":  # its own parser rounds scores, which could tip a tie
+        state = json.loads(model.__getstate__())
+        model = type(model)(list(map(tuple, state["vocab"])), state["unk_id"], state["byte_fallback"])
+    else:
+        model.__setstate__(model.__getstate__())
     for name, value in options.items():
         if getattr(model, name) != value:
             setattr(model, name, value)
