@@ -37,8 +37,6 @@ DECODE = "logits:decode"
 """Not a method: a whole decoding loop through a logits processor. Its options are those of a `Request`."""
 REQUEST = "request:"
 """Not a method: followed by the name of a function in the user's file of requests."""
-CHANGE = f"{REQUEST}change_"
-"""Such a function that changes the subject on purpose."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,3 +109,8 @@ class Outcome:
     @property
     def value(self) -> Any:
         return self.text if self.raised else json.loads(self.text, parse_constant=str)
+
+
+def is_change(call: Call) -> bool:
+    """Whether it is one of the user's `change_...` functions, which change the subject on purpose."""
+    return call.method.startswith(f"{REQUEST}change_")

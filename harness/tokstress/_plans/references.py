@@ -176,8 +176,8 @@ def alone(build: Build, call: Call, traced: bool) -> Solo:
     lead = time.perf_counter() - started
     with sandbox.buffers_flushed(call), hooks.listening(tracer) if tracer else nullcontext():
         result = perform(subject, call)
-    asleep = max(0.0, time.perf_counter() - time.process_time() - lead)
-    asleep, seconds = max(0.0, asleep - (wait_for_a_core() - starved)), time.process_time() - started
+    asleep = max(0.0, time.perf_counter() - time.process_time() - lead - (wait_for_a_core() - starved))
+    seconds = time.process_time() - started
     if tracer:
         tracer.close()
     _let_its_threads_finish()

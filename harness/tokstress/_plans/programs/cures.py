@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tokstress._core.calls import Outcome
+from tokstress._core.calls import Outcome, is_change
 from tokstress._core.history import Write
 from tokstress._core.programs import Run, Turn
 from tokstress._core.schedules import Pause
 from tokstress._plans import findings
-from tokstress._plans.programs.trials import Tried, is_change
+from tokstress._plans.programs.trials import Tried
 
 DEAD_WORKER = (
     "let no error end a task or a thread that requests wait for: catch it there, and hand it to the request"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from tokstress._core.calls import Call, Outcome
+from tokstress._core.calls import Call, Outcome, is_change
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Breakdown, Write
 from tokstress._core.programs import LOOP, Actor, Program, Run
@@ -13,7 +13,7 @@ from tokstress._core.wording import LISTED, contrast, first_sentence, spell
 from tokstress._plans import findings
 from tokstress._plans.programs import cures, jobs, shrinking
 from tokstress._plans.programs.scheduled import Scheduled
-from tokstress._plans.programs.trials import Trials, Tried, is_change
+from tokstress._plans.programs.trials import Trials, Tried
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 
@@ -102,13 +102,11 @@ def _finding(trials: Trials, tried: Tried, writes: Sequence[Write]) -> Finding:
             fields["summary"] = f"{fields['summary']}.\n{refused}"
     if stray:
         fields["summary"] = f"{fields['summary']}.\n{_ended_with(stray)}"
-    causes, functions = _cause(tried, states, stray, is_serial), findings.writers(changes)
-    if not is_serial:
-        functions = findings.writers(each for each in writes if each.state in states)
+    blamed = changes if is_serial else [each for each in writes if each.state in states]
     return findings.make(
         tried.kind,
-        causes,
-        functions,
+        _cause(tried, states, stray, is_serial),
+        findings.writers(blamed),
         **fields,
         changes=tuple(changes),
         cure=cures.cure_for(tried, changes, stray),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Literal, get_args
 
-from tokstress._core.calls import Call
+from tokstress._core.calls import Call, is_change
 from tokstress._core.errors import require_one_of
 from tokstress._core.history import Breakdown
 from tokstress._core.programs import LOOP, Program, Run
@@ -18,7 +18,7 @@ from tokstress._plans.plan import Plan
 from tokstress._plans.programs import diagnosis, jobs, search
 from tokstress._plans.programs.scheduled import Scheduled
 from tokstress._plans.programs.search import STREAMS, Candidate
-from tokstress._plans.programs.trials import Trials, Tried, is_change
+from tokstress._plans.programs.trials import Trials, Tried
 from tokstress._plans.references import References
 from tokstress._processes.lab import emitting
 

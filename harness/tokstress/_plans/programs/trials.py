@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from tokstress._core import oracle
-from tokstress._core.calls import CHANGE, Call, Outcome
+from tokstress._core.calls import Call, Outcome, is_change
 from tokstress._core.history import Breakdown
 from tokstress._core.oracle import Violation
 from tokstress._core.programs import Program, Run
@@ -42,10 +42,6 @@ class Tried:
         """The step of the last program at which the fault shows."""
         assert isinstance(self.run, Run)
         return self.wrong.step if self.wrong and not self.run.is_stuck else len(self.run.endings) - 1
-
-
-def is_change(call: Call) -> bool:
-    return call.method.startswith(CHANGE)
 
 
 class Trials:

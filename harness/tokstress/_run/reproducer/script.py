@@ -8,7 +8,7 @@ from importlib.resources import files
 from itertools import groupby
 from typing import Any
 
-from tokstress._core.calls import CHANGE
+from tokstress._core.calls import is_change
 from tokstress._core.errors import UsageError
 from tokstress._core.programs import Actor, Program, Stop
 from tokstress._core.report import Finding
@@ -123,7 +123,7 @@ def _of_programs(plan: Scheduled, calls: source.Calls) -> dict[str, Any]:
     repeats = [(spelt(program), len(list(same))) for program, same in groupby(plan.programs)]
     waits = _LONGEST_TIMEOUT * sum(each.action == "expire" for each in turns)
     functions = dict.fromkeys(_stop(each.until)[0] for each in turns if isinstance(each.until, Pause))
-    changes = [each for each in dict.fromkeys(plan.calls) if each.method.startswith(CHANGE)]
+    changes = [each for each in dict.fromkeys(plan.calls) if is_change(each)]
     patience = 0.1 + 2 * plan.programs[-1].patience
     lists = [
         f"FUNCTIONS, CHANGES = {list(functions)!r}, {calls.listed(changes)}",

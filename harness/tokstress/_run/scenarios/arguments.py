@@ -1,6 +1,6 @@
 """Draws arguments for a function: by the names of its parameters, and else from their annotations.
 
-It runs in a child that has the subject. The arguments are a plain set, a second that differs in everything,
+They are drawn in a child that has the subject: a plain set, a second that differs in everything,
 and sets that differ from the first in one parameter; so calls often share all their arguments but one.
 """
 
@@ -17,6 +17,7 @@ from tokstress._core.errors import UsageError
 from tokstress._core.guesses import Guess
 from tokstress._core.jobs import Build
 from tokstress._core.wording import first_sentence
+from tokstress._processes.lab import Lab
 from tokstress._run.scenarios import branches
 from tokstress._run.scenarios.generate import hypothesis_settings
 from tokstress._subjects import catalog
@@ -199,9 +200,9 @@ def _fits(value: Any, function: Callable[..., Any], parameter: inspect.Parameter
     return True
 
 
-def worth_making(build: Build, calls: Sequence[Call], most: int) -> list[int]:
+def worth_making(lab: Lab, calls: Sequence[Call], most: int) -> list[int]:
     """The numbers of the first `most` calls, and of a few later ones that run code which those did not."""
-    later = branches.taken(build, calls[:most], calls[most:_MOST_TRIED]) if len(calls) > most else []
+    later = lab.run(branches.taken, calls[:most], calls[most:_MOST_TRIED]) if len(calls) > most else []
     return [*range(min(most, len(calls))), *(most + each for each in later)]
 
 

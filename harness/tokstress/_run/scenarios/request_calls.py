@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from tokstress._core.calls import CHANGE, REQUEST, Call
+from tokstress._core.calls import REQUEST, Call, is_change
 from tokstress._core.errors import UsageError
 from tokstress._core.jobs import Build
 from tokstress._core.settings import Settings
@@ -73,7 +73,7 @@ class RequestCalls:
             calls = [each for each in drawn if each.method == method]
             numbers: Sequence[int] = range(min(most, len(calls)))
             with suppress(BrokeDown):  # the scenarios will meet it too
-                numbers = self._references.lab.run(worth_making, calls, most) if calls[most:] else numbers
+                numbers = worth_making(self._references.lab, calls, most)
             chosen += [calls[each] for each in numbers]
         return chosen
 
@@ -104,7 +104,7 @@ class RequestCalls:
     @property
     def requests(self) -> list[Call]:
         """Without the changes."""
-        return [each for each in self.everything if not each.method.startswith(CHANGE)]
+        return [each for each in self.everything if not is_change(each)]
 
     @property
     def answered(self) -> list[Call]:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from tokstress._core.calls import CALL
 from tokstress._core.subject import Method, Profile
+from tokstress._run.scenarios.arguments import by_name
+from tokstress._subjects import catalog
 
 _MOST = 6
 _LIFE_CYCLE = {
     "setup": ("start", "startup", "open", "connect", "initialize", "load"),
     "teardown": ("stop", "shutdown", "close", "aclose"),
 }
-_NAMED = ("text", "other_text", "texts", "messages", "ids", "tokens", "image")
 
 
 def advice(profile: Profile) -> str:
@@ -28,7 +29,8 @@ def _functions(profile: Profile) -> Iterator[str]:
         for name, each in profile.methods.items()
         if each.parameters is not None and not each.is_constructor and (name == CALL or name.isidentifier())
     }
-    subject = profile.name if profile.name.isidentifier() and profile.name not in _NAMED else "subject"
+    drawn = by_name(catalog.samples_for(profile, []))
+    subject = profile.name if profile.name.isidentifier() and profile.name not in drawn else "subject"
     for hook, names in _LIFE_CYCLE.items():
         for name in [each for each in names if each in own][:1]:
             yield _function(f"{hook}({subject})", subject, name, own.pop(name), "")

@@ -72,7 +72,7 @@ class TokenizerCalls:
         with suppress(BrokeDown):
             for method, pairs in lab.run(arguments.calls_of, methods, samples, self._settings.seed).items():
                 found[method] = pairs[:_MOST_DRAWN]
-                chosen = lab.run(arguments.worth_making, [call for call, _ in pairs], _MOST_DRAWN)
+                chosen = arguments.worth_making(lab, [call for call, _ in pairs], _MOST_DRAWN)
                 found[method] = [pairs[each] for each in chosen]
         return found
 
