@@ -8,8 +8,8 @@ import pytest
 
 from tokstress._core.settings import Settings
 from tokstress._core.subject import STRATEGIES
+from tokstress._run import discovery
 from tokstress._run.loop import OnDemand
-from tokstress._run.scenarios import discovery
 from tokstress._run.targets import recipe_for
 
 pytest_plugins = ["pytester"]

@@ -11,9 +11,9 @@ import time
 import torch
 from transformers import AutoTokenizer
 
-from tokstress._core.traffic import ENGINES, Client, Event, Setup
-from tokstress._subjects.engines import served
-from tokstress._subjects.engines.playing import Player
+from tokstress._kinds.engines import served
+from tokstress._kinds.engines.history import ENGINES, Client, Event, Setup
+from tokstress._kinds.engines.playing import Player
 from tokstress.offload import BadWords, for_engine
 
 ROWS, WIDTH, STEPS = 64, 128_256, 40

@@ -16,11 +16,11 @@ from itertools import cycle
 from transformers import AutoTokenizer, logging
 
 from tokstress._core.calls import Call
-from tokstress._plans.parity import texts
-from tokstress._plans.parity.calls import is_change, texts_in
-from tokstress._plans.parity.histories import Histories
-from tokstress._plans.parity.parity import results
-from tokstress._subjects import catalog, tokenizer
+from tokstress._kinds.tokenizers import catalog, tokenizer
+from tokstress._kinds.tokenizers.parity import texts
+from tokstress._kinds.tokenizers.parity.calls import is_change, texts_in
+from tokstress._kinds.tokenizers.parity.histories import Histories
+from tokstress._kinds.tokenizers.parity.parity import results
 from tokstress._subjects.kind import Samples
 from tokstress.wrappers import make_thread_safe, shortcuts
 from tokstress.wrappers._fast import encoder

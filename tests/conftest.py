@@ -12,8 +12,8 @@ import pytest
 
 from tokstress._core.settings import Settings
 from tokstress._processes.server import Server
-from tokstress._run.loop import unfold
-from tokstress._run.scenarios import discovery
+from tokstress._run import discovery
+from tokstress._run.loop import run_check
 from tokstress._run.targets import recipe_for
 
 SUBJECTS = Path(__file__).parent / "subjects"
@@ -82,7 +82,7 @@ def run(server):
     """`check`, on one server for all tests: starting it is most of a small check's time."""
 
     def run(target, *scenarios, strategy="none", **settings):
-        *_, report = unfold(
+        *_, report = run_check(
             server, recipe_for(target, strategy), discovery.select(scenarios), Settings(**settings)
         )
         return report

@@ -19,10 +19,9 @@ from tokstress._core.settings import Settings
 from tokstress._core.subject import Recipe
 from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server
-from tokstress._run import replay
-from tokstress._run.loop import unfold
+from tokstress._run import discovery, replay
+from tokstress._run.loop import run_check
 from tokstress._run.reports import storage
-from tokstress._run.scenarios import discovery
 from tokstress._run.session import references_for
 
 CONTROLS = runpy.run_path(str(Path(__file__).parents[2] / "conftest.py"))["CONTROLS"]
@@ -42,7 +41,7 @@ def server() -> Server:
 def checked(recipe: Recipe, scenario: str, seed: int) -> Report:
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(seed=seed, timeout=TIMEOUT, json=f"{folder}/report.json")
-        *_, report = unfold(server(), recipe, discovery.select([scenario]), settings)
+        *_, report = run_check(server(), recipe, discovery.select([scenario]), settings)
         assert report.path
         return storage.load(report.path)
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tokstress._core.traffic import ENGINES, Client, Setup
-from tokstress._subjects.engines.scheduler import Live
-from tokstress._subjects.engines.served import SCHEDULERS
+from tokstress._kinds.engines.history import ENGINES, Client, Setup
+from tokstress._kinds.engines.schedulers.scheduler import Live
+from tokstress._kinds.engines.served import SCHEDULERS
 
 pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch")

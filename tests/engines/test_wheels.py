@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import tokstress
-from tokstress._core.traffic import Client, Setup
-from tokstress._subjects.engines import sglang, stand_ins
-from tokstress._subjects.engines.scheduler import Live
+from tokstress._kinds.engines.history import Client, Setup
+from tokstress._kinds.engines.schedulers import sglang, stand_ins
+from tokstress._kinds.engines.schedulers.scheduler import Live
 
 pytestmark = [pytest.mark.torch, pytest.mark.skipif("ENGINE_WHEELS" not in os.environ, reason="needs wheels")]
 pytest.importorskip("torch")

@@ -4,8 +4,8 @@ import pytest
 
 from tokstress._bench import survey, timed_calls, timing
 from tokstress._bench.workloads import LOOPS, Work
-from tokstress._core.requests import Request
-from tokstress._subjects.logits import devices
+from tokstress._kinds.logits.loops import Request
+from tokstress._subjects import devices
 
 pytestmark = pytest.mark.torch
 GUIDED = "guided, fixed lengths"

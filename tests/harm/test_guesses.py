@@ -22,10 +22,10 @@ from tqdm import tqdm
 from tokstress import UsageError, render
 from tokstress._bench.bench import BenchRun
 from tokstress._core.settings import Settings
+from tokstress._kinds.tokenizers import catalog
 from tokstress._processes.lab import Lab
 from tokstress._run.session import references_for
 from tokstress._run.targets import recipe_for
-from tokstress._subjects import catalog
 from tokstress.scenarios import Call, builtin_tokenizer
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the sandbox")

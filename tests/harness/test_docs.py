@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tokstress._run import discovery
 from tokstress._run.reports import storage
-from tokstress._run.scenarios import discovery
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,10 +1,10 @@
 import pytest
 
 from tokstress._core.calls import Call
+from tokstress._kinds.tokenizers import catalog
+from tokstress._kinds.tokenizers.generate import generate
 from tokstress._processes.lab import Lab
-from tokstress._run.scenarios.generate import generate
 from tokstress._run.targets import recipe_for
-from tokstress._subjects import catalog
 
 TEXTS = (catalog.TEXT, catalog.OTHER_TEXT)
 TEMPLATES = [

@@ -18,6 +18,7 @@ STACK = [
     "_transports",
     "_processes",
     "_plans",
+    "_kinds",
     "_run",
     "_bench",
     "_watch",

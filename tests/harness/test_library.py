@@ -8,9 +8,9 @@ import pytest
 from tokstress import UsageError, check, render
 from tokstress._cli import main
 from tokstress._core.settings import Settings
-from tokstress._run.loop import unfold
+from tokstress._run.discovery import scenario
+from tokstress._run.loop import run_check
 from tokstress._run.reports import storage
-from tokstress._run.scenarios.discovery import scenario
 from tokstress._run.targets import recipe_for
 from tokstress.scenarios import Call, Serial, Skip, Stress, builtin_tokenizer
 
@@ -132,7 +132,7 @@ def _skips(tok):
     ],
 )
 def test_a_scenario_that_did_no_real_work_does_not_pass(server, plans, verdict, words):
-    *_, report = unfold(server, recipe_for("builtin:bpe"), [scenario("mine.test")(plans)], Settings())
+    *_, report = run_check(server, recipe_for("builtin:bpe"), [scenario("mine.test")(plans)], Settings())
     assert report.results[0].verdict == verdict
     assert words in report.results[0].reason
     assert not report.passed

@@ -8,8 +8,8 @@ import pytest
 
 from tokstress import UsageError, render
 from tokstress._core.settings import Settings
-from tokstress._run.loop import unfold
-from tokstress._run.scenarios import discovery
+from tokstress._run import discovery
+from tokstress._run.loop import run_check
 from tokstress._run.session import Session
 from tokstress._run.targets import recipe_for
 from tokstress.scenarios import builtin_tokenizer
@@ -99,7 +99,7 @@ def test_under_a_budget_the_likeliest_go_first_and_the_report_keeps_its_order(ru
 
 
 def test_a_run_that_is_given_up_leaves_no_thread_behind(server):
-    reports = unfold(server, recipe_for("builtin:bpe", "queue"), discovery.select([]), Settings(jobs=2))
+    reports = run_check(server, recipe_for("builtin:bpe", "queue"), discovery.select([]), Settings(jobs=2))
     assert any(result.verdict == "pass" for each in reports for result in each.results)
     reports.close()
     assert not [each for each in threading.enumerate() if each.name.startswith("tokstress scenario")]

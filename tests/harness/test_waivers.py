@@ -9,7 +9,7 @@ from tokstress._core.history import Write
 from tokstress._core.settings import Waiver
 from tokstress._plans import findings
 from tokstress._run import waivers
-from tokstress._run.scenarios.discovery import Scenario
+from tokstress._run.discovery import Scenario
 
 
 def waiver(id, *scenarios):

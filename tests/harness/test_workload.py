@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from tokstress import UsageError, render
-from tokstress._run.inputs import corpus, declared, textfile
+from tokstress._run.inputs import corpus, textfile
+from tokstress._subjects import declared
 
 TEXTS = ["Write a poem, please.", "Résumé: café; naïve", 'He said "stop" twice', "Plain words here"]
 

@@ -14,10 +14,9 @@ from tokstress._bench.gate import faults
 from tokstress._core.settings import Settings, Waiver
 from tokstress._plans import stored
 from tokstress._processes.lab import Lab
-from tokstress._run import replay
-from tokstress._run.loop import unfold
+from tokstress._run import discovery, replay
+from tokstress._run.loop import run_check
 from tokstress._run.reports import storage
-from tokstress._run.scenarios import discovery
 from tokstress._run.session import references_for
 from tokstress.scenarios import builtin_tokenizer
 
@@ -73,7 +72,7 @@ def test_its_finding_replays_and_a_waiver_of_its_id_still_holds(path, server):
     assert again.shown or again.moved.id == finding.id  # a control's lines may have moved since
     if finding.deterministic:  # otherwise luck decides which of its ids a run meets
         settings = Settings(timeout=5, **waiving(finding.id))
-        *_, now = unfold(server, report.subject, discovery.select([scenario]), settings)
+        *_, now = run_check(server, report.subject, discovery.select([scenario]), settings)
         assert finding.id in [each.finding.id for each in now.results[0].waived], render(now)
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from tokstress._core.settings import Settings
-from tokstress._run.loop import unfold
-from tokstress._run.scenarios import discovery
+from tokstress._run import discovery
+from tokstress._run.loop import run_check
 from tokstress._run.targets import recipe_for
 
 
@@ -24,7 +24,7 @@ def file():
 def check(server):
     def check(target, requests, *scenarios, strategy="none", **settings):
         recipe = recipe_for(target, strategy, requests=requests)
-        *_, report = unfold(
+        *_, report = run_check(
             server, recipe, discovery.select(scenarios or ["requests.*"]), Settings(**settings)
         )
         return report

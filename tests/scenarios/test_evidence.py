@@ -11,8 +11,8 @@ import pytest
 from tokstress import UsageError, render
 from tokstress._bench.gate.faults import among
 from tokstress._core.settings import Settings, Waiver
-from tokstress._run.loop import unfold
-from tokstress._run.scenarios import discovery
+from tokstress._run import discovery
+from tokstress._run.loop import run_check
 from tokstress._run.targets import recipe_for
 
 STATEFUL = "tokstress_scenarios.controls.stateful"
@@ -28,7 +28,7 @@ def check(server, subject):
 
     def check(name, *scenarios, recipe=None, **settings):
         chosen = recipe_for(name if ":" in name else subject(f"evidence:{name}"), **recipe or {})
-        return [*unfold(server, chosen, discovery.select(scenarios), Settings(**settings))][-1]
+        return [*run_check(server, chosen, discovery.select(scenarios), Settings(**settings))][-1]
 
     return check
 

@@ -4,8 +4,8 @@ import pytest
 
 from tokstress import UsageError, render
 from tokstress._core.settings import Settings
-from tokstress._run.loop import unfold
-from tokstress._run.scenarios import discovery
+from tokstress._run import discovery
+from tokstress._run.loop import run_check
 from tokstress._run.targets import recipe_for
 
 pytestmark = pytest.mark.torch
@@ -21,7 +21,7 @@ def run(server, subject):
     def run(name, *scenarios, transports=NO_IMPORTS, timeout=10, **recipe):
         target = name if ":" in name else subject(f"processors:{name}")
         settings = Settings(transports=transports, timeout=timeout)
-        *_, report = unfold(server, recipe_for(target, **recipe), discovery.select(scenarios), settings)
+        *_, report = run_check(server, recipe_for(target, **recipe), discovery.select(scenarios), settings)
         return report
 
     return run

@@ -9,9 +9,9 @@ import pytest
 import tokstress
 from tokstress import UsageError, render
 from tokstress._core.settings import Settings, Waiver
-from tokstress._plans.parity.calls import texts_in
-from tokstress._run.loop import unfold
-from tokstress._run.scenarios import discovery
+from tokstress._kinds.tokenizers.parity.calls import texts_in
+from tokstress._run import discovery
+from tokstress._run.loop import run_check
 from tokstress._run.targets import recipe_for
 from tokstress.scenarios import builtin_tokenizer
 from tokstress.wrappers._fast import encoder
@@ -23,7 +23,9 @@ SWAPS = "tokstress_scenarios.controls.swaps"
 def against(server):
     def against(target, reference, *scenarios, **settings):
         recipe = recipe_for(target, against=reference)
-        *_, report = unfold(server, recipe, discovery.select(scenarios or ["parity.*"]), Settings(**settings))
+        *_, report = run_check(
+            server, recipe, discovery.select(scenarios or ["parity.*"]), Settings(**settings)
+        )
         return report
 
     return against
@@ -154,5 +156,5 @@ def test_fast_equals_the_raw_tokenizer_on_a_sample_of_the_benchmark(name, pretra
 @pytest.mark.full
 def test_fast_passes_beside_the_tokenizer_that_it_wraps(server):
     recipe = recipe_for("builtin:bpe", "fast", against="builtin:bpe")
-    *_, report = unfold(server, recipe, discovery.select(["parity.*"]), Settings())
+    *_, report = run_check(server, recipe, discovery.select(["parity.*"]), Settings())
     assert [each.verdict for each in report.results] == ["pass"] * 4, render(report)

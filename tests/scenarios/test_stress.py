@@ -6,10 +6,9 @@ from tokstress import render
 from tokstress._core.settings import Settings
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._processes.lab import Lab
-from tokstress._run import replay
-from tokstress._run.loop import unfold
+from tokstress._run import discovery, replay
+from tokstress._run.loop import run_check
 from tokstress._run.reports import storage
-from tokstress._run.scenarios import discovery
 from tokstress._run.session import references_for
 from tokstress._run.targets import recipe_for
 
@@ -27,7 +26,7 @@ def test_the_broken_control_is_caught_and_replays(control, server):
     [scenario] = discovery.select([control.scenario])
     # A wait counts only while no thread wants a core, so a short one is as sure as a long one.
     timeout = 1 if control.blamed.startswith("hang") else 5
-    *_, report = unfold(server, control.recipe(), [scenario], Settings(timeout=timeout))
+    *_, report = run_check(server, control.recipe(), [scenario], Settings(timeout=timeout))
     assert report.verdict == "fail", render(report)
     stored = storage.load(report.path)
     finding = next((each for each in stored.findings if control.blamed in each.cause), None)

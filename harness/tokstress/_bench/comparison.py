@@ -24,14 +24,14 @@ from tokstress._core.jobs import Build
 from tokstress._core.report import Report
 from tokstress._core.settings import Settings
 from tokstress._core.subject import STRATEGIES, Recipe
+from tokstress._kinds.tokenizers.catalog import OTHER_TEXT, TEXT
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server
-from tokstress._run.loop import unfold
+from tokstress._run.discovery import Scenario
+from tokstress._run.loop import run_check
 from tokstress._run.reports.draft import Draft
-from tokstress._run.scenarios.discovery import Scenario
 from tokstress._subjects.building import strategy_of
-from tokstress._subjects.catalog import OTHER_TEXT, TEXT
 from tokstress._tracing import heartbeat
 
 WORDS = f"{TEXT} {OTHER_TEXT}".split()
@@ -96,7 +96,7 @@ def _verdict(
     # One fault settles it. Memory goes first: a pool that grows makes every other scenario slow.
     ordered = sorted(scenarios, key=lambda each: not each.id.startswith("memory."))
     one_by_one = replace(settings, jobs=1)  # or all the others would run ahead of it
-    with closing(unfold(server, recipe, ordered, one_by_one, tick)) as reports:
+    with closing(run_check(server, recipe, ordered, one_by_one, tick)) as reports:
         report = next(each for each in reports if each.complete or each.verdict == "fail")
     culprit = next((each for each in report.results if each.verdict == report.verdict != "pass"), None)
     return {

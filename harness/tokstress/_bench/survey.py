@@ -24,21 +24,21 @@ from tokstress._core import calls
 from tokstress._core.calls import Call
 from tokstress._core.errors import UsageError
 from tokstress._core.history import Breakdown
-from tokstress._core.requests import CallStyle, Request
 from tokstress._core.settings import Settings
 from tokstress._core.subject import ENGINE, OBJECT
-from tokstress._core.traffic import Load
+from tokstress._kinds.engines.history import Load
+from tokstress._kinds.engines.offer import Engine
+from tokstress._kinds.logits import decoding
+from tokstress._kinds.logits.call_style import request_for
+from tokstress._kinds.logits.loops import CallStyle, Request
+from tokstress._kinds.requests.offer import RequestCalls
+from tokstress._kinds.tokenizers.offer import TokenizerCalls
 from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
-from tokstress._run.inputs import declared
-from tokstress._run.scenarios.call_style import request_for
-from tokstress._run.scenarios.engine import Engine
-from tokstress._run.scenarios.request_calls import RequestCalls
-from tokstress._run.scenarios.tokenizer_calls import TokenizerCalls
 from tokstress._run.session import offer_of, references_for
-from tokstress._subjects.logits import decoding
+from tokstress._subjects import declared
 
 _SLOW = 0.05
 """Seconds. What takes longer is not done more often than it must be."""

@@ -30,15 +30,16 @@ from tokstress._bench.workloads import (
     Work,
 )
 from tokstress._core.calls import CALL, Call
-from tokstress._core.requests import Request
-from tokstress._core.traffic import Client, Event, Load
-from tokstress._plans.engines.turnover import batch_of
-from tokstress._run.scenarios.generate import with_text
-from tokstress._subjects import catalog, invoke, operations
-from tokstress._subjects.engines import served
-from tokstress._subjects.engines.playing import Player
-from tokstress._subjects.engines.scheduler import Scheduler
-from tokstress._subjects.logits import decoding, devices
+from tokstress._kinds.engines import served
+from tokstress._kinds.engines.history import Client, Event, Load
+from tokstress._kinds.engines.playing import Player
+from tokstress._kinds.engines.schedulers.scheduler import Scheduler
+from tokstress._kinds.engines.turnover import batch_of
+from tokstress._kinds.logits import decoding
+from tokstress._kinds.logits.loops import Request
+from tokstress._kinds.tokenizers import catalog
+from tokstress._kinds.tokenizers.generate import with_text
+from tokstress._subjects import devices, invoke, operations
 from tokstress._subjects.outcomes import Raised
 
 _SHORTEST_PROMPT, _FIXED_PROMPT, LONGEST_PROMPT = 5, 32, 128

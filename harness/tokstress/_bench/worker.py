@@ -22,12 +22,11 @@ from tokstress._bench.timed_calls import TimedCall, blocking, call_for
 from tokstress._bench.workloads import PROCESSES, THREADS, Refusal, Sizes, Turn, Work
 from tokstress._core.errors import WorkerDied
 from tokstress._core.jobs import Build, Emit
-from tokstress._core.requests import Request
 from tokstress._core.subject import STRATEGIES, Recipe
-from tokstress._core.traffic import Load
-from tokstress._subjects import invoke
+from tokstress._kinds.engines.history import Load
+from tokstress._kinds.logits.loops import Request
+from tokstress._subjects import devices, invoke
 from tokstress._subjects.building import load_target, strategy_of
-from tokstress._subjects.logits import devices
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat, idleness, memory_use
 

@@ -11,7 +11,7 @@ from tokstress._options import OF_A_CHECK, SHARD
 from tokstress._processes.server import Server
 from tokstress._run import loop
 from tokstress._run.agenda import Check
-from tokstress._run.loop import unfold
+from tokstress._run.loop import run_check
 
 
 def register(commands: Commands) -> None:
@@ -27,4 +27,4 @@ def _check(options: argparse.Namespace) -> int:
 
 def _steps(server: Server, check: Check, progress: Progress) -> Generator[Report, None, None]:
     scenarios, draft = check.scenarios(), loop.draft(check)
-    return unfold(server, check.recipe, scenarios, check.settings, progress.tick, draft=draft)
+    return run_check(server, check.recipe, scenarios, check.settings, progress.tick, draft=draft)

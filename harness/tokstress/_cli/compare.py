@@ -8,7 +8,7 @@ from tokstress._cli.options import PASSED, UNSURE, Commands, add_run, outputs_fr
 from tokstress._core.errors import Inconclusive
 from tokstress._options import OF_A_CHECK
 from tokstress._processes.server import Server
-from tokstress._run.scenarios import discovery
+from tokstress._run import discovery
 from tokstress._views.comparison import of_strategies
 
 

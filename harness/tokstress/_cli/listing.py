@@ -8,7 +8,7 @@ from tokstress._cli.options import (
     Commands,
 )
 from tokstress._core.subject import BUILTINS, STRATEGIES
-from tokstress._run.scenarios import discovery
+from tokstress._run import discovery
 from tokstress._transports import registry
 from tokstress._transports.multiprocess import START_METHODS
 from tokstress._views import terminal

@@ -24,8 +24,8 @@ from tokstress._core.calls import (
     Call,
     Outcome,
 )
-from tokstress._core.requests import Request, request_of
 from tokstress._core.traits import TRAITS, distance
+from tokstress._kinds.logits.loops import Request, request_of
 
 LISTED = 6
 """How many calls a finding spells out."""

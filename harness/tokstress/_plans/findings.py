@@ -173,7 +173,7 @@ def lasting(writes: Iterable[Write]) -> list[Write]:
     return [write for write in net_changes(writes) if write.before != write.after]
 
 
-def telling(changes: list[Write]) -> list[Write]:
+def most_relevant_writes(changes: list[Write]) -> list[Write]:
     """A backend's settings decide its answers; a wrapper's other writes are then only bookkeeping."""
     return [each for each in changes if each.state.startswith("backend.")] or changes
 

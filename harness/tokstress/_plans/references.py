@@ -21,8 +21,8 @@ from tokstress._plans.serial import Serial
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab, emitting
 from tokstress._subjects import invoke
+from tokstress._subjects.devices import has_started_cuda
 from tokstress._subjects.invoke import Streamed, perform
-from tokstress._subjects.logits.devices import has_started_cuda
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import hooks, sandbox
 from tokstress._tracing.frames import in_wrapper

@@ -149,7 +149,7 @@ def history(references: References, calls: Sequence[Call]) -> Finding | None:
 
 def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> Finding:
     earlier = [write for write in findings.notable(writes) if write.by != f"call {len(plan.calls)}"]
-    changes = findings.telling(findings.lasting(earlier) or findings.net_changes(earlier))
+    changes = findings.most_relevant_writes(findings.lasting(earlier) or findings.net_changes(earlier))
     names = sorted(each.state for each in changes)
     cure = findings.CURES["getter" if any(each.method == IGNORED for each in plan.calls) else "history"]
     return findings.make(

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from tokstress._core import values
 from tokstress._core.calls import DECODE, Call
 from tokstress._core.errors import OutOfBudget
-from tokstress._core.requests import request_of
+from tokstress._kinds.logits.loops import request_of
 
 T = TypeVar("T")
 

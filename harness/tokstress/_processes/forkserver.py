@@ -22,9 +22,8 @@ from tokstress._core.errors import UsageError, WorkerDied
 from tokstress._core.subject import Recipe
 from tokstress._processes import system
 from tokstress._processes.system import die_with_parent
-from tokstress._subjects import invoke, requests
+from tokstress._subjects import devices, invoke, requests
 from tokstress._subjects.building import blaming, build
-from tokstress._subjects.logits import devices
 from tokstress._tracing import files, heartbeat, hooks, journal, sandbox, seccomp
 from tokstress._transports import registry
 

@@ -23,7 +23,7 @@ from tokstress._processes.guard import Guard
 from tokstress._processes.leftovers import Leftovers, Traces
 from tokstress._processes.server import Forker, Server
 from tokstress._processes.template import Built, become_template
-from tokstress._subjects.logits import devices
+from tokstress._subjects import devices
 from tokstress._tracing.frames import Owner, owner
 from tokstress._transports.arrival import IMPORTS, Timeouts
 

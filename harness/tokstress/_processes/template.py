@@ -15,10 +15,11 @@ import psutil
 
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.subject import Recipe
+from tokstress._kinds.engines.served import Served
+from tokstress._kinds.logits import decoding, processors
 from tokstress._processes import forkserver
+from tokstress._subjects import devices
 from tokstress._subjects.building import load_target, strategy_of
-from tokstress._subjects.engines.served import Served
-from tokstress._subjects.logits import decoding, devices, processors
 from tokstress._tracing import state
 from tokstress._transports.remote import PARALLELISM
 

@@ -15,11 +15,12 @@ from tokstress._core.errors import UsageError
 from tokstress._core.report import Shard
 from tokstress._core.settings import Settings, Waiver
 from tokstress._core.subject import DEFAULT_TARGET, Recipe
-from tokstress._run.inputs import corpus, declared
+from tokstress._run import discovery
+from tokstress._run.discovery import Scenario
+from tokstress._run.inputs import corpus
 from tokstress._run.inputs.configuration import Configuration
-from tokstress._run.scenarios import discovery
-from tokstress._run.scenarios.discovery import Scenario
 from tokstress._run.targets import recipe_for
+from tokstress._subjects import declared
 from tokstress._transports import registry
 
 WATCH = "watch"

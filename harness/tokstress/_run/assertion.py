@@ -14,7 +14,7 @@ from tokstress._core.settings import DEFAULT_TIMEOUT, Settings
 from tokstress._plans.boundaries import causes
 from tokstress._plans.boundaries.causes import OPT_OUT
 from tokstress._subjects import by_value
-from tokstress._subjects.logits.devices import has_started_cuda
+from tokstress._subjects.devices import has_started_cuda
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import graph
 from tokstress._transports import interpreter, registry

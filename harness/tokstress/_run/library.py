@@ -12,7 +12,7 @@ from tokstress._options import OF_A_CHECK, Option
 from tokstress._processes.server import Server
 from tokstress._run import agenda
 from tokstress._run.inputs import configuration
-from tokstress._run.loop import unfold
+from tokstress._run.loop import run_check
 
 _Path = str | os.PathLike[str]
 _OMITTED: Any = ...
@@ -61,7 +61,7 @@ def check(
         raise UsageError(f"{config} has {len(others) + 1} subjects; choose one with a target and a strategy")
     settings = replace(only.settings, json=None if json is None else os.fspath(json))
     with Server() as server:
-        *_, report = unfold(server, only.recipe, only.scenarios(), settings)
+        *_, report = run_check(server, only.recipe, only.scenarios(), settings)
     return report
 
 

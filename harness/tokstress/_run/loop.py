@@ -13,16 +13,16 @@ from tokstress._core.subject import Recipe
 from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server
 from tokstress._run.agenda import Check
+from tokstress._run.discovery import Scenario
 from tokstress._run.order import Order
 from tokstress._run.reports import storage
 from tokstress._run.reports.draft import Draft
-from tokstress._run.scenarios.discovery import Scenario
 from tokstress._run.session import Session
 
 _NO_TIME = 1e-3
 
 
-def unfold(
+def run_check(
     server: Server,
     recipe: Recipe,
     scenarios: Sequence[Scenario],

@@ -18,9 +18,9 @@ from tokstress._core.settings import Settings
 from tokstress._plans.plan import Plan
 from tokstress._plans.stored import SIDE_BY_SIDE
 from tokstress._processes.lab import Lab
-from tokstress._run.scenarios.discovery import Scenario
-from tokstress._run.scenarios.subject import Subject
+from tokstress._run.discovery import Scenario
 from tokstress._run.session import Session, Tried
+from tokstress._run.subject import Subject
 
 _LIKELIEST = (
     *("requests.repeat", "requests.overlap", "requests.cancel"),

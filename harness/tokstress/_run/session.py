@@ -10,10 +10,16 @@ from typing import Any
 from tokstress._core.calls import DECODE, Call
 from tokstress._core.errors import HarnessError, Inconclusive, OtherKind, OutOfBudget, Skip, UsageError
 from tokstress._core.report import Code, Finding, Result, Verdict
-from tokstress._core.requests import CallStyle
 from tokstress._core.settings import Settings
 from tokstress._core.subject import ENGINE, LOGITS, OBJECT, PROCESSOR, TOKENIZER, Profile
 from tokstress._core.traits import in_force
+from tokstress._kinds.engines.offer import Engine
+from tokstress._kinds.logits import call_style
+from tokstress._kinds.logits.loops import CallStyle
+from tokstress._kinds.objects.offer import ObjectCalls
+from tokstress._kinds.requests.offer import RequestCalls
+from tokstress._kinds.tokenizers import catalog
+from tokstress._kinds.tokenizers.offer import NoTokenizer, TokenizerCalls
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
@@ -24,16 +30,10 @@ from tokstress._plans.stress.stress import Stress
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 from tokstress._run import waivers
-from tokstress._run.inputs import declared
-from tokstress._run.scenarios import call_style
-from tokstress._run.scenarios.coverage import Coverage
-from tokstress._run.scenarios.discovery import Scenario
-from tokstress._run.scenarios.engine import Engine
-from tokstress._run.scenarios.object_calls import ObjectCalls
-from tokstress._run.scenarios.request_calls import RequestCalls
-from tokstress._run.scenarios.subject import Offer, Subject
-from tokstress._run.scenarios.tokenizer_calls import NoTokenizer, TokenizerCalls
-from tokstress._subjects import catalog, kinds
+from tokstress._run.coverage import Coverage
+from tokstress._run.discovery import Scenario
+from tokstress._run.subject import Offer, Subject
+from tokstress._subjects import declared, kinds
 from tokstress._subjects.profile import describe
 
 

@@ -12,7 +12,7 @@ from typing import Literal
 
 from tokstress._core.errors import UsageError, unknown
 from tokstress._core.subject import BUILTINS, DEVICES, SHARING, STRATEGIES, Recipe
-from tokstress._core.traffic import ENGINES
+from tokstress._kinds.engines.history import ENGINES
 from tokstress._subjects import by_value
 
 _CALLABLE = re.compile(r"(?P<home>.+\.py|[\w.]+):(?P<name>[\w.]+)")

@@ -22,9 +22,9 @@ from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.race.races import Race
 from tokstress._plans.serial import Serial
 from tokstress._plans.stress.stress import Stress
-from tokstress._run import former_ids
-from tokstress._run.scenarios.discovery import Planner, Scenario
-from tokstress._run.scenarios.subject import Subject
+from tokstress._run import migrations
+from tokstress._run.discovery import Planner, Scenario
+from tokstress._run.subject import Subject
 
 _ATTEMPTS = 40
 _OF_ONE_RACE = ("wrong-result", "exception")
@@ -44,7 +44,7 @@ def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list
         if any(fnmatchcase(scenario, glob) for glob in each.scenarios)
         or not (each.scenarios or each.finding in _vague_ids(finding.kind))
     }
-    for id in (finding.id, finding.broad_id, *sorted(former_ids.of(finding))):
+    for id in (finding.id, finding.broad_id, *sorted(migrations.of(finding))):
         if id in by_id:
             return [by_id[id]]
     if not finding.changes or finding.kind not in _OF_ONE_RACE:

@@ -17,11 +17,11 @@ from typing import Any
 
 from tokstress._core.errors import UsageError
 from tokstress._core.subject import STRATEGIES, Recipe
-from tokstress._subjects import by_value, requests
+from tokstress._kinds.engines import served
+from tokstress._kinds.logits import processors
+from tokstress._subjects import by_value, devices, requests
 from tokstress._subjects.builtin import builtin_tokenizer
-from tokstress._subjects.engines import served
 from tokstress._subjects.invoke import tokenizer_of
-from tokstress._subjects.logits import devices, processors
 from tokstress._tracing import state
 from tokstress._tracing.anatomy import is_tokenizer_class
 from tokstress._tracing.frames import subject_file

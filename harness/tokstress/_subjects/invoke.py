@@ -18,9 +18,9 @@ from typing import Any, NoReturn
 
 from tokstress._core import values
 from tokstress._core.calls import CALL, DECODE_STREAM, FLOOD, IGNORED, REQUEST, Call, Outcome
+from tokstress._kinds.objects.objects import is_a_librarys
 from tokstress._signatures import signature_of
 from tokstress._subjects import operations, requests
-from tokstress._subjects.objects import is_a_librarys
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import files, heartbeat, journal, sandbox
 

@@ -4,12 +4,12 @@ from functools import cache
 from typing import Any
 
 from tokstress._core import plugins
-from tokstress._subjects.engines.served import EngineProcessor
+from tokstress._kinds.engines.served import EngineProcessor
+from tokstress._kinds.logits.processors import LogitsProcessor
+from tokstress._kinds.objects.objects import Object
+from tokstress._kinds.tokenizers.libraries import Mistral, SentencePiece, Tiktoken
+from tokstress._kinds.tokenizers.tokenizer import Processor, Tokenizer
 from tokstress._subjects.kind import SubjectKind
-from tokstress._subjects.libraries import Mistral, SentencePiece, Tiktoken
-from tokstress._subjects.logits.processors import LogitsProcessor
-from tokstress._subjects.objects import Object
-from tokstress._subjects.tokenizer import Processor, Tokenizer
 
 _IN_ORDER = (EngineProcessor, Tiktoken, SentencePiece, Mistral, Object, Processor, LogitsProcessor, Tokenizer)
 _OURS: dict[str, SubjectKind] = {each.name: each() for each in _IN_ORDER}

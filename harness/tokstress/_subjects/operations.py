@@ -14,9 +14,9 @@ from typing import Any
 
 from tokstress._core import versions
 from tokstress._core.calls import DECODE, EDIT, READ, RELOAD, SERVE, USE, VIA_PROCESSOR, WRITE
-from tokstress._subjects.engines import playing
-from tokstress._subjects.logits import decoding
-from tokstress._subjects.objects import is_streamer
+from tokstress._kinds.engines import playing
+from tokstress._kinds.logits import decoding
+from tokstress._kinds.objects.objects import is_streamer
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import journal
 

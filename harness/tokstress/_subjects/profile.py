@@ -12,11 +12,12 @@ from typing import Any
 from tokstress._core.calls import CALL, DECODE, DECODE_STREAM
 from tokstress._core.jobs import Build
 from tokstress._core.subject import OBJECT, Method, Parameter, Profile
+from tokstress._kinds.objects import objects
+from tokstress._kinds.tokenizers.catalog import KNOWN_METHODS
 from tokstress._signatures import positional, signature_of
-from tokstress._subjects import kinds, objects, requests
+from tokstress._subjects import kinds, requests
 from tokstress._subjects.annotations import takes_records
 from tokstress._subjects.building import wrapped_by
-from tokstress._subjects.catalog import KNOWN_METHODS
 from tokstress._subjects.constants import is_marker, strings_in
 from tokstress._subjects.invoke import backend_of, is_coroutine, resolve, tokenizer_of
 from tokstress._tracing import state

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from tokstress._core.traffic import Client, Setup
-from tokstress._subjects.engines.scheduler import Live
-from tokstress._subjects.engines.sglang import UNCOMMITTED, Sglang
-from tokstress._subjects.engines.vllm import Vllm
+from tokstress._kinds.engines.history import Client, Setup
+from tokstress._kinds.engines.schedulers.scheduler import Live
+from tokstress._kinds.engines.schedulers.sglang import UNCOMMITTED, Sglang
+from tokstress._kinds.engines.schedulers.vllm import Vllm
 
 CALLS = "calls.jsonl"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.report import Finding, Result, Waived
-from tokstress._run import former_ids
+from tokstress._run import migrations
 
 _KNOWN = "the baseline has it too"
 _UNTIL = "the baseline is cured"
@@ -70,7 +70,7 @@ def among(finding: Finding, known: Sequence[Finding]) -> bool:
     """By cause too: an id changes when a function is renamed, or a wrong result becomes an error."""
     known = [e for e in known if e.id == finding.id or not (e.broad_id and finding.broad_id)]  # another error
     causes = {part for each in known for part in each.causes}
-    ids = {finding.id, *former_ids.of(finding)}
+    ids = {finding.id, *migrations.of(finding)}
     return any(each.id in ids for each in known) or finding.causes <= causes
 
 

@@ -15,7 +15,7 @@ from tokstress._plans.stress.stress import Stress
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 from tokstress._run import replay
-from tokstress._run.scenarios.discovery import Scenario
+from tokstress._run.discovery import Scenario
 from tokstress._run.session import Session, references_for
 from tokstress._run.waivers import Detour
 

@@ -21,11 +21,10 @@ from tokstress._core.settings import Waiver
 from tokstress._core.subject import Recipe
 from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server
-from tokstress._run import waivers
-from tokstress._run.loop import stopped, unfold
+from tokstress._run import discovery, waivers
+from tokstress._run.discovery import Scenario
+from tokstress._run.loop import run_check, stopped
 from tokstress._run.reports.draft import Draft
-from tokstress._run.scenarios import discovery
-from tokstress._run.scenarios.discovery import Scenario
 
 _CHECKING_SHARE = 0.75
 """Of a budget, at most. The baseline's scenarios and the timing get the rest."""
@@ -61,7 +60,9 @@ def gate(
         reference = theirs.lab if is_reference and isinstance(theirs, Reference) else None
         for report in stack.enter_context(
             closing(
-                unfold(server, recipe, scenarios, checking, bench_run.tick, draft=draft, baseline=reference)
+                run_check(
+                    server, recipe, scenarios, checking, bench_run.tick, draft=draft, baseline=reference
+                )
             )
         ):
             report = _introduced(report, baseline, theirs)

@@ -9,11 +9,11 @@ from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, brief, contrast, spell
+from tokstress._kinds.logits import decoding
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._subjects.invoke import arguments_of, perform
-from tokstress._subjects.logits import decoding
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat, hooks
 from tokstress._tracing.frames import in_wrapper

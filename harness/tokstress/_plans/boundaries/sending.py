@@ -24,10 +24,9 @@ from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
 from tokstress._plans.serial import Serial
 from tokstress._processes.child import BrokeDown
-from tokstress._subjects import holding, requests
+from tokstress._subjects import devices, holding, requests
 from tokstress._subjects.building import deployed_path, load_factory, load_requests
 from tokstress._subjects.invoke import ask, perform
-from tokstress._subjects.logits import devices
 from tokstress._tracing import graph, heartbeat
 from tokstress._tracing.idleness import comes_true
 from tokstress._transports import dumping, registry

@@ -69,7 +69,7 @@ def _suspects(writes: Sequence[Write], victim: str) -> list[Write]:
     """What the other calls changed under the one that went wrong."""
     writes = [each for each in findings.notable(writes) if each.state != _A_QUEUES_COUNT]
     others = [each for each in writes if each.by.partition(",")[0] != victim]
-    return findings.telling(findings.lasting(others) or findings.net_changes(others or writes))
+    return findings.most_relevant_writes(findings.lasting(others) or findings.net_changes(others or writes))
 
 
 def _finding(trials: Trials, tried: Tried, writes: Sequence[Write]) -> Finding:

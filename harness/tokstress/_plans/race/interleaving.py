@@ -141,7 +141,7 @@ def suspects(schedule: Schedule, trial: Trial, violation: Violation) -> list[Wri
 
 def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: bool) -> Finding:
     schedule = plan.schedules[-1]
-    changes = findings.telling(suspects(schedule, trial, violation))
+    changes = findings.most_relevant_writes(suspects(schedule, trial, violation))
     states = {each.state for each in changes}
     pause = schedule.pause.place if schedule.pause else violation.actual.place
     if schedule.b_pause and pause and pause.is_ours:  # the other call's line says more

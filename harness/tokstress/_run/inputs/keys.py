@@ -11,9 +11,9 @@ from typing import Any
 
 from tokstress._core.errors import UsageError, unknown
 from tokstress._core.subject import DEVICES, SHARING, STRATEGIES
-from tokstress._core.traffic import ENGINES
+from tokstress._kinds.engines.history import ENGINES
 from tokstress._options import LIMITS, OF_A_CHECK
-from tokstress._run.inputs import declared
+from tokstress._subjects import declared
 from tokstress._transports import registry
 
 

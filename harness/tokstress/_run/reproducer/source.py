@@ -11,9 +11,9 @@ from typing import Any
 from tokstress._core import values
 from tokstress._core.calls import CALL, DECODE, EDIT, IGNORED, READ, REQUEST, USE, WRITE, Call
 from tokstress._core.errors import UsageError
-from tokstress._core.requests import request_of
 from tokstress._core.subject import STRATEGIES, Recipe
 from tokstress._core.wording import spell
+from tokstress._kinds.logits.loops import request_of
 from tokstress._subjects import builtin
 
 _INLINE = 40

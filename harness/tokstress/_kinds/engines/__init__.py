@@ -1,0 +1,1 @@
+"""Logits processors that are written for vLLM, SGLang or TensorRT-LLM."""

@@ -1,0 +1,234 @@
+"""A serving engine's processor, as a scenario sees it: requests that suit it, and histories of them."""
+
+import json
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from tokstress._core.errors import OtherKind, UsageError
+from tokstress._core.jobs import Build
+from tokstress._core.wording import first_sentence
+from tokstress._kinds.engines import traffic
+from tokstress._kinds.engines.delivery import Delivery
+from tokstress._kinds.engines.history import Client, Event, Happening, Setup
+from tokstress._kinds.engines.lag import Lag
+from tokstress._kinds.engines.malformed import malformed
+from tokstress._kinds.engines.schedulers.stand_ins import MOST_DRAFTS
+from tokstress._kinds.engines.schedulers.vllm import LONGEST_PROMPT
+from tokstress._kinds.engines.served import SCHEDULERS, Served
+from tokstress._kinds.engines.traffic import Traffic
+from tokstress._kinds.engines.turnover import Turnover
+from tokstress._kinds.tokenizers.generate import hypothesis_settings
+from tokstress._plans.references import References
+from tokstress._signatures import signature_of
+from tokstress._subjects import profile
+from tokstress._tracing import heartbeat
+
+_NARROWEST, _WIDEST = 1024, 1 << 19
+_SHORTEST, _LONGEST = 12, 64
+_MOST_LEADING = 3
+_HISTORIES, _MOST_RUNNING, _FEW = 60, 4, 3
+"""Two in three histories have only a few requests. They come first, so that a finding starts small."""
+_ALONE = (Event("arrive"), Event("step"))
+
+
+class Engine:
+    def __init__(self, references: References) -> None:
+        self._references, recipe = references, references.lab.recipe
+        self.name, own, widths, takes_params = references.lab.run(_looked_at)
+        self.unused = ["--params, since its factory takes no argument"] * (bool(recipe.params) > takes_params)
+        for each in recipe.params:
+            _require_sendable(self.name, each)
+        given = [n for each in recipe.params for n in _numbers(json.loads(each))]
+        noted = [*dict.fromkeys([*recipe.leading_ids, *recipe.prompt_ids, *own, *given])]
+        width = recipe.logits_width or max(_NARROWEST, *widths, *(n + 1 for n in noted if n < _WIDEST), 0)
+        self._noted = [each for each in noted if each < width]
+        length = max([_SHORTEST, *(each + 4 for each in given if each <= _LONGEST)])
+        self.setup = Setup(width, length)
+        self._clients = self._servable()
+        self.unmet = ""
+        """Why it can earn no pass; empty if it can."""
+        if not any(row.touched for each in self._clients for row in self._rows(each)):
+            self.unmet = (
+                f"it changed no score under {self.name}, so nothing was learnt; give one request's own "
+                "parameters with --params JSON, or say what makes it act with --leading-ids or --prompt-ids"
+            )
+
+    def _rows(self, client: Client) -> list[Any]:
+        return traffic.alone(self._references, self.setup, client)[0]
+
+    def _servable(self) -> list[Client]:
+        """For each of the user's parameters and for none: a plain request, and one with tokens of note."""
+        recipe, found = self._references.lab.recipe, list[Client]()
+        self._plain_raises: Client | None = None
+        failures: dict[str, str] = {}
+        for number, params in enumerate((*recipe.params, "")):
+            plain, eventful = (self._client(params, 2 * number + n) for n in (0, 1))
+            rows, raised = traffic.alone(self._references, self.setup, plain)
+            if rows:
+                found += [plain, eventful]
+            elif params:
+                failures[params] = first_sentence(raised)
+                if not found and failures.keys() == set(recipe.params):
+                    raise UsageError(
+                        f"{recipe} cannot serve a request with {params} under {self.name}: {failures[params]}"
+                    )
+            elif not found and (self.name == "trtllm" or "__init__" in raised):
+                raise UsageError(
+                    f"{recipe} cannot serve a request under {self.name}: {first_sentence(raised)}; "
+                    "give its parameters with --params JSON"
+                )
+            elif self.name.startswith("vllm") and not raised.startswith("Refused"):
+                self._plain_raises = plain  # every request goes through it, whether it asks to or not
+        self.unused += [
+            f"{params} fails, so it was only tried as a bad request: {why}"
+            for params, why in failures.items()
+        ]
+        if "draft" in SCHEDULERS[self.name].events and found:
+            speculating = replace(self.setup, speculates=True)
+            self.setup = (
+                speculating if traffic.alone(self._references, speculating, found[0])[0] else self.setup
+            )
+        if SCHEDULERS[self.name].keeps_masks:
+            found += [replace(each, masked=True) for each in found if each.params or not recipe.params]
+        return [each for each in found if self._rows(each)]
+
+    def _client(self, params: str, seed: int) -> Client:
+        recipe, rng = self._references.lab.recipe, random.Random(seed)
+        prompt = rng.choices(range(min(5, self.setup.width // 4), min(200, self.setup.width)), k=5 + seed % 3)
+        own = [each for each in _numbers(json.loads(params or "0")) if each < self.setup.width]
+        noted = [*dict.fromkeys([*(n for n in self._noted if n not in own), *own])] if seed % 2 else []
+        leading = recipe.leading_ids or (own + noted + prompt[-2:])[: _MOST_LEADING * (seed % 2)]
+        ending = recipe.prompt_ids or noted[:1]
+        return Client(params, (*prompt, *ending)[-LONGEST_PROMPT:], seed, tuple(leading))
+
+    def _with_beams(self) -> list[Client]:
+        """In the layout that it was written for: the one in which it is right, or else does not raise."""
+        if self.name != "trtllm" or not self._clients:
+            return []
+        wide, scored = [replace(each, beams=3) for each in self._clients], []
+        for setup in (replace(self.setup, beams_first=each) for each in (True, False)):
+            plan = Traffic(setup, tuple(wide[:2]), (*_ALONE, *_ALONE[1:] * setup.length))
+            seen = traffic.played(self._references, plan)
+            scored.append((bool(seen.error), bool(traffic.harmed(self._references, plan, seen)), setup))
+        raises, _, self.setup = min(scored, key=lambda each: each[:2])
+        return [] if raises else wide
+
+    def alone(self) -> Iterator[Traffic]:
+        """Each kind of request by itself, for the engine's own rules."""
+        for client in filter(None, (self._plain_raises, *self._clients)):
+            yield Traffic(self.setup, (client,), (*_ALONE, *_ALONE[1:] * self.setup.length))
+
+    def histories(self, seed: int) -> list[Traffic]:
+        """Drawn by Hypothesis from all that the engine's contract allows."""
+        clients = [*self._clients, *self._with_beams()]
+        kinds = [each for each in SCHEDULERS[self.name].events if each != "draft" or self.setup.speculates]
+        drawn = self._references.lab.aside(_draw, len(clients), kinds, seed) if clients else []
+        tail = _ALONE[1:] * self.setup.length
+        return [
+            Traffic(self.setup, tuple(clients[n] for n in cast), (*events, *tail)) for cast, events in drawn
+        ]
+
+    def failures(self) -> Iterator[Traffic]:
+        """A good request beside each one that fails: of those given, and of those made by spoiling them."""
+        given = self._references.lab.recipe.params
+        spoilt = malformed(given, SCHEDULERS[self.name].fields, self.setup.width)
+        tried = [
+            *(
+                self._client(params, 2 * number + n)
+                for number, params in enumerate((*given, ""))
+                for n in (0, 1)
+            ),
+            *(self._client(params, 1) for params in spoilt),
+        ]
+        failing = [each for each in tried if traffic.alone(self._references, self.setup, each)[1]]
+        events = (*_ALONE, Event("arrive", 1), *_ALONE[1:] * self.setup.length)
+        for good in self._clients[:1]:
+            for bad in failing or tried[-1:]:
+                yield Traffic(self.setup, (good, replace(bad, is_bad=bool(failing))), events)
+
+    def lags(self) -> list[Lag]:
+        """SGLang waits for the last token, unless the class says that it can do without, as for drafts."""
+        if self.name != "trtllm" and not (self.name == "sglang" and self.setup.speculates):
+            raise OtherKind(f"{self.name} passes it no ids that lag")
+        return [Lag(self.setup, each, self.name) for each in self._clients]
+
+    def turnover(self) -> list[Turnover]:
+        clients = tuple(each for each in self._clients if not each.masked)
+        return [Turnover(self.setup, clients)] * bool(clients)
+
+    def deliveries(self) -> list[Delivery]:
+        return [Delivery(self.setup, each) for each in self._clients[1:2]]
+
+
+def _require_sendable(engine: str, params: str) -> None:
+    scheduler = SCHEDULERS[engine]
+    for key, value in json.loads(params).items():
+        if key not in scheduler.fields and (takes := scheduler.objection_to(value)):
+            raise UsageError(
+                f"--params: the server of {engine} would refuse {key!r}, since a value must be {takes}; "
+                "send it as a string of JSON, and parse that in the processor"
+            )
+
+
+def _numbers(value: Any) -> Iterator[int]:
+    """Any of them may be a token, or a length."""
+    if type(value) is int or (type(value) is str and value.isascii() and value.isdigit() and len(value) < 9):
+        yield from [int(value)] * (int(value) >= 0)
+    for each in (*value, *value.values()) if type(value) is dict else value if type(value) is list else ():
+        yield from _numbers(each)
+
+
+def _looked_at(build: Build) -> tuple[str, list[int], list[int], bool]:
+    """Its engine, the ids that it names, the widths that it may need, and whether parameters reach it."""
+    served: Served = build()
+    held = served.target
+    with suppress(Exception):
+        held = held() if served.engine == "trtllm" else object.__new__(held)
+    found = profile.numbers(held)
+    takes_params = served.engine != "trtllm" or bool(signature_of(served.target).parameters)
+    return served.engine, list(found["tokens"]), list(found["widths"][:1]), takes_params
+
+
+def _draw(
+    _: Build, clients: int, kinds: Sequence[Happening], seed: int
+) -> list[tuple[list[int], list[Event]]]:
+    """For each history, which client each request is, and its events."""
+    drawn: list[tuple[list[int], list[Event]]] = []
+    with hypothesis_settings(max_examples=_HISTORIES) as settings:
+        import hypothesis
+        from hypothesis import strategies as st
+
+        @hypothesis.seed(seed)
+        @settings  # type: ignore[untyped-decorator]
+        @hypothesis.given(st.randoms(use_true_random=True), st.integers(3, 10))
+        def collect(rng: random.Random, steps: int) -> None:
+            heartbeat.beat()
+            drawn.append(_history(rng, clients, kinds, steps, _FEW if len(drawn) % 3 else 4 * steps))
+
+        collect()
+    return sorted(drawn, key=lambda each: len(each[0]))
+
+
+def _history(
+    rng: random.Random, clients: int, kinds: Sequence[Happening], steps: int, most: int
+) -> tuple[list[int], list[Event]]:
+    cast, events, running, away = list[int](), list[Event](), list[int](), list[int]()
+    choices: list[Happening] = ["arrive", "arrive", "finish", *(each for each in kinds if each != "prefill")]
+    for _ in range(steps):
+        for _ in range(rng.randint(not running, 4)):
+            kind = rng.choice(choices) if running else "arrive"
+            if kind != "arrive":
+                drafts = rng.randint(1, MOST_DRAFTS) * (kind == "draft")
+                events.append(Event(kind, request := rng.choice(running), drafts, rng.randint(0, drafts)))
+                if kind in ("finish", "preempt"):
+                    running.remove(request)
+                    away += [request] * (kind == "preempt")
+            elif len(running) < _MOST_RUNNING and (away or len(cast) < most):
+                running.append(request := away.pop() if away else len(cast))
+                cast += [rng.randrange(clients)] * (request == len(cast))
+                events += [Event(kind, request), *[Event("prefill", request)] * (rng.random() < 0.2)]
+        events.append(Event("step"))
+    return cast, [*events, *(Event("arrive", each) for each in away[: 8 - len(running)])]

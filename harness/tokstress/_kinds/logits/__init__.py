@@ -1,0 +1,1 @@
+"""Logits processors that a decoding loop calls directly, as `generate` does."""

@@ -1,0 +1,139 @@
+"""`Collision`: a cache must not take one call for another."""
+
+import builtins
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import Any, Literal
+
+from tokstress._core.calls import DECODE, Call, Outcome, Place
+from tokstress._core.jobs import Build
+from tokstress._core.oracle import Violation
+from tokstress._core.report import Finding
+from tokstress._core.wording import Names, contrast, spell
+from tokstress._kinds.logits import processors
+from tokstress._plans import findings, serial
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._plans.references import References
+from tokstress._plans.serial import Serial
+from tokstress._subjects.invoke import ask
+from tokstress._tracing.frames import subject_file
+
+_HASHED_REQUESTS = 4
+_BY_VALUE = "key the cache by the value itself, such as the tuple of ids or the grammar's state, and bound it"
+
+
+@dataclass(frozen=True)
+class Collision(Plan):
+    """Make the calls in both orders; decoding loops also with every call of `hash` in the subject colliding.
+
+    Small tuples of ids do collide under `hash`. Texts do not, in any run that will ever be made.
+    """
+
+    requests: tuple[Call, ...]
+    type: Literal["collision"] = "collision"
+
+    def run(self, attempt: Attempt) -> None:
+        if attempt.offers(self.requests[0]):
+            if self.requests[0].method == DECODE:
+                _by_hash(attempt, self.requests[:_HASHED_REQUESTS])
+            if not attempt.findings:
+                _by_order(attempt, self.requests)
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        return names.some(self.requests)
+
+
+@dataclass(frozen=True)
+class Hashed:
+    outcomes: tuple[Outcome, ...]
+    places: tuple[Place, ...]
+    """Where the subject called `hash` itself."""
+
+
+def _in_order(references: References, calls: Sequence[Call]) -> list[Outcome]:
+    return references.lab.run(serial.in_order, calls, float("inf"))
+
+
+def _by_hash(attempt: Attempt, calls: tuple[Call, ...]) -> None:
+    """A hash that is a key has no effect until two collide. One that is a seed has an effect anyway."""
+    colliding = attempt.lab.run(with_other_hashes, calls, True)
+    attempt.count(colliding.outcomes)
+    usual = _in_order(attempt.references, calls) if colliding.places else []
+    wrong = next((n for n, outcome in enumerate(usual) if outcome != colliding.outcomes[n]), None)
+    if wrong is None or attempt.lab.run(with_other_hashes, calls, False).outcomes != (*usual,):
+        return
+    attempt.references.require_repeatable(calls[wrong])
+    expected, actual = usual[wrong], colliding.outcomes[wrong]
+    finding = findings.make(
+        "wrong-result",
+        ["state keyed by a hash alone"],
+        [place.function for place in colliding.places],
+        summary=f"When its hashes collide, {spell(calls[wrong])} "
+        + contrast(expected, actual, "otherwise it")[0],
+        where=tuple(map(str, colliding.places)),
+        expected=findings.stored(expected),
+        actual=findings.stored(actual),
+        cure=_BY_VALUE,
+        plan=Collision(calls[: wrong + 1]),
+    )
+    attempt.add(finding)
+
+
+def _by_order(attempt: Attempt, calls: tuple[Call, ...]) -> None:
+    """Two runs do for all references: of two requests that collide, the second gets the wrong answer."""
+    forward, backward = _in_order(attempt.references, calls), _in_order(attempt.references, calls[::-1])[::-1]
+    attempt.count([*forward, *backward])
+    index = next(
+        (n for n, pair in enumerate(zip(forward, backward, strict=True)) if pair[0] != pair[1]), None
+    )
+    if index is None:
+        return
+    victim, expected = calls[index], attempt.outcome(calls[index])
+    attempt.references.require_repeatable(victim)
+    is_forward = forward[index] != expected
+    earlier, actual = (calls[:index], forward[index]) if is_forward else (calls[:index:-1], backward[index])
+    while len(earlier) > 1:
+        halves = earlier[: len(earlier) // 2], earlier[len(earlier) // 2 :]
+        guilty = next(
+            (half for half in halves if _in_order(attempt.references, (*half, victim))[-1] != expected), None
+        )
+        if guilty is None:
+            break
+        earlier = guilty
+    lead_up = (*earlier, victim)
+    found = serial.history(attempt.references, lead_up)
+    found = found or findings.of_chance(Serial(lead_up), Violation(len(earlier), victim, expected, actual))
+    if victim.method == DECODE:
+        found = replace(found, cure=f"one request's state or mask reaches the next;\n{_BY_VALUE}")
+    attempt.add(found)
+
+
+def with_other_hashes(build: Build, calls: Sequence[Call], collide: bool) -> Hashed:
+    """The `Hashed` outcomes when the subject's own calls of `hash` give other values, or all the same.
+
+    Any values are within what `hash` promises. Dictionaries and `__hash__` methods are left alone.
+    """
+    subject, real = build(), builtins.hash
+    places: dict[Place, None] = {}
+
+    def other(value: Any) -> int:
+        frame: FrameType = sys._getframe(1)
+        file, name = subject_file(frame.f_code.co_filename), frame.f_code.co_name
+        if (
+            not file
+            or name == "__hash__"
+            or not isinstance(value, tuple | str | bytes | frozenset)
+            or not value
+        ):
+            return real(value)
+        places[Place(file, frame.f_lineno, name)] = None
+        return 1 if collide else real((real(value), 1))
+
+    processors.spares.clear()  # it was made with the real ones
+    builtins.hash = other
+    outcomes = ask(calls, subject)
+    builtins.hash = real
+    return Hashed(outcomes, tuple(places))

@@ -1,0 +1,247 @@
+"""Runs a real decoding loop through a logits processor of either convention, with no model behind it."""
+
+import random
+import zlib
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Literal
+
+from tokstress._core.jobs import Build
+from tokstress._kinds.logits import processors
+from tokstress._kinds.logits.loops import BANNED, Convention, Decoded, Request, Scored
+from tokstress._subjects import devices
+from tokstress._subjects.outcomes import Raised, outcome_of
+from tokstress._tracing import heartbeat
+
+_OFFSETS = 1 << 16
+_LISTED = 10
+_LEADING = 15.0
+_UNLIKELY = -15.0
+"""The score of a padding column, so low that top-k and top-p are the same with and without it."""
+
+Row = tuple[tuple[int, ...], tuple[int, ...]]
+"""A prompt, and what has been generated after it."""
+Apply = Callable[[Sequence[Row], Any], Any]
+"""From the rows' sequences and their scores, to new scores."""
+
+edits: list[tuple[str, str]] | None = None
+"""While it is a list: the ids that a processor was given and edited, before and after."""
+Way = Literal["unguided", "direct", "offloaded"]
+
+
+@lru_cache(maxsize=4)
+def _tables(width: int) -> tuple[Any, Any]:
+    """Scores, and noise to sample with. Scores are sixteenths below 16, which every dtype holds exactly."""
+    import numpy
+
+    size = _OFFSETS + width
+    scores = numpy.clip(numpy.round(numpy.random.default_rng(0).normal(0, 3, size) * 16) / 16, -14, 14)
+    return scores.astype("float32"), numpy.random.default_rng(1).gumbel(0, 1, size).astype("float32")
+
+
+def warm_up(width: int = 1 << 18) -> None:
+    """Before forking, so that no fork has to."""
+    _tables(_table_width(width))
+
+
+def _table_width(width: int) -> int:
+    return max(1 << 18, 1 << width.bit_length())
+
+
+def _offset(*numbers: int) -> int:
+    return zlib.crc32(array("q", numbers)) % _OFFSETS
+
+
+def model(request: Request, rows: Sequence[Row]) -> Any:
+    import numpy
+
+    table = _tables(_table_width(request.width))[0]
+    values = numpy.full((len(rows), request.width + request.padding), _UNLIKELY, "float32")
+    for row, (prompt, generated) in zip(values, rows, strict=True):
+        start = _offset(request.seed, *prompt[-64:], len(generated), *generated[-64:])
+        row[: request.width] = table[start : start + request.width]
+        # Not at first, so that rows of one prompt differ in when it comes; and surely in a short request.
+        if request.leading and generated and (start % 2 or len(generated) == 2):
+            row[request.leading[start // 2 % len(request.leading)]] = _LEADING
+    return values
+
+
+def scores_for(request: Request, rows: Sequence[Row]) -> Any:
+    """What the model says, as the request wants it laid out."""
+    torch = devices.load_torch()
+    scores = torch.from_numpy(model(request, rows)).to(request.device, getattr(torch, request.dtype))
+    if request.layout == "last-position":
+        return torch.stack([scores.flip(-1), scores], dim=1)[:, -1, :]
+    if request.layout == "every-other":
+        return torch.stack([scores, scores.flip(-1)], dim=2)[:, :, 0]
+    return scores.t().contiguous().t() if request.layout == "transposed" else scores
+
+
+def call(processor: Any, convention: Convention, rows: Sequence[Row], scores: Any) -> Any:
+    """One processor, or a plain list of them, on a batch of scores."""
+    torch = devices.load_torch()
+    if isinstance(processor, list | tuple) and not callable(processor):
+        for each in processor:
+            scores = call(each, convention, rows, scores)
+        return scores
+    if convention == "batch":
+        ids = torch.tensor([prompt + generated for prompt, generated in rows], dtype=torch.long)
+        return _checked(_given(processor, [ids.to(scores.device)], scores), scores)
+    results = []
+    for index, (prompt, generated) in enumerate(rows):
+        lists = (list(prompt), list(generated))[convention == "row" :]
+        results.append(_checked(_given(processor, lists, row := scores[index]), row))
+    return results[0][None] if len(results) == 1 else torch.stack(results)
+
+
+def _given(processor: Any, ids: Sequence[Any], scores: Any) -> Any:
+    """The scores are the processor's to edit. The ids are the engine's."""
+    if edits is None:
+        return processor(*ids, scores)
+    before = [str(each) for each in ids]
+    result = processor(*ids, scores)
+    edits.extend((old, str(each)) for old, each in zip(before, ids, strict=True) if old != str(each))
+    return result
+
+
+def _checked(result: Any, given: Any) -> Any:
+    if not isinstance(result, devices.load_torch().Tensor):
+        raise TypeError(f"it returned a {type(result).__name__}, and not the scores")
+    if result.shape != given.shape:
+        raise TypeError(f"it was given scores of {list(given.shape)}, and returned {list(result.shape)}")
+    return result
+
+
+def processors_for(subject: Any, request: Request) -> list[Any]:
+    """One for the whole batch, or one for each row."""
+    devices.open_device(request.device)  # before the factory, which may put tensors there
+    separate = request.apart or request.convention != "batch"
+    count = len(request.prompts) if separate else 1
+    return [subject if request.own else processors.new_processor() for _ in range(count)]
+
+
+def applying(processors: Sequence[Any], convention: Convention) -> Apply:
+    if len(processors) == 1:
+        return lambda rows, scores: call(processors[0], convention, rows, scores)
+    return lambda rows, scores: devices.load_torch().cat(
+        [call(each, convention, rows[n : n + 1], scores[n : n + 1]) for n, each in enumerate(processors)]
+    )
+
+
+def loop(request: Request, apply: Apply) -> Iterator[tuple[Scored, ...]]:
+    """Each step's rows, until one has no token left to take. Read them before asking for the next."""
+    device = devices.open_device(request.device)
+    given = request.given or [()] * len(request.prompts)
+    rows = [(tuple(p), tuple(g[: request.start])) for p, g in zip(request.prompts, given, strict=True)]
+    shuffle = random.Random(request.seed)
+    for step in range(request.start, request.steps):
+        result = apply(rows, scores_for(request, rows))
+        device.mark_step()
+        dtype, values = str(result.dtype).removeprefix("torch."), result.detach().cpu().float().numpy()
+        heartbeat.beat()
+        yield tuple(Scored(*row, each, dtype) for row, each in zip(rows, values, strict=True))
+        parents = list(range(len(rows)))
+        if request.beams and step:
+            parents = (
+                shuffle.sample(parents, len(parents))
+                if step % 2
+                else shuffle.choices(parents, k=len(parents))
+            )
+        following = []
+        for index, parent in enumerate(parents):
+            if step < len(given[index]):
+                token = given[index][step]
+            else:
+                if (drawn := sampled(values[parent][: request.width], request.seed, index, step)) is None:
+                    return
+                token = drawn
+            following.append((rows[parent][0], (*rows[parent][1], token)))
+        rows = following
+
+
+def sampled(scores: Any, *place: int) -> int | None:
+    """A token that depends on the scores and on these numbers alone; None if all are banned."""
+    import numpy
+
+    start, noise = _offset(*place), _tables(_table_width(len(scores)))[1]
+    noisy = numpy.where(scores > BANNED, scores + noise[start : start + len(scores)], -numpy.inf)
+    return None if noisy[token := int(noisy.argmax())] == -numpy.inf else token
+
+
+def _summary(row: Scored) -> dict[str, Any]:
+    allowed = (row.scores > BANNED).nonzero()[0]
+    facts = {"allowed": len(allowed), "first": allowed[:_LISTED].tolist(), "dtype": row.dtype}
+    return {"after": row.generated[-1:], **facts, "checksum": zlib.crc32(row.scores.tobytes())}
+
+
+def decode(subject: Any, **options: Any) -> dict[str, Any]:
+    """A summary of each row at each step, which differs if any score does.
+
+    A processor may raise once its grammar has ended, and we cannot know the last token. So an error after
+    the first step is part of the result.
+    """
+    request, steps, ended = Request(**options), [], ""
+    try:
+        for rows in loop(request, applying(processors_for(subject, request), request.convention)):
+            steps.append(list(map(_summary, rows)))
+    except Exception as error:
+        if not steps or isinstance(error, MemoryError):
+            raise
+        outcome = outcome_of(Raised(error))
+        ended = outcome.text + (f" (at {outcome.place})" if outcome.place else "")
+    return {"decoded": steps, "raised": ended, "start": request.start}
+
+
+def in_full(build: Build, request: Request) -> Decoded:
+    """The `Decoded`, with every score."""
+    steps: list[tuple[Scored, ...]] = []
+    asked: Sequence[Row] = [(tuple(prompt), ()) for prompt in request.prompts]
+
+    def noting(rows: Sequence[Row], scores: Any) -> Any:
+        nonlocal asked
+        asked = rows
+        return apply(rows, scores)
+
+    subject = build()
+    try:
+        apply = applying(processors_for(subject, request), request.convention)
+        for rows in loop(request, noting):
+            pairs = zip(rows, model(request, asked), strict=True)
+            steps.append(
+                tuple(
+                    replace(r, scores=r.scores.copy(), changed=bool((r.scores != p).any())) for r, p in pairs
+                )
+            )
+    except Exception as error:
+        return Decoded(
+            tuple(steps), outcome_of(Raised(error)), tuple(Scored(*row, None, "") for row in asked)
+        )
+    return Decoded(tuple(steps))
+
+
+def serve(subject: Any, request: Request) -> int:
+    """How many steps it took. An error ends a request, as it does once a grammar has ended."""
+    steps = 0
+    with suppress(Exception):
+        apply = applying(processors_for(subject, request), request.convention)
+        for _ in loop(request, apply):
+            steps += 1
+    return steps
+
+
+def by_way(subject: Any, request: Request, way: Way) -> Apply:
+    if way == "unguided":
+        return lambda _, scores: scores
+    processors = processors_for(subject, request)
+    if way == "direct":
+        return applying(processors, request.convention)
+    from tokstress.offload import CpuOffload
+
+    if request.convention == "batch":
+        return applying([CpuOffload(each) for each in processors], "batch")
+    lists = [each if isinstance(each, list | tuple) else [each] for each in processors]
+    offload = CpuOffload.per_row(lists, prompt_lengths=map(len, request.prompts))
+    return lambda rows, scores: offload([[*prompt, *generated] for prompt, generated in rows], scores)

@@ -1,0 +1,203 @@
+"""`OnDevice`: a device must give the CPU's tokens, for work that does not grow with the batch."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.errors import Skip, UsageError
+from tokstress._core.jobs import Build
+from tokstress._core.report import Finding
+from tokstress._core.wording import Names, brief, first_difference, first_sentence
+from tokstress._kinds.logits import decoding
+from tokstress._kinds.logits.decoding import Way, by_way
+from tokstress._kinds.logits.loops import Request, request_of
+from tokstress._plans import findings
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._processes.child import BrokeDown
+from tokstress._subjects import devices
+from tokstress._subjects.outcomes import Raised, outcome_of
+from tokstress._tracing.hooks import line_of
+
+_OFFLOAD = "processor = tokstress.offload.CpuOffload(processor)   # CpuOffload.per_row for one-row processors"
+WARM_UP = 2
+_READS = {"tolist", "item", "numpy", "__bool__", "__int__", "__float__", "__index__", "__array__"}
+
+
+@dataclass(frozen=True)
+class OnDevice(Plan):
+    """Decode on the CPU, on a device, and there through `CpuOffload`. All must choose the same tokens.
+
+    With a `larger` batch as well, it is the work on the device that is judged: it must not grow with that.
+    """
+
+    request: Call
+    larger: Call | None = None
+    type: Literal["on-device"] = "on-device"
+
+    def run(self, attempt: Attempt) -> None:
+        if not attempt.offers(self.request, *filter(None, [self.larger])):
+            return
+        asked = attempt.lab.recipe.device
+        device = devices.STAND_IN if asked == "cpu" else asked
+        named = "the lazy stand-in for an accelerator" if asked == "cpu" else asked
+
+        def placed(call: Call, way: decoding.Way, where: str = device) -> Placed | None:
+            """None if the stand-in cannot run it, which says little of a real device."""
+            request = request_of(call)
+            try:
+                seen = attempt.lab.run(place, request, where, way)
+            except BrokeDown as error:
+                if where != devices.STAND_IN:
+                    raise
+                attempt.skip(f"on {named}, it {error}")
+                return None
+            if isinstance(seen, str):
+                raise Skip(seen)
+            if seen.error and not seen.counts:
+                attempt.skip(f"with scores on {where} ({way}), it raises {first_sentence(seen.error.text)}")
+                return None
+            attempt.calls += (calls := sum(map(len, seen.tokens)))
+            attempt.returned += calls
+            attempt.other_work["loop"] += 1
+            for name, value in seen.counts.items() if self.larger else ():
+                about = {
+                    "device": where,
+                    "way": way,
+                    "rows": len(request.prompts),
+                    "stand_in": asked == "cpu",
+                }
+                attempt.measurements.append({"name": f"{name} per step", "value": round(value, 3), **about})
+            return seen
+
+        found: list[Finding | None] = []
+        if self.larger is None:
+            on_cpu = placed(self.request, "direct", "cpu")
+            ways: tuple[decoding.Way, ...] = ("direct", "offloaded")
+            runs = {way: placed(self.request, way) for way in ways}
+            # One that keeps tensors on the device cannot run on the CPU; the two ways must still agree.
+            expected = on_cpu or runs["direct"]
+            found += [
+                _other_tokens(expected, seen, way, named, self)
+                for way, seen in runs.items()
+                if expected and seen
+            ]
+        else:
+            for call in (self.request, self.larger):
+                placed(call, "unguided")
+                placed(call, "offloaded")
+            small, large = (placed(call, "direct") for call in (self.request, self.larger))
+            found.append(_row_by_row(small, large, named, self) if small and large else None)
+        for finding in filter(None, found):
+            # Those who serve from the CPU never meet it.
+            attempt.add(finding) if attempt.asked_for or asked != "cpu" else attempt.advise(finding)
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        return names.some((self.request, *filter(None, [self.larger])))
+
+
+@dataclass(frozen=True)
+class Placed:
+    """One loop with the scores on a device."""
+
+    tokens: tuple[tuple[int, ...], ...]
+    counts: Mapping[str, float]
+    """For each step after warm-up."""
+    error: Outcome | None = None
+    place: Place | None = None
+    """The subject's line that used the device most often."""
+
+
+def _other_tokens(expected: Placed, seen: Placed, way: str, device: str, plan: OnDevice) -> Finding | None:
+    for row, (want, got) in enumerate(zip(expected.tokens, seen.tokens, strict=True)):
+        if want == got:
+            continue
+        how = f"On {device}" if way == "direct" else f"Through CpuOffload from {device}"
+        at = first_difference(want, got)
+        why = f", and then raised {first_sentence(seen.error.text)}" if seen.error and at == len(got) else ""
+        return findings.make(
+            "wrong-result",
+            ["other tokens on the device" if way == "direct" else "other tokens when offloaded"],
+            summary=f"{how}, row {row} chose {brief(list(got))}{why}; "
+            f"on the CPU it chooses {brief(list(want))}",
+            where=findings.lines(seen.place),
+            cure="return the tensor that was written to: .cpu() and .numpy() copy scores from a device"
+            + f";\nor: {_OFFLOAD}" * (way == "direct"),
+            plan=plan,
+        )
+    return None
+
+
+def _row_by_row(small: Placed, large: Placed, device: str, plan: OnDevice) -> Finding | None:
+    # An eager device runs no graphs, and there each read is the wait.
+    name = "graph runs" if "graph runs" in small.counts else "reads"
+    rows, more_rows = len(small.tokens), len(large.tokens)
+    if name not in large.counts or large.counts[name] - small.counts[name] < (more_rows - rows) / 2:
+        return None
+    summary = (
+        f"On {device}, a step takes {small.counts[name]:.3g} {name} with {rows} rows, and "
+        f"{large.counts[name]:.3g} with {more_rows}: the device waits for each row in turn"
+    )
+    if compilations := large.counts.get("compilations"):
+        summary += f".\nAfter warm-up it still compiles {compilations:.2g} graphs a step"
+    where = findings.lines(large.place)
+    fields = {"summary": summary, "where": where, "cure": _OFFLOAD, "plan": plan}
+    return findings.make("slowdown", ["work on the device for each row"], [], **fields)
+
+
+def _counting(crossings: Counter[str], users: Counter[Place]) -> Any:
+    torch = devices.load_torch()
+
+    def sides(values: Sequence[Any]) -> set[bool]:
+        return {each.device.type == "cpu" for each in values if isinstance(each, torch.Tensor)}
+
+    def heard(_: Any, function: Any, __: Any, args: Any = (), options: Any = None) -> Any:
+        result = function(*args, **(options or {}))
+        name, before, after = getattr(function, "__name__", ""), sides(args), sides([result])
+        if (line := line_of(sys._getframe(1))) is None:  # the loop's own doing
+            return result
+        if False in before and (name in _READS or after == {True}):
+            crossings["reads"] += 1
+        elif after == {False} and (True in before or name in ("tensor", "as_tensor")):
+            crossings["writes"] += 1
+        if False in before | after and name != "__get__":
+            users[Place(*line)] += 1
+        return result
+
+    return type("Counting", (torch.overrides.TorchFunctionMode,), {"__torch_function__": heard})()
+
+
+def place(build: Build, request: Request, device_name: str, way: Way) -> Placed | str:
+    """The `Placed` loop; or, where there is no stand-in device, the reason."""
+    try:
+        device = devices.open_device(device_name)
+    except UsageError as error:
+        return str(error)
+    subject, request = build(), replace(request, device=device_name)
+    crossings: Counter[str] = Counter()
+    users: Counter[Place] = Counter()
+    totals: list[dict[str, int]] = []
+    tokens: tuple[tuple[int, ...], ...] = ()
+    failure = None
+
+    def counted(rows: Sequence[decoding.Row], scores: Any) -> Any:
+        scores = scores * 1  # as a model's are, they are still to be computed
+        with _counting(crossings, users):
+            return apply(rows, scores)
+
+    try:
+        apply = by_way(subject, request, way)
+        for rows in decoding.loop(request, counted):
+            tokens = tuple(row.generated for row in rows)
+            totals.append({"transfers": crossings.total(), "reads": crossings["reads"], **device.counters()})
+    except Exception as error:
+        failure = outcome_of(Raised(error))
+    counted_steps = totals[WARM_UP - 1 :]
+    counts = {
+        name: (counted_steps[-1][name] - counted_steps[0][name]) / (len(counted_steps) - 1)
+        for name in (counted_steps[0] if counted_steps[1:] else ())
+    }
+    return Placed(tokens, counts, failure, next((each for each, _ in users.most_common(1)), None))

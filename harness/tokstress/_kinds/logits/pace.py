@@ -1,0 +1,111 @@
+"""`Pace`: the work of a step must not grow with the sequence."""
+
+import statistics
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tokstress._core.calls import Call
+from tokstress._core.jobs import Build
+from tokstress._core.report import Finding
+from tokstress._core.wording import Names
+from tokstress._kinds.logits import decoding
+from tokstress._kinds.logits.loops import Request, request_of
+from tokstress._plans import findings
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+
+_SAMPLED_STEPS = 8
+_LONGER = 8
+_MORE_WORK = 4
+_NEGLIGIBLE_LINES = 200
+
+
+@dataclass(frozen=True)
+class Pace(Plan):
+    """Compare the work of a step early in the `short` request with one late in the `long` one."""
+
+    short: Call
+    long: Call
+    type: Literal["pace"] = "pace"
+
+    def run(self, attempt: Attempt) -> None:
+        def sampled(call: Call, counting: bool, part: slice) -> tuple[int, float] | None:
+            seen = attempt.lab.run(effort, request_of(call), counting)
+            attempt.calls += len(seen.lengths)
+            attempt.returned += len(seen.lengths)
+            # The first step may read the whole prompt.
+            lengths, costs = seen.lengths[1:][part], (seen.lines if counting else seen.seconds)[1:][part]
+            return (lengths[-1], statistics.median(costs)) if lengths else None
+
+        ends = ((self.short, slice(_SAMPLED_STEPS)), (self.long, slice(-_SAMPLED_STEPS, None)))
+        short, long = (sampled(call, True, part) for call, part in ends)
+        if not short or not long or long[0] < _LONGER * short[0]:
+            attempt.calls = attempt.returned = 0
+            attempt.skip("its sequences end before they are long")
+            return
+        for (call, part), (length, lines) in zip(ends, (short, long), strict=True):
+            seconds = (sampled(call, False, part) or (0, 0.0))[1]
+            entry = {
+                "name": "cost of a step",
+                "value": round(seconds, 7),
+                "unit": "s",
+                "length": length,
+                "lines": lines,
+            }
+            attempt.measurements.append(entry)
+        attempt.other_work["length"] += 2
+        if long[1] > _MORE_WORK * short[1] + _NEGLIGIBLE_LINES:
+            summary = (
+                f"A step runs {short[1]:,.0f} lines of Python at {short[0]} tokens, and {long[1]:,.0f} at "
+                f"{long[0]:,}, so a request's cost grows with the square of its length"
+            )
+            fields = {"summary": summary, "where": attempt.references.where(self.short, None), "plan": self}
+            cure = "keep each sequence's state, and move it on by the newest token alone"
+            attempt.advise(
+                findings.make("slowdown", ["work that grows with the sequence"], [], cure=cure, **fields)
+            )
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        return names.some((self.short, self.long))
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What single steps cost."""
+
+    lengths: tuple[int, ...]
+    lines: tuple[int, ...]
+    seconds: tuple[float, ...]
+
+
+def effort(build: Build, request: Request, counting: bool) -> Effort:
+    """The `Effort` of each step. Counting lines spoils the times, so it takes a run of its own."""
+    lengths: list[int] = []
+    lines: list[int] = []
+    seconds: list[float] = []
+
+    def count(*_: Any) -> Any:
+        lines[-1] += 1
+        return count
+
+    def measured(rows: Sequence[decoding.Row], scores: Any) -> Any:
+        lengths.append(len(rows[0][1]) + len(rows[0][0]) * (request.convention != "row"))
+        lines.append(0)
+        started = time.thread_time()
+        sys.settrace(count if counting else None)
+        try:
+            return apply(rows, scores)
+        finally:
+            sys.settrace(None)
+            seconds.append(time.thread_time() - started)
+
+    done = 0
+    with suppress(Exception):
+        apply = decoding.applying(decoding.processors_for(build(), request), request.convention)
+        for _ in decoding.loop(request, measured):
+            done += 1
+    return Effort(tuple(lengths[:done]), tuple(lines[:done]), tuple(seconds[:done]))

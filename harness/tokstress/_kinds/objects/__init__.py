@@ -1,0 +1,1 @@
+"""Models, pipelines, services and other objects that hold a tokenizer."""

@@ -1,0 +1,140 @@
+"""Objects that are no tokenizer: a model, a pipeline, a splitter, a service, or anything that is declared."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from types import FunctionType
+from typing import Any
+
+from tokstress._core.calls import CALL, Call
+from tokstress._core.subject import OBJECT, Profile
+from tokstress._kinds.tokenizers.libraries import extends
+from tokstress._subjects.kind import Samples, SubjectKind
+from tokstress._tracing import graph
+from tokstress._tracing.anatomy import ATOMS, is_any_tokenizer, is_array, unwrapped
+from tokstress._tracing.state import Watch
+
+_MOST_LOOKED_AT = 20_000
+_GUARDS = ("_thread", "queue", "_queue", "concurrent", "asyncio", "threading", "_contextvars")
+
+
+class Object(SubjectKind):
+    """It claims the libraries' own. Any other is known for one only once calling it has given no ids."""
+
+    name = OBJECT
+
+    def claims(self, subject: Any) -> bool:
+        return is_a_librarys(subject) or is_streamer(subject)
+
+    def calls(self, s: Samples) -> Iterator[Call]:
+        return iter(())  # they depend on its class, so see `calls_of`
+
+
+def is_a_librarys(subject: Any) -> bool:
+    models = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
+    return extends(subject, "transformers", "Pipeline") or extends(subject, "sentence_transformers", *models)
+
+
+def is_a_part(member: Any) -> bool:
+    """It can be called, and is no method."""
+    return is_any_tokenizer(member) or extends(member, "torch", "Module")
+
+
+def is_streamer(subject: Any) -> bool:
+    """It is what `generate` streams to."""
+    return all(callable(getattr(subject.__class__, name, None)) for name in ("put", "end"))
+
+
+def calls_of(profile: Profile, s: Samples) -> Iterator[Call]:
+    """Those of the libraries' objects among it and its parts. Other methods are guessed from signatures."""
+    cut = {"truncation": True, "max_length": 8}
+    for name, method in profile.methods.items():
+        if method.usage == "embed":
+            yield from (Call(name, (each,)) for each in (s.text, s.texts))
+        elif method.usage == "pairs":
+            yield Call(name, ([[s.other_text, s.text]],))
+        elif method.usage == "rank":
+            yield Call(name, (s.other_text, s.texts))
+        elif method.usage == "tokenizer":
+            yield from (Call(name, (s.text,), each) for each in ({}, cut))
+        elif options := _PIPELINES.get(method.usage):
+            yield from (Call(name, (s.text,), each) for each in (options[0], options[0] | cut, *options[1:]))
+        elif method.usage == "question":
+            yield Call(name, (), {"question": s.other_text, "context": s.text})
+
+
+_GREEDY = {"do_sample": False, "max_new_tokens": 3}
+_PIPELINES: dict[str, list[dict[str, Any]]] = {
+    "pipeline": [{}, {"truncation": True}],
+    "generate": [_GREEDY],
+    "labels": [{"candidate_labels": ["weather", "trade"]}],
+}
+
+
+def usage_of(owner: Any, name: str) -> str:
+    """How a library's method is called; empty if it is no library's, or is not to be called."""
+    if extends(owner, "transformers", "Pipeline") and name == CALL:
+        words = " ".join(each.__name__ for each in owner.__class__.__mro__)
+        kinds = {"Generation": "generate", "ZeroShotClass": "labels", "QuestionAnswering": "question"}
+        return next((usage for word, usage in kinds.items() if word in words), "pipeline")
+    if extends(owner, "sentence_transformers", "CrossEncoder"):
+        return {"predict": "pairs", "rank": "rank"}.get(name, "")
+    return "embed" if is_a_librarys(owner) and name == "encode" else ""
+
+
+def name_of(subject: Any) -> str:
+    if extends(subject, "torch", "Module"):
+        return "model"
+    word = re.findall(r"[A-Z]?[a-z]+", subject.__class__.__name__)[-1:]
+    return word[0].lower() if word and word[0] not in ("Namespace", "function", "Class") else "subject"
+
+
+def _with_closures(value: Any) -> Iterator[tuple[str, Any]]:
+    if type(value) is FunctionType:
+        yield from (each for each in graph.parts_and_code(value) if each[0].startswith(".__closure__"))
+    elif not is_any_tokenizer(value) and not graph.is_resource(type(value)):
+        yield from (each for each in graph.parts(value) if type(each[1]) not in ATOMS)
+
+
+def contents(subject: Any) -> tuple[tuple[str, ...], bool]:
+    """The paths of the tokenizers in it, and whether it holds a model's weights."""
+    paths, public, has_weights = dict[int, str](), dict[int, str](), False
+    for path, value in islice(graph.walk(subject, _with_closures), _MOST_LOOKED_AT):
+        if unwrapped(value) is not value:  # what it holds comes next
+            continue
+        if is_a_librarys(value):
+            public.setdefault(id(unwrapped(value.tokenizer)), f"{path}.tokenizer")
+        elif is_any_tokenizer(value):
+            paths.setdefault(id(value), path.partition(".__closure__")[0])
+        has_weights |= is_array(value, "torch") and extends(value, "torch", "Parameter")
+    return tuple((paths | public).values()), has_weights
+
+
+def reaches_a_tokenizer(subject: Any) -> bool:
+    """Also through its class or its module."""
+    watch = Watch(subject)
+    return bool(watch.tokenizers or watch.backends or contents(subject)[0])
+
+
+def open_parts(subject: Any, has_methods: bool) -> dict[str, Any]:
+    """By name, the parts that callers use directly, which is so of a library's `.tokenizer`.
+
+    An object of the user's that has methods may mean them to be the only way in. That is taken to be so of
+    its bare tokenizers, and of all its parts if it holds a lock or the like.
+    """
+    if is_a_librarys(subject):
+        return {"tokenizer": subject.tokenizer}
+    if is_streamer(subject):
+        return {}
+    held = [(step[1:], each) for step, each in graph.parts(unwrapped(subject)) if step[0] == "."]
+    held += vars(subject.__class__).items()
+    if has_methods and any(type(each).__module__.partition(".")[0] in _GUARDS for _, each in held):
+        return {}
+    return {
+        name: getattr(subject, name)
+        for name, each in held
+        if name[0] != "_"
+        and type(each) not in (FunctionType, *graph.CONTAINERS)
+        and contents(each)[0]
+        and not (has_methods and is_any_tokenizer(each))
+    }

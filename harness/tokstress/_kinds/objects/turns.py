@@ -1,0 +1,92 @@
+"""`Turns`: two streams that are read in turns must each be what it is alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tokstress._core.calls import USE, Call
+from tokstress._core.history import Write
+from tokstress._core.jobs import Build
+from tokstress._core.oracle import violations
+from tokstress._core.programs import Actor, Point, Program, Run, Turn
+from tokstress._core.report import Finding
+from tokstress._core.wording import Names
+from tokstress._plans import findings
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._runner.runner import Runner
+from tokstress._tracing import hooks
+
+_QUIET = 0.3
+_WATCHED = 16
+"""Turns. What the streams share shows in their first few."""
+
+
+@dataclass(frozen=True)
+class Turns(Plan):
+    """Start both calls, which return iterators, and take one item from each in turn."""
+
+    a: Call
+    b: Call
+    one_thread: bool = False
+    """As tasks on an event loop would; otherwise each has a thread of its own."""
+    type: Literal["turns"] = "turns"
+
+    @property
+    def calls(self) -> tuple[Call, Call]:
+        return self.a, self.b
+
+    def run(self, attempt: Attempt) -> None:
+        if not attempt.offers(*self.calls):
+            return
+        run = attempt.lab.run(in_turns, program := self._program(attempt), False)[0]
+        outcomes = run.outcomes
+        if run.is_stuck or any(each.how == "waits" for each in run.turns):
+            attempt.skip("a stream makes the next one wait until it has ended")
+            return
+        attempt.count(outcomes)
+        attempt.overlaps += 1
+        if (wrong := next(violations(self.calls, outcomes, attempt.outcome), None)) is None:
+            return
+        attempt.references.require_repeatable(wrong.call)
+        attempt.wrong += 1
+        writes = attempt.lab.run(in_turns, replace(program, schedule=program.schedule[:_WATCHED]), True)[1]
+        firsts = {each.state: each for each in reversed(findings.notable(writes))}
+        changes = findings.most_relevant_writes(list(reversed(firsts.values())))
+        finding = findings.make(
+            wrong.kind,
+            [each.state for each in changes] or ["what two streams share"],
+            **findings.evidence(f"In turns, {'AB'[wrong.step]}", wrong, [each.place for each in changes]),
+            changes=tuple(changes),
+            cure=self._cure(" and ".join(each.state for each in changes) or "its position"),
+            plan=self,
+        )
+        # What is kept for each thread serves a server of threads well enough.
+        (attempt.advise if self.one_thread and self.a.method == USE else attempt.add)(finding)
+
+    def _program(self, attempt: Attempt) -> Program:
+        alone = [attempt.references.solo(each) for each in self.calls]
+        items = max(len(each.outcome.value) if each.is_stream else 0 for each in alone)
+        return Program(
+            (Actor(self.a, "A"), Actor(self.b, "A" if self.one_thread else "B")),
+            (Turn(0, Point("yield")), Turn(1, Point("yield"))) * (items + 1),
+            patience=2 * max(each.asleep for each in alone),
+        )
+
+    def _cure(self, state: str) -> str:
+        if self.a.method != USE:
+            return f"keep {state} in a local variable of the generator; no lock around a call can cure this"
+        if not self.a.args[0]:
+            return "it serves one request; make a new one for each, around make_thread_safe(tokenizer)"
+        return f"let {self.a.args[0][0]} make a new object each time; no lock around a call can cure this"
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        yield from (f"{who}: {names.spell(call)}" for who, call in zip("AB", self.calls, strict=True))
+        yield "A and B take one step each in turn" + ", on one thread" * self.one_thread
+
+
+def in_turns(build: Build, program: Program, watch: bool) -> tuple[Run, list[Write]]:
+    runner = Runner(build, exact=False)
+    runner.progress.stuck_after = _QUIET + 2 * program.patience
+    log = hooks.WriteLog(runner.subject) if watch else None
+    return runner.run(program, log=log), log.writes if log else []

@@ -1,0 +1,1 @@
+"""Any subject for which the user has written a file of requests."""

@@ -1,0 +1,1 @@
+"""Tokenizers, wrappers around them, and the multimodal processors that hold one."""

@@ -1,0 +1,43 @@
+"""Finds the methods that read like getters and have a flag, which may make a change of them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from tokstress._core.calls import IGNORED, Call
+from tokstress._core.jobs import Build
+from tokstress._kinds.tokenizers import catalog
+from tokstress._plans import serial
+from tokstress._plans.references import References
+from tokstress._processes.child import BrokeDown
+from tokstress._subjects.invoke import perform
+
+
+def flipped(references: References, calls: Sequence[Call]) -> Iterator[tuple[Call, ...]]:
+    """For each flag of each getter: a call with that flag flipped, and then the calls that must not feel it.
+
+    A getter needs no argument, returns something, and as it is changes none of the `calls`.
+    """
+    for name, method in references.profile.methods.items():
+        if not method.flags or not method.listed or method.is_constructor:
+            continue
+        if catalog.is_named_like_a_change(name) or references.refusal(Call(name)):
+            continue
+        with suppress(BrokeDown):
+            getter = Call(name)
+            first, *later, last = references.lab.run(serial.in_order, (getter, *calls, getter), math.inf)
+            value = None if first.raised else first.value
+            if value is None or references.lab.run(serial.in_order, calls, math.inf) != later:
+                continue
+            if references.lab.run(_returns_itself, getter):
+                continue
+            for flag, default in method.flags:
+                if references.left_alone(Call(name, (), {flag: not default}), tried=True):
+                    continue
+                # It may well count the calls, and only if it does not must it give the same itself.
+                yield Call(IGNORED, (name,), {flag: not default}), *calls, *[getter] * (first == last)
+
+
+def _returns_itself(build: Build, getter: Call) -> bool:
+    """As a setter does that can be chained."""
+    return perform(subject := build(), getter) is subject

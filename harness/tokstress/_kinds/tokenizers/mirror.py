@@ -1,0 +1,269 @@
+"""`Mirror`: a wrapper must answer as the tokenizer that it wraps, through any changes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tokstress._core.calls import CALL, EDIT, READ, RELOAD, VIA_PROCESSOR, WRITE, Call, Outcome
+from tokstress._core.jobs import Build
+from tokstress._core.oracle import Violation
+from tokstress._core.report import Finding
+from tokstress._core.wording import LISTED, Names, count, first_sentence, spell
+from tokstress._kinds.tokenizers.catalog import TEXT
+from tokstress._plans import findings, shrink
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._plans.references import References
+from tokstress._processes.child import BrokeDown
+from tokstress._subjects import holding
+from tokstress._subjects.building import is_a_strategys_wrapper, wrapped_by
+from tokstress._subjects.invoke import perform, tokenizer_of
+from tokstress._subjects.outcomes import outcome_of
+from tokstress._tracing import heartbeat
+from tokstress._tracing.anatomy import is_tokenizer_class
+from tokstress._tracing.idleness import comes_true
+
+_NORM = "the wrapped tokenizer"
+_NOT_OFFERED = ("AttributeError", "TypeError", "NotImplementedError")
+_Steps = tuple["Step", ...]
+_QUIET = 0.004
+"""Taking a slow call for a waiting one only makes a step less crowded, so this can be short."""
+_LONGEST = 0.5
+_CROWD = 2
+
+
+@dataclass(frozen=True)
+class Step:
+    call: Call
+    is_change: bool = False
+    thread: int = 0
+    """Which of several long-lived threads makes the call."""
+    crowded: bool = False
+    """Other calls are held inside the subject meanwhile, so that a pool must hand out another replica."""
+
+
+@dataclass(frozen=True)
+class Mirror(Plan):
+    """Take the steps on the subject and on the tokenizer that it wraps. Their answers must agree.
+
+    A change may be refused by raising. With changes among the steps, only calls that agree to begin with
+    are judged; with none, only a subject that claims to be a drop-in is.
+    """
+
+    steps: tuple[Step, ...]
+    type: Literal["mirror"] = "mirror"
+
+    def run(self, attempt: Attempt) -> None:
+        judged = _judge(attempt.references, self.steps)
+        saved = [
+            (s.call, o) for s, o in zip(self.steps, judged.subject.outcomes[-len(self.steps) :], strict=True)
+        ]
+        for call, outcome in saved:
+            if call.method == RELOAD and not outcome.raised and not judged.wrong:
+                _judge_saved_class(attempt, call, outcome)
+        if judged.skipped or not (judged.wrong or any(not each.raised for each in judged.compared)):
+            why = (f"it raises as {_NORM} does: {first_sentence(each.text)}" for each in judged.compared)
+            attempt.skip(judged.skipped or next(why, "it offers none of these calls"))
+            return
+        attempt.count(judged.compared)
+        attempt.overlaps += judged.subject.overlaps
+        attempt.wrong += len(judged.wrong)
+        if judged.wrong:
+            with attempt.lab.overtime():
+                attempt.add(_finding(attempt.references, self.steps, judged.wrong[0]))
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        if len(self.steps) > LISTED:
+            yield f"... {count(len(self.steps) - LISTED, 'earlier step')}"
+        for each in self.steps[-LISTED:]:
+            crowd = "   (while other calls are under way)" * each.crowded
+            yield f"thread {each.thread + 1}: {names.spell(each.call)}{crowd}"
+
+
+@dataclass(frozen=True)
+class Mirrored:
+    """What a subject, or the tokenizer that it wraps, answered to the steps of a `Mirror`."""
+
+    outcomes: tuple[Outcome, ...]
+    overlaps: int = 0
+    wraps: bool = False
+    """A tokenizer other than the subject itself was found to compare with."""
+    passes_for_it: bool = False
+    """`isinstance` takes the subject for a tokenizer of transformers."""
+    is_a_strategys: bool = False
+
+
+@dataclass(frozen=True)
+class _Judged:
+    subject: Mirrored
+    compared: list[Outcome]
+    wrong: list[Violation]
+    skipped: str = ""
+
+
+def _judge(references: References, steps: _Steps) -> _Judged:
+    has_changes = any(step.is_change for step in steps)
+    lead: list[Step] = []
+    if has_changes:
+        # These show which calls agree to begin with. They also fill caches and make replicas, which a
+        # change must then reach.
+        probes = dict.fromkeys(step.call for step in steps if not step.is_change)
+        lead = [Step(call) for call in probes]
+        lead += [
+            Step(_filler(references), False, *how)
+            for how in dict.fromkeys((s.thread, s.crowded) for s in steps)
+        ]
+    taken = (*lead, *steps)
+    subject = references.lab.run(on_subject, taken, _filler(references))
+    answers = list(enumerate(zip(taken, subject.outcomes, strict=True), -len(lead)))
+    changes = [outcome for _, (step, outcome) in answers if step.is_change]
+    if changes and all(outcome.raised and " has no attribute" in outcome.text for outcome in changes):
+        return _Judged(subject, [], [], "it offers no way to change the tokenizer")
+    if not has_changes and (reason := _makes_no_claim(references, subject, steps)):
+        return _Judged(subject, [], [], reason)
+    # A change that was refused must have changed nothing.
+    answers = [
+        (at, (step, outcome)) for at, (step, outcome) in answers if not (step.is_change and outcome.raised)
+    ]
+    wrapped = references.lab.run(on_wrapped, [step.call for _, (step, _) in answers])
+    compared, wrong = [], []
+    differs_anyway: set[Call] = set()
+    for (at, (step, actual)), expected in zip(answers, wrapped.outcomes, strict=True):
+        narrower = not subject.passes_for_it and actual.raised and actual.text.startswith(_NOT_OFFERED)
+        its_own = expected.raised and expected.text.startswith(_NOT_OFFERED) and actual != expected
+        if at < 0 and actual != expected:
+            differs_anyway.add(step.call)
+        elif at >= 0 and not (step.is_change or step.call in differs_anyway or narrower or its_own):
+            compared.append(actual)
+            if actual != expected and not (actual.raised and expected.raised):
+                wrong.append(Violation(at, step.call, expected, actual))
+    return _Judged(subject, compared, wrong)
+
+
+def _filler(references: References) -> Call:
+    return Call("encode" if "encode" in references.profile.methods else CALL, (TEXT,))
+
+
+def _makes_no_claim(references: References, subject: Mirrored, steps: _Steps) -> str:
+    methods = {step.call.method for step in steps}
+    if VIA_PROCESSOR in methods and not subject.passes_for_it:
+        return "processors take only what isinstance finds to be a tokenizer"
+    if RELOAD in methods:
+        return ""
+    if not subject.wraps:
+        return "it wraps no other tokenizer"
+    if not subject.passes_for_it and not subject.is_a_strategys:
+        if references.lab.recipe.strategy != "none":
+            return "the strategy returned the very object that it was given"
+        return (
+            "it does not claim to be the tokenizer that it wraps; to compare the two, name it as --strategy"
+        )
+    return ""
+
+
+def _judge_saved_class(attempt: Attempt, call: Call, outcome: Outcome) -> None:
+    name, found = outcome.value["class"], outcome.value["found"]
+    if found == "by AutoTokenizer":
+        return
+    finding = findings.make(
+        "wrong-result",
+        ["the saved class name"],
+        summary=f"save_pretrained wrote the class name {name!r}, which AutoTokenizer cannot load",
+        where=(),
+        actual=findings.stored(outcome),
+        cure="save through the original class, or call register_for_auto_class on this one;\n"
+        + findings.IN_ITS_PLACE,
+        plan=Mirror((Step(call),)),
+    )
+    # A class that can be imported can still load what it saved, and a tokenizer may well have its own.
+    attempt.advisories.append(finding) if found == "by import" else attempt.add(finding)
+
+
+def _smaller(steps: _Steps) -> Iterator[_Steps]:
+    *earlier, last = steps
+    yield (last,)
+    yield from ((step, last) for step in reversed(earlier) if step.is_change)
+    yield (*(step for step in earlier if step.is_change), last)
+    for index, step in enumerate(steps if len(steps) < 5 else ()):
+        if step is not last:
+            yield steps[:index] + steps[index + 1 :]
+        yield (*steps[:index], replace(step, crowded=False), *steps[index + 1 :])
+
+
+def _finding(references: References, steps: _Steps, seen: Violation) -> Finding:
+    if seen.call.method in references.profile.methods:
+        references.require_repeatable(seen.call)
+    has_changes = any(step.is_change for step in steps)
+    evidence = {(start := steps[: seen.step + 1]): seen}
+
+    def shows(candidate: _Steps) -> bool:
+        try:
+            wrong = _judge(references, candidate).wrong
+        except BrokeDown:
+            return False
+        evidence.update((candidate, each) for each in wrong if each.step == len(candidate) - 1)
+        return candidate in evidence and has_changes == any(step.is_change for step in candidate)
+
+    best = shrink.smallest(start, _smaller, shows)
+    seen = evidence[best]
+    who = spell(seen.call)
+    changed = [step.call for step in best if step.is_change]
+    if changed:
+        state = (
+            f"changes unseen by {_name(seen.call)}"
+            if seen.call.method in (READ, "__len__", "get_vocab")
+            else ""
+        )
+        is_edit = changed[-1].method == EDIT
+        state = (
+            "edits in place that do not reach calls"
+            if is_edit
+            else state or "changes that do not reach calls"
+        )
+        who = f"After {first_sentence(spell(changed[-1]))}, {who}"
+        cure = (
+            "pass each change on to every copy and cache, or refuse it by raising\n"
+            f"(with --frozen, changes are not tried); {findings.IN_ITS_PLACE}\n"
+            "tok = tokstress.wrappers.with_cache(tok)   # if you need the cache"
+        )
+    else:
+        state = (
+            "the saved class name" if seen.call.method == RELOAD else f"disagreement in {_name(seen.call)}"
+        )
+        cure = f"pass each argument and result through as it is, {findings.IN_ITS_PLACE}"
+    where = references.where(seen.call, seen.actual.place)
+    return findings.of_difference(
+        state, who, seen.expected, seen.actual, _NORM, where=where, cure=cure, plan=Mirror(best)
+    )
+
+
+def _name(call: Call) -> str:
+    return str(call.args[0]) if call.method in (READ, WRITE) else call.method
+
+
+def on_subject(build: Build, steps: Sequence[Step], filler: Call) -> Mirrored:
+    holding.catch_new_threads()
+    subject = tokenizer_of(build())
+    wraps = wrapped_by(subject) is not None
+    threads: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
+    outcomes, overlaps = [], 0
+    for number, step in enumerate(steps):
+        heartbeat.mark(number)
+        with holding.crowd(subject, filler, _CROWD * step.crowded, _QUIET, _LONGEST) as inside:
+            running = threads[step.thread].submit(perform, subject, step.call)
+            if step.crowded:
+                comes_true(running.done, _QUIET, _LONGEST)
+        overlaps += bool(inside)
+        outcomes.append(outcome_of(running.result()))
+    passes_for_it = is_tokenizer_class(subject.__class__)
+    return Mirrored(tuple(outcomes), overlaps, wraps, passes_for_it, is_a_strategys_wrapper(subject))
+
+
+def on_wrapped(build: Build, calls: Sequence[Call]) -> Mirrored:
+    """A subject that wraps nothing stands for itself, used from one thread."""
+    subject = tokenizer_of(build())
+    inner = wrapped_by(subject)
+    tokenizer = subject if inner is None else inner
+    return Mirrored(tuple(outcome_of(perform(tokenizer, call)) for call in calls))

@@ -1,0 +1,1 @@
+"""Compares a tokenizer with the reference that `--against` names."""

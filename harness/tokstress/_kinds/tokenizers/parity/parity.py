@@ -1,0 +1,209 @@
+"""`Parity`: the same calls give the same results on the subject and on its reference."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tokstress._core.calls import WRITE, Call, Outcome
+from tokstress._core.errors import Inconclusive
+from tokstress._core.jobs import Build
+from tokstress._core.report import Finding
+from tokstress._core.wording import Names, first_difference, first_sentence, spell
+from tokstress._kinds.tokenizers.parity import texts
+from tokstress._kinds.tokenizers.parity.calls import History, is_change, smaller, texts_in
+from tokstress._kinds.tokenizers.tokenizer import ids_in
+from tokstress._plans import findings, shrink
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.findings import Fault
+from tokstress._plans.plan import Plan
+from tokstress._processes.child import BrokeDown
+from tokstress._processes.lab import Lab
+from tokstress._subjects import invoke
+from tokstress._subjects.outcomes import outcome_of
+from tokstress._tracing import heartbeat
+
+_EFFORT = 10
+"""A text is cut down character by character, which takes more tries than dropping calls does."""
+_BEFORE, _SHOWN, _ESCAPED = 2, 8, 24
+_KEEP = "keep the reference, at least for such {}; a model was trained on its ids"
+
+
+@dataclass(frozen=True)
+class Parity(Plan):
+    """Make the calls in order on a fresh subject, and on a fresh reference."""
+
+    calls: tuple[Call, ...]
+    tokens: tuple[tuple[str, ...], ...] = ()
+    """In a finding: the reference's and the subject's, from just before they part."""
+    type: Literal["parity"] = "parity"
+
+    def run(self, attempt: Attempt) -> None:
+        if not attempt.lab.references():
+            raise Inconclusive("its reference was a gate's baseline; run the gate again")
+        try:
+            ours = attempt.lab.run(results, self.calls, 4 * attempt.round_seconds)
+        except BrokeDown as error:
+            made = Parity(self.calls[: error.breakdown.step + 1])
+            raise Fault(findings.of_breakdown(error.breakdown, made)) from None
+        for reference in attempt.lab.references():
+            calls = self.calls[: len(ours)]
+            pairs = _pairs(calls, _of_the_reference(reference, calls), ours, attempt)
+            attempt.count([actual for _, _, actual in pairs])
+            if wrong := [step for step, expected, actual in pairs if expected != actual]:
+                attempt.wrong += len(wrong)
+                with attempt.lab.overtime():
+                    attempt.add(finding := _finding(attempt.lab, reference, calls[: wrong[0] + 1]))
+                # An option that it gets wrong must not hide the next.
+                first, *others = finding.plan.calls
+                rest = tuple(each for each in calls if not first.options.keys() <= each.options.keys())
+                if rest and not others:
+                    Parity(rest).run(attempt)
+                return
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        yield from names.some(self.calls)
+        if odd := [each for each in dict.fromkeys(texts_in(self.calls[-1])) if not each.isascii()]:
+            yield f"that is, {', '.join(ascii(each[:_ESCAPED]) for each in odd)}"
+        widths = [max(map(len, column)) for column in zip(*self.tokens, strict=True)]
+        yield from [""] * bool(widths)
+        for label, row in zip(("reference", "subject"), self.tokens, strict=False):
+            yield "  ".join([f"{label:<9}", *map(str.ljust, row, widths)]).rstrip()
+
+
+def results(build: Build, calls: Sequence[Call], seconds: float = float("inf")) -> list[Outcome]:
+    subject, end, outcomes = build(), time.monotonic() + seconds, list[Outcome]()
+    for step, call in enumerate(calls):
+        heartbeat.mark(step)
+        outcomes.append(outcome_of(_ids_alone(invoke.perform(subject, call))))
+        if time.monotonic() > end and not any(map(is_change, calls)):
+            break
+    return outcomes
+
+
+def _ids_alone(result: Any) -> Any:
+    """Engines return objects of their own, of which only the ids mean the same in all."""
+    if isinstance(result, list | tuple):
+        return result if result and type(result[0]) is int else list(map(_ids_alone, result))
+    if isinstance(result, bytes):
+        return result.decode(errors="replace")
+    result = result if isinstance(result, Mapping) else getattr(result, "ids", result)
+    return result.tolist() if hasattr(result, "tolist") else result
+
+
+def _of_the_reference(reference: Lab, calls: History) -> list[Outcome]:
+    try:
+        return reference.run(results, calls)
+    except BrokeDown as error:
+        raise Inconclusive(f"the reference {error}") from None
+
+
+def _pairs(
+    calls: History, theirs: Sequence[Outcome], ours: Sequence[Outcome], attempt: Attempt | None = None
+) -> list[tuple[int, Outcome, Outcome]]:
+    """For each step that can be compared, the part that both results have."""
+    pairs: list[tuple[int, Outcome, Outcome]] = []
+    for step, (call, expected, actual) in enumerate(zip(calls, theirs, ours, strict=True)):
+        if expected.raised or (is_change(call) and actual.raised):
+            who, error = ("the reference", expected) if expected.raised else ("it", actual)
+            if attempt and (is_change(call) or not actual.raised):
+                attempt.skip(f"{who} refuses {_shape(call)}: {first_sentence(error.text)}")
+            if is_change(call):
+                return pairs
+        elif not is_change(call):
+            pairs.append((step, *((expected, actual) if actual.raised else _in_common(expected, actual))))
+    return pairs
+
+
+def _shape(call: Call) -> str:
+    return f"a new {call.args[0]}" if call.method == WRITE else f"{call.method}({', '.join(call.options)})"
+
+
+def _in_common(expected: Outcome, actual: Outcome) -> tuple[Outcome, Outcome]:
+    if expected.text == actual.text:
+        return expected, actual
+    values = [expected.value, actual.value]
+    if all(type(each) is dict for each in values) and (keys := values[0].keys() & values[1].keys()):
+        values = [{key: each[key] for key in sorted(keys)} for each in values]
+    else:
+        values = [each.get("input_ids", each) if type(each) is dict else each for each in values]
+    return Outcome(json.dumps(values[0])), Outcome(json.dumps(values[1]))
+
+
+def _difference(lab: Lab, reference: Lab, calls: History) -> tuple[Outcome, Outcome] | None:
+    """In the last call."""
+    with suppress(BrokeDown):
+        pairs = _pairs(calls, reference.run(results, calls), lab.run(results, calls))
+        return next(((a, b) for step, a, b in pairs if step == len(calls) - 1 and a != b), None)
+    return None
+
+
+def _finding(lab: Lab, reference: Lab, calls: History) -> Finding:
+    if len({_of_the_reference(reference, calls)[-1] for _ in range(3)}) > 1:
+        raise Inconclusive("the reference differs from run to run; turn off sampling, such as BPE dropout")
+    if not (seen := _difference(lab, reference, calls)):
+        raise Inconclusive(f"{spell(calls[-1])} differed from the reference once, and not when tried again")
+    evidence = {calls: seen}
+
+    def shows(candidate: History) -> bool:
+        if (again := _difference(lab, reference, candidate)) and again[1].raised == seen[1].raised:
+            evidence[candidate] = again
+        return candidate in evidence
+
+    calls = shrink.smallest(calls, smaller, shows, effort=_EFFORT)
+    expected, actual = evidence[calls]
+    ids = [ids_in(each.value) for each in (expected, actual)]
+    tokens, kind = reference.run(_looked_up, ids, calls)
+    cause, cure = _cause(calls, kind)
+    who = "The last call" if calls[1:] else "It"
+    norm = "the baseline" if reference is lab.baseline else "the reference"
+    where, plan = findings.lines(actual.place), Parity(calls, tokens)
+    return findings.of_difference(cause, who, expected, actual, norm, where=where, cure=cure, plan=plan)
+
+
+def _cause(calls: History, kind: str) -> tuple[str, str]:
+    *earlier, last = calls
+    if changes := [each for each in earlier if is_change(each)]:
+        return (
+            f"a difference after {_shape(changes[-1])}",
+            "drop every cache, and rebuild the engine, at a change",
+        )
+    if other := {key for each in earlier for key in each.options.keys() ^ last.options.keys()}:
+        cure = f"the calls differ in {', '.join(sorted(other))}; key the cache by every option"
+        return "a difference after a call with other options", cure
+    if earlier:
+        cure = "reuse ids only up to an added token; anywhere else, tokens merge across the cut"
+        return "a difference after an earlier text", cure
+    if not texts_in(last):
+        return f"a difference in {_shape(last)}", _KEEP.format("calls")
+    if last.options:
+        return f"a difference with {', '.join(sorted(last.options))}", _KEEP.format("calls")
+    return f"a difference on {kind}", _KEEP.format("texts")
+
+
+def _looked_up(build: Build, ids: list[list[int]], calls: History) -> tuple[tuple[tuple[str, ...], ...], str]:
+    """The tokens of these ids where they part, and what kind of text was given."""
+    tok, given = build(), texts_in(calls[-1])
+    for each in filter(is_change, calls):
+        invoke.perform(tok, each)
+    backend, text = invoke.backend_of(tok), "".join(given)
+    added = [each.content for each in backend.get_added_tokens_decoder().values()] if backend else []
+    kinds = {
+        "an added token": any(each in text for each in added),
+        "text that the reference normalises": texts.is_normalised_away(backend, text),
+        "characters outside ASCII": not text.isascii(),
+        "control characters": not "".join(text.split()).isprintable(),
+    }
+
+    def spelt(number: int) -> str:
+        with suppress(Exception):
+            return f"{number} {backend.id_to_token(number) if backend else tok.decode([number])!r}"
+        return str(number)
+
+    start = max(0, first_difference(*ids) - _BEFORE)
+    rows = [["..."] * bool(start) + [*map(spelt, each[start : start + _SHOWN])] for each in ids]
+    width = max(map(len, rows)) * (ids[0] != ids[1])
+    tokens = tuple((*each, *[""] * (width - len(each))) for each in rows if width)
+    return tokens, next((name for name, holds in kinds.items() if holds), "plain text")

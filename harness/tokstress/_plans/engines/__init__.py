@@ -1,1 +1,0 @@
-"""Plans for a logits processor under a serving engine's scheduler."""

@@ -1,1 +1,0 @@
-"""What only logits processors are asked."""

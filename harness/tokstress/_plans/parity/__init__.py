@@ -1,1 +1,0 @@
-"""Two tokenizers must give the same results."""

@@ -1,1 +1,0 @@
-"""Finding scenarios, and answering what they ask about a subject."""

@@ -1,1 +1,0 @@
-"""Logits processors as serving engines call them: a scheduler for each engine."""

@@ -1,1 +1,0 @@
-"""Logits processors: the decoding loop, and the devices that it runs on."""
