@@ -5,15 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from tokstress._bench import survey
-from tokstress._bench.workloads import SHORT, Work
+from tokstress._bench import for_tokenizers
+from tokstress._bench.for_tokenizers import SHORT
+from tokstress._bench.workloads import Work
 from tokstress._cli import follow, main
 
 
 @pytest.fixture
 def only(monkeypatch):
     """Times only these workloads."""
-    return lambda *works: monkeypatch.setattr(survey, "FOR_TOKENIZERS", works)
+    return lambda *works: monkeypatch.setattr(for_tokenizers, "WORKS", works)
 
 
 @pytest.fixture

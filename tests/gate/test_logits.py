@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from tokstress._bench import survey, timed_calls, timing
-from tokstress._bench.workloads import LOOPS, Work
+from tokstress._bench import for_logits, timing
+from tokstress._bench.for_logits import LOOPS
+from tokstress._bench.workloads import Work
 from tokstress._kinds.logits.loops import Request
 from tokstress._subjects import devices
 
@@ -35,7 +36,8 @@ def test_bench_records_tokens_a_second_for_each_way_and_each_kind_of_length(
 
 
 def test_the_gate_fails_a_slower_processor_and_does_not_judge_the_unguided_loop(gate, subject, monkeypatch):
-    monkeypatch.setattr(survey, "FOR_LOGITS", (Work(GUIDED), Work("unguided, fixed lengths")))
+    two = [each for each in for_logits.WORKS if str(each) in (GUIDED, "unguided, fixed lengths")]
+    monkeypatch.setattr(for_logits, "WORKS", two)
     sides = (
         "--candidate",
         subject("logit_costs:slow_temperature"),
@@ -61,12 +63,12 @@ def test_the_device_is_waited_for_before_each_reading_of_the_clock(monkeypatch):
     device = replace(devices.open_device("cpu"), synchronise=lambda: events.append("wait"))
     monkeypatch.setattr(devices, "open_device", lambda _: device)
     request = Request(convention="batch", width=64, prompts=[[1, 2]], own=True)
-    timed_call = timed_calls.call_for(
-        Work(GUIDED), lambda _, scores: events.append("processor") or scores, request
+    timed_call = for_logits.LogitsWorkloads(request, {}).timed_call(
+        Work(GUIDED), lambda _, scores: events.append("processor") or scores
     )
     prepared = timed_call.prepare(0)
     monkeypatch.setattr(
-        timed_calls, "time", type("Clock", (), {"perf_counter": lambda: events.append("clock") or 0})
+        for_logits, "time", type("Clock", (), {"perf_counter": lambda: events.append("clock") or 0})
     )
     tokens, _ = timed_call.call(prepared)
     assert tokens > 1

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tokstress._bench.workloads import FOR_TOKENIZERS
+from tokstress._bench.for_tokenizers import WORKS
 
 APP = "import sys; sys.path.insert(0, {folder!r})\nfrom costs import {name} as make\n"
 
@@ -25,10 +25,10 @@ def test_each_workload_is_a_benchmark_with_no_test_file(benchmarks, pytester):
         "--benchmark-json=b.json",
         *["--benchmark-histogram=plot"] * plots,
     )
-    done.assert_outcomes(passed=len(FOR_TOKENIZERS))
+    done.assert_outcomes(passed=len(WORKS))
     assert (pytester.path / "plot-decode.svg").exists() == plots
     saved = json.loads((pytester.path / "b.json").read_text())["benchmarks"]
-    assert [each["group"] for each in saved] == [str(work) for work in FOR_TOKENIZERS]
+    assert [each["group"] for each in saved] == [str(work) for work in WORKS]
     assert all(each["stats"]["min"] > 0 and each["stats"]["rounds"] == 15 for each in saved)
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from tokstress._bench import timing
-from tokstress._bench.workloads import DECODE, FOR_TOKENIZERS, LONG, SHORT, Work
+from tokstress._bench.for_tokenizers import DECODE, LONG, SHORT, WORKS
+from tokstress._bench.workloads import Work
 from tokstress._cli import main
 
 SPREAD = {"samples", "median", "low", "high"}
@@ -28,7 +29,7 @@ def test_bench_records_every_workload_with_its_samples_and_the_machine(tokstress
         for e in entries
         if e["name"] in ("throughput", "pickle time")
     }
-    assert rates == set(FOR_TOKENIZERS)
+    assert rates == set(WORKS)
     assert {"latency p50", "memory", "pickle size"} <= {each["name"] for each in entries}
     for each in entries:
         assert set(each) == {"name", "workload", "driver", "workers", "device", "unit", "better", *SPREAD}

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from tokstress._bench.for_tokenizers import DECODE, SHORT
+from tokstress._bench.readings import YARDSTICKS, Sizes, Turn
 from tokstress._bench.rounds import TURNS, Halted, Rounds
-from tokstress._bench.workloads import DECODE, SHORT, YARDSTICKS, Sizes, Turn, Work
+from tokstress._bench.workloads import Work
 from tokstress._core.history import Breakdown
 
 # The ids are those that released versions print.

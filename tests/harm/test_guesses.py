@@ -410,7 +410,7 @@ class KeepsNumberedTexts(Service):
 def test_bench_times_no_guess_that_reaches_outside(server, folder):
     bench_run = BenchRun(Settings(transports=["none"]))
     with closing(bench_run.lab(server, recipe_for(partial(KeepsNumberedTexts, folder)))) as lab:
-        assert [each.name for each in bench_run.survey(lab).works if each.call] == ["count()"]
+        assert list(bench_run.survey(lab).workloads.own_calls) == ["count()"]
         assert "meter() was left alone" in lab.notes()[0]
 
 

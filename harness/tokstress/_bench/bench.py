@@ -60,17 +60,17 @@ class BenchRun:
 
     def timer(self, labs: Sequence[Lab], surveys: Sequence[Survey]) -> Timer:
         """Raises `Halted` if a survey broke down, and `Inconclusive` if there is nothing to time."""
+        found = []
         for side, each in enumerate(surveys):
             if each.broke:
                 raise Halted(side, *each.broke)
-            if refusal := each.refusal:
-                who = "the baseline" if side else "it"
-                raise Inconclusive(f"{who} cannot be timed: '{each.works[0]}' raises {refusal.error}")
-        if len({type(each.material) for each in surveys}) > 1:
-            raise UsageError(
-                "one side is a tokenizer and the other a logits processor, so they cannot be compared"
-            )
-        rounds = Rounds(labs, surveys, self.settings.seed)
+            if each.obstacle or each.workloads is None:
+                raise Inconclusive(f"{'the baseline' if side else 'it'} cannot be timed: {each.obstacle}")
+            found.append(each.workloads)
+        matched = [ours.matched_with(theirs) for ours, theirs in zip(found, reversed(found), strict=True)]
+        if None in matched:
+            raise UsageError("the two sides have no workload in common, so they cannot be compared")
+        rounds = Rounds(labs, [each for each in matched if each], surveys, self.settings.seed)
         return Timer(rounds, surveys, labs[0].recipe.device, self.end, self.show)
 
     def environment(self) -> dict[str, Any]:

@@ -15,10 +15,11 @@ from typing import Any
 import psutil
 
 from tokstress._bench.figures import spread
+from tokstress._bench.for_tokenizers import REPEATED, STRATEGY_WORKS, TokenizerWorkloads, blocking_encoder
+from tokstress._bench.readings import Refusal, Turn
 from tokstress._bench.stopwatch import Stopwatch
-from tokstress._bench.timed_calls import blocking, encoding
 from tokstress._bench.worker import Callers
-from tokstress._bench.workloads import FOR_STRATEGIES, REPEATED, THREADS, Refusal, Turn, Work
+from tokstress._bench.workloads import THREADS, Prompts, Work
 from tokstress._core.errors import Inconclusive
 from tokstress._core.jobs import Build
 from tokstress._core.report import Report
@@ -126,7 +127,7 @@ def measure(
             "memory_bytes": spread([memory for _, memory in started]),
             "workloads": [
                 _summary(work, turns[name, work], turns.get((recipes[0].strategy, work)))
-                for work in FOR_STRATEGIES
+                for work in STRATEGY_WORKS
                 if (name, work) in turns
             ],
         }
@@ -141,12 +142,12 @@ def _start_up(build: Build, recipe: Recipe) -> tuple[float, int]:
 
     def one_at_a_time() -> None:
         with lock:
-            blocking(*encoding(target))(prompt)
+            blocking_encoder(target)(prompt)
 
     # What the threads and the library's first call cost is not the strategy's doing.
     callers.run(THREADS, one_at_a_time)
     memory, started = process.memory_info().rss, time.perf_counter()
-    encode = blocking(*encoding(strategy_of(recipe.strategy, recipe.roots)(target)))
+    encode = blocking_encoder(strategy_of(recipe.strategy, recipe.roots)(target))
 
     def burst() -> None:
         for _ in range(2):
@@ -163,9 +164,9 @@ def _turns(
     """Within a round the strategies take turns at every workload."""
     turns: dict[tuple[str, Work], list[Turn]] = {}
     sides, rng, took = range(len(recipes)), random.Random(0), 0.0
-    with Stopwatch(lab, " ".join(WORDS), recipes) as watch:
+    with Stopwatch(lab, TokenizerWorkloads(Prompts(" ".join(WORDS)), STRATEGY_WORKS), recipes) as watch:
         calls = {}
-        for side, work in product(sides, reversed(FOR_STRATEGIES)):
+        for side, work in product(sides, reversed(STRATEGY_WORKS)):
             # It may have no chat template, and whether processors take it is for `api.processor` to judge.
             is_optional = work.name not in REPEATED or REPEATED[work.name][1]
             if not (is_optional and isinstance(watch.attempt(work, 1, side), Refusal)):
@@ -175,7 +176,7 @@ def _turns(
         for number in range(rounds):
             if (started := time.monotonic()) + took > end and number:
                 break
-            for work in FOR_STRATEGIES:
+            for work in STRATEGY_WORKS:
                 for side in (each for each in rng.sample(sides, len(sides)) if (each, work) in calls):
                     turn = watch.time(work, calls[side, work], side)
                     turns.setdefault((recipes[side].strategy, work), []).append(turn)

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tokstress._bench.readings import YARDSTICKS, Turn
 from tokstress._bench.rounds import Log
-from tokstress._bench.workloads import LOOPS, PICKLE, SERVED, YARDSTICKS, Turn, Work
+from tokstress._bench.workloads import PICKLE, Work
 
 THROUGHPUT, P50, P99, PICKLE_TIME = "throughput", "latency p50", "latency p99", "pickle time"
 MEMORY, PICKLE_SIZE = "memory", "pickle size"
@@ -30,15 +31,10 @@ class Figure:
         return self.name if self.is_size else str(self.work)
 
     @property
-    def is_unguided(self) -> bool:
-        """It never calls the subject, and is there to set the others beside."""
-        return self.work.name.startswith("unguided")
-
-    @property
     def is_judged(self) -> bool:
         """Throughput tells all that a latency does, but for a step of a loop that does other work too."""
-        is_a_step = self.name == P50 and self.work.workers == 1 and self.work.name in (*LOOPS, *SERVED)
-        return not self.is_unguided and (is_a_step or self.name not in (P50, P99))
+        is_a_step = self.name == P50 and self.work.workers == 1 and self.work.is_loop
+        return self.work.calls_subject and (is_a_step or self.name not in (P50, P99))
 
     def cost(self, ratio: float) -> float:
         """A ratio to the baseline, turned so that more is worse."""
@@ -62,7 +58,7 @@ def figures_of(log: Log) -> Figures:
     return {
         figure: samples
         for figure, samples in figures.items()
-        if samples and (figure.name == THROUGHPUT or not figure.is_unguided)
+        if samples and (figure.name == THROUGHPUT or figure.work.calls_subject)
     }
 
 
@@ -93,7 +89,7 @@ def entry_for(figure: Figure, samples: Sequence[float], device: str) -> dict[str
         "driver": figure.work.driver,
         "workers": figure.work.workers,
         "device": device,
-        "unit": _UNITS.get(figure.name, "tokens/s" if figure.work.name in (*LOOPS, *SERVED) else "calls/s"),
+        "unit": _UNITS.get(figure.name, "tokens/s" if figure.work.is_loop else "calls/s"),
         "better": "higher" if figure.name == THROUGHPUT else "lower",
         **summary(samples),
     }

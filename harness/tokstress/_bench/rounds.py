@@ -6,21 +6,12 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from tokstress._bench.readings import YARDSTICKS, Sizes, Turn
 from tokstress._bench.stopwatch import Stopwatch
 from tokstress._bench.survey import Survey
-from tokstress._bench.worker import Material
-from tokstress._bench.workloads import (
-    MIXED,
-    PICKLE,
-    REQUESTS,
-    THREADS,
-    YARDSTICKS,
-    Sizes,
-    Turn,
-    Work,
-)
+from tokstress._bench.workloads import PICKLE, Work, Workloads
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Breakdown
 from tokstress._processes.child import BrokeDown
@@ -33,9 +24,6 @@ _CROWDED_TURN_SECONDS = 0.016
 _FEWEST_CALLS = 2
 _LONG_CALL = 0.03
 _QUICK_BUILD = 0.1
-_FOR_TOKENIZERS = Work(MIXED, workers=THREADS), (1024, 128, 16)
-_FOR_LOGITS = Work(REQUESTS), (16, 2)
-"""The load under which memory is read, and its sizes: the largest that is quick enough is used."""
 _LOAD_SECONDS = 3.0
 _SECOND_CHANCES = 5
 
@@ -71,24 +59,15 @@ def calls_for(work: Work, pace: float) -> int:
     return max(_FEWEST_CALLS if pace < _LONG_CALL else 1, round(_CROWDED_TURN_SECONDS / pace))
 
 
-def _alike(surveys: Sequence[Survey]) -> list[Material]:
-    """Each processor is called in its own way, but all get batches of one size."""
-    materials: list[Any] = [each.material for each in surveys]
-    rows = min((len(each.prompts) for each in materials if not isinstance(each, str)), default=0)
-    return [
-        each if isinstance(each, str) else replace(each, prompts=each.prompts[:rows]) for each in materials
-    ]
-
-
 class Rounds:
-    def __init__(self, labs: Sequence[Lab], surveys: Sequence[Survey], seed: int) -> None:
-        self._labs, self._materials, self._random = labs, _alike(surveys), random.Random(seed)
+    def __init__(
+        self, labs: Sequence[Lab], workloads: Sequence[Workloads], surveys: Sequence[Survey], seed: int
+    ) -> None:
+        self._labs, self.workloads, self._random = labs, workloads, random.Random(seed)
         common = [work for work in surveys[0].pace if all(work in each.pace for each in surveys)]
         self._pace = {work: max(each.pace[work] for each in surveys) for work in common}
         self.works = [work for work in common if work not in YARDSTICKS]
-        self._load, sizes = _FOR_TOKENIZERS if isinstance(self._materials[0], str) else _FOR_LOGITS
-        if self.works[0].call:  # it has no call but its own
-            self._load, sizes = self.works[0], _FOR_LOGITS[1]
+        self._load, sizes = workloads[0].memory_load.work, workloads[0].memory_load.sizes
         each_call = statistics.median(self._pace[work] / work.workers for work in self.works)
         self._size = next((size for size in sizes if size * each_call < _LOAD_SECONDS), sizes[-1])
         self.load = replace(self._load, name=f"{self._size:,} {self._load.name}")
@@ -105,7 +84,7 @@ class Rounds:
             watches = self._each(
                 self.load,
                 lambda side: stack.enter_context(
-                    Stopwatch(self._labs[side], self._materials[side], rebuild=rebuild)
+                    Stopwatch(self._labs[side], self.workloads[side], rebuild=rebuild)
                 ),
             )
             if weighing:
@@ -131,7 +110,7 @@ class Rounds:
     def breaks_too(self, side: int, work: Work) -> bool:
         """Whether this subject also breaks down at a workload, given several turns to show it."""
         try:
-            with Stopwatch(self._labs[side], self._materials[side], rebuild=True) as watch:
+            with Stopwatch(self._labs[side], self.workloads[side], rebuild=True) as watch:
                 watch.weigh(self._load, self._size, pickling=False)
                 for _ in range(_SECOND_CHANCES * TURNS if work in self._pace else 0):
                     watch.time(work, calls_for(work, self._pace[work]))

@@ -6,8 +6,9 @@ from typing import Any, Self, cast
 import psutil
 
 from tokstress._bench import worker
-from tokstress._bench.worker import Material, Order
-from tokstress._bench.workloads import Refusal, Sizes, Turn, Work
+from tokstress._bench.readings import Refusal, Sizes, Turn
+from tokstress._bench.worker import Order
+from tokstress._bench.workloads import Work, Workloads
 from tokstress._core.history import Breakdown
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.subject import Recipe
@@ -16,18 +17,18 @@ from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 
 
-def _job(build: Build, emit: Emit[Any], material: Material, strategies: Sequence[Recipe]) -> None:
-    worker.serve(build, emit, forkserver.channel.recv, material, strategies)
+def _job(build: Build, emit: Emit[Any], workloads: Workloads, strategies: Sequence[Recipe]) -> None:
+    worker.serve(build, emit, forkserver.channel.recv, workloads, strategies)
 
 
 class Stopwatch:
     """Its process sleeps between orders. Any order raises `BrokeDown` if the subject hangs or crashes."""
 
     def __init__(
-        self, lab: Lab, material: Material, strategies: Sequence[Recipe] = (), *, rebuild: bool = False
+        self, lab: Lab, workloads: Workloads, strategies: Sequence[Recipe] = (), *, rebuild: bool = False
     ) -> None:
         room = psutil.virtual_memory().available // 3
-        self._answers = lab.stream(_job, material, strategies, rebuild=rebuild, room=room)
+        self._answers = lab.stream(_job, workloads, strategies, rebuild=rebuild, room=room)
         next(self._answers)
 
     def attempt(self, work: Work, calls: int, side: int = 0) -> Turn | Refusal:

@@ -181,6 +181,6 @@ class Timer:
         return Timed(
             (),
             list(entries.values()),
-            {**self.surveys[0].environment, "yardsticks": yardsticks_of(log)},
+            {**self.rounds.workloads[0].environment(), "yardsticks": yardsticks_of(log)},
             notes + regressions.stoppage(judged) * stopped,
         )

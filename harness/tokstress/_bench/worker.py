@@ -18,22 +18,18 @@ from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
 
 from tokstress._bench.protection import Switch
-from tokstress._bench.timed_calls import TimedCall, blocking, call_for
-from tokstress._bench.workloads import PROCESSES, THREADS, Refusal, Sizes, Turn, Work
+from tokstress._bench.readings import YARDSTICKS, Refusal, Sizes, Turn
+from tokstress._bench.workloads import PICKLE, PROCESSES, THREADS, TimedCall, Work, Workloads
 from tokstress._core.errors import WorkerDied
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.subject import STRATEGIES, Recipe
-from tokstress._kinds.engines.history import Load
-from tokstress._kinds.logits.loops import Request
-from tokstress._subjects import devices, invoke
+from tokstress._subjects import invoke
 from tokstress._subjects.building import load_target, strategy_of
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat, idleness, memory_use
 
 _STARTS = 100_000
 _HELPED = 1.25
-Material = str | Request | Load
-"""The text that prompts are cut from, or a request for the others to follow."""
 
 
 class _Span(NamedTuple):
@@ -63,7 +59,7 @@ def serve(
     build: Build,
     emit: Emit[Any],
     receive: Callable[[], Order],
-    material: Material,
+    workloads: Workloads,
     strategies: Sequence[Recipe],
 ) -> None:
     """Emit once when ready, and then the answer to each order: a `Refusal` if the subject raised.
@@ -71,10 +67,10 @@ def serve(
     Strategies wrap the subject in this one process, so that its luck is the same for all.
     """
     # Forked now, while there is no subject and no thread. They build one only if they get an order.
-    helpers = [_Helper(build, material) for _ in range(PROCESSES)]
+    helpers = [_Helper(build, workloads) for _ in range(PROCESSES)]
     target, callers = cache(build), Callers()
     builds: list[Build] = [partial(_wrapped, target, each) for each in strategies] or [build]
-    sides = [_Bench(each, material, callers, helpers) for each in builds]
+    sides = [_Bench(each, workloads, callers, helpers) for each in builds]
     protected = [each.strategy == "protect" for each in strategies]
     switch = None
     emit(None)
@@ -98,9 +94,9 @@ def _wrapped(target: Build, recipe: Recipe) -> Any:
 
 class _Bench:
     def __init__(
-        self, build: Build, material: Material, callers: "Callers", helpers: Sequence["_Helper"] = ()
+        self, build: Build, workloads: Workloads, callers: "Callers", helpers: Sequence["_Helper"] = ()
     ) -> None:
-        self._build, self._material, self._helpers = build, material, helpers
+        self._build, self._workloads, self._helpers = build, workloads, helpers
         self._callers = callers
         self._timed_calls: dict[str, TimedCall] = {}
         # No input comes twice, so a cache earns nothing, and one that has no bound shows in memory.
@@ -108,8 +104,7 @@ class _Bench:
 
     @cached_property
     def _subject(self) -> Any:
-        if isinstance(self._material, Request):  # before the factory, which may put tensors there
-            devices.open_device(self._material.device)
+        self._workloads.before_building()
         return self._build()
 
     def answer(self, order: Order) -> Any:
@@ -133,11 +128,11 @@ class _Bench:
         subject, work = self._subject, order.work
         try:
             if work.name not in self._timed_calls:
-                self._timed_calls[work.name] = call_for(work, subject, self._material)
+                self._timed_calls[work.name] = _timed_call(self._workloads, work, subject)
                 self._numbers[work.name] = itertools.count(zlib.crc32(work.name.encode()) % _STARTS)
             timed_call, numbers = self._timed_calls[work.name], self._numbers[work.name]
-            call = blocking(timed_call.call, timed_call.awaited)
-            if work.workers > 1 and not timed_call.is_loop:
+            call = _blocking(timed_call)
+            if work.workers > 1 and not work.is_loop:
                 # Settings that another workload left behind change now, and not in a race.
                 call(timed_call.prepare(next(numbers)))
             shares = [
@@ -147,9 +142,9 @@ class _Bench:
             alone = work.workers == 1 and bool(self._helpers)
             if work.driver == "asyncio":
                 return asyncio.run_coroutine_threadsafe(
-                    _tasks(timed_call, shares), invoke.event_loop()
+                    _tasks(work, timed_call, shares), invoke.event_loop()
                 ).result()
-            return self._callers.run(work.workers, lambda: _calls(timed_call, call, shares.pop(), alone))
+            return self._callers.run(work.workers, lambda: _calls(work, call, shares.pop(), alone))
         except BaseException as error:
             raised = outcome_of(invoke.failure(error))
             where = f" (at {raised.place})" if raised.place else ""
@@ -157,7 +152,7 @@ class _Bench:
 
     def _in_processes(self, order: Order) -> list[_Span] | Refusal:
         for helper in self._helpers:
-            helper.give(replace(order, work=Work(order.work.name)))
+            helper.give(replace(order, work=replace(order.work, driver="threads", workers=1)))
         answers = [helper.answer() for helper in self._helpers]
         refusal = next((each for each in answers if isinstance(each, Refusal)), None)
         return refusal or [span for spans in answers for span in spans]
@@ -176,6 +171,27 @@ class _Bench:
         return Sizes(memory, pickled)
 
 
+def _timed_call(workloads: Workloads, work: Work, subject: Any) -> TimedCall:
+    if work == PICKLE:
+        return TimedCall(lambda _: pickle.loads(pickle.dumps(subject)))
+    if work in YARDSTICKS:
+        return TimedCall(_yardstick)
+    return workloads.timed_call(work, subject)
+
+
+def _yardstick(_: int) -> None:
+    """Like a tokenizer's call, this runs some Python and then native code that lets go of the GIL."""
+    zlib.compress(repr({str(each): [each] * 4 for each in range(300)}).encode())
+
+
+def _blocking(timed_call: TimedCall) -> Callable[[Any], Any]:
+    if not timed_call.awaited:
+        return timed_call.call
+    return lambda given: asyncio.run_coroutine_threadsafe(
+        timed_call.call(given), invoke.event_loop()
+    ).result()
+
+
 def _prepared(timed_call: TimedCall, number: int) -> Any:
     heartbeat.beat()
     return timed_call.prepare(number)
@@ -184,8 +200,8 @@ def _prepared(timed_call: TimedCall, number: int) -> Any:
 class _Lap:
     """Times one worker's calls."""
 
-    def __init__(self, timed_call: TimedCall) -> None:
-        self._is_loop, self._latencies, self._units = timed_call.is_loop, array("d"), 0
+    def __init__(self, work: Work) -> None:
+        self._is_loop, self._latencies, self._units = work.is_loop, array("d"), 0
         self._start = self._last = time.perf_counter()
 
     def ended(self, result: Any) -> None:
@@ -200,10 +216,10 @@ class _Lap:
         return _Span(self._start, self._last, self._latencies, self._units, 0.0)
 
 
-def _calls(timed_call: TimedCall, call: Callable[[Any], Any], inputs: Sequence[Any], alone: bool) -> _Span:
+def _calls(work: Work, call: Callable[[Any], Any], inputs: Sequence[Any], alone: bool) -> _Span:
     """CPU time alone would miss a call that sleeps, or waits for a lock or for another process."""
     before, working, all_working = idleness.wait_for_a_core(), time.thread_time(), time.process_time()
-    lap = _Lap(timed_call)
+    lap = _Lap(work)
     for each in inputs:
         lap.ended(call(each))
     span, worked = lap.span(), time.thread_time() - working
@@ -212,9 +228,9 @@ def _calls(timed_call: TimedCall, call: Callable[[Any], Any], inputs: Sequence[A
     return span._replace(waited=max(0.0, min(waited, span.end - span.start - worked)), is_helped=is_helped)
 
 
-async def _tasks(timed_call: TimedCall, shares: Sequence[Sequence[Any]]) -> list[_Span]:
+async def _tasks(work: Work, timed_call: TimedCall, shares: Sequence[Sequence[Any]]) -> list[_Span]:
     async def task(inputs: Sequence[Any]) -> _Span:
-        lap = _Lap(timed_call)
+        lap = _Lap(work)
         for each in inputs:
             lap.ended(
                 await (
@@ -235,10 +251,10 @@ def _modules() -> dict[str, str]:
 class _Helper:
     """One process of the `processes` driver, with a subject of its own."""
 
-    def __init__(self, build: Build, material: Material) -> None:
+    def __init__(self, build: Build, workloads: Workloads) -> None:
         context = multiprocessing.get_context("fork")
         self._orders, theirs = context.Pipe()
-        self._process = context.Process(target=_help, args=(build, material, theirs))
+        self._process = context.Process(target=_help, args=(build, workloads, theirs))
         self._process.start()
         theirs.close()
         self.pid = self._process.pid
@@ -255,8 +271,8 @@ class _Helper:
             raise WorkerDied(self._process.exitcode) from None
 
 
-def _help(build: Build, material: Material, orders: Connection) -> None:
-    bench = _Bench(build, material, Callers())
+def _help(build: Build, workloads: Workloads, orders: Connection) -> None:
+    bench = _Bench(build, workloads, Callers())
     while True:
         orders.send(bench.spans(orders.recv()))
 

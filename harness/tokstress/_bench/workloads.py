@@ -1,105 +1,106 @@
-"""What is timed. A stored figure is found by its workload, so a name keeps its meaning."""
+"""What is timed for a subject. Each kind of subject implements `Workloads`, and nothing here knows a kind.
 
-from collections.abc import Sequence
+A stored figure is found by its workload's name, driver and workers, so a name keeps its meaning.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
-
-from tokstress._core.calls import Call
+from functools import cached_property
+from typing import Any, Literal, Protocol
 
 THREADS = 8
 PROCESSES = 2
+LONGEST_TEXT = 100_000
+"""The most characters that a prompt may have."""
+SLOW_SECONDS = 0.05
+"""A call that takes longer than this is made as seldom as possible."""
+_STRIDE = 1009
+"""Characters from one prompt's start to the next one's: a prime, so that the starts do not soon repeat."""
 
 
 @dataclass(frozen=True)
 class Work:
+    """One workload: a named call, and who makes it."""
+
     name: str
     driver: Literal["threads", "asyncio", "processes"] = "threads"
     workers: int = 1
-    call: Call | None = field(default=None, compare=False)
-    """For a method of the subject's own, or one that the user declared."""
+    is_loop: bool = field(default=False, compare=False)
+    """A call is a whole decoding loop, which returns its count of tokens and the subject's time per step."""
+    calls_subject: bool = field(default=True, compare=False)
+    """False for a workload that is only there for comparison, and so is never judged."""
+    unless_slow: "Work | None" = field(default=None, compare=False)
+    """A smaller workload. If even that one is slow, this one is left out."""
 
     def __str__(self) -> str:
         crew = {"threads": "threads", "asyncio": "asyncio tasks", "processes": "processes"}[self.driver]
         return self.name if self.workers == 1 else f"{self.name}, {self.workers} {crew}"
 
 
-SHORT, LONG, BATCH = "short prompt", "long prompt", "batch"
-ENCODE, DECODE, CHAT = "encode", "decode", "chat template"
-VERY_LONG, GROWING = "very long prompt", "growing chat"
-"""No prompt comes twice in any of these, but each of a growing chat's holds the one before."""
-MIXED, REQUESTS = "mixed prompts", "requests"
-"""Not timed: they are the loads under which memory is read."""
 PICKLE = Work("pickle round trip")
-YARDSTICKS = (Work("yardstick"), Work("yardstick", workers=THREADS))
-"""They never call the subject, and so show how fast the machine was."""
-FOR_TOKENIZERS = (
-    *(Work(name, workers=workers) for name in (SHORT, LONG) for workers in (1, 2, THREADS)),
-    Work(SHORT, "asyncio", THREADS),
-    Work(LONG, "processes", PROCESSES),
-    *map(Work, (VERY_LONG, BATCH, ENCODE, DECODE, CHAT, GROWING)),
-    PICKLE,
-)
-REPEATED = {
-    "16 tokens": (16, False),
-    "1,000 tokens": (1000, False),
-    "16 tokens, through a processor": (16, True),
-}
-"""One prompt of so many tokens, again and again; and whether a processor passes it on."""
-FOR_STRATEGIES = (
-    *(
-        Work(name, workers=workers)
-        for name, (_, through_processor) in REPEATED.items()
-        for workers in ((1,) if through_processor else (1, 2, THREADS))
-    ),
-    *map(Work, (VERY_LONG, GROWING)),
-)
-WAYS: dict[str, Literal["direct", "offloaded", "unguided"]] = {
-    "guided": "direct",
-    "offloaded": "offloaded",
-    "unguided": "unguided",
-}
-LOOPS = {f"{way}, {lengths} lengths": (way, lengths) for lengths in ("fixed", "varying") for way in WAYS}
-STEADY, CHANGING = SERVED = "steady batch", "changing batch"
-"""Under an engine's scheduler. In the second, an eighth of the requests is replaced at each step."""
-FOR_ENGINES = tuple(map(Work, SERVED))
-_GUIDED = next(iter(LOOPS))
-FOR_LOGITS = (
-    *map(Work, LOOPS),
-    *(Work(_GUIDED, workers=workers) for workers in (2, THREADS)),
-    Work(_GUIDED, "asyncio", THREADS),
-    Work(_GUIDED, "processes", PROCESSES),
-    PICKLE,
-)
+"""Any kind may list this workload. The worker makes the call itself."""
 
 
 @dataclass(frozen=True)
-class Turn:
-    """One stretch of calls."""
+class TimedCall:
+    """The call behind a workload's name."""
 
-    seconds: float
-    """With one worker, less the time for which it was ready to run and had no core."""
-    latencies: Sequence[float]
-    """One for each call; or in a decoding loop, for the processor's part of each step."""
-    units: int
-    """What throughput counts: calls, or tokens."""
-    pace: float
-    """The seconds in which each worker made one call, with what was prepared for it off the clock."""
-    is_helped: bool = False
-    """Other threads did much of a lone worker's work, as the backend's do for a batch."""
+    call: Callable[[Any], Any]
+    prepare: Callable[[int], Any] = lambda number: number
+    """Makes a call's input, off the clock, from a number that it has not had before."""
+    awaited: bool = False
 
 
 @dataclass(frozen=True)
-class Sizes:
-    """Bytes, after a fixed load."""
+class MemoryLoad:
+    """The calls after which memory is read."""
 
-    memory: int
-    pickled: int | None
+    work: Work
+    sizes: Sequence[int] = (16, 2)
+    """Numbers of calls. The largest one that is quick enough is used."""
+
+
+class Workloads(Protocol):
+    """What is timed for one subject. It travels by pickle to the process that times the subject."""
+
+    @property
+    def works(self) -> Sequence[Work]:
+        """The workloads to try. If the subject cannot do the first, it cannot be timed at all."""
+
+    @property
+    def memory_load(self) -> MemoryLoad: ...
+
+    def timed_call(self, work: Work, subject: Any) -> TimedCall:
+        """Runs in the worker. AttributeError or TypeError, now or from the call, means it is not on offer."""
+
+    def before_building(self) -> None:
+        """Runs in the worker, before the subject is built."""
+        return
+
+    def environment(self) -> Mapping[str, str]:
+        """What a report states about the inputs. Stored figures decide nothing if this has changed."""
+        return {}
+
+    def left_out(self) -> Mapping[str, str]:
+        """What the subject offers that is not among the workloads, each with the reason."""
+        return {}
+
+    def matched_with(self, other: "Workloads") -> "Workloads | None":
+        """These workloads, changed to do the same work as the other's. None if the two are not comparable."""
+        return self if type(other) is type(self) else None
 
 
 @dataclass(frozen=True)
-class Refusal:
-    """A workload that raises even from one thread."""
+class Prompts:
+    """Cuts prompts from one text. No prompt comes twice, so a cache of results earns nothing."""
 
-    error: str
-    offered: bool
-    """The subject has the method and takes the arguments, so it is broken and not just narrow."""
+    text: str
+
+    @cached_property
+    def _repeated(self) -> str:
+        return self.text * (2 + LONGEST_TEXT // len(self.text))
+
+    def cut(self, number: int, characters: int) -> str:
+        """A text of about so many characters, and another one for each number."""
+        start = number * _STRIDE % len(self.text)
+        return f"{self._repeated[start : start + characters]} {number}"

@@ -10,8 +10,7 @@ import pytest
 from tokstress._bench.bench import BenchRun
 from tokstress._bench.rounds import Halted, calls_for
 from tokstress._bench.stopwatch import Stopwatch
-from tokstress._bench.worker import Material
-from tokstress._bench.workloads import Work
+from tokstress._bench.workloads import Work, Workloads
 from tokstress._core.errors import Inconclusive, UsageError
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
@@ -65,12 +64,12 @@ class BenchmarkTests:
             try:
                 lab = self._open.enter_context(closing(bench_run.lab(server, recipe)))
                 survey = bench_run.survey(lab)
-                works = bench_run.timer([lab], [survey]).rounds.works
+                rounds = bench_run.timer([lab], [survey]).rounds
             except (UsageError, Inconclusive, Halted) as error:
                 raise root.CollectError(printable(f"tokstress: {recipe}: {error}")) from None
-            for work in works:
+            for work in rounds.works:
                 clock = _Clock()
-                test = _test(lab, survey.material, work, calls_for(work, survey.pace[work]), clock)
+                test = _test(lab, rounds.workloads[0], work, calls_for(work, survey.pace[work]), clock)
                 name = "-".join(str(work).replace(",", "").split())
                 item = pytest.Function.from_parent(root, name=f"{name}[{recipe.label}]", callobj=test)
                 item.add_marker(pytest.mark.benchmark(group=str(work), timer=clock.per_call))
@@ -90,10 +89,10 @@ class _Clock:
         return self.now
 
 
-def _test(lab: Lab, material: Material, work: Work, calls: int, clock: _Clock) -> Any:
+def _test(lab: Lab, workloads: Workloads, work: Work, calls: int, clock: _Clock) -> Any:
     def test(benchmark: Any, pytestconfig: pytest.Config) -> None:
         try:
-            with Stopwatch(lab, material) as watch:
+            with Stopwatch(lab, workloads) as watch:
 
                 def turn() -> None:
                     done = watch.time(work, calls)

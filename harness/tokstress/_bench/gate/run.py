@@ -168,10 +168,10 @@ def _timing(
         if isinstance(theirs, Reference):
             yield from bench_run.timer([*labs, theirs.lab], [*surveys, theirs.survey]).against(None, limits)
         elif theirs is not None:
-            figures = stored.read(
-                theirs, {**report.environment, **bench_run.environment(), **surveys[0].environment}
-            )
-            yield from bench_run.timer(labs, surveys).against(figures, limits)
+            timer = bench_run.timer(labs, surveys)
+            inputs = timer.rounds.workloads[0].environment()
+            figures = stored.read(theirs, {**report.environment, **bench_run.environment(), **inputs})
+            yield from timer.against(figures, limits)
         else:
             yield from bench_run.timer(labs, surveys).record(otherwise="skipped")
     except Halted as halted:
@@ -185,7 +185,7 @@ def _timing(
     except Inconclusive as error:
         # Noise is no excuse if the baseline could be timed, and the candidate cannot.
         could = (
-            not theirs.survey.refusal
+            not theirs.survey.obstacle
             if isinstance(theirs, Reference)
             else theirs is not None and stored.figures_in(theirs)
         )
