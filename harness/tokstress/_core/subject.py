@@ -22,7 +22,8 @@ STRATEGIES = {
 TOKENIZER, PROCESSOR, LOGITS, OBJECT = "tokenizer", "processor", "logits-processor", "object"
 """The general kinds of subject."""
 ENGINE = "engine-processor"
-OTHER_TOKENIZERS = TIKTOKEN, SENTENCEPIECE, MISTRAL = "tiktoken", "sentencepiece", "mistral-common"
+TIKTOKEN, SENTENCEPIECE, MISTRAL, COMPILED = "tiktoken", "sentencepiece", "mistral-common", "tokenizers-1"
+OTHER_TOKENIZERS = TIKTOKEN, SENTENCEPIECE, MISTRAL, COMPILED
 SHARING = ("per-request", "shared")
 DEVICES = ("cpu", "cuda", "hpu")
 
@@ -55,6 +56,8 @@ class Recipe:
     """The reference, whose results it must give."""
     requests: str = ""
     """The file or module in which the user says what a request is."""
+    python: str = ""
+    """The path of the Python under which it is built and called. Empty for our own."""
 
     @property
     def label(self) -> str:
@@ -124,6 +127,8 @@ class Profile:
     """Those that its own code holds."""
     image_token: str | None = None
     """For a processor that takes images: what stands for one in a text, which may be nothing."""
+    holds_compiled: bool = False
+    """It is, or holds, a tokenizer of tokenizers 1.0."""
 
     @property
     def root(self) -> str:

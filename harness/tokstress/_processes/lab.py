@@ -85,7 +85,7 @@ class Lab:
         self._hung = False
         self.baseline, self._against = baseline, list[Lab]()
         self._server = server
-        self._bare = server.bare
+        self._bare = server.under(recipe.python).bare
         self._bare.ready(end - time.monotonic())
         self._template = Child(original or self._bare, recipe, self._lane.leftovers).start(
             become_template, recipe, bool(original)
@@ -169,11 +169,17 @@ class Lab:
         return self._lane.leftovers.were_seen
 
     def notes(self) -> list[str]:
-        """What its jobs have left alone: guesses, and files."""
+        """What its jobs have left alone, and where the reference ran if that was another environment."""
+        notes = list(self.guard.notes)
+        for each in self._against:
+            if each.recipe.python != self.recipe.python:
+                found = each.built.environment
+                versions = [f"{name} {found[name]}" for name in ("transformers", "tokenizers") if found[name]]
+                notes.append(f"the reference ran with {', '.join(versions) or 'no library of Hugging Face'}")
         if not (kept := sorted(filter(os.path.lexists, self.traces.kept.copy()))):
-            return self.guard.notes
+            return notes
         doubt = "these files were left in place, as we cannot prove that only our calls wrote them"
-        return [*self.guard.notes, f"{doubt}: {some(kept, 10)}"]
+        return [*notes, f"{doubt}: {some(kept, 10)}"]
 
     @property
     def patience(self) -> float:

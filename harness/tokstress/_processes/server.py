@@ -8,12 +8,15 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, Self
 
 from tokstress._core.errors import HarnessError, OutOfBudget, UsageError
+from tokstress._processes import environments
+from tokstress._processes.environments import Home as Home
+from tokstress._processes.environments import import_path as import_path
 
 _BOOTSTRAP = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -78,21 +81,15 @@ class Forker:
         raise HarnessError(f"the fork server stopped answering. {self._last_words()}".strip())
 
 
-@dataclass(frozen=True)
-class Home:
-    """Where a server runs, if that is not where the harness does. It must find this very tokstress."""
-
-    python: str
-    path: tuple[str, ...]
-    folder: str
-
-
 class Server:
     """A keeper and its bare fork server. Several subjects may use one, in turn."""
 
     def __init__(self, home: Home | None = None) -> None:
         if not hasattr(os, "fork"):
             raise UsageError("checks need fork(), which this system lacks; on Windows, use WSL")
+        self._home = home
+        self._others: dict[str, Server] = {}
+        self._close_others = ExitStack()
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -115,8 +112,22 @@ class Server:
         self._requests = Connection(ours.detach())
         self.bare = Forker(self._requests, lambda: tail(self._output.fileno()))
 
+    def under(self, python: str) -> "Server":
+        """The server for a recipe's `python`. It is started when first needed, and closes with this one.
+
+        A server that was given a home, as a gate's baseline is, runs every recipe there.
+        """
+        if not python or self._home:
+            return self
+        if python not in self._others:
+            scratch = self._close_others.enter_context(tempfile.TemporaryDirectory(prefix="tokstress-lent-"))
+            path = environments.lend(python, environments.inspect(python).path, Path(scratch).resolve())
+            self._others[python] = self._close_others.enter_context(Server(Home(python, path, os.getcwd())))
+        return self._others[python]
+
     def close(self) -> None:
         """Returns once no descendant is left."""
+        self._close_others.close()
         if self._output.closed:
             return
         with suppress(OSError):
@@ -131,10 +142,6 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def import_path() -> list[str]:
-    return [os.path.abspath(entry) for entry in sys.path]
 
 
 def tail(descriptor: int, size: int = 1500) -> str:

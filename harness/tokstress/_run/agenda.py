@@ -36,6 +36,8 @@ _OF_A_RECIPE = (
     "engine",
     "params",
     "against",
+    "python",
+    "against_python",
     "requests",
 )
 

@@ -26,7 +26,7 @@ from tokstress._plans.references import References
 from tokstress._tracing.frames import in_users_wrapper, in_wrapper
 from tokstress._transports import registry
 
-_NOT_HUGGING_FACE = "it is no tokenizer of Hugging Face's, and this scenario is for those"
+_NOT_HUGGING_FACE = "it is no tokenizer of transformers, and this scenario is for those"
 _AN_ENGINES = "it is an engine's processor, and this scenario is for other subjects"
 _HAS_REQUESTS = "--requests says what to call, and this scenario makes calls of its own"
 _NO_CALL = "it has no call that changes nothing"

@@ -13,6 +13,7 @@ from typing import Literal
 from tokstress._core.errors import UsageError, unknown
 from tokstress._core.subject import BUILTINS, DEVICES, SHARING, STRATEGIES, Recipe
 from tokstress._kinds.engines.history import ENGINES
+from tokstress._processes import environments
 from tokstress._subjects import by_value
 
 _CALLABLE = re.compile(r"(?P<home>.+\.py|[\w.]+):(?P<name>[\w.]+)")
@@ -36,6 +37,8 @@ def recipe_for(
     params: Sequence[object] = (),
     against: object = None,
     requests: str | None = None,
+    python: str | None = None,
+    against_python: str | None = None,
 ) -> Recipe:
     if engine and engine not in ENGINES:
         raise unknown("engine", str(engine), ENGINES)
@@ -58,9 +61,16 @@ def recipe_for(
                 "an engine makes its own requests, so --requests cannot go with --engine or --params"
             )
         located = replace(located, requests=_requests(requests), roots=located.roots or (os.getcwd(),))
+    if python is not None:
+        located = replace(located, python=environments.locate(python, "--python"))
+    reference = None
+    if against is not None or against_python is not None:
+        reference = _located(target if against is None else against, "none", trust_remote_code)
+        if against_python is not None:
+            reference = replace(reference, python=environments.locate(against_python, "--against-python"))
     return replace(
         located,
-        against=None if against is None else _located(against, "none", trust_remote_code),
+        against=reference,
         engine=engine,
         params=tuple(dict.fromkeys(map(_params, params))),
         sharing=sharing,

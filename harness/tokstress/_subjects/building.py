@@ -19,6 +19,7 @@ from tokstress._core.errors import UsageError
 from tokstress._core.subject import STRATEGIES, Recipe
 from tokstress._kinds.engines import served
 from tokstress._kinds.logits import processors
+from tokstress._kinds.tokenizers import compiled
 from tokstress._subjects import by_value, devices, requests
 from tokstress._subjects.builtin import builtin_tokenizer
 from tokstress._subjects.invoke import tokenizer_of
@@ -28,6 +29,7 @@ from tokstress._tracing.frames import subject_file
 from tokstress._tracing.state import Watch
 from tokstress.wrappers import make_thread_safe, protect
 from tokstress.wrappers._classes import raw_copy
+from tokstress.wrappers._kinds import has_only_compiled_tokenizers
 from tokstress.wrappers._pool import pool_of
 
 _PATH_AT_START = tuple(sys.path)
@@ -55,6 +57,8 @@ def load_requests(recipe: Recipe) -> None:
 
 
 def _target(recipe: Recipe, again: bool) -> Any:
+    if recipe.source in ("builtin", "pretrained", "json") and has_only_compiled_tokenizers():
+        return _compiled(recipe, again)
     if recipe.source == "builtin":
         return builtin_tokenizer(recipe.target.removeprefix("builtin:"))
     if recipe.source == "pretrained":
@@ -135,6 +139,17 @@ def blaming(context: str) -> Iterator[None]:
 def _locate(path: str, roots: tuple[str, ...]) -> Path:
     candidates = [Path(root, os.path.expanduser(path)) for root in (os.getcwd(), *roots)]
     return next((candidate for candidate in candidates if candidate.exists()), Path(path))
+
+
+def _compiled(recipe: Recipe, again: bool) -> Any:
+    if recipe.source == "builtin":
+        raise UsageError(
+            f"{recipe.target} needs transformers, which does not load with tokenizers 1.0; "
+            "name a hub model, a folder, a tokenizer.json or a factory"
+        )
+    path = _locate(recipe.target, recipe.roots)
+    with blaming(f"cannot load {recipe.target} with tokenizers 1.0"):
+        return compiled.load(path if path.exists() else recipe.target, offline=again)
 
 
 def _pretrained(recipe: Recipe, again: bool) -> Any:

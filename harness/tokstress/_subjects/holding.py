@@ -97,7 +97,7 @@ def _replica_at(point: Point, frame: FrameType, event: str, arg: Any) -> Any:
     if event == "c_call":
         backend = getattr(arg, "__self__", None)
         names = ("encode",) if point == "core" else ("encode", "enable_", "no_")
-        is_backend = type(backend).__module__ == "tokenizers" and type(backend).__name__ == "Tokenizer"
+        is_backend = type(backend).__module__ == "tokenizers" and type(backend).__name__.endswith("Tokenizer")
         return backend if is_backend and arg.__name__.startswith(names) else None
     if event != "call" or frame.f_code.co_name not in (_SLOW_CORES if point == "core" else _ENTRIES):
         return None

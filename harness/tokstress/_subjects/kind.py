@@ -28,6 +28,8 @@ class Samples:
     image_token: str | None = None
     """For a processor that takes images: what stands for one in a text, which may be nothing."""
     image: Any = field(default_factory=lambda: values.image(96, 96, 0))
+    holds_compiled: bool = False
+    """The subject is, or holds, a tokenizer of tokenizers 1.0."""
 
     @property
     def mixed_text(self) -> str:

@@ -21,7 +21,7 @@ from tokstress._subjects.building import wrapped_by
 from tokstress._subjects.constants import is_marker, strings_in
 from tokstress._subjects.invoke import backend_of, is_coroutine, resolve, tokenizer_of
 from tokstress._tracing import state
-from tokstress._tracing.anatomy import ATOMS, is_array, is_tokenizer_class
+from tokstress._tracing.anatomy import ATOMS, is_array, is_compiled, is_tokenizer_class
 from tokstress._tracing.frames import is_wrapper_code
 from tokstress._tracing.graph import parts, walk
 from tokstress._tracing.state import Watch, next_id
@@ -64,6 +64,7 @@ def describe(build: Build, known: Iterable[str]) -> Profile:
         torch_loaded="torch" in sys.modules,
         strings=(strings := strings_in(subject)),
         image_token=_image_token(subject, strings),
+        holds_compiled=any(map(is_compiled, Watch(subject).backends)),
     )
 
 

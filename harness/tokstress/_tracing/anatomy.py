@@ -7,6 +7,8 @@ from types import MemberDescriptorType
 from typing import Any, TypeVar
 
 from tokstress.wrappers._copies import ATOMS as ATOMS
+from tokstress.wrappers._kinds import is_compiled as is_compiled
+from tokstress.wrappers._kinds import is_uncompiled as is_uncompiled
 from tokstress.wrappers._locked import link_of
 
 T = TypeVar("T")
@@ -14,6 +16,7 @@ WARNINGS_GIVEN = "deprecation_warnings"
 """Where a tokenizer of transformers notes the warnings that it has given. That decides no answer."""
 _OTHER_TOKENIZERS = {
     ("tokenizers", "Tokenizer"),
+    ("tokenizers", "CompiledTokenizer"),
     ("tiktoken", "Encoding"),
     ("sentencepiece", "SentencePieceProcessor"),
 }

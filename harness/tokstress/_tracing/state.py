@@ -17,7 +17,14 @@ from typing import Any
 
 from tokstress._signatures import positional
 from tokstress._tracing import files, graph
-from tokstress._tracing.anatomy import ATOMS, is_tokenizer_class, slots_of, unwrapped
+from tokstress._tracing.anatomy import (
+    ATOMS,
+    is_compiled,
+    is_tokenizer_class,
+    is_uncompiled,
+    slots_of,
+    unwrapped,
+)
 from tokstress._tracing.frames import Owner, is_wrapper_code, owner, subject_file
 from tokstress.wrappers._backends import COMPONENTS, component_state
 from tokstress.wrappers._hooks import Cured
@@ -81,9 +88,11 @@ class Watch:
         items = list(chain.from_iterable(self._views))
         items += [_slot(holder, slot) for _, holder, slot, _ in self._slots]
         measures: list[Any] = [len(container) for _, container, _ in self._large]
-        return items, measures + [self._settings(backend) for backend in self.backends]
+        return items, measures + [self._settings(backend) for backend in self._editable]
 
     def _settings(self, backend: Any) -> dict[str, Any]:
+        if is_uncompiled(backend):
+            return {"truncation": backend.truncation, "padding": backend.padding}
         next_id, components = self._handles[id(backend)]
         return {
             "truncation": backend.truncation,
@@ -117,7 +126,7 @@ class Watch:
         for name, tensor, version in self._tensors:
             if tensor._version != version:
                 yield name, f"<Tensor, version {version}>", f"<Tensor, version {tensor._version}>"
-        for backend, old in zip(self.backends, self._measures[len(self._large) :], strict=True):
+        for backend, old in zip(self._editable, self._measures[len(self._large) :], strict=True):
             for key, value in self._settings(backend).items():
                 if value != old[key]:
                     yield f"backend.{key}", *_contrast(old[key], value)
@@ -125,6 +134,9 @@ class Watch:
     def _walk(self) -> None:
         self._files = dict(files.written)
         self.backends: list[Any] = []
+        """The native tokenizers that can encode, of any version of tokenizers."""
+        self._editable: list[Any] = []
+        """The native tokenizers that have settings. From tokenizers 1.0 on, these cannot encode."""
         self.tokenizers: list[Any] = []
         self._small: list[tuple[str, Any, Any]] = []
         self._large: list[tuple[str, Any, int]] = []
@@ -141,8 +153,13 @@ class Watch:
         # `type`, not `isinstance`: a proxy may claim to be what it wraps.
         if (cls := type(value)) is ModuleType:  # only what a function names in it is followed
             return
-        if issubclass(cls, self._backend_type):
+        if is_compiled(value):
             self.backends.append(value)
+        elif is_uncompiled(value):
+            self._editable.append(value)
+        elif issubclass(cls, self._backend_type):
+            self.backends.append(value)
+            self._editable.append(value)
             if id(value) not in self._handles:
                 self._handles[id(value)] = next_id(value), _small_components(value)
         elif issubclass(cls, _CONTAINERS):

@@ -1,6 +1,7 @@
 """Tells a library's tokenizer from a user's object, and finds the tokenizers that an object holds."""
 
 import gc
+import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
@@ -31,6 +32,32 @@ def package_of(cls: type) -> str:
 def is_of_transformers_family(value: Any) -> bool:
     """It is a tokenizer of transformers, or of a subclass."""
     return any(each.__name__ == "PreTrainedTokenizerBase" for each in type(value).__mro__)
+
+
+def is_compiled(value: Any) -> bool:
+    """Whether it is a `CompiledTokenizer` of tokenizers 1.0. That is immutable, so threads may share it."""
+    return type(value) is getattr(sys.modules.get("tokenizers"), "CompiledTokenizer", None)
+
+
+def is_uncompiled(value: Any) -> bool:
+    """Whether it is a `Tokenizer` of tokenizers 1.0, which can be edited and compiled but cannot encode."""
+    cls = getattr(sys.modules.get("tokenizers"), "Tokenizer", None)
+    return type(value) is cls and hasattr(cls, "compile")
+
+
+def has_only_compiled_tokenizers() -> bool:
+    """Whether tokenizers is 1.0 or later here, and transformers is missing or refuses to load beside it."""
+    try:
+        import tokenizers
+    except ImportError:
+        return False
+    if not hasattr(tokenizers, "CompiledTokenizer"):
+        return False
+    try:
+        import transformers  # noqa: F401
+    except ImportError:
+        return True
+    return False
 
 
 def is_a_librarys(cls: type) -> bool:

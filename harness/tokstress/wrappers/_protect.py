@@ -6,7 +6,7 @@ import weakref
 from threading import get_ident
 from typing import Any
 
-from tokstress.wrappers import _hooks
+from tokstress.wrappers import _hooks, _kinds
 from tokstress.wrappers._guard import Need, guard_of
 from tokstress.wrappers._hooks import SETTER, Cured
 
@@ -21,9 +21,10 @@ def protect() -> None:
 
     Nothing is copied. Calls with equal truncation and padding run side by side, and others wait their turn.
     Each call is made safe, and not a sequence of them, such as setting `padding_side` and then calling.
+    With tokenizers 1.0 and no working transformers there is nothing to protect, and this does nothing.
     """
     global _is_on
-    if _is_on:
+    if _is_on or _kinds.has_only_compiled_tokenizers():
         return
     from transformers.tokenization_utils_base import PreTrainedTokenizerBase
 

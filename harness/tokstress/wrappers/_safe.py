@@ -25,7 +25,8 @@ def make_thread_safe(
 
     Given a library's tokenizer, this returns a new one, and the argument stays as it was. A class of yours
     with `encode` is never copied: the result calls it under a lock. Any other object comes back itself, with
-    the tokenizers in it cured; name `lock` to guard its own state too.
+    the tokenizers in it cured; name `lock` to guard its own state too. A `CompiledTokenizer` of
+    tokenizers 1.0 is safe already, and comes back as it is.
 
     `strategy` is `queue`, `fast`, `thread-local` or `lock`; `size` bounds the replicas of the first two.
     With `cache_bytes`, `fast` remembers that much of the texts that it has seen, for all callers.
@@ -58,6 +59,8 @@ def with_cache(tokenizer: T) -> T:
 
 def shortcuts(tokenizer: object) -> dict[str, Shortcut]:
     """Whether the `engine` and the `cache` of a `fast` tokenizer are on just now, and if not, why."""
+    if _kinds.is_compiled(tokenizer):
+        return dict.fromkeys(("engine", "cache"), Shortcut(False, "tokenizers 1.0 is used as it is"))
     pool, link = pool_of(tokenizer), link_of(tokenizer)
     if link and link.options.strategy == "fast":
         is_subclass = _kinds.is_of_transformers_family(link.target)
@@ -81,6 +84,9 @@ def lease(tokenizer: T) -> Iterator[T]:
 
     What is set on it ends with the block, and it must not be used after that.
     """
+    if _kinds.is_compiled(tokenizer):  # nothing can be set on it
+        yield tokenizer
+        return
     if not is_cured(tokenizer):
         raise TypeError(
             f"only a tokenizer from make_thread_safe can be leased, not a {type(tokenizer).__name__}; "
@@ -96,6 +102,8 @@ def is_cured(value: Any) -> bool:
 
 def cured(value: Any, options: Options, *, caches: bool) -> Any:
     _require_shareable(value)
+    if _kinds.is_compiled(value):
+        return value
     if link := link_of(value):
         if not link.is_a_librarys:
             return value
@@ -117,6 +125,11 @@ def cured(value: Any, options: Options, *, caches: bool) -> Any:
 def _require_shareable(value: Any) -> None:
     if isinstance(value, str | bytes | type) or value is None:
         raise TypeError(f"expected a tokenizer or an object that holds one, got {value!r:.80}")
+    if _kinds.is_uncompiled(value):
+        raise TypeError(
+            "a Tokenizer of tokenizers 1.0 cannot encode; share the result of its compile(), which is "
+            "thread-safe, and pass truncation= and padding= with each call"
+        )
     if all(callable(getattr(type(value), name, None)) for name in ("put", "end")):  # `generate` streams to it
         raise TypeError(
             f"a {type(value).__name__} serves one request, so no guard makes it safe to share; "

@@ -108,6 +108,7 @@ def samples_for(profile: Profile, ids: list[int]) -> Samples:
         profile.strings,
         tuple(filter(is_marker, profile.strings)),
         profile.image_token,
+        holds_compiled=profile.holds_compiled,
     )
 
 

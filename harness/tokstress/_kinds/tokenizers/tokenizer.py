@@ -5,6 +5,7 @@ from typing import Any
 
 from tokstress._core.calls import CALL, DECODE_STREAM, Call
 from tokstress._core.subject import PROCESSOR, TOKENIZER
+from tokstress._kinds.tokenizers import compiled
 from tokstress._subjects.invoke import held_tokenizer
 from tokstress._subjects.kind import Samples, SubjectKind
 
@@ -76,6 +77,8 @@ def _usual(s: Samples) -> Iterator[Call]:
     yield Call("get_special_tokens_mask", (s.ids,), {"already_has_special_tokens": True})
     yield Call("num_special_tokens_to_add", (False,))
     yield Call(DECODE_STREAM, (s.ids,))
+    if s.holds_compiled:
+        yield from compiled.calls_with_options(s)
 
 
 def ids_in(value: Any) -> list[int]:

@@ -12,6 +12,7 @@ from tokstress._core.errors import Inconclusive
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, first_difference, first_sentence, spell
+from tokstress._kinds.tokenizers import compiled
 from tokstress._kinds.tokenizers.parity import texts
 from tokstress._kinds.tokenizers.parity.calls import History, is_change, smaller, texts_in
 from tokstress._kinds.tokenizers.tokenizer import ids_in
@@ -77,7 +78,9 @@ def results(build: Build, calls: Sequence[Call], seconds: float = float("inf")) 
     subject, end, outcomes = build(), time.monotonic() + seconds, list[Outcome]()
     for step, call in enumerate(calls):
         heartbeat.mark(step)
-        outcomes.append(outcome_of(_ids_alone(invoke.perform(subject, call))))
+        outcomes.append(
+            outcome_of(_ids_alone(invoke.perform(subject, compiled.translated_for(subject, call))))
+        )
         if time.monotonic() > end and not any(map(is_change, calls)):
             break
     return outcomes
@@ -188,7 +191,7 @@ def _looked_up(build: Build, ids: list[list[int]], calls: History) -> tuple[tupl
     tok, given = build(), texts_in(calls[-1])
     for each in filter(is_change, calls):
         invoke.perform(tok, each)
-    backend, text = invoke.backend_of(tok), "".join(given)
+    backend, text = texts.native_tokenizer(tok), "".join(given)
     added = [each.content for each in backend.get_added_tokens_decoder().values()] if backend else []
     kinds = {
         "an added token": any(each in text for each in added),

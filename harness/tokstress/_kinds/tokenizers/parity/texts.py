@@ -10,6 +10,7 @@ from typing import Any
 from tokstress._core.jobs import Build
 from tokstress._kinds.tokenizers import catalog
 from tokstress._subjects import invoke
+from tokstress._tracing.state import Watch
 
 _SAMPLED, _STRIDE = 600, 17
 _PLAIN = f"{catalog.TEXT} {catalog.OTHER_TEXT} It's I'LL we've don't 7 42 2024 3.14 a_b x=1; (?!) ...".split()
@@ -87,15 +88,20 @@ def material(build: Build, seed: int) -> Material:
     return material_of(build(), random.Random(seed))
 
 
+def native_tokenizer(subject: Any) -> Any:
+    """The subject's backend or, for a wrapper that shows none, the first that it holds, if any."""
+    return invoke.backend_of(subject) or next(iter(Watch(subject).backends), None)
+
+
 def material_of(subject: Any, rng: random.Random) -> Material:
-    tok, backend = invoke.tokenizer_of(subject), invoke.backend_of(subject)
+    tok, backend = invoke.tokenizer_of(subject), native_tokenizer(subject)
     words, added = (
         [],
         list(getattr(tok, "all_special_tokens", None) or getattr(tok, "special_tokens_set", ())),
     )
     with suppress(Exception):  # a wrapper need not decode, nor say how many tokens it has
         size = backend.get_vocab_size() if backend else getattr(tok, "n_vocab", None) or len(tok)
-        words = [tok.decode([n]) for n in rng.sample(range(size), min(size, _SAMPLED))]
+        words = [(backend or tok).decode([n]) for n in rng.sample(range(size), min(size, _SAMPLED))]
     added += [each.content for each in backend.get_added_tokens_decoder().values()] if backend else []
     odd = [*_AWKWARD, *(chr(n) for n in (*range(0x3400), *range(0xF900, 0xFFF0)))]
     odd += [unicodedata.normalize("NFD", chr(n)) for n in range(0xC0, 0x250)]
@@ -106,7 +112,7 @@ def material_of(subject: Any, rng: random.Random) -> Material:
 
 def is_normalised_away(backend: Any, text: str) -> bool:
     """Between letters, since some normalisers add or strip something at the ends of every text."""
-    if backend is None or backend.normalizer is None:
+    if getattr(backend, "normalizer", None) is None:
         return False
     return f"x{text}x" not in backend.normalizer.normalize_str(f"x{text}x")
 
