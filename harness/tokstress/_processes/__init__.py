@@ -1,1 +1,1 @@
-"""Starting, watching and ending the children in which subjects run."""
+"""This package starts, supervises and ends the child processes in which subjects run."""

@@ -1,4 +1,7 @@
-"""Supervises one child. The deadline is out here, because no timer fires in a process whose GIL is stuck."""
+"""This module supervises one child process, and notices when the child hangs, dies or uses too much memory.
+
+The deadlines are kept in the supervisor, because no timer fires in a process whose GIL is stuck.
+"""
 
 import fcntl
 import os
@@ -26,35 +29,44 @@ from tokstress._tracing.frames import read_stacks
 from tokstress._tracing.idleness import runnable
 from tokstress._tracing.sandbox import Terms
 
-_TICK = 0.05
-_QUIET = 0.5
+_POLL_SECONDS = 0.05
+_QUIET_SECONDS = 0.5
 _MIB = 1 << 20
 
 
 @dataclass(frozen=True)
 class Limits:
-    """When to give up on a child. Time in which it wanted a core and had none counts towards neither."""
+    """The limits at which the supervisor gives up on a child.
+
+    Time that the child spends waiting for a free core counts towards neither `idle` nor `busy`.
+    """
 
     idle: float
-    """Seconds of waiting since a call last ended."""
+    """The seconds for which the child may wait without finishing a call."""
     busy: float
-    """Seconds of CPU since a call last ended."""
+    """The seconds of CPU that the child may use without finishing a call."""
     memory: int
-    """Resident bytes of any one process."""
+    """The most resident bytes that the child, or any one of its descendants, may have."""
     cutoff: float = float("inf")
-    """The moment at which to stop without a verdict."""
+    """The time, by the monotonic clock, at which the supervisor stops the job without a verdict."""
     finish_hangs: bool = False
-    """Past the cutoff, go on watching a child that has gone quiet: a hang is worth more than no verdict."""
+    """If true, a child that has stopped making progress is watched past the cutoff, to confirm a hang."""
 
 
 class BrokeDown(Exception):
+    """A job ended without a result: its process hung, crashed or grew too large, or its subject failed to
+    build.
+    """
+
     def __init__(self, breakdown: Breakdown) -> None:
         super().__init__(breakdown.what)
         self.breakdown = breakdown
 
 
 class Child:
-    """It is forked at once, and waits for its job."""
+    """A supervised child process that runs one job. It is forked when this object is made, and waits for
+    `start`.
+    """
 
     def __init__(self, forker: Forker, recipe: Recipe, leftovers: Leftovers) -> None:
         self._forker = forker
@@ -75,10 +87,11 @@ class Child:
             descriptors = (theirs.fileno(), self._beats, self._stacks, self._output, *leftovers.descriptors)
             self._pid = forker.fork(descriptors)
         self._reaped = False
-        self._size = 0
-        """Its address space, at the last look."""
+        self._address_space = 0
+        """The size of the child's address space in bytes, at the latest poll."""
 
     def start(self, job: Callable[..., None], *arguments: Any, terms: Terms | None = None) -> Self:
+        """Send the child its job. `terms` tells it how to sandbox guessed calls."""
         with suppress(OSError):  # `items` reports a child that has died
             self.messages.send((self._recipe, terms, job, arguments))
         return self
@@ -90,65 +103,72 @@ class Child:
         self.close()
 
     def close(self) -> None:
+        """Kill the child's process group, and close the files that we share with it."""
         if not self._reaped:
-            # A card is free only once every process that had it has ended, and the next one tries only once.
-            family = self._family() if self.has_a_device else []
+            # An accelerator is free only once every process that used it has ended, and the next job tries to
+            # open it only once. So we wait.
+            processes = self._process_tree() if self.has_a_device else []
             self._kill()
-            while any(map(_is_ending, family)):
-                time.sleep(_TICK / 10)
+            while any(map(_kill_and_see_if_alive, processes)):
+                time.sleep(_POLL_SECONDS / 10)
             self._forker.tell("release", self._pid)
             self._reaped = True
         self._files.close()
 
     def last_words(self) -> str:
+        """Return the end of what the child has printed, for use in an error message."""
         return tail(self._output)
 
     def items(self, limits: Limits, tick: Callable[[], None]) -> Iterator[Any]:
-        """What the job emits. Raises `BrokeDown` if the child hangs, dies or grows past its limit.
+        """Yield each item that the job emits. Raise `BrokeDown` if the child hangs, dies or grows too large.
 
-        A value that is sent into the generator goes to the job, which reads it from its channel.
+        A value that is sent into this generator is passed to the job, which reads it from its channel. `tick`
+        is called at each poll, and may raise to stop the job.
         """
         deadline = _Deadline(limits)
-        next_look = time.monotonic() + _TICK
+        next_poll = time.monotonic() + _POLL_SECONDS
         while True:
-            if self.messages.poll(max(0.0, next_look - time.monotonic())):
+            if self.messages.poll(max(0.0, next_poll - time.monotonic())):
                 try:
                     verb, value = self.messages.recv()
                 except (EOFError, OSError):
-                    self._died(None)
+                    self._raise_for_exit(None)
                 if verb != "item":
-                    return self._end(verb, value)
+                    return self._raise_unless_done(verb, value)
                 if (order := (yield value)) is not None:
                     with suppress(OSError):  # the next poll reports a child that has died
                         self.messages.send(order)
-                    next_look = time.monotonic() + _TICK  # a look would take a core from a timed job
-            if time.monotonic() < next_look:
+                    # Put the next poll off: it would take a core from a job that is being timed.
+                    next_poll = time.monotonic() + _POLL_SECONDS
+            if time.monotonic() < next_poll:
                 continue
             tick()
             if time.monotonic() > limits.cutoff and not (limits.finish_hangs and deadline.is_quiet):
                 raise OutOfBudget
-            family = self._family()
-            if not family and not self.messages.poll():  # its own children keep the connection open
-                self._died(None)
+            processes = self._process_tree()
+            # The connection does not close when the child dies, if the child's own children hold it open.
+            if not processes and not self.messages.poll():
+                self._raise_for_exit(None)
             with suppress(psutil.Error, IndexError):
-                self._size = family[0].memory_info().vms
-            if verdict := deadline.look(family, self._pulse()[0]):
-                self._dump_stacks(family)
+                self._address_space = processes[0].memory_info().vms
+            if verdict := deadline.update(processes, self._read_heartbeat()[0]):
+                self._dump_stacks(processes)
                 self._break_down(*verdict)
-            next_look = time.monotonic() + _TICK
+            next_poll = time.monotonic() + _POLL_SECONDS
 
-    def _end(self, verb: str, value: Any) -> None:
+    def _raise_unless_done(self, verb: str, value: Any) -> None:
         if verb == "usage":
             raise UsageError(value)
         if verb == "died":
-            self._died(value)
+            self._raise_for_exit(value)
         if verb == "error":
             raise HarnessError(value)
 
-    def _pulse(self) -> tuple[int, int]:
+    def _read_heartbeat(self) -> tuple[int, int]:
         return heartbeat.read(os.pread(self._beats, heartbeat.SIZE, 0))
 
-    def _family(self) -> list[psutil.Process]:
+    def _process_tree(self) -> list[psutil.Process]:
+        """Return the child and all its descendants, or an empty list if the child has died."""
         try:
             process = psutil.Process(self._pid)
             return [] if process.status() == psutil.STATUS_ZOMBIE else [process, *process.children(True)]
@@ -159,9 +179,11 @@ class Child:
         with suppress(OSError):
             os.killpg(self._pid, signal.SIGKILL)
 
-    def _died(self, status: int | None) -> NoReturn:
+    def _raise_for_exit(self, status: int | None) -> NoReturn:
+        """Raise the error that explains this exit status. If it is None, fetch it from the fork server."""
         if status is None:
-            # Its files close a moment before it can be waited for; a kill then cannot change its status.
+            # A process closes its files a moment before it can be waited for. Killing it during that moment
+            # cannot change its exit status.
             self._kill()
             status, self._reaped = self._forker.wait(self._pid), True
         if status == system.NO_THREADS:
@@ -173,27 +195,32 @@ class Child:
         name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
         self._break_down("crash", f"killed its process with {name}")
 
-    def _dump_stacks(self, family: list[psutil.Process]) -> None:
-        for process in family:  # one at a time, or their lines would mix
+    def _dump_stacks(self, processes: list[psutil.Process]) -> None:
+        """Ask each process to write its threads' stacks, and wait until its output stops growing."""
+        for process in processes:  # one at a time, or their lines would mix
             start = size = os.fstat(self._stacks).st_size
             with suppress(psutil.Error):
                 process.send_signal(heartbeat.STACKS_SIGNAL)
             for _ in range(40):
-                time.sleep(_TICK / 2)
+                time.sleep(_POLL_SECONDS / 2)
                 previous, size = size, os.fstat(self._stacks).st_size
                 if start < previous == size:
                     break
 
     def _break_down(self, kind: Literal["hang", "crash", "unbounded-growth"], what: str) -> NoReturn:
+        """Kill the child and raise `BrokeDown`, or `HarnessError` if a `ulimit` may be to blame."""
         self._kill()
-        if system.is_tight(self._size):
+        if system.is_tight(self._address_space):
             raise HarnessError(f"it {what}, which may be for lack of room; raise {system.in_force()}")
         stacks = read_stacks(tail(self._stacks, _MIB), self._roots, crashed=kind == "crash")
-        raise BrokeDown(Breakdown(kind, what, stacks, self.last_words(), self._pulse()[1]))
+        raise BrokeDown(Breakdown(kind, what, stacks, self.last_words(), self._read_heartbeat()[1]))
 
 
-def _is_ending(process: psutil.Process) -> bool:
-    """A zombie's other threads may still be closing its files."""
+def _kill_and_see_if_alive(process: psutil.Process) -> bool:
+    """Kill the process, and return whether it may still have files open.
+
+    A process that shows as a zombie may have other threads that are still closing its files.
+    """
     with suppress(psutil.Error):
         process.kill()
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
@@ -201,38 +228,42 @@ def _is_ending(process: psutil.Process) -> bool:
 
 
 class _Deadline:
-    """Adds up, look by look, how long a child has gone without ending a call."""
+    """A running total of the idle time and CPU time that a child has spent since its last heartbeat."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._beat = -1
         self._idle = self._busy = self._cpu = 0.0
-        self._looked = time.monotonic()
+        self._updated_at = time.monotonic()
 
     @property
     def is_quiet(self) -> bool:
-        return self._idle + self._busy > _QUIET
+        return self._idle + self._busy > _QUIET_SECONDS
 
-    def look(
-        self, family: list[psutil.Process], beat: int
+    def update(
+        self, processes: list[psutil.Process], beat: int
     ) -> tuple[Literal["hang", "unbounded-growth"], str] | None:
+        """Add the time since the last update. If a limit is now passed, return the fault and its
+        description.
+        """
         cpu, memory, wants_core = 0.0, 0, False
-        for process in family:
+        for process in processes:
             with suppress(psutil.Error):
                 cpu += sum(process.cpu_times()[:2])
                 memory = max(memory, process.memory_info().rss)
                 wants_core |= bool(runnable(process.pid))
         now = time.monotonic()
-        # Capped, so that a suspended laptop does not wake up to a finding.
-        elapsed, used = min(now - self._looked, 10 * _TICK), max(0.0, cpu - self._cpu)
-        self._looked, self._cpu = now, cpu
+        # The elapsed time is capped, so that suspending a laptop is not reported as a hang.
+        elapsed, used = min(now - self._updated_at, 10 * _POLL_SECONDS), max(0.0, cpu - self._cpu)
+        self._updated_at, self._cpu = now, cpu
         if memory > self._limits.memory:
             return "unbounded-growth", f"grew past the limit of {self._limits.memory // _MIB:,} MiB"
         if beat != self._beat:
             self._beat, self._idle, self._busy = beat, 0.0, 0.0
             return None
         self._busy += used
-        self._idle += 0.0 if wants_core else max(0.0, elapsed - used)
+        if not wants_core:
+            self._idle += max(0.0, elapsed - used)
         if self._idle > self._limits.idle:
             return "hang", f"stood still for {self._limits.idle:.3g} s"
         if self._busy > self._limits.busy:

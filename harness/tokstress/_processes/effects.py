@@ -1,4 +1,7 @@
-"""What a system call that the sandbox holds back would do outside its process, and who is behind it."""
+"""This module works out what a system call would change outside its process, and whose code made the call.
+
+The guard asks these questions about each system call that the sandbox holds back.
+"""
 
 import os
 import re
@@ -10,14 +13,16 @@ from tokstress._tracing.sandbox import MAPPED_WRITE
 from tokstress._tracing.seccomp import Request
 
 _DESCRIPTOR_AT = {"mmap": 4, "ioctl": 0, "ftruncate": 0, "fallocate": 0}
+"""For each system call that acts on a file descriptor, the position of that argument."""
 _DESCRIPTOR_AT |= dict.fromkeys(("write", "writev", "pwrite64", "pwritev", "pwritev2"), 0)
 _ON_A_PATH = re.compile(r"(open|creat|mkdir|rmdir|unlink|rename|truncate|f?chmod|f?chown|utimens)(at2?)?$")
 _ON_A_SOCKET = re.compile(r"connect|bind|listen|accept4?|shutdown|(send|recv)(to|from|m?msg)")
 _OWN_FILES = re.compile(
     r"/dev/(null|zero|nvidia.*|accel/.*|dri/.*|kfd)|anon_inode:\[eventfd\]|/proc/(self|\d+)/task/\d+/comm"
-    r"|.*/tokstress-stacks-\w+|/dev/shm/__KMP_REGISTERED_LIB_\w+"  # the last is how OpenMP marks its process
+    r"|.*/tokstress-stacks-\w+|/dev/shm/__KMP_REGISTERED_LIB_\w+"  # OpenMP marks its process with the last.
 )
-_CURRENT_FOLDER = -100
+"""The files that a process may write to without changing anybody else's data."""
+_CURRENT_FOLDER = -100  # AT_FDCWD
 
 _LIBRARIES = r"(transformers|sentence_transformers|tokenizers|sentencepiece|tiktoken|mistral_common|torch)"
 _LOADERS = re.compile(
@@ -27,12 +32,17 @@ _LOADERS = re.compile(
     r"|.*/huggingface_hub/hf_api\.py ((model|repo)_info|list_repo_\w+|(file|repo)_exists)"
 )
 _LOGGERS = re.compile(r".*/(loguru|structlog)/.*")
-_HOOKS = re.compile(r".* __(del|getstate|setstate|reduce|reduce_ex|copy|deepcopy)__|.*/weakref\.py __call__")
+_FINALISERS_AND_PICKLING_HOOKS = re.compile(
+    r".* __(del|getstate|setstate|reduce|reduce_ex|copy|deepcopy)__|.*/weakref\.py __call__"
+)
 _STDLIB = re.compile(r"<.*|.*/lib(64)?/python3[\w.]*/(?!(site|dist)-packages/).*")
 
 
 def effect_of(request: Request, pid: int) -> str:
-    """In words that follow "tried to"; empty if nothing outside the process could tell."""
+    """Describe what the system call would do outside the process, in words that can follow "tried to".
+
+    The description is empty if the call would have no such effect.
+    """
     name, arguments = request.name, request.arguments
     if name in ("kill", "tgkill"):
         number = _signed(arguments[1 if name == "kill" else 2])  # 0 only asks whether the process exists
@@ -52,6 +62,7 @@ def effect_of(request: Request, pid: int) -> str:
 
 
 def _signed(argument: int) -> int:
+    """Read a system call's argument as a signed 32-bit integer."""
     return (argument + (1 << 31)) % (1 << 32) - (1 << 31)
 
 
@@ -73,7 +84,8 @@ def _on_a_path(request: Request, kind: str, *, is_relative_to_a_descriptor: bool
     path = os.path.join(os.readlink(f"/proc/{request.thread}/{folder}"), given)
     if kind == "open" and request.name != "openat2":
         flags = arguments[2]
-        # SQLite opens its file like this in order to read. Any write that follows is held back in its turn.
+        # SQLite opens its file for reading and writing even to read it. That is safe to allow, because any
+        # write that follows is a system call of its own, and is held back too.
         only_opens = flags & (os.O_ACCMODE | os.O_TRUNC) == os.O_RDWR and os.path.isfile(path)
         if only_opens or flags & os.O_TMPFILE == os.O_TMPFILE or _OWN_FILES.fullmatch(path):
             return ""
@@ -84,19 +96,29 @@ def _on_a_path(request: Request, kind: str, *, is_relative_to_a_descriptor: bool
 
 
 def frames_in(dump: str) -> list[str]:
-    """Each frame of what `faulthandler` wrote as "path function", innermost first."""
+    """Parse a stack that `faulthandler` wrote into one "path function" string a frame, innermost first."""
     return [" ".join(each) for each in re.findall(r'File "(.*)", line \S+ in (.*)', dump)]
 
 
 def is_loading_or_logging(request: Request, frames: Sequence[str]) -> bool:
-    """Python's own imports and logging need not come here. A logger may add to its log, but not rotate it."""
+    """Return whether the system call comes from a library that is loading a model or appending to its log.
+
+    A logger may not rotate its log. Imports and the standard `logging` module are let through elsewhere, by
+    `sandbox`.
+    """
     is_append = request.name in ("write", "writev")
     return any(_LOADERS.fullmatch(each) or (is_append and _LOGGERS.fullmatch(each)) for each in frames)
 
 
 def is_in_a_subjects_hook(frames: Sequence[str], plumbing: frozenset[str]) -> bool:
-    """Whether the harness has set off a finaliser or a pickling hook that is not its own."""
-    depth = max((n + 1 for n, each in enumerate(frames) if _HOOKS.fullmatch(each)), default=0)
+    """Return whether this stack is inside a finaliser or a pickling hook that belongs to the subject.
+
+    The harness sets such code off whenever it frees, copies or pickles a subject. `plumbing` names the
+    packages that work for the harness.
+    """
+    depth = max(
+        (n + 1 for n, each in enumerate(frames) if _FINALISERS_AND_PICKLING_HOOKS.fullmatch(each)), default=0
+    )
     return any(
         not _STDLIB.fullmatch(each) and plumbing.isdisjoint(re.split(r"/|\.py ", each)[-4:-1])
         for each in frames[:depth]

@@ -1,8 +1,8 @@
-"""Forks a child for each job, so that none pays for importing transformers or building the subject.
+"""A fork server forks a child for each job, so that no job has to import transformers or build the subject.
 
-Two processes run `serve`. The bare server has only imported; it never tokenizes. The template is a child
-of it that has built the subject and never calls it, so each of its forks has a subject that is fresh in
-every way, module globals and native state included.
+Two kinds of process run `serve`. The bare server has only imported libraries, and never tokenizes. A template
+is a child of the bare server that has built the subject and never calls it. So each fork of a template has a
+subject that is fresh in every way, module globals and native state included.
 """
 
 import faulthandler
@@ -28,23 +28,27 @@ from tokstress._tracing import files, heartbeat, hooks, journal, sandbox, seccom
 from tokstress._transports import registry
 
 _PRELOAD = (
-    *("numpy", "tokenizers", "transformers.tokenization_utils_fast", "jinja2.ext", "jinja2.sandbox"),
-    *(
-        "cloudpickle",
-        "tokstress.wrappers",
-        "tokstress._run.session",
-        "tokstress._plans.stored",
-    ),  # all the jobs
+    "numpy",
+    "tokenizers",
+    "transformers.tokenization_utils_fast",
+    "jinja2.ext",
+    "jinja2.sandbox",
+    "cloudpickle",
+    "tokstress.wrappers",
+    # Between them, these two import every job.
+    "tokstress._run.session",
+    "tokstress._plans.stored",
 )
 
 
 def main(orders: int) -> NoReturn:
+    """Run the bare server, which reads its orders from the file descriptor `orders`."""
     try:
         hooks.leave_deep_copies_alone()
         files.install()
         devices.note_the_bridges_mode()
         _preload(_PRELOAD)
-        with suppress(OSError):  # only a saving, as well
+        with suppress(OSError):  # Compiling the filter here only saves each child the time.
             seccomp.program()
         system.exit_if_threads_cannot_start()
         serve(Connection(orders), None)
@@ -56,15 +60,16 @@ def main(orders: int) -> NoReturn:
 
 def _preload(names: tuple[str, ...]) -> None:
     for name in names:
-        # Only a saving: whatever needs the module imports it again, and reports the error then.
+        # Preloading only saves time. Whatever needs the module imports it again, and reports any error then.
         with suppress(Exception):
             importlib.import_module(name)
 
 
 def serve(orders: Connection, template: Callable[[], Any] | None) -> NoReturn:
+    """Carry out the harness's orders until it disconnects. `template` returns the built subject, if any."""
     released: list[int] = []
     while True:
-        # The collector would write to every object's page in every fork.
+        # Without this, the garbage collector would make every fork copy the page of every object.
         gc.freeze()
         try:
             number, verb, argument = orders.recv()
@@ -75,7 +80,9 @@ def serve(orders: Connection, template: Callable[[], Any] | None) -> NoReturn:
             released = [pid for pid in released if not os.waitpid(pid, os.WNOHANG)[0]]
         elif verb == "wait":
             orders.send((number, os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1])))
-        elif verb == "release":  # until now its pid could not be reused, so it was safe to kill
+        # A child is reaped only after its release. Until then its pid cannot be reused, so the harness can
+        # safely kill by that pid.
+        elif verb == "release":
             released.append(argument)
         elif verb == "ping":
             orders.send((number, 0))
@@ -93,7 +100,7 @@ def _fork(orders: Connection, template: Callable[[], Any] | None) -> int:
             _run_job(template, *descriptors)
         finally:
             os._exit(0)
-    # Both sides make the group, so that it exists whichever runs first.
+    # Both parent and child make the process group, so that it exists whichever of them runs first.
     with suppress(OSError):
         os.setpgid(pid, pid)
     for descriptor in descriptors:
@@ -102,10 +109,11 @@ def _fork(orders: Connection, template: Callable[[], Any] | None) -> int:
 
 
 channel: Connection
-"""In a child: its connection to the supervisor."""
+"""The child's connection to its supervisor. It is set only in a child."""
 
 
 def _run_job(template: Callable[[], Any] | None, *descriptors: int) -> None:
+    """Set up a new child, receive its job, run the job, and tell the supervisor how it ended."""
     global channel
     messages, beats, stacks, output, journal.descriptor, files.lock = descriptors
     os.setpgid(0, 0)
@@ -136,7 +144,7 @@ def _run_job(template: Callable[[], Any] | None, *descriptors: int) -> None:
     with suppress(Exception):
         sys.stdout.flush()
     _send(ending)
-    # Stay, so that the supervisor can still find whatever the subject started.
+    # Stay alive, so that the supervisor can still find the processes that the subject started.
     with suppress(EOFError, OSError):
         channel.recv()
 
@@ -152,5 +160,8 @@ def _rebuild(recipe: Recipe) -> Any:
 
 
 def copied(subject: Any, recipe: Recipe) -> Any:
+    """Return the subject after a round trip over the recipe's transport, or as it is if the recipe names
+    none.
+    """
     with blaming(f"it does not survive {recipe.copied_by}"):
         return registry.round_trip(subject, recipe.copied_by) if recipe.copied_by else subject

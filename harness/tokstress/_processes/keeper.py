@@ -1,7 +1,8 @@
-"""The root of all our children. It runs no subject, so it is always free to end those that do.
+"""The keeper is the ancestor of all our child processes, and kills them when the harness ends.
 
-It waits on a pipe whose other end only the harness holds. However the harness ends, even by SIGKILL, the
-pipe closes, and the keeper kills every descendant.
+It runs no subject, so a subject cannot hang it. It waits on a pipe, the lifeline, whose other end only the
+harness holds. However the harness ends, even by SIGKILL, the pipe closes, and the keeper kills every
+descendant.
 """
 
 import os
@@ -30,7 +31,7 @@ def main(requests: int, lifeline: int) -> None:
         while not select.select([lifeline], [], [], 0.25)[0] and os.getppid() == harness:
             _reap()
     finally:
-        _sweep()
+        _kill_descendants()
 
 
 def _reap() -> None:
@@ -39,7 +40,7 @@ def _reap() -> None:
             pass
 
 
-def _sweep() -> None:
+def _kill_descendants() -> None:
     import psutil
 
     while descendants := psutil.Process().children(recursive=True):

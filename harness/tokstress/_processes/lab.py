@@ -1,4 +1,4 @@
-"""Runs jobs on fresh copies of one subject, each in a supervised child."""
+"""A `Lab` runs jobs on fresh copies of one subject, each job in a supervised child process."""
 
 import os
 import threading
@@ -27,16 +27,19 @@ from tokstress._subjects import devices
 from tokstress._tracing.frames import Owner, owner
 from tokstress._transports.arrival import IMPORTS, Timeouts
 
-_GRACE = 0.6
-_OVERTIME = 2.0
-_OUR_PATIENCE = 120.0
-_SIDE_BY_SIDE = min(os.cpu_count() or 1, 3) + 1
-_FORK_PATIENCE = 0.7
+_GRACE_SECONDS = 0.6
+_OVERTIME_SECONDS = 2.0
+_OWN_JOB_TIMEOUT = 120.0
+_PARALLEL_JOBS = min(os.cpu_count() or 1, 3) + 1
+_FORK_IDLE_TIMEOUT = 0.7
 _GIB = 1 << 30
-_ONE_IMPORT = 3.0
-"""Seconds that a single module of transformers may take, even after a hang."""
+_SLOWEST_IMPORT = 3.0
+"""The seconds that importing one module of transformers may take. A hang does not shorten this allowance."""
 _COPIES = 20
-"""A sound wrapper may copy its tokenizer once for each worker, at about the cost of building it."""
+"""The number of copies of the subject that we allow time and memory for.
+
+A sound wrapper may copy its tokenizer once for each worker, and a copy costs about as much as a build.
+"""
 
 _T = TypeVar("_T")
 _Ts = TypeVarTuple("_Ts")
@@ -44,13 +47,16 @@ _Ts = TypeVarTuple("_Ts")
 
 @dataclass
 class _Lane:
-    """What one thread needs in order to run jobs."""
+    """The state that one harness thread needs in order to run jobs beside other threads."""
 
     end: float
+    """The time, by the monotonic clock, at which the budget runs out."""
     last_moment: float
+    """The time to which `Lab.overtime` extends the budget."""
     tick: Callable[[], None]
     leftovers: Leftovers
     next: Child | None = None
+    """A child that has been forked ahead of time, for the next job."""
 
     def close(self) -> None:
         if self.next:
@@ -59,6 +65,8 @@ class _Lane:
 
 
 class Lab:
+    """A lab builds one subject, and runs each job on a fresh copy of it in a supervised child process."""
+
     def __init__(
         self,
         server: Server,
@@ -72,14 +80,16 @@ class Lab:
         baseline: "Lab | None" = None,
         guard: Guard | None = None,
     ) -> None:
-        """`original` forks the subject of which this recipe's is a copy, and so saves building that again.
+        """Build the subject in a template process.
 
-        `baseline` has a subject that must give the same results. It stays its owner's to close.
-        So does `guard`, which is that of another subject whose calls this one will get.
+        If the recipe describes a copy of a subject that is already built, `original` is that subject's fork
+        server, which saves building it again. `baseline` is the lab of a subject that must give the same
+        results. `guard` is the guard of another subject, whose calls this subject will also get. The caller
+        must close the `baseline` and the `guard` that it passes.
         """
         self.recipe = recipe
         self.guard, self._owns_guard, self.traces = guard or Guard(), guard is None, Traces()
-        self._home = _Lane(end, end + _OVERTIME, tick, Leftovers(self.traces))
+        self._default_lane = _Lane(end, end + _OVERTIME_SECONDS, tick, Leftovers(self.traces))
         self._lanes: dict[int, _Lane] = {}
         self._timeout = timeout
         self._hung = False
@@ -93,7 +103,8 @@ class Lab:
         spare = int(0.6 * psutil.virtual_memory().available)
         try:
             self.built = self._build(Limits(6 * timeout, 30 * timeout, spare, end))
-            if recipe.device == "cuda":  # in a process of its own, since even looking for one spoils a fork
+            # CUDA is queried in a process of its own, since a process that has queried it cannot fork safely.
+            if recipe.device == "cuda":
                 self.built.environment.update(self.aside(devices.identify, recipe.device))
         except BaseException:
             self.close()
@@ -102,7 +113,10 @@ class Lab:
         self._memory = self.built.resident + allowance if max_memory is None else max_memory << 20
         self._forker = Forker(self._template.messages, self._template.last_words)
         self.device = self.built.device
-        """Unless it is `cpu`, only one process at a time has the subject, and that one must not fork."""
+        """The device that the subject is on.
+
+        Unless it is `cpu`, only one process at a time may have the subject, and that process must not fork.
+        """
         if self.built.unforkable:
             self._template.has_a_device = self.device != "cpu"
             self._template.close()
@@ -122,12 +136,14 @@ class Lab:
         return built
 
     def references(self) -> list["Lab"]:
-        """Of the subjects whose results this one's must equal."""
+        """Return the labs of the subjects whose results this subject's results must equal."""
         if self.recipe.against and not self._against:
             recipe = replace(self.recipe.against, trust_remote_code=self.recipe.trust_remote_code)
             options: dict[str, Any] = {"timeout": self._timeout, "guard": self.guard}
             self._against.append(Lab(self._server, recipe, end=self.end, tick=self._lane.tick, **options))
-        labs = [*self._against, *filter(None, [self.baseline])]
+        labs = list(self._against)
+        if self.baseline:
+            labs.append(self.baseline)
         for each in self._against:
             each.end = self.end
         return labs
@@ -135,29 +151,33 @@ class Lab:
     def close(self) -> None:
         for each in self._against:
             each.close()
-        self._home.close()
+        self._default_lane.close()
         self._template.close()
         if self._owns_guard:
             self.guard.close()
 
     @property
     def _lane(self) -> _Lane:
-        return self._lanes.get(threading.get_ident(), self._home)
+        return self._lanes.get(threading.get_ident(), self._default_lane)
 
     @contextmanager
     def lane(self, tick: Callable[[], None]) -> Iterator[None]:
-        """Within it this thread may run jobs beside other threads. `tick` may raise, to stop it."""
+        """Within this block, the calling thread may run jobs while other threads do too.
+
+        `tick` is called regularly during each job, and may raise to stop the job.
+        """
         with ExitStack() as stack:
             for each in (self, *self.references()):
                 lane = _Lane(each.end, each._lane.last_moment, tick, Leftovers(each.traces))
                 stack.callback(lane.close)
-                each._lanes[me := threading.get_ident()] = lane
-                stack.callback(each._lanes.pop, me)
+                thread = threading.get_ident()
+                each._lanes[thread] = lane
+                stack.callback(each._lanes.pop, thread)
             yield
 
     @property
     def end(self) -> float:
-        """When the budget runs out, by the monotonic clock."""
+        """The time, by the monotonic clock, at which the budget runs out."""
         return self._lane.end
 
     @end.setter
@@ -166,10 +186,11 @@ class Lab:
 
     @property
     def touches_files(self) -> bool:
+        """Whether a job on this thread has left a file behind, so that jobs cannot run in parallel."""
         return self._lane.leftovers.were_seen
 
     def notes(self) -> list[str]:
-        """What its jobs have left alone, and where the reference ran if that was another environment."""
+        """Return notes for the user on refused guesses, files left behind, and a reference's environment."""
         notes = list(self.guard.notes)
         for each in self._against:
             if each.recipe.python != self.recipe.python:
@@ -183,26 +204,34 @@ class Lab:
 
     @property
     def patience(self) -> float:
-        """The seconds for which a sound call may stand still."""
-        # One hang has already failed the run; the same deadline for each scenario would only delay it.
+        """The seconds for which a call may be idle before it counts as hung."""
+        # One hang has already failed the run. Waiting as long in every later scenario would only delay the
+        # report.
         return self._timeout / 5 if self._hung else self._timeout
 
     @property
     def longest(self) -> float:
-        """The seconds that a sound call may compute for."""
-        return max(self.patience, min(self._timeout, _ONE_IMPORT)) + _COPIES * self.built.seconds
+        """The seconds of CPU that a call may use before it counts as hung."""
+        return max(self.patience, min(self._timeout, _SLOWEST_IMPORT)) + _COPIES * self.built.seconds
 
     def remote_timeouts(self, *, inherited: bool = False, asleep: float = 0.0) -> Timeouts:
-        """For a process that a job starts. One that `inherited` the subject has nothing to wait for."""
-        if inherited:  # unless the user's code builds the subject anew, which may take the network
+        """Return the timeouts for a process that a job starts.
+
+        They are shorter if the process has `inherited` the subject by a fork, since it then has nothing to
+        import or load. `asleep` is the seconds for which the calls are known to sleep.
+        """
+        if inherited:
+            idle = _FORK_IDLE_TIMEOUT
             is_ours = self.recipe.source == "pretrained" and self.recipe.strategy in STRATEGIES
-            idle = min(self.patience, _FORK_PATIENCE + 2 * self.built.idle * (not is_ours)) + 3 * asleep
+            if not is_ours:  # The user's code may build the subject anew, and wait for the network.
+                idle += 2 * self.built.idle
+            idle = min(self.patience, idle) + 3 * asleep
             return Timeouts(idle, self._timeout / 5 + _COPIES * self.built.seconds)
         return Timeouts(self.patience + 3 * self.built.idle, self.longest + IMPORTS)
 
     @contextmanager
     def overtime(self) -> Iterator[None]:
-        """A little past the budget, for a fault that was seen: it is of little use without its cause."""
+        """Extend the budget a little within this block, to find the cause of a fault that has been seen."""
         end = self.end
         self.end = self._lane.last_moment
         try:
@@ -216,7 +245,9 @@ class Lab:
 
     @contextmanager
     def bounded(self) -> Iterator[float | None]:
-        """With no budget, one scenario still has to end. Gives the seconds that it then has."""
+        """Put a time limit on one scenario if the run has no budget. Yield that limit in seconds, or else
+        None.
+        """
         most, end, last = self._longest_scenario, self.end, self._lane.last_moment
         if end == float("inf"):
             self.end = time.monotonic() + most
@@ -233,9 +264,10 @@ class Lab:
         rebuild: bool = False,
         room: int = 0,
     ) -> Generator[_T, Any, None]:
-        """What the job emits.
+        """Run a job in a new child, and yield each item that the job emits.
 
-        With `rebuild`, `build` calls the factory anew. `room` is memory that the job uses on purpose.
+        With `rebuild`, the job's `build` argument calls the factory anew, and does not use the template's
+        subject. `room` is the number of extra bytes that the job uses on purpose.
         """
         stops = self.guard.stops
         child, limits = self._start(job, arguments, rebuild, room)
@@ -249,26 +281,29 @@ class Lab:
         if time.monotonic() > self.end:
             raise OutOfBudget
         rebuild = rebuild or bool(self.built.unforkable)
-        idle = self.patience + 3 * self.built.seconds * rebuild
-        limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE, finish_hangs=True)
+        idle = self.patience
+        if rebuild:
+            idle += 3 * self.built.seconds
+        limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE_SECONDS, finish_hangs=True)
         if rebuild:
             child = Child(self._bare, self.recipe, self._lane.leftovers)
             child.has_a_device = self.device != "cpu"
             return child.start(job, *arguments, terms=self.guard.terms), limits
-        child, self._lane.next = (
-            self._lane.next or Child(self._forker, self.recipe, self._lane.leftovers),
-            None,
-        )
+        child = self._lane.next or Child(self._forker, self.recipe, self._lane.leftovers)
+        self._lane.next = None
         child.has_a_device = self.device != "cpu"
         with ExitStack() as on_failure:
             on_failure.enter_context(child.start(job, *arguments, terms=self.guard.terms))
-            # A fork takes as long as a small job, so the next one is made meanwhile.
+            # A fork takes as long as a small job, so the next child is forked while this job runs.
             self._lane.next = Child(self._forker, self.recipe, self._lane.leftovers)
             on_failure.pop_all()
         return child, limits
 
     def _items(self, child: Child, limits: Limits, stops: int) -> Generator[Any, Any, None]:
-        """`stops` is the guard's count from before the job. After one more, its answers are void."""
+        """Yield the child's items. Raise `ReachedOut` if the guard kills any process meanwhile.
+
+        `stops` is the guard's count of kills from before the job. One more kill makes the job's results void.
+        """
 
         def require_no_stop() -> None:
             if self.guard.stops != stops:
@@ -299,10 +334,14 @@ class Lab:
         *,
         rebuild: bool = False,
     ) -> Generator[list[_T | Breakdown], None, None]:
-        """Side by side: what the job emits on each of these arguments, and last any `Breakdown`."""
+        """Run the job once for each tuple of arguments, in parallel where that is safe.
+
+        For each run, in order, yield a list of what it emitted. If the run broke down, the list ends with its
+        `Breakdown`.
+        """
         waiting, running = deque(each), deque[tuple[Child, Limits]]()
         stops = self.guard.stops
-        width = 1 if self.device != "cpu" or self.touches_files else _SIDE_BY_SIDE
+        width = 1 if self.device != "cpu" or self.touches_files else _PARALLEL_JOBS
         with self._lane.leftovers.removed_after(), ExitStack() as children:
             while waiting or running:
                 while waiting and len(running) < width:
@@ -319,7 +358,9 @@ class Lab:
 
     @contextmanager
     def of_copy(self, transport: str) -> Iterator["Lab"]:
-        """A lab whose subject has been over this transport."""
+        """Yield a lab whose subject is a copy of this lab's subject, made by a round trip over
+        `transport`.
+        """
         recipe = replace(self.recipe, copied_by=transport, against=None)
         options: dict[str, Any] = {"timeout": self._timeout, "max_memory": self._memory >> 20}
         options["guard"] = self.guard
@@ -330,15 +371,19 @@ class Lab:
     def run(
         self, job: Callable[[Build, *_Ts], _T], *arguments: *_Ts, rebuild: bool = False, room: int = 0
     ) -> _T:
-        """What `job(build, *arguments)` returns in a new child. All three travel by pickle."""
+        """Call `job(build, *arguments)` in a new child, and return its result.
+
+        The job, its arguments and its result all travel by pickle.
+        """
         while True:
-            with suppress(ReachedOut):  # each time, one guess fewer is made
+            # This loop ends, because each retry has one more call that the guard knows to refuse or to allow.
+            with suppress(ReachedOut):
                 [item] = self.stream(emitting(job), *arguments, rebuild=rebuild, room=room)
                 return item
 
     def aside(self, job: Callable[[Build, *_Ts], _T], *arguments: *_Ts) -> _T:
-        """What a job of our own returns. It builds no subject, so a failure is ours."""
-        limits = Limits(_OUR_PATIENCE, _OUR_PATIENCE, self.built.resident + 2 * _GIB, self.end)
+        """Run a job that does not use the subject, and return its result. A failure is a `HarnessError`."""
+        limits = Limits(_OWN_JOB_TIMEOUT, _OWN_JOB_TIMEOUT, self.built.resident + 2 * _GIB, self.end)
         with Child(self._bare, self.recipe, self._lane.leftovers).start(emitting(job), *arguments) as child:
             try:
                 [item] = child.items(limits, self._lane.tick)
@@ -348,6 +393,7 @@ class Lab:
 
 
 def emitting(job: Callable[[Build, *_Ts], _T]) -> Callable[[Build, Emit[_T], *_Ts], None]:
+    """Turn a job that returns its result into a job that emits the result as its only item."""
     return partial(_emit_result, job)  # type: ignore[return-value]
 
 

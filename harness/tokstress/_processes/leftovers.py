@@ -1,7 +1,8 @@
-"""Removes the files that a job's calls have made, so that the next job meets a first use.
+"""This module removes the files that a job's calls created, so that the next job sees the subject's first
+use.
 
-A file goes only if the journal proves that a call created it, and that it is as a call left it.
-Any other stays, and is named in the report.
+A file is removed only if the journal proves that a call created it, and that nobody else has written to it
+since. Any other file stays, and the report names it.
 """
 
 import fcntl
@@ -19,15 +20,20 @@ from tokstress._tracing.journal import state_of
 
 @dataclass
 class Traces:
-    """What all the jobs on one subject have left. Threads only add to it."""
+    """A record of what all the jobs on one subject have done. Threads share it, and only ever add to it."""
 
     called: set[str] = field(default_factory=set)
+    """The names of the methods that the jobs have called."""
     kept: set[str] = field(default_factory=set)
     """The files that calls made, or may have made, and that were not removed."""
 
 
 class Leftovers:
-    """A job that touches a file takes `_lock`, so that another check in this folder sees none come or go."""
+    """The journal that a series of jobs writes, and the clean-up of the files that it records.
+
+    A job that touches a file first locks the current folder through `_lock`. The lock is released after the
+    clean-up, so another check in the same folder never sees our files come or go.
+    """
 
     def __init__(self, traces: Traces) -> None:
         self._traces = traces
@@ -39,10 +45,12 @@ class Leftovers:
 
     @property
     def descriptors(self) -> tuple[int, int]:
+        """The file descriptors of the journal and of the folder's lock, which each child inherits."""
         return self._journal.fileno(), self._lock
 
     @contextmanager
     def removed_after(self) -> Iterator[None]:
+        """Run jobs within this block. Their files are removed once no such block is open."""
         self._jobs += 1
         try:
             yield
@@ -58,10 +66,11 @@ class Leftovers:
             events[event].append(details)
         self._journal.truncate(0)
         self._traces.called.update(name for [name] in events["called"])
-        versions = _versions_of_our_own(events)
+        versions = _removable_versions(events)
         new = {(path, file) for path, file, _ in (*events["made"], *events["named"])}
         paths = {path for path, *_ in (*new, *events["appeared"])}
-        for path in sorted(paths, reverse=True):  # what is in a folder comes before the folder
+        # In reverse order, a folder's contents come before the folder.
+        for path in sorted(paths, reverse=True):
             with suppress(OSError):
                 file, version = state_of(about := os.lstat(path))
                 self.were_seen = True
@@ -80,16 +89,18 @@ class Leftovers:
             os.close(self._lock)
 
 
-def _versions_of_our_own(events: dict[str, list[list[str]]]) -> dict[str, set[str]]:
-    """For each file that calls made, the versions of it that hold nobody else's data."""
+def _removable_versions(events: dict[str, list[list[str]]]) -> dict[str, set[str]]:
+    """Map each file that our calls created to the versions of that file which hold nobody else's data."""
     made = {(path, file) for path, file, _ in events["made"]}
     versions = {file: {""} for _, file in made}
     for _, file, version in events["wrote"]:
         versions.get(file, set()).add(version)
-    # A file's number is used again once it is gone, so the path must be one that a call gave it too.
+    # An inode number is reused once its file is gone, so the path must also be one that a call gave the file.
     ours = made | {(path, file) for path, file, _ in events["named"] if file in versions}
     if any((path, file) not in ours for path, file, _ in events["took"]):
-        return {}  # the data of that file may now be in any of the new ones, as when a log is compressed
+        # A call removed or overwrote an older file, whose data may now be in any of the new ones. That
+        # happens when a log is compressed, for example.
+        return {}
     for _, file, version in events["reopened"]:
         if version not in versions.get(file, ()):
             versions.pop(file, None)

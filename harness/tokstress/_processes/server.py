@@ -1,4 +1,4 @@
-"""The harness's end of the keeper and the fork servers."""
+"""This module lets the harness start the keeper process and send orders to the fork servers."""
 
 import json
 import os
@@ -22,21 +22,22 @@ _BOOTSTRAP = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from tokstress._processes.keeper import main; main(*map(int, sys.argv[2:]))"
 )
-_DEFAULTS = {
+_DEFAULT_ENVIRONMENT = {
     "TRANSFORMERS_VERBOSITY": "error",
     # Progress bars and BLAS start threads, which would be taken for the subject's.
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "OPENBLAS_NUM_THREADS": "1",
-    "OMP_NUM_THREADS": "1",  # torch hangs in a fork once it has used its own
+    "OMP_NUM_THREADS": "1",  # torch hangs in a fork once it has used its own threads.
 }
 _LONGEST_SILENCE = 300.0
 
 
 class Forker:
-    """Talks to one fork server. `_lock` keeps each request together with its answer.
+    """The harness's client for one fork server. `_lock` keeps each request together with its answer.
 
-    Requests are numbered, since a wait may be given up or interrupted. Its answer, such as 0 or 1, must not
-    pass for a later one's process id: to kill that group is to kill our own, or every process.
+    Requests are numbered, because the wait for an answer may be given up or interrupted. A late answer, such
+    as 0 or 1, must never be taken for the pid that a later request asked for: killing that process group
+    would kill our own group, or every process.
     """
 
     def __init__(self, requests: Connection, last_words: Callable[[], str]) -> None:
@@ -54,6 +55,7 @@ class Forker:
             self._answer()
 
     def fork(self, descriptors: Sequence[int]) -> int:
+        """Have the server fork a child that inherits these file descriptors, and return the child's pid."""
         with self._lock:
             self.tell("fork", None)
             with suppress(OSError), socket.socket(fileno=os.dup(self._requests.fileno())) as carrier:
@@ -61,12 +63,14 @@ class Forker:
             return self._answer()
 
     def wait(self, pid: int) -> int:
+        """Wait for a child to end, and return its exit code, which is negative if a signal killed it."""
         with self._lock:
             self.tell("wait", pid)
             return self._answer()
 
     def tell(self, verb: str, argument: Any) -> None:
-        with self._lock, suppress(OSError):  # the next answer reports a server that has gone
+        """Send the server an order without waiting for an answer."""
+        with self._lock, suppress(OSError):  # If the server has gone, the next call of `_answer` reports it.
             self._number += 1
             self._requests.send((self._number, verb, argument))
 
@@ -76,13 +80,14 @@ class Forker:
                 number, answer = self._requests.recv()
                 if number == self._number:
                     return int(answer)
-                if number == "error":  # a template is a job, and this is how a job fails
+                # A template runs as a job, and this is the message that a failed job sends.
+                if number == "error":
                     raise HarnessError(answer)
         raise HarnessError(f"the fork server stopped answering. {self._last_words()}".strip())
 
 
 class Server:
-    """A keeper and its bare fork server. Several subjects may use one, in turn."""
+    """A keeper process together with its bare fork server. Several subjects may use it in turn."""
 
     def __init__(self, home: Home | None = None) -> None:
         if not hasattr(os, "fork"):
@@ -100,7 +105,8 @@ class Server:
         self._keeper = subprocess.Popen(
             [python, "-P", "-c", _BOOTSTRAP, json.dumps(path), *map(str, descriptors)],
             cwd=home.folder if home else None,
-            env={**_DEFAULTS, **os.environ, **inherited, "TOKSTRESS_WATCH": ""},  # it races on purpose
+            # A check causes races on purpose, so an enclosing `tokstress watch` must not follow it.
+            env={**_DEFAULT_ENVIRONMENT, **os.environ, **inherited, "TOKSTRESS_WATCH": ""},
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             stdout=self._output,
@@ -113,7 +119,7 @@ class Server:
         self.bare = Forker(self._requests, lambda: tail(self._output.fileno()))
 
     def under(self, python: str) -> "Server":
-        """The server for a recipe's `python`. It is started when first needed, and closes with this one.
+        """Return the server for a recipe's `python`, which starts on first use and closes with this server.
 
         A server that was given a home, as a gate's baseline is, runs every recipe there.
         """
@@ -126,7 +132,7 @@ class Server:
         return self._others[python]
 
     def close(self) -> None:
-        """Returns once no descendant is left."""
+        """End the keeper, and wait until all its descendants have gone."""
         self._close_others.close()
         if self._output.closed:
             return
@@ -145,5 +151,6 @@ class Server:
 
 
 def tail(descriptor: int, size: int = 1500) -> str:
+    """Return the last `size` bytes of an open file as text."""
     start = max(0, os.fstat(descriptor).st_size - size)
     return os.pread(descriptor, size, start).decode(errors="replace").strip()

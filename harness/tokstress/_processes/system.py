@@ -1,4 +1,7 @@
-"""What the system does to a process: its limits, which say nothing about a subject, and its end."""
+"""This module deals with the operating system's resource limits, and with ending orphaned processes.
+
+A process that runs into a `ulimit` says nothing about its subject, so that must not become a finding.
+"""
 
 import _thread
 import ctypes
@@ -11,9 +14,9 @@ from typing import Any
 
 NO_THREADS = 250
 """The exit status of a child that could not start a thread."""
-_ROOM = 4 << 30
-"""Of address space. A thread reserves some 70 MiB for its stack and its heap, and a check starts dozens."""
-_FLAGS = {
+_ADDRESS_SPACE_NEEDED = 4 << 30
+"""The spare address space that a check needs. Each of its dozens of threads reserves some 70 MiB."""
+_ULIMIT_FLAGS = {
     resource.RLIMIT_AS: ("-v", 1024),
     resource.RLIMIT_DATA: ("-d", 1024),
     resource.RLIMIT_NPROC: ("-u", 1),
@@ -23,7 +26,11 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def exit_if_threads_cannot_start() -> None:
-    """Otherwise whoever waits for that thread would look like a hang, or its error like a wrong result."""
+    """Make this process exit with the status `NO_THREADS` whenever it cannot start a thread.
+
+    Otherwise, code that waits for the thread would look like a hang, or the error would look like a wrong
+    result.
+    """
     start = threading.Thread.start
 
     def start_or_exit(thread: Any) -> None:
@@ -38,7 +45,8 @@ def exit_if_threads_cannot_start() -> None:
 
 
 def in_force() -> str:
-    limits = ((flag, resource.getrlimit(kind)[0], unit) for kind, (flag, unit) in _FLAGS.items())
+    """Name the resource limits that are in force, for a message that asks the user to raise them."""
+    limits = ((flag, resource.getrlimit(kind)[0], unit) for kind, (flag, unit) in _ULIMIT_FLAGS.items())
     named = [
         f"ulimit {flag} {value // unit}" for flag, value, unit in limits if value != resource.RLIM_INFINITY
     ]
@@ -46,22 +54,28 @@ def in_force() -> str:
 
 
 def is_tight(size: int) -> bool:
-    """Whether a process of this size has too little address space left for a breakdown to be its own."""
+    """Return whether a process with `size` bytes of address space is so near its limit that it may fail for
+    that.
+    """
     limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     least = min((each for each in limits if each != resource.RLIM_INFINITY), default=None)
-    return least is not None and least - size < _ROOM
+    return least is not None and least - size < _ADDRESS_SPACE_NEEDED
 
 
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def die_with_parent() -> None:
-    """A second line of defence on Linux, for when the keeper itself is killed."""
+    """Have Linux kill this process when its parent dies. This covers the case that the keeper itself is
+    killed.
+    """
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
 
 
 def adopt_orphans() -> None:
-    """They come to this process and not to init, so a subject's daemons cannot slip away."""
+    """Make this process, in place of init, the parent of orphaned descendants, so that no daemon
+    escapes it.
+    """
     if _prctl:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

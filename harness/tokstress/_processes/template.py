@@ -1,4 +1,6 @@
-"""The job that builds a subject for the first time, and then serves forks of it where that is sound."""
+"""A template is the process that first builds a subject. If the subject can be forked, jobs run
+in its forks.
+"""
 
 import os
 import sys
@@ -23,48 +25,60 @@ from tokstress._subjects.building import load_target, strategy_of
 from tokstress._tracing import state
 from tokstress._transports.remote import PARALLELISM
 
-_HEAVY = ("torch", "xgrammar", "llguidance", "outlines_core")
-"""Worth importing once for all jobs, and known to start no thread as they are imported."""
-_NOT_THE_SUBJECTS = ("jemalloc_bg_thd", "hf-xet", "fastokens")
-"""The threads of pyarrow's allocator, of the hub's downloads and of fastokens, which no fork misses."""
+_SLOW_IMPORTS = ("torch", "xgrammar", "llguidance", "outlines_core")
+"""The modules that are worth importing once for all jobs. None of them starts a thread on import."""
+_HARMLESS_THREADS = ("jemalloc_bg_thd", "hf-xet", "fastokens")
+"""The names of threads that a fork can do without: those of pyarrow's allocator, hub downloads and fastokens.
+"""
 
 
 @dataclass(frozen=True)
 class Built:
+    """The facts that a template reports once it has built the subject."""
+
     seconds: float
     idle: float
-    """Those of the seconds in which it used no CPU."""
+    """The part of `seconds` in which the build used no CPU."""
     resident: int
+    """The template's resident bytes after the build."""
     growth: int
+    """The resident bytes that the build added."""
     unforkable: str
-    """What the subject holds that a fork would lose or share; empty if nothing."""
+    """The kind of resource, such as "threads", that the subject holds and a fork would lose or share, or "".
+    """
     device: str
-    """The one that it was asked to use, or `cuda` if building it has started that."""
+    """The device that the subject was asked to use, or `cuda` if the build has initialised CUDA."""
     imported: tuple[str, ...]
+    """The slow modules that the build imported, which the bare server then imports too."""
     warnings: tuple[str, ...]
     environment: dict[str, Any]
 
     @property
     def rebuild_seconds(self) -> float:
-        """What a fresh subject costs beyond a fork."""
+        """The seconds that a fresh subject costs on top of a fork: the build time if each job must rebuild
+        it.
+        """
         return self.seconds if self.unforkable else 0.0
 
 
 def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: bool) -> None:
+    """Build the subject, emit a `Built` that describes it, and then act as a fork server.
+
+    With `is_built`, this process is a fork of another template, and `build` returns that template's subject.
+    """
     modules, memory, started = set(sys.modules), psutil.Process().memory_info().rss, time.monotonic()
     cpu = time.process_time()
     # A factory that tokenizes must not start the backend's thread pool, which no fork would have.
-    chosen = os.environ.get(PARALLELISM)
-    os.environ[PARALLELISM] = quiet = "FALSE"
-    held, mode = _holdings(), os.environ.get(devices.LAZY_MODE)
+    users_setting = os.environ.get(PARALLELISM)
+    os.environ[PARALLELISM] = turned_off = "FALSE"
+    held, mode = _count_unforkable_resources(), os.environ.get(devices.LAZY_MODE)
     target = build() if is_built else load_target(recipe, again=bool(recipe.copied_by))
     if recipe.source == "pretrained":  # a download's threads and sockets are not the tokenizer's
-        held = _holdings()
+        held = _count_unforkable_resources()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
-        subject = forkserver.copied(
-            target if is_built else strategy_of(recipe.strategy, recipe.roots)(target), recipe
-        )
+        subject = target if is_built else strategy_of(recipe.strategy, recipe.roots)(target)
+        subject = forkserver.copied(subject, recipe)
     if state.factory and processors.looks_like_a_processor(subject):
         with suppress(Exception):  # the first request will meet the error again
             devices.load_torch()
@@ -74,10 +88,13 @@ def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: b
     if type(subject) is Served:
         devices.load_torch()
         decoding.warm_up()
-    if os.environ.get(PARALLELISM) == quiet:
-        del os.environ[PARALLELISM]
-        os.environ.update({} if chosen is None else {PARALLELISM: chosen})
-    now, card = _holdings(), devices.open_device("hpu").identity if recipe.device == "hpu" else {}
+    if os.environ.get(PARALLELISM) == turned_off:  # Otherwise the subject has set it, and its choice stands.
+        if users_setting is None:
+            del os.environ[PARALLELISM]
+        else:
+            os.environ[PARALLELISM] = users_setting
+    now = _count_unforkable_resources()
+    card = devices.open_device("hpu").identity if recipe.device == "hpu" else {}
     is_on_cuda = devices.has_started_cuda()
     held_now = next((name for name in now if now[name] > held[name]), "")
     # torch may import Gaudi's bridge, which must not happen before the user's module has chosen its mode.
@@ -93,7 +110,7 @@ def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: b
             imported=tuple(
                 n
                 for n in sys.modules
-                if may_preload and n not in modules and (n.startswith("transformers.") or n in _HEAVY)
+                if may_preload and n not in modules and (n.startswith("transformers.") or n in _SLOW_IMPORTS)
             ),
             warnings=tuple(str(each.message) for each in caught if each.category is RuntimeWarning),
             environment={
@@ -108,16 +125,17 @@ def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: b
     forkserver.serve(forkserver.channel, lambda: subject)
 
 
-def _holdings() -> dict[str, int]:
-    with suppress(Exception):  # the hub's idle connections; it opens new ones when it needs them
+def _count_unforkable_resources() -> dict[str, int]:
+    """Count this process's threads, child processes and open files, which a fork would lose or share."""
+    with suppress(Exception):  # Close the hub's idle connections. It opens new ones when it needs them.
         sys.modules["huggingface_hub"].close_session()
     process = psutil.Process()
     names = (each.read_text() for each in Path("/proc/self/task").glob("*/comm"))
-    spare = 0
+    harmless = 0
     with suppress(OSError):
-        spare = sum(name.startswith(_NOT_THE_SUBJECTS) for name in names)
+        harmless = sum(name.startswith(_HARMLESS_THREADS) for name in names)
     return {
-        "threads": max(process.num_threads() - spare, threading.active_count()),
+        "threads": max(process.num_threads() - harmless, threading.active_count()),
         "child processes": len(process.children()),
         "open files or sockets": process.num_fds(),
     }

@@ -1,1 +1,1 @@
-"""Runs a program: threads, asyncio tasks and the threads that they hand work to, in one schedule."""
+"""This package runs a program's threads, asyncio tasks and worker threads under one schedule."""

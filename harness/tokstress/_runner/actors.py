@@ -1,4 +1,6 @@
-"""Makes one actor's call, on a thread or as a task. The runner says when it starts, and where it stops."""
+"""A `Performer` makes one actor's call, on a thread or as a task. The runner says when it starts
+and stops.
+"""
 
 import asyncio
 import inspect
@@ -21,25 +23,30 @@ from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import files, heartbeat, hooks
 
 WORKING_FOR: ContextVar["Performer | None"] = ContextVar("working for", default=None)
-"""The actor whose code is running. Tasks and jobs inherit it from whoever made them."""
+"""The performer whose code is running. Tasks and thread-pool jobs inherit it from the code that made them."""
 
 
 class Director(Protocol):
-    """What a performer needs of the runner."""
+    """The part of the runner that a performer calls back into."""
 
     subject: Any
 
     def enter(self, performer: "Performer") -> None:
-        """Called on an actor's thread, before it runs the subject's code."""
+        """Prepare the calling thread, which belongs to this performer, to run the subject's code."""
 
-    def stops_at_yield(self, performer: "Performer") -> bool: ...
+    def stops_at_yield(self, performer: "Performer") -> bool:
+        """Return whether the performer's stream is to be suspended after the item that it has just given."""
 
     def rest(self, performer: "Performer") -> None:
-        """The performer has ended, or its stream is suspended."""
+        """Record that the performer has ended, or that its stream is suspended."""
 
 
 class ActorThread:
-    """It lives across programs, or a thread-local subject would pay for a copy each time."""
+    """A thread on which actors make their calls.
+
+    It is kept from one program to the next. Otherwise a subject that keeps a copy for each thread would make
+    a new copy for every program.
+    """
 
     def __init__(self, name: str) -> None:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -55,10 +62,14 @@ class ActorThread:
 
 
 class Performer:
-    """An actor at work. Its own thread writes its result, and the runner reads that once it rests."""
+    """The running state of one actor's call.
+
+    The performer is resting when its call has ended or its stream is suspended. The thread that makes the
+    call writes the result, and the runner reads the result only while the performer rests.
+    """
 
     def __init__(self, director: Director, call: Call, name: str, thread: ActorThread | None) -> None:
-        """With no thread, it is a task."""
+        """If `thread` is None, the call runs as a task on the event loop."""
         self.name, self.thread = name, thread
         self.has_started = self.is_resting = self.has_stopped_before = self.may_fail = False
         self.cancelled_at: Place | None = None
@@ -77,12 +88,12 @@ class Performer:
 
     @property
     def is_suspended(self) -> bool:
-        """Its stream has given an item, and has not been asked for the next."""
+        """Whether the call's stream has given an item, and has not yet been asked for the next."""
         return self.is_resting and not self._is_done
 
     @property
     def has_timed_out(self) -> bool:
-        """It raised a TimeoutError, or another error because of one."""
+        """Whether the call raised `TimeoutError`, or another error that a `TimeoutError` caused."""
         error = self._result.error if isinstance(self._result, Raised) else None
         seen = set[int]()
         while error and not isinstance(error, TimeoutError) and id(error) not in seen:
@@ -91,21 +102,25 @@ class Performer:
         return isinstance(error, TimeoutError)
 
     def go_on(self) -> None:
-        """Start it, or go on with its stream."""
+        """Start the call, or resume its suspended stream. Do nothing if the call is running or has ended."""
         if self.has_started and not self.is_suspended:
             return
         self._started = self._started or time.perf_counter()
-        was_started, self.has_started, self.is_resting = self.has_started, True, False
+        was_started = self.has_started
+        self.has_started = True
+        self.is_resting = False
         if self.thread:
             self.thread.submit(self._on_its_thread)
         else:
             invoke.event_loop().call_soon_threadsafe(self._resume_task if was_started else self._start_task)
 
     def cancel(self) -> bool:
-        """False if there is nothing to cancel. Only a task or a suspended stream can be."""
+        """Cancel the call's task or close its suspended stream. Return False if it has neither."""
         if self.has_ended or not self.has_started or (self.thread and not self.is_suspended):
             return False
-        self.may_fail, self._is_cut_short, self.is_resting = True, self.is_suspended, False
+        self.may_fail = True
+        self._is_cut_short = self.is_suspended
+        self.is_resting = False
         if self.thread:
             self.thread.submit(self._on_its_thread)
         else:
@@ -113,7 +128,9 @@ class Performer:
         return True
 
     def place(self) -> Place | None:
-        """Where it stands, while it is not running."""
+        """Return the line of the subject's code at which the call is waiting. The call must not
+        be running.
+        """
         if self.thread and not self.is_suspended:
             return holding.place_of(sys._current_frames().get(self.thread.ident or 0))
         routine = getattr(self._stream, "source", self._stream) or (self._task and self._task.get_coro())
@@ -125,7 +142,9 @@ class Performer:
         return Ending(outcome_of(self._result), self.may_fail, self._is_cut_short, self._seconds)
 
     def _end(self, result: Any) -> None:
-        self._result, self._is_done, self._seconds = result, True, time.perf_counter() - self._started
+        self._result = result
+        self._is_done = True
+        self._seconds = time.perf_counter() - self._started
         files.settle()
         heartbeat.beat()
 
@@ -175,7 +194,7 @@ class Performer:
             self._resumed.set_result(None)
 
     def _task_ended(self, _: object) -> None:
-        if not self._is_done:  # it was cancelled before its first step
+        if not self._is_done:  # The task was cancelled before its first step.
             self._end(Raised(asyncio.CancelledError()))
             self._director.rest(self)
 
@@ -183,7 +202,8 @@ class Performer:
         WORKING_FOR.set(self)
         try:
             result = invoke.start(self._director.subject, self._call)
-            result = await result if inspect.isawaitable(result) else result
+            if inspect.isawaitable(result):
+                result = await result
             if isinstance(result, AsyncIterator):
                 self._stream = result
                 await self._read_async_stream()

@@ -1,4 +1,4 @@
-"""Lets one thread at a time run the subject's code, so that a schedule runs the same way each time."""
+"""The baton lets one thread at a time run the subject's code, so that a schedule always runs the same way."""
 
 import threading
 from _thread import allocate_lock
@@ -6,7 +6,8 @@ from collections import Counter
 
 from tokstress._tracing.idleness import Signal
 
-_IN_A_ROW = 16
+_PASSES_IN_A_ROW = 16
+"""How many times a thread may get the baton before a less favoured thread that waits gets its turn."""
 
 
 class Baton:
@@ -18,7 +19,7 @@ class Baton:
     def __init__(self, changed: Signal, *, in_use: bool) -> None:
         self.in_use = in_use
         self.jobs: dict[int, int] = {}
-        """For each thread of a pool, the number of the job that it is at."""
+        """Maps each worker thread of a pool to the sequence number of the job that it is running."""
         self._changed = changed
         self._holder: int | None = None
         self._waiting: dict[int, Signal] = {}
@@ -26,14 +27,16 @@ class Baton:
 
     @property
     def is_wanted(self) -> bool:
+        """Whether any thread is waiting for the baton."""
         return bool(self._waiting)
 
     @property
     def is_held_here(self) -> bool:
+        """Whether the calling thread may run: it holds the baton, or the baton is not in use."""
         return not self.in_use or self._holder == threading.get_ident()
 
     def take(self) -> None:
-        """Returns once this thread has the baton."""
+        """Block until the calling thread holds the baton."""
         if self.is_held_here:
             return
         with self._mutex:
@@ -44,6 +47,7 @@ class Baton:
         given.wait()
 
     def drop(self) -> None:
+        """Release the baton, if the calling thread holds it."""
         if self._holder is None:
             return
         with self._mutex:
@@ -51,6 +55,7 @@ class Baton:
                 self._holder = None
 
     def give(self, thread: int | None) -> None:
+        """Make `thread` the holder, and wake it if it is waiting. With None, no thread holds the baton."""
         if not self.in_use:
             return
         with self._mutex:
@@ -58,26 +63,28 @@ class Baton:
             if thread in self._waiting:
                 self._waiting.pop(thread).send()
 
-    def pass_on(self, first_choice: int | None, had_it: Counter[int]) -> bool:
-        """Give it to a thread that waits for it; False if none does.
+    def pass_on(self, first_choice: int | None, times_held: Counter[int]) -> bool:
+        """Give the baton to a thread that is waiting for it. Return False if no thread is.
 
-        `had_it` counts who has, so that threads which poll a lock cannot starve its holder. The choice must
-        not depend on who came first, or on which thread of a pool took which job.
+        `times_held` counts how often each thread has had the baton, so that threads which poll a lock cannot
+        starve the lock's holder. To be repeatable, the choice must not depend on which thread asked first, or
+        on which worker of a pool took which job.
         """
         if not (waiting := list(self._waiting)):
             return False
         ages = {each.ident: age for age, each in enumerate(threading.enumerate())}
 
         def rank(thread: int) -> tuple[int, bool, int, int]:
-            rounds = had_it[thread] // _IN_A_ROW
+            rounds = times_held[thread] // _PASSES_IN_A_ROW
             return rounds, thread != first_choice, self.jobs.get(thread, 0), ages.get(thread, len(ages))
 
-        had_it[chosen := min(waiting, key=rank)] += 1
+        chosen = min(waiting, key=rank)
+        times_held[chosen] += 1
         self.give(chosen)
         return True
 
     def put_away(self) -> None:
-        """From now on, threads run as they please."""
+        """Stop using the baton: wake every waiting thread, and let all threads run freely from now on."""
         with self._mutex:
             self.in_use = False
             while self._waiting:

@@ -1,4 +1,4 @@
-"""The time that a subject sees while a program runs. It passes only when the runner lets it.
+"""A virtual clock controls a subject's sleeps and timeouts. Its time passes only when the runner lets it.
 
 So a sleep, a timer or a timed wait ends at the same point of a schedule on any machine, and can be made to
 end at once. The runner normally lets the real time go by as well, since the subject may be waiting for a
@@ -28,34 +28,37 @@ real_monotonic, _real_sleep = time.monotonic, time.sleep
 
 @dataclass(frozen=True, eq=False)
 class Wait:
-    """A thread that waits for a moment in time, and perhaps for a lock."""
+    """One thread's timed wait: a sleep, a timer, or an attempt to take `lock` with a timeout."""
 
     thread: int
     deadline: float
-    """By the subject's clock."""
+    """The time at which the wait runs out, by the virtual clock."""
     due: float
-    """By the real one."""
+    """The time at which the wait runs out, by the real clock."""
     wake: Callable[[], None]
     lock: Any = None
 
 
 class Clock:
-    """Threads add to `waits` and remove from it, each of which is atomic. Only the runner moves the time."""
+    """The virtual clock, and the timed waits that are pending on it.
+
+    Any thread may add to `waits` or remove from it, since both are atomic. Only the runner skips time ahead.
+    """
 
     def __init__(self, baton: Baton, changed: Signal) -> None:
         self.now = real_monotonic()
         self.waits: list[Wait] = []
         self.ran_out: set[int] = set()
-        """The threads that have waited for a lock until their time ran out."""
+        """The ids of the threads whose timeout ran out while they waited for a lock."""
         self.is_ours = True
-        """Otherwise real time is back."""
+        """Whether the virtual clock is in control. Once this is false, waits use real time again."""
         self._baton, self._changed = baton, changed
         self._skipped = 0.0
         self._runner = threading.get_ident()
-        self._take_over()
+        self._patch_timed_waits()
 
     def add(self, deadline: float, wake: Callable[[], None], lock: Any = None) -> Wait:
-        """This thread is about to wait, until `wake` is called."""
+        """Record that the calling thread is about to block until `wake` is called, and release its baton."""
         wait = Wait(threading.get_ident(), deadline, real_monotonic() + deadline - self.now, wake, lock)
         self.waits.append(wait)
         self._baton.drop()
@@ -73,7 +76,9 @@ class Clock:
         return max(list(self.waits), key=lambda each: each.deadline, default=None)
 
     def wake_one_that_is_ready(self) -> bool:
-        """Wake a thread whose lock has become free, or whose deadline has passed. False if there is none."""
+        """Wake one thread whose lock has become free or whose deadline has passed. Return whether any was
+        woken.
+        """
         for wait in sorted(self.waits, key=lambda each: each.deadline):
             if wait.deadline <= self.now or (wait.lock is not None and _is_free(wait.lock)):
                 self.remove(wait)
@@ -83,36 +88,45 @@ class Clock:
         return False
 
     def move_to(self, wait: Wait) -> None:
+        """Advance the virtual clock to the deadline of this wait."""
         self._skipped += max(0.0, wait.due - real_monotonic())
         self.now = max(self.now, wait.deadline)
 
     def hand_back(self) -> None:
+        """Go back to real time, and wake every waiting thread."""
         self.is_ours = False
         while self.waits:
             self.waits.pop().wake()
 
     def _controls(self, caller: FrameType) -> bool:
-        """Only the subject's waits. Those of our own pools merely look again when they run out."""
+        """Return whether a wait that `caller` makes runs on the virtual clock, as only the subject's waits
+        do.
+
+        Our own pools are left on real time: when one of their waits runs out, they merely check again.
+        """
         if not self.is_ours or threading.get_ident() == self._runner:
             return False
         line = line_of(caller)
         return line is not None and not line[0].startswith("tokstress/")
 
     def _wait_until(self, deadline: float, lock: Any = None) -> None:
-        self.add(deadline, (woken := Signal()).send, lock)
+        woken = Signal()
+        self.add(deadline, woken.send, lock)
         woken.wait()
 
-    def _take_over(self) -> None:
+    def _patch_timed_waits(self) -> None:
         def sleep(seconds: float) -> None:
             if not (seconds > 0 and self._controls(sys._getframe(1))):
                 return _real_sleep(seconds)
-            self._wait_until(deadline := self.now + seconds)
+            deadline = self.now + seconds
+            self._wait_until(deadline)
             return _real_sleep(max(0.0, deadline - self.now))
 
         def monotonic() -> float:
-            """Code that works out how long is left of a wait must see that it ran out."""
-            is_subjects = self._skipped and line_of(sys._getframe(1)) is not None
-            return real_monotonic() + (self._skipped if is_subjects else 0.0)
+            """Add the skipped time for the subject, so that code which checks a deadline sees it pass."""
+            if self._skipped and line_of(sys._getframe(1)) is not None:
+                return real_monotonic() + self._skipped
+            return real_monotonic()
 
         def timed(real: Callable[..., bool]) -> Callable[..., bool]:
             def acquire(lock: Any, blocking: bool = True, timeout: float = -1) -> bool:
@@ -139,13 +153,18 @@ class Clock:
 
 
 def _is_free(lock: Any) -> bool:
-    if is_free := bool(lock.acquire(False)):
-        lock.release()
-    return is_free
+    if not lock.acquire(False):
+        return False
+    lock.release()
+    return True
 
 
 def _replace_method(kind: type, name: str, function: Callable[..., Any]) -> None:
-    """A built-in type takes no assignment, and its objects exist already. This process is thrown away."""
+    """Replace a method of a built-in type, which ordinary assignment cannot do.
+
+    A subclass would not reach the locks that exist already. There is no need to undo the change, because this
+    process is thrown away after its job.
+    """
     [attributes] = gc.get_referents(vars(kind))
     attributes[name] = function
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))

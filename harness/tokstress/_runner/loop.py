@@ -12,12 +12,14 @@ from typing import Any
 from tokstress._runner.baton import Baton
 from tokstress._runner.clock import Clock, real_monotonic
 
-_ROUND = 1e-5
-"""The seconds that a round takes, or a task that polls the loop's time would never see it pass."""
+_ROUND_SECONDS = 1e-5
+"""The virtual time that one round takes. Without it, a task that polls `loop.time()` would spin for ever."""
 
 
 class _Selector(selectors.DefaultSelector):
-    """asyncio calls `select` once before each round."""
+    """A selector that gives the runner control between rounds. asyncio calls `select` once before
+    each round.
+    """
 
     wake: Callable[[], None]
 
@@ -38,11 +40,13 @@ class _Selector(selectors.DefaultSelector):
             if wait:
                 clock.remove(wait)
         self._baton.take()
-        clock.now += _ROUND
+        clock.now += _ROUND_SECONDS
         return super().select(0)
 
 
 class SteppedLoop(asyncio.SelectorEventLoop):
+    """An event loop that runs on the virtual clock, calls `between_rounds`, and collects unhandled errors."""
+
     def __init__(self, baton: Baton, clock: Clock, between_rounds: Callable[[], None]) -> None:
         self._clock = clock
         self._lag: float | None = None
@@ -63,10 +67,13 @@ class SteppedLoop(asyncio.SelectorEventLoop):
         return task
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:
-        self._errors += filter(None, [context.get("exception")])
+        if error := context.get("exception"):
+            self._errors.append(error)
 
     def stray_errors(self) -> Iterator[BaseException]:
-        """Those of callbacks and tasks that nobody has collected, since this was last asked."""
+        """Yield the errors of callbacks and tasks that nobody has retrieved. Each error is
+        yielded only once.
+        """
         tasks, self._tasks = self._tasks, []
         for task in tasks:
             if not task.done():

@@ -1,1 +1,3 @@
-"""Following a call line by line, and watching the state that it can reach."""
+"""This package follows a call line by line, watches the state that it can reach, and sandboxes
+guessed calls.
+"""

@@ -1,4 +1,4 @@
-"""What an object holds, by attribute path: to name the part that does not survive a round trip."""
+"""This module walks an object's attributes and items, to name the part that does not survive a round trip."""
 
 import reprlib
 import sys
@@ -29,7 +29,11 @@ Edges = Callable[[Any], Iterator[tuple[str, Any]]]
 
 
 def reach(roots: Iterable[tuple[str, Any]], visit: Visit, most: int) -> Iterator[tuple[str, Any]]:
-    """Names and values, breadth first. `visit` is asked once of each object for those that it holds."""
+    """Yield the name and value of everything that is reachable from `roots`, breadth first.
+
+    `visit` is called once for each object, and returns the named values that the object holds. The search
+    ends after `most` objects.
+    """
     seen: dict[int, Any] = {}
     pending = deque(roots)
     while pending and len(seen) < most:
@@ -41,7 +45,10 @@ def reach(roots: Iterable[tuple[str, Any]], visit: Visit, most: int) -> Iterator
 
 
 def walk(root: Any, edges: Edges) -> Iterator[tuple[str, Any]]:
-    """Everything within reach, by its path. After one of our proxies comes the object that it stands for."""
+    """Yield the attribute path and value of everything that `edges` can reach from `root`.
+
+    Each of our proxies is followed by the object that it stands for, under the same path.
+    """
 
     def visit(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         with suppress(RuntimeError):  # another thread changed it
@@ -54,7 +61,11 @@ def walk(root: Any, edges: Edges) -> Iterator[tuple[str, Any]]:
 
 
 def parts(value: Any) -> Iterator[tuple[str, Any]]:
-    """What it holds as data. None of its own code runs."""
+    """Yield each item and attribute that `value` holds, with the step that leads to it, such as `.x` or
+    `[0]`.
+
+    None of the value's own code is run.
+    """
     cls = type(value)
     if issubclass(cls, type | ModuleType | FunctionType):
         return
@@ -76,7 +87,11 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def parts_and_code(value: Any) -> Iterator[tuple[str, Any]]:
-    """Also its class and what that refers to, which cloudpickle may send by value."""
+    """Yield the value's parts that are not atoms, and also the classes, closures and globals that it refers
+    to.
+
+    cloudpickle may send any of those by value.
+    """
     yield from ((step, part) for step, part in parts(value) if type(part) not in ATOMS)
     cls = type(value)
     if issubclass(cls, type):
@@ -102,17 +117,21 @@ def full_name(definition: Any) -> str:
 
 
 def describe(root: Any) -> dict[str, str]:
-    """Each path and its value in a few words, which are the same in any process for the same value."""
+    """Map each path within `root` to a short description that is the same in any process for the
+    same value.
+    """
     state: dict[str, str] = {}
     for path, value in islice(walk(root, _small_parts), _MOST_DESCRIBED):
-        state[path] = _words(value)
+        state[path] = _describe_value(value)
         if _backends.is_backend(value):
             state |= {f"{path}.{name}": words for name, words in _backend_settings(value).items()}
     return state
 
 
 def differences(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[Write, ...]:
-    """The shortest paths first, and nothing that lies inside one already named."""
+    """Return the differences between two results of `describe`, leaving out those inside a part
+    that differs.
+    """
     found: list[Write] = []
     for path in {**old, **new}:
         before, after = (state.get(path, "<missing>") for state in (old, new))
@@ -122,21 +141,23 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[Write, 
 
 
 def _small_parts(value: Any) -> Iterator[tuple[str, Any]]:
+    """Return the value's parts, unless it is a large container, a logger or a resource such as a lock."""
     cls = type(value)
     if issubclass(cls, CONTAINERS):
         return parts(value) if len(value) <= _LARGE else iter(())
-    if is_tokenizer_class(cls):  # how it was made says nothing of how it answers
+    # These two attributes record the tokenizer's history, and do not affect its results.
+    if is_tokenizer_class(cls):
         return (edge for edge in parts(value) if edge[0] not in (".init_kwargs", ".deprecation_warnings"))
     return iter(()) if is_resource(cls) or cls.__module__.startswith("logging") else parts(value)
 
 
 def is_resource(cls: type) -> bool:
-    """It is one of the standard library's locks, queues, threads, files or the like."""
+    """Return whether the class is one of the standard library's locks, queues, threads, files or the like."""
     homes = "_thread threading queue _queue concurrent asyncio _asyncio multiprocessing _io socket sqlite3"
     return cls.__module__.partition(".")[0] in (*homes.split(), "subprocess", "weakref", "_contextvars")
 
 
-def _words(value: Any) -> str:
+def _describe_value(value: Any) -> str:
     cls = type(value)
     if cls in ATOMS:
         return _brief.repr(value)
@@ -164,5 +185,6 @@ def _setting(value: Any) -> str:
 
 
 def tensors(root: Any) -> list[Any]:
+    """Return the torch tensors that `root` holds."""
     tensor = getattr(sys.modules.get("torch"), "Tensor", None)
     return [v for _, v in walk(root, _small_parts) if issubclass(type(v), tensor)] if tensor else []

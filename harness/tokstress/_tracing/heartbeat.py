@@ -1,7 +1,7 @@
-"""The sign of life that a child gives its supervisor.
+"""A child process shows its supervisor that it is making progress by writing a heartbeat to shared memory.
 
-It is a word of shared memory, so it needs no lock and no thread, and pool workers inherit it.
-Any change counts as progress, so racing writers do no harm.
+The heartbeat is one word, so it needs no lock and no thread, and pool workers inherit it. Any change counts
+as progress, so racing writers do no harm.
 """
 
 import mmap
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 STACKS_SIGNAL = signal.SIGUSR2
-"""Asks a child that has gone quiet for its stacks."""
+"""The signal with which the supervisor asks a child that has stopped making progress for its stacks."""
 _WORD = struct.Struct("q")
 SIZE = 2 * _WORD.size
 _memory: mmap.mmap | bytearray = bytearray(SIZE)
@@ -21,18 +21,20 @@ _muted: set[int] = set()
 
 
 def attach(descriptor: int) -> None:
+    """Write this process's heartbeats to the file that the supervisor reads."""
     global _memory
     _memory = mmap.mmap(descriptor, SIZE)
 
 
 def beat() -> None:
+    """Tell the supervisor that the job has made progress, which restarts its timeouts."""
     if not _muted or threading.get_ident() not in _muted:
         _WORD.pack_into(_memory, 0, time.monotonic_ns())
 
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """This thread's calls are only background, and no sign of progress."""
+    """Ignore this thread's heartbeats within the block, so that background calls cannot hide a hang."""
     _muted.add(threading.get_ident())
     try:
         yield
@@ -41,22 +43,26 @@ def muted() -> Iterator[None]:
 
 
 class ImportsAreProgress:
-    """A finder that finds nothing. A call's lazy imports can take longer than a call may."""
+    """An import hook that counts each new import as progress, and never finds a module itself.
+
+    A call's lazy imports can take longer than the timeout for a call.
+    """
 
     def __init__(self) -> None:
         self._sought: set[str] = set()
 
     def find_spec(self, name: str, *_: object) -> None:
-        if name not in self._sought:  # or a loop that retries an import would never count as hung
+        # Only a first attempt counts, or a loop that retries an import would never be reported as hung.
+        if name not in self._sought:
             self._sought.add(name)
             beat()
 
 
 def mark(step: int) -> None:
-    """Say which step of the plan starts now."""
+    """Record which step of the plan starts now, so that a hang or a crash can be traced to that step."""
     _WORD.pack_into(_memory, _WORD.size, step)
 
 
 def read(data: bytes) -> tuple[int, int]:
-    """The last beat and the last mark."""
+    """Decode the shared memory's bytes into the latest heartbeat and the latest marked step."""
     return _WORD.unpack_from(data, 0)[0], _WORD.unpack_from(data, _WORD.size)[0]

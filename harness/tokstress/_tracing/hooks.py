@@ -1,7 +1,7 @@
-"""Follows a call line by line, through every thread that works on it.
+"""These trace hooks follow a call line by line, through every thread that works on the call.
 
-A wrapper may hand its work to an executor or an event loop, so the hook is in all threads. While only one
-call is in flight, every line of the subject's code that runs belongs to that call.
+A wrapper may hand its work to an executor or an event loop, so the hook is installed in all threads. While
+only one call is in flight, every line of the subject's code that runs belongs to that call.
 """
 
 import copy
@@ -23,10 +23,12 @@ from tokstress._tracing.frames import file_of, is_loading, is_wrapper_code
 from tokstress._tracing.state import Watch
 
 _EARLY_VISITS = 2
-"""A loop is paused in its first rounds and its last; the rounds between are much the same."""
+"""How many of a line's first visits become pauses. Its last visit does too; those between are much the same.
+"""
 _WATCHED_VISITS = 8
+"""How many of a line's first visits are checked for writes to shared state."""
 _STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF")
-_HARMLESS = frozenset(
+_OPCODES_THAT_CANNOT_WRITE = frozenset(
     number
     for name, number in dis.opmap.items()
     if name.startswith(
@@ -37,13 +39,15 @@ _HARMLESS = frozenset(
 
 
 class Listener(Protocol):
+    """A receiver of trace events. `hear` gets the events of each frame for which `wants` returned True."""
+
     def wants(self, frame: FrameType) -> bool: ...
     def hear(self, frame: FrameType, event: str) -> None: ...
 
 
 _listener: Listener | None = None
 _loading: set[int] = set()
-"""The threads that are inside a library's loading."""
+"""The ids of the threads that are inside a function for which `is_loading` holds, and so are not traced."""
 
 
 def _on_call(frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | None:
@@ -64,7 +68,11 @@ def _until_loaded(frame: FrameType, event: str, arg: Any) -> Callable[..., Any] 
 
 
 def _on_write(frame: FrameType) -> None:
-    """A file is empty once it is opened, even within one line. That counts as coming to the line again."""
+    """Report the opening of a file for writing as another visit to the current line.
+
+    The file is empty between the `open` and the write, even if both are on one line, so a pause there
+    matters.
+    """
     if (listener := _listener) and sys.gettrace() is _on_call and listener.wants(frame):
         sys.settrace(None)
         try:
@@ -84,10 +92,10 @@ def _on_event(frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | No
 
 
 def leave_deep_copies_alone() -> None:
-    """Call before any subject is imported.
+    """Make `copy.deepcopy` run without trace and profile hooks. Call this before any subject is imported.
 
     Wrappers deep-copy tokenizers, which takes a few hundred thousand calls in the standard library and is
-    several times slower under any hook. There is nothing in them to pause or to hold.
+    several times slower under any hook. None of those calls is a useful place to pause.
     """
     original = copy.deepcopy
 
@@ -108,7 +116,10 @@ def leave_deep_copies_alone() -> None:
 
 
 def follow_new_threads() -> None:
-    """Call before the subject is built: a running thread cannot be hooked on Python 3.11."""
+    """Install the trace hook in every thread that starts from now on.
+
+    Call this before the subject is built, because Python 3.11 cannot hook a thread that is already running.
+    """
     threading.settrace(_on_call)
 
 
@@ -117,7 +128,7 @@ def hook_this_thread(on: bool) -> None:
 
 
 def hand_over(listener: Listener | None) -> Listener | None:
-    """Let another listener hear every thread from now on. Returns the one that did."""
+    """Send every thread's trace events to `listener` from now on, and return the previous listener."""
     global _listener
     previous, _listener = _listener, listener
     return previous
@@ -125,6 +136,7 @@ def hand_over(listener: Listener | None) -> Listener | None:
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """Within this block, trace the calling thread, and send every hooked thread's events to `listener`."""
     global _listener
     _listener = listener
     hook_this_thread(True)
@@ -140,7 +152,7 @@ _Line = tuple[str, int, str]
 
 
 def line_of(frame: FrameType | None) -> _Line | None:
-    """The innermost line of the subject's code on this stack."""
+    """Return the innermost line of the subject's code on this frame's stack, or None if there is none."""
     while frame is not None:
         code = frame.f_code
         if file := file_of(frame):
@@ -150,30 +162,38 @@ def line_of(frame: FrameType | None) -> _Line | None:
 
 
 class WriteLog:
-    """Notes each write of shared state, against the line that ran last."""
+    """A listener that records each write to the subject's shared state, with the line that made the write."""
 
     def __init__(self, subject: Any) -> None:
         self.writes: list[Write] = []
         self.by = "A"
         self.last: _Line | None = None
         self._watch = Watch(subject)
-        self._busy = threading.Lock()  # guards the watch; a thread that finds it taken moves on
+        self._busy = threading.Lock()  # This guards `_watch`. A thread that finds it taken skips its look.
 
     def look(self, next_line: _Line | None = None) -> bool:
+        """Record the changes since the last look as writes by the line that ran last. Return whether any
+        were.
+
+        `next_line` is the line that is about to run.
+        """
         if not self._busy.acquire(blocking=False):
             return False
         try:
             changes = self._watch.changes()
             for change in changes:
                 self.writes.append(Write(*change, Place(*self.last) if self.last else None, self.by))
-            if next_line is None or next_line[2] != "__setattr__":  # the assignment is the line to show
+            # A write inside `__setattr__` is shown at the assignment that called it.
+            if next_line is None or next_line[2] != "__setattr__":
                 self.last = next_line
             return bool(changes)
         finally:
             self._busy.release()
 
     def turn_to(self, by: str, line: _Line | None) -> _Line | None:
-        """What follows is another call's doing. Returns the line at which this one stands."""
+        """Attribute later writes to the call named `by`, which is at `line`. Return the previous
+        call's line.
+        """
         left_at = self.last
         self.look(line)
         self.by = by
@@ -187,7 +207,7 @@ class WriteLog:
 
 
 class Tracer:
-    """Lists the lines at which a call can be paused, and those of them that are next to a write."""
+    """A listener that lists the lines at which a call can be paused, and notes which are next to a write."""
 
     def __init__(self, subject: Any) -> None:
         self._subject = subject
@@ -200,7 +220,7 @@ class Tracer:
         self._may_have_written = True
 
     def open(self) -> None:
-        """The call is about to start."""
+        """Take a snapshot of the subject's state. Call this just before the traced call starts."""
         self._log = WriteLog(self._subject)
 
     def wants(self, frame: FrameType) -> bool:
@@ -214,7 +234,7 @@ class Tracer:
         if event != "line":
             if visit <= _WATCHED_VISITS and self._may_have_written:
                 self._wrote |= self._log.look(line_of(frame.f_back))
-            self._may_have_written = True  # by the rest of the caller's line
+            self._may_have_written = True  # The rest of the caller's line may write.
             return
         self._visits[line] = visit
         if visit > _WATCHED_VISITS:
@@ -234,7 +254,7 @@ class Tracer:
         self._previous, self._wrote = here, False
 
     def close(self) -> None:
-        """The call has returned; its last line may have written too."""
+        """Check whether the call's last line wrote anything. Call this once the traced call has returned."""
         if (self._log.look() or self._wrote) and self._previous:
             self._near_writes[self._previous] = None
 
@@ -244,7 +264,7 @@ class Tracer:
         within = tuple(
             Pause(Place(*line), 1, offset)
             for line, code in self._wrappers.items()
-            for offset in _windows(code).get(line[1], ())
+            for offset in _pauses_within_lines(code).get(line[1], ())
         )
         return Trace(
             tuple(map(_pause, stops)), near_writes, tuple(self._log.writes), within, tuple(files.found)
@@ -252,15 +272,20 @@ class Tracer:
 
 
 class WrapperTracer(Tracer):
-    """Skips the tokenizer's own lines. What they write counts for the wrapper's line that led there."""
+    """A tracer that skips the tokenizer's own lines, and attributes their writes to the wrapper's calling
+    line.
+    """
 
     def wants(self, frame: FrameType) -> bool:
         return file_of(frame) is not None and is_wrapper_code(frame.f_code)
 
 
 @cache
-def _windows(code: CodeType) -> dict[int | None, list[int]]:
-    """For each line, the instructions in it before which another thread may find or leave something."""
+def _pauses_within_lines(code: CodeType) -> dict[int | None, list[int]]:
+    """Map each line to the offsets of its instructions before which a switch of threads could matter.
+
+    Those are the instructions that follow a call or a store to shared state, and the stores themselves.
+    """
     windows: dict[int | None, list[int]] = {}
     for before, now in pairwise(each for each in dis.get_instructions(code) if each.positions):
         assert before.positions and now.positions  # noqa: PT018
@@ -272,9 +297,15 @@ def _windows(code: CodeType) -> dict[int | None, list[int]]:
 
 @cache
 def _lines_that_may_write(code: CodeType) -> frozenset[int | None]:
-    """Most lines of transformers only pass arguments along, and looking at the state after them is wasted."""
+    """Return the numbers of the lines that could change shared state.
+
+    Most lines of transformers only pass arguments along, and comparing the state after those would waste
+    time.
+    """
     return frozenset(
-        line for start, end, line in code.co_lines() if not _HARMLESS.issuperset(code.co_code[start:end:2])
+        line
+        for start, end, line in code.co_lines()
+        if not _OPCODES_THAT_CANNOT_WRITE.issuperset(code.co_code[start:end:2])
     )
 
 

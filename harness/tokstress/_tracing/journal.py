@@ -1,4 +1,7 @@
-"""What a job's calls have done, written down as it happens, since a job may be ended at any moment."""
+"""The journal is a file that records which methods a job calls, and what those calls do to files.
+
+Each event is written as it happens, since a job may be killed at any moment.
+"""
 
 import json
 import os
@@ -6,14 +9,15 @@ from functools import cache
 from typing import Literal
 
 Event = Literal["called", "made", "named", "wrote", "reopened", "took", "appeared"]
-"""
-- `called`, a method
-- `made`, a file that did not exist until a call created it
-- `named`, a file that a call has just renamed
-- `wrote`, a file as it was when a call closed it
-- `reopened`, a file as it was when a call opened it in order to add to it
-- `took`, a file that a call is about to remove, rename, replace or overwrite
-- `appeared`, a file that a call found missing, and that is there now
+"""The kinds of event in the journal.
+
+- `called`: a method was called
+- `made`: a call created a file that did not exist
+- `named`: a call has just renamed a file to this path
+- `wrote`: a call closed a file that it had opened for writing
+- `reopened`: a call opened an existing file in order to add to it
+- `took`: a call is about to remove, rename, replace or overwrite a file
+- `appeared`: a file that a call found missing exists now
 """
 
 descriptor = -1
@@ -30,5 +34,9 @@ def note_call(method: str) -> None:
 
 
 def state_of(about: os.stat_result) -> tuple[str, str]:
-    """Which file it is, and which version of it. All empty files are alike, since none holds any data."""
-    return f"{about.st_dev}:{about.st_ino}", f"{about.st_size}:{about.st_mtime_ns}" if about.st_size else ""
+    """Return a file's identity (device and inode) and its version (size and modification time).
+
+    An empty file has the version "", since it holds no data whenever it was written.
+    """
+    version = f"{about.st_size}:{about.st_mtime_ns}" if about.st_size else ""
+    return f"{about.st_dev}:{about.st_ino}", version

@@ -1,4 +1,4 @@
-"""How much memory this process holds on to."""
+"""These functions measure how much memory this process holds, for the leak checks."""
 
 import ctypes
 import gc
@@ -13,7 +13,10 @@ _usage = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux
 
 
 def private_bytes(without: Container[int | None]) -> int:
-    """Resident and not backed by a file, with that of its children, except those whose pids are given."""
+    """Return the resident bytes that no file backs, for this process and its descendants.
+
+    Descendants whose pids are in `without` are left out.
+    """
     gc.collect()
     if _trim:  # freed memory that the allocator keeps would be noise, and a leak could hide in it
         _trim(0)
@@ -35,9 +38,10 @@ class _Usage(ctypes.Structure):
 
 
 def held() -> int:
-    """Resident bytes, less the holes in the heap where glibc can tell them.
+    """Return this process's resident bytes, less the free gaps in the heap if glibc can report them.
 
-    A full cache that swaps its entries leaves ever more holes for a long time, and that is no leak.
+    A full cache that keeps replacing its entries leaves more and more gaps for a long time, and that is no
+    leak.
     """
     resident = int(psutil.Process().memory_info().rss)
     if _usage is None:

@@ -1,9 +1,10 @@
-"""Keeps a call that we guessed from acting outside its process. This is the part inside that process.
+"""The sandbox keeps a guessed call from acting outside its process. This module is the part inside the
+process.
 
-The first guess puts the whole process under a seccomp filter, for good, since a guess may leave work for
-another thread or a later call. The harness then decides on each system call that could act outside. It reads
-what the calling thread is doing from a table in shared memory, in which each thread writes only its own row.
-A thread with no row, such as a native one, is taken for the subject's.
+The first guessed call puts the whole process under a seccomp filter, for good, since a call may leave work
+for another thread or a later call. The harness's guard then decides on each system call that could act
+outside. It reads what the calling thread is doing from a table in shared memory, in which each thread writes
+only its own row. A thread with no row, such as a native one, is taken to be the subject's.
 """
 
 import asyncio
@@ -36,43 +37,58 @@ from tokstress._core.guesses import Guess, Guesses
 from tokstress._tracing import seccomp
 
 STACK_SIGNAL = 50
-"""A real-time signal, which asks one thread for its stack."""
+"""The real-time signal with which the guard asks one thread for its stack."""
 GREETING = 0x7FFFFFF0, errno.EOWNERDEAD
-"""A descriptor that cannot exist, and the error with which only the harness answers a write to it."""
+"""A file descriptor that cannot exist, and the error with which the guard answers a write to it.
+
+A process makes that write to confirm that our guard, and no other program, is listening to its filter.
+"""
 MAPPED_WRITE = "sync"
-"""A write to a mapped file needs no system call, so we make it fault, and this one is the fault's handler."""
+"""The system call that stands for a write to a memory-mapped file.
+
+Such a write needs no system call. So we make the mapping read-only, and install this call as the handler of
+the segmentation fault, where the guard sees it.
+"""
 _ROW, _ROWS = struct.Struct("iB251p"), 32_768
 LATEST_GUESS, _NATIVE_THREADS = -1, -2
-"""In place of a thread: the rows of the latest guess of any thread, and of any thread that has none."""
+"""The keys of two special rows: the latest guessed call of any thread, and the default for rowless threads.
+"""
 _SIZE = _ROW.size * (_ROWS + 2)
 
 
 class Role(IntEnum):
+    """The party that a thread is working for, which decides whether it may act outside the process."""
+
     SUBJECT = 0
+    """The thread runs the subject's code, and may not act outside."""
     HARNESS = 1
-    """It may act outside, unless one of the subject's finalisers or pickling hooks is what acts."""
+    """The thread runs our code. It may act outside, except in a subject's finaliser or pickling hook."""
     FREE = 2
-    """It imports, logs, or makes a known or declared call that reaches outside by itself."""
+    """The thread may act outside: it is importing, logging, or making a known or declared call that does so.
+    """
 
 
 class Row(NamedTuple):
+    """One thread's entry in the shared table, which tells the guard what the thread is doing."""
+
     role: Role = Role.SUBJECT
     doing: str = ""
-    """A guess's name and source on two lines, or the method of any other call."""
+    """For a guessed call, its name and its source on two lines. For any other call, the method's name."""
 
 
 @dataclass(frozen=True)
 class Terms:
-    """What each process of a job is told."""
+    """The sandbox settings that the guard gives to each process of a job."""
 
     address: str
+    """The address of the guard's Unix socket."""
     guesses: Guesses
     plumbing: frozenset[str]
     """The packages that work for the harness, and are no part of the subject."""
 
 
 class LeftAlone(Exception):
-    """A guess was not made. The message says why."""
+    """A guessed call was refused, and so was not made. The message says why."""
 
 
 terms: Terms | None = None
@@ -82,23 +98,26 @@ _table_file = -1
 _sealing = threading.Lock()
 
 
-def _place(thread: int) -> int:
-    """Of two threads that share a place, one has no row."""
+def _row_offset(thread: int) -> int:
+    """Return the offset of a thread's row. If two threads get the same offset, the earlier one
+    loses its row.
+    """
     return _ROW.size * (2 + (thread if thread < 0 else thread % _ROWS))
 
 
 def read_row(table: int, thread: int) -> Row:
+    """Return a thread's row from the table whose file descriptor is `table`, or the default row."""
     return _own_row(table, thread) or (_own_row(table, _NATIVE_THREADS) if thread > 0 else None) or Row()
 
 
 def _own_row(table: int, thread: int) -> Row | None:
-    owner, role, doing = _ROW.unpack(os.pread(table, _ROW.size, _place(thread)))
+    owner, role, doing = _ROW.unpack(os.pread(table, _ROW.size, _row_offset(thread)))
     return Row(Role(role), doing.decode(errors="replace")) if owner == thread else None
 
 
 def _write_row(thread: int, row: Row) -> None:
     if _table is not None:
-        _ROW.pack_into(_table, _place(thread), thread, row.role, row.doing.encode(errors="replace"))
+        _ROW.pack_into(_table, _row_offset(thread), thread, row.role, row.doing.encode(errors="replace"))
 
 
 def _new_table() -> None:
@@ -108,48 +127,55 @@ def _new_table() -> None:
     _table = mmap.mmap(_table_file, _SIZE)
 
 
-class _Acting:
-    """For the length of a block, this thread has this row."""
+class _WithRow:
+    """A context manager that sets the calling thread's row, and restores the previous row afterwards."""
 
     def __init__(self, row: Row) -> None:
         self._row = row
 
     def __enter__(self) -> None:
         if _table is not None:
-            place = _place(me := threading.get_native_id())
+            me = threading.get_native_id()
+            place = _row_offset(me)
             self._before = _table[place : place + _ROW.size]
             _write_row(me, self._row)
 
     def __exit__(self, *_: object) -> None:
         if _table is not None and hasattr(self, "_before"):
             me = threading.get_native_id()
-            place = _place(me)
+            place = _row_offset(me)
             _table[place : place + _ROW.size] = self._before
 
 
 def as_the_subject(function: Callable[..., Any]) -> Callable[..., Any]:
-    return _as(Role.SUBJECT, function)
+    """Wrap a function so that the sandbox treats what it does as the subject's doing."""
+    return _with_role(Role.SUBJECT, function)
 
 
 def freely(function: Callable[..., Any]) -> Callable[..., Any]:
-    return _as(Role.FREE, function)
+    """Wrap a function so that the sandbox lets it act outside the process."""
+    return _with_role(Role.FREE, function)
 
 
 def _set_free(owner: object, name: str) -> None:
     setattr(owner, name, freely(getattr(owner, name)))
 
 
-def _as(role: Role, function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_role(role: Role, function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def acting(*args: Any, **options: Any) -> Any:
-        with _Acting(Row(role)):
+        with _WithRow(Row(role)):
             return function(*args, **options)
 
     return acting
 
 
 def begin(given: Terms | None) -> None:
-    """Call before the subject is built or loaded: the threads that exist now are taken for the harness's."""
+    """Start keeping the table of threads' roles, without yet installing the filter.
+
+    Call this before the subject is built or loaded, because the threads that exist now are taken to be the
+    harness's.
+    """
     global terms
     terms = given
     if given is None or _table is not None or sys.platform != "linux":
@@ -157,7 +183,8 @@ def begin(given: Terms | None) -> None:
     _new_table()
     for thread in os.listdir("/proc/self/task"):
         _write_row(int(thread), Row(Role.HARNESS))
-    # A loop wakes itself through a pair of sockets. It binds one of these as it is made, so they cannot wait.
+    # An event loop wakes itself through a pair of sockets. It binds one of these methods when it is created,
+    # so they must be wrapped now, and not when the sandbox is sealed.
     _set_free(asyncio.SelectorEventLoop, "_write_to_self")
     _set_free(asyncio.SelectorEventLoop, "_read_from_self")
     start = threading.Thread.start
@@ -166,7 +193,7 @@ def begin(given: Terms | None) -> None:
         stack = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
         is_ours = read_row(_table_file, threading.get_native_id()).role == Role.HARNESS
         is_ours = is_ours and all(_is_plumbing(module, given) for module in stack)
-        thread.run = _as(Role.HARNESS if is_ours else Role.SUBJECT, thread.run)  # type: ignore[method-assign]
+        thread.run = _with_role(Role.HARNESS if is_ours else Role.SUBJECT, thread.run)  # type: ignore[method-assign]
         start(thread)
 
     threading.Thread.start = start_with_a_role  # type: ignore[method-assign,assignment]
@@ -178,7 +205,10 @@ def begin(given: Terms | None) -> None:
 
 
 def trust_native_threads() -> None:
-    """Ray starts such threads at any time, and nothing tells them from the subject's."""
+    """Treat threads that have no row as the harness's.
+
+    Ray starts native threads at any time, and nothing tells them from the subject's.
+    """
     _write_row(_NATIVE_THREADS, Row(Role.HARNESS))
 
 
@@ -190,7 +220,9 @@ def _is_plumbing(module: str, given: Terms) -> bool:
 
 def _after_a_fork(row: Row) -> None:
     global _sealing
-    _sealing, latest, parents = threading.Lock(), read_row(_table_file, LATEST_GUESS), _table_file
+    _sealing = threading.Lock()
+    latest = read_row(_table_file, LATEST_GUESS)
+    parents = _table_file
     _new_table()
     os.close(parents)
     _write_row(LATEST_GUESS, latest)
@@ -208,16 +240,19 @@ def _guess_in(call: Call) -> Guess | None:
 
 
 def around(call: Call) -> AbstractContextManager[None]:
-    """Make the call, and read its stream, within this. Raises `LeftAlone` if it is not to be made."""
+    """Return the context in which to make the call and read its stream. Raise `LeftAlone` if it
+    is refused.
+    """
     if terms is None:
         return nullcontext()
     if guess := _guess_in(call):
         return guessing(guess)
     is_free = call.method in terms.guesses.reaching_out
-    return _Acting(Row(Role.FREE if is_free else Role.SUBJECT, call.method))
+    return _WithRow(Row(Role.FREE if is_free else Role.SUBJECT, call.method))
 
 
 def guessing(guess: Guess) -> AbstractContextManager[None]:
+    """Seal the sandbox, and return the context in which to make a guessed call. May raise `LeftAlone`."""
     if terms is None:
         return nullcontext()
     if reason := terms.guesses.refusal(guess):
@@ -226,13 +261,14 @@ def guessing(guess: Guess) -> AbstractContextManager[None]:
         seal()
     except OSError as error:
         raise LeftAlone(guess.told(f"guesses need a sandbox, and {error}")) from None
-    _write_row(LATEST_GUESS, row := Row(Role.SUBJECT, f"{guess.name}\n{guess.source}"))
-    return _Acting(row)
+    row = Row(Role.SUBJECT, f"{guess.name}\n{guess.source}")
+    _write_row(LATEST_GUESS, row)
+    return _WithRow(row)
 
 
 @contextmanager
 def buffers_flushed(call: Call) -> Iterator[None]:
-    """What a guess has written to an open file may lie in a buffer. This makes it show while we know who."""
+    """Flush all open files before and after a guessed call, so that its buffered writes are blamed on it."""
     guess = _guess_in(call)
     if guess:
         freely(_flush)()
@@ -249,7 +285,7 @@ def _flush() -> None:
 
 
 def seal() -> None:
-    """Raises `OSError` where there can be no sandbox."""
+    """Put this process under the seccomp filter for good. Raise `OSError` if this system cannot do that."""
     global is_sealed
     if is_sealed:
         return
@@ -259,22 +295,25 @@ def seal() -> None:
         seccomp.program()
         if os.path.exists(f"/proc/self/fd/{seccomp.OWN_DESCRIPTOR}"):
             raise OSError("the process has too many files open")
-        tempfile.gettempdir()  # which tries the folder out, once
+        tempfile.gettempdir()  # Its first call writes a test file, which must happen before the filter is on.
         _let_loading_and_logging_through()
         freely(_register)()
         _protect_mapped_files()
-        atexit.register(os._exit, 0)  # it runs first, so that no exit handler or buffer delivers a guess
+        # This exit handler runs first, so no other handler or buffer can finish a guessed call's work.
+        atexit.register(os._exit, 0)
         is_sealed = True
 
 
 def _register() -> None:
+    """Install the filter if there is none yet, and send the guard what it needs to watch this process."""
     assert terms is not None
     own, stack = seccomp.OWN_DESCRIPTOR, seccomp.memory_file("tokstress-stack")
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(terms.address)
         os.dup2(connection.fileno(), own, inheritable=False)
     with socket.socket(fileno=own) as harness:
-        listener = [] if is_sealed or (new := seccomp.install()) is None else [new]
+        new_listener = None if is_sealed else seccomp.install()
+        listener = [] if new_listener is None else [new_listener]
         socket.send_fds(harness, [b"."], [_table_file, stack, *listener])
         for each in listener:
             os.close(each)
@@ -289,18 +328,24 @@ def _register() -> None:
 
 
 def _let_loading_and_logging_through() -> None:
-    """The harness also lets a library's loader through, which it knows by the thread's stack."""
+    """Let imports and the `logging` module act outside the process.
+
+    The guard also lets a library's model loader through, which it recognises by the thread's stack.
+    """
     _set_free(importlib.import_module("importlib._bootstrap"), "_find_and_load")
     _set_free(logging.Handler, "handle")
-    # tqdm makes such a lock for its first bar. It is a new file, whose name nobody else knows.
+    # tqdm makes such a lock for its first progress bar. The lock is a new file, whose name nobody else knows.
     _set_free(importlib.import_module("multiprocessing.synchronize").SemLock, "__init__")
-    # Its downloads run on native threads, which have no stack to show.
+    # Xet downloads run on native threads, which have no Python stack by which the guard could recognise them.
     os.environ["HF_HUB_DISABLE_XET"] = "1"
     if constants := sys.modules.get("huggingface_hub.constants"):
         vars(constants)["HF_HUB_DISABLE_XET"] = True
 
 
 def _protect_mapped_files() -> None:
+    """Make shared file mappings read-only, so that the guard hears of any write to one. See
+    `MAPPED_WRITE`.
+    """
     with open("/proc/self/maps", errors="replace") as maps:
         shared = [line.rstrip("\n").split(maxsplit=5) for line in maps if line.find(" rw-s ", 0, 40) > 0]
     for span, *_, path in shared:

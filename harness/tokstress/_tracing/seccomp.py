@@ -1,7 +1,9 @@
-"""A filter in the Linux kernel that holds back every system call which could act outside the process.
+"""This module builds a Linux seccomp filter that holds back each system call that could act outside the
+process.
 
-It lists the calls that cannot. Any other, such as one that is newer than this list, waits until the holder of
-the filter's listener lets it go on. The filter covers all threads and descendants, and cannot be taken off.
+The filter lists the calls that cannot. Any other call, including one that is newer than this list, waits
+until the holder of the filter's listener lets it go on. The filter covers all threads and descendants, and
+cannot be removed.
 """
 
 import ctypes
@@ -19,9 +21,11 @@ from functools import cache
 from typing import Any, NamedTuple
 
 OWN_DESCRIPTOR = 1023
-"""The sandbox keeps this one for itself. It may be written to freely, as may the standard streams."""
+"""The file descriptor that the sandbox reserves for itself. Writes to it, stdout and stderr are not held
+back.
+"""
 
-_STAY_INSIDE = """
+_HARMLESS_CALLS = """
     read readv pread64 preadv preadv2 lseek readahead fadvise64 fsync fdatasync flock fcntl getdents
     getdents64 stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink
     readlinkat getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr getcwd chdir fchdir umask
@@ -38,7 +42,7 @@ _STAY_INSIDE = """
     getpid getppid gettid getpgid getpgrp getsid getuid geteuid getgid getegid getresuid getresgid getgroups
     capget getrandom pidfd_open wait4 waitid exit exit_group seccomp sched_setaffinity
 """
-_WHOLE = 0xFFFFFFFF
+_ALL_BITS = 0xFFFFFFFF
 _CLOSE_ON_EXEC = 1
 _CLONE_THREAD = 0x10000
 _TCGETS2 = 0x802C542A
@@ -61,19 +65,25 @@ class Request(NamedTuple):
     arguments: tuple[int, ...]
 
 
-def _stay_inside_if() -> Iterator[tuple[str, int, int, int]]:
-    """A system call, the position of an argument, a mask, and the value that the masked argument has."""
+def _harmless_with_arguments() -> Iterator[tuple[str, int, int, int]]:
+    """Yield the rules for system calls that are harmless only with certain arguments.
+
+    A rule is the call's name, the position of an argument, a mask, and the value that the masked argument
+    must have.
+    """
     changing = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
     yield from (("open", 1, changing, 0), ("openat", 2, changing, 0))
-    yield from ((name, 0, _WHOLE, n) for name in ("write", "writev") for n in (1, 2, OWN_DESCRIPTOR))
-    yield "sendmsg", 0, _WHOLE, OWN_DESCRIPTOR
+    yield from ((name, 0, _ALL_BITS, n) for name in ("write", "writev") for n in (1, 2, OWN_DESCRIPTOR))
+    yield "sendmsg", 0, _ALL_BITS, OWN_DESCRIPTOR
     yield "mmap", 2, mmap.PROT_WRITE, 0
     yield "mmap", 3, mmap.MAP_SHARED, 0
     yield "mmap", 3, mmap.MAP_ANONYMOUS, mmap.MAP_ANONYMOUS
     yield "clone", 0, _CLONE_THREAD, _CLONE_THREAD
-    yield "prlimit64", 0, _WHOLE, 0  # which stands for the caller
+    yield "prlimit64", 0, _ALL_BITS, 0  # A pid of 0 means the calling process.
     own = (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX)
-    yield from (("ioctl", 1, _WHOLE, each) for each in (*own, termios.TCGETS, _TCGETS2, termios.TIOCGWINSZ))
+    yield from (
+        ("ioctl", 1, _ALL_BITS, each) for each in (*own, termios.TCGETS, _TCGETS2, termios.TIOCGWINSZ)
+    )
 
 
 @cache
@@ -87,7 +97,7 @@ def _library() -> Any:
 
 
 def number_of(name: str) -> int:
-    """Negative if this kind of processor has no such system call."""
+    """Return the number of a system call, which is negative if this CPU architecture has no such call."""
     return int(_library().seccomp_syscall_resolve_name(name.encode()))
 
 
@@ -97,7 +107,8 @@ def _checked(result: int) -> int:
     return result
 
 
-# `os` and `signal` have these three, but not in a Python that was built for old systems, as conda's is.
+# `os` and `signal` offer the next three functions, but not in a Python that was built for old systems, as
+# conda's is.
 
 
 def memory_file(name: str) -> int:
@@ -105,7 +116,7 @@ def memory_file(name: str) -> int:
 
 
 def handle_of(pid: int) -> int:
-    """A descriptor that stands for this process, even once its number has gone to another."""
+    """Return a pidfd: a file descriptor that still means this process after its pid has been reused."""
     return _checked(libc.syscall(number_of("pidfd_open"), pid, 0))
 
 
@@ -121,7 +132,7 @@ def name_of(number: int) -> str:
 
 @cache
 def program() -> bytes:
-    """The filter, compiled. Raises `OSError` where there can be none."""
+    """Return the filter as compiled BPF code. Raise `OSError` if this system cannot have such a filter."""
     library = _library()
     if not (context := ctypes.c_void_p(library.seccomp_init(_NOTIFY))):
         raise OSError("the kernel or libseccomp is too old")
@@ -131,11 +142,12 @@ def program() -> bytes:
             packed = condition and struct.pack("IIQQ", condition[0], _MASKED_EQUAL, *condition[1:])
             library.seccomp_rule_add_array(context, action, number, bool(packed), packed or None)
 
-    for name in _STAY_INSIDE.split():
+    for name in _HARMLESS_CALLS.split():
         add(_ALLOW, name)
-    for rule in _stay_inside_if():
+    for rule in _harmless_with_arguments():
         add(_ALLOW, *rule)
-    # A filter cannot see whether this makes a thread or a process. The C library then falls back on `clone`.
+    # A filter cannot see whether `clone3` makes a thread or a process. When it fails, the C library falls
+    # back on `clone`, whose flags a filter can see.
     add(_ERRNO | errno.ENOSYS, "clone3")
     with open(memory_file("filter"), "rb") as compiled:
         library.seccomp_export_bpf(context, compiled.fileno())
@@ -145,7 +157,10 @@ def program() -> bytes:
 
 
 def install() -> int | None:
-    """Put this process under the filter, and return the listener. None if an ancestor already has one."""
+    """Put this process under the filter, and return the listener's file descriptor.
+
+    Return None if the process has inherited a filter that already has a listener.
+    """
     code = ctypes.create_string_buffer(program(), len(program()))
     header = struct.pack("HP", len(code) // 8, ctypes.addressof(code))
     libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
@@ -158,14 +173,18 @@ def install() -> int | None:
 
 
 def is_held_back(thread: int) -> bool:
-    """Whether this thread of ours, which is asleep, may be waiting for the listener's answer."""
+    """Return whether a sleeping thread of this process may be waiting for the guard to allow a
+    system call.
+    """
     with suppress(OSError, ValueError), open(f"/proc/self/task/{thread}/syscall", "rb", buffering=0) as file:
-        return name_of(int(file.read(16).split()[0])) not in _STAY_INSIDE.split()
+        return name_of(int(file.read(16).split()[0])) not in _HARMLESS_CALLS.split()
     return False
 
 
 def receive(listener: int) -> Request | None:
-    """None if a signal has withdrawn it meanwhile."""
+    """Read the next held-back system call from the listener. Return None if a signal has interrupted the
+    call.
+    """
     try:
         fcntl.ioctl(listener, _RECEIVE, packed := bytearray(_REQUEST.size))
     except FileNotFoundError:
@@ -175,12 +194,13 @@ def receive(listener: int) -> Request | None:
 
 
 def still_waits(listener: int, request: Request) -> bool:
+    """Return whether the system call is still waiting for an answer."""
     with suppress(OSError):
         return bool(fcntl.ioctl(listener, _IS_VALID, struct.pack("Q", request.id)))
     return False
 
 
 def answer(listener: int, request: Request, error: int = 0) -> None:
-    """Let the system call go on, or have it fail with this error."""
+    """Let the system call go on, or make it fail with `error` if that is not 0."""
     with suppress(FileNotFoundError):
         fcntl.ioctl(listener, _SEND, _ANSWER.pack(request.id, 0, -error, not error))
