@@ -1,4 +1,6 @@
-"""Reads the signatures of other people's callables. It imports nothing of ours, so any layer may use it."""
+"""These functions read the signatures of users' callables. They import nothing of ours, so any layer may use
+them.
+"""
 
 import inspect
 import sys
@@ -7,22 +9,24 @@ from typing import Any
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    """As `inspect.signature`, but an annotation that cannot be evaluated is no error.
+    """Return `inspect.signature(function)`, without failing on an annotation that cannot be evaluated.
 
-    From Python 3.14 `inspect` evaluates them, which fails on a name imported under `TYPE_CHECKING`.
+    From Python 3.14, `inspect` evaluates annotations, which fails on a name imported under `TYPE_CHECKING`.
     """
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
         try:
             return inspect.signature(function, annotation_format=Format.FORWARDREF)
-        except Exception:  # an annotation may be any expression; text hides what an alias stands for
+        # An annotation can raise anything. Text is only the fallback, because it hides what an alias stands
+        # for.
+        except Exception:
             return inspect.signature(function, annotation_format=Format.STRING)
     return inspect.signature(function)
 
 
 def positional(subject: Any) -> list[inspect.Parameter] | None:
-    """The parameters of its call; None if it cannot be a logits processor."""
+    """Return the positional parameters of a call to `subject`, or None if it cannot be a logits processor."""
     if isinstance(subject, list | tuple) and subject and not callable(subject):
         return positional(subject[0])
     if not callable(subject) or isinstance(subject, type) or hasattr(subject, "encode"):

@@ -121,7 +121,7 @@ def test_threads_are_never_lent_the_same_buffer_whatever_their_mode():
     def work(value):
         for step in range(200):
             with torch.inference_mode(step % 2 == 0):
-                buffer = _crossing._lent(torch.Size([2, 5000 + value]), torch.float32, pinned=False)
+                buffer = _crossing._borrow_buffer(torch.Size([2, 5000 + value]), torch.float32, pinned=False)
                 if not buffer.fill_(value).eq(value).all():
                     return False
         return True

@@ -1,4 +1,4 @@
-"""The `tokstress` command: parse, call, print. Each module with a `register` is one subcommand."""
+"""This package is the `tokstress` command. Each module that has a `register` function is one subcommand."""
 
 import argparse
 import io
@@ -26,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Stopped(BaseException):
-    """SIGINT, SIGTERM or SIGHUP arrived."""
+    """The command was stopped by SIGINT, SIGTERM or SIGHUP. The argument is the signal's number."""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,9 +50,7 @@ def _stop(number: int, _: object) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    stops = [
-        n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if n == signal.SIGINT or _is_default(n)
-    ]
+    stops = [signal.SIGINT, *filter(_is_default, (signal.SIGTERM, signal.SIGHUP))]
     handlers = {number: signal.signal(number, _stop) for number in stops}
     try:
         options = _parser().parse_args(arguments)
@@ -64,7 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except _Stopped as stopped:
         print(f"tokstress: stopped by {signal.Signals(stopped.args[0]).name}", file=sys.stderr)
         return 128 + int(stopped.args[0])
-    except BrokenPipeError:  # the reader left, as `head` does; keep the exit's own flush quiet too
+    # The reader has closed the pipe, as `head` does. Keep the flush at exit from failing too.
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except Exception as error:
@@ -78,5 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _is_default(number: int) -> bool:
-    """Under `nohup` SIGHUP is ignored, and must stay so."""
+    """Return whether the signal has its default action. One that is ignored, as under `nohup`,
+    must stay so.
+    """
     return signal.getsignal(number) == signal.SIG_DFL

@@ -1,4 +1,4 @@
-"""`tokstress check`."""
+"""The `tokstress check` command runs scenarios on a subject, and reports the faults that they find."""
 
 import argparse
 from collections.abc import Generator

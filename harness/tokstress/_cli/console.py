@@ -1,4 +1,4 @@
-"""Colour and a status line, where there is a terminal. A file or a pipe gets plain text."""
+"""This module prints in colour and with a status line on a terminal. A file or a pipe gets plain text."""
 
 import sys
 import time
@@ -19,15 +19,22 @@ _STYLES = {
 
 
 def say(words: str) -> None:
+    """Print the text, and colour the verdicts in it if the output is a terminal."""
     text, console = Text(printable(words)), Console(soft_wrap=True)
     for label, style in _STYLES.items():
         text.highlight_regex(rf"(?m)^({label})\b", style)
-    with console.capture() as drawn:  # rich's own answer to a closed pipe is exit 1, which here means a fault
+    # We print the text ourselves, because on a closed pipe rich exits with status 1, which here means a
+    # fault.
+    with console.capture() as drawn:
         console.print(text)
     print(drawn.get(), end="", flush=True)
 
 
 class Progress:
+    """A status line on stderr that shows the elapsed time and the current step. It shows only on
+    a terminal.
+    """
+
     def __init__(self) -> None:
         console = Console(stderr=True)
         self._is_shown = sys.stderr.isatty() and console.is_interactive
@@ -41,7 +48,8 @@ class Progress:
         self.tick()
 
     def tick(self) -> None:
-        if self._is_shown and (now := time.monotonic()) - self._drawn >= _REFRESH:
+        now = time.monotonic()
+        if self._is_shown and now - self._drawn >= _REFRESH:
             self._drawn = now
             self._live.start()
             self._live.update(Text(f"{now - self._started:5.1f} s  {self._doing}"), refresh=True)

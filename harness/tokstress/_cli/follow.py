@@ -1,4 +1,6 @@
-"""What `check`, `bench` and `gate` share: storing each report as it grows, and printing what is new in it."""
+"""`check`, `bench` and `gate` share this loop, which stores each report as it grows and prints
+what is new.
+"""
 
 import argparse
 import time
@@ -24,10 +26,14 @@ def follow(
     spare: Sequence[str] = (),
     revised: bool = False,
 ) -> int:
-    """Returns the exit status. Results that may yet be `revised`, as by a baseline, are told at the end."""
+    """Run the checks, store and print their reports, and return the exit status.
+
+    With `revised`, results are printed only at the end, because a baseline may still change them. `spare`
+    names the input files that no output may overwrite.
+    """
     outputs, progress = outputs_from(options, spare=spare), Progress()
     reports = [loop.draft(each).report() for each in checks]
-    told = _Told(options.verbose, gap=len(checks) > 1)
+    printer = _ReportPrinter(options.verbose, gap=len(checks) > 1)
 
     def store(*, last: bool = False) -> None:
         reports[:] = outputs.write(reports if outputs.stores_json else loop.kept(checks, reports), last=last)
@@ -35,36 +41,39 @@ def follow(
     started = time.monotonic()
     try:
         with Server() as server:
-            store()  # a stale green report must not outlive a run that fails to start
+            store()  # A passing report from an earlier run must not outlive a run that fails to start.
             for number, check in loop.shares(server, checks, started):
                 progress.show(f"loading {check.recipe}")
                 with closing(steps(server, check, progress)) as growing:
-                    for reports[number] in growing:
+                    for report in growing:
+                        reports[number] = report
                         store()
                         progress.clear()
-                        told.more(reports[number], wait=revised)
+                        printer.print_new(reports[number], wait=revised)
                         if (done := len(reports[number].results)) < len(check.ids):
                             progress.show(f"[{done + 1}/{len(check.ids)}] {check.ids[done]}")
-                told.end()
+                printer.finish()
     finally:
         progress.clear()
         store(last=True)
-        told.end()
+        printer.finish()
     if len(checks) > 1 or not checks[0].ids:
         say(summary.overview(reports))
     return status_of(reports)
 
 
-class _Told:
-    """How much of the report under way has been printed."""
+class _ReportPrinter:
+    """A printer for a report that is still growing, which remembers how much it has printed."""
 
     def __init__(self, verbose: bool, *, gap: bool) -> None:
-        self._verbose, self._gap = verbose, "\n" * gap
+        self._verbose = verbose
+        self._gap = "\n" if gap else ""
         self._report: Report | None = None
         self._notes: Sequence[str] = ()
         self._results = 0
 
-    def more(self, report: Report, *, wait: bool) -> None:
+    def print_new(self, report: Report, *, wait: bool) -> None:
+        """Print the heading of a new report and, unless `wait` is set, any results not yet printed."""
         if self._report is None:
             self._notes, self._results = report.notes, 0
             say(terminal.heading(report, report.notes))
@@ -74,8 +83,12 @@ class _Told:
                 say(step)
             self._results = len(report.results)
 
-    def end(self) -> None:
-        if (report := self._report) is not None:
-            self.more(report, wait=False)
-            self._report, late = None, [note for note in report.notes if note not in self._notes]
-            say(summary.ending(report, late, verbose=self._verbose) + self._gap)
+    def finish(self) -> None:
+        """Print the rest of the current report, if there is one, and its summary."""
+        report = self._report
+        if report is None:
+            return
+        self.print_new(report, wait=False)
+        self._report = None
+        new_notes = [note for note in report.notes if note not in self._notes]
+        say(summary.ending(report, new_notes, verbose=self._verbose) + self._gap)

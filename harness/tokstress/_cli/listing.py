@@ -1,12 +1,9 @@
-"""`tokstress list`."""
+"""The `tokstress list` command prints the scenarios, strategies, transports and built-in targets."""
 
 import argparse
 import textwrap
 
-from tokstress._cli.options import (
-    PASSED,
-    Commands,
-)
+from tokstress._cli.options import PASSED, Commands
 from tokstress._core.subject import BUILTINS, STRATEGIES
 from tokstress._run import discovery
 from tokstress._transports import registry
@@ -22,7 +19,8 @@ def register(commands: Commands) -> None:
 def _list(_: argparse.Namespace) -> int:
     lines = ["Scenarios", ""]
     for each in discovery.installed():
-        lines += [each.id + " (opt-in)" * each.opt_in, textwrap.indent(each.description, "    "), ""]
+        title = f"{each.id} (opt-in)" if each.opt_in else each.id
+        lines += [title, textwrap.indent(each.description, "    "), ""]
     lines += ["Strategies", "", *(f"{name:<20}{what}" for name, what in STRATEGIES.items()), ""]
     channels = {registry.channel(name): registry.named(name).description for name in registry.every()}
     lines += ["Transports", "", *(f"{name:<20}{what}" for name, what in channels.items())]

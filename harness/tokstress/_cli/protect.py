@@ -1,4 +1,7 @@
-"""`tokstress protect`, in the list of commands. `tokstress.__main__` reaches it without loading the rest."""
+"""This module lists `tokstress protect` among the commands.
+
+`tokstress.__main__` normally runs that command directly, to avoid importing the rest of the harness.
+"""
 
 from tokstress._cli.options import Commands
 from tokstress._protect.command import HELP, add_command, run

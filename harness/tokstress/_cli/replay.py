@@ -1,4 +1,4 @@
-"""`tokstress replay`."""
+"""The `tokstress replay` command runs a stored report's findings again, and can write one as a script."""
 
 import argparse
 import os
@@ -29,8 +29,8 @@ from tokstress._run.session import references_for
 from tokstress._run.targets import recipe_for
 from tokstress._views import terminal
 
-_START = 20
-"""Seconds for a script's new interpreter to import what it needs."""
+_SCRIPT_STARTUP_SECONDS = 20
+"""The time that a script's new interpreter gets for its imports, on top of the timeout for a call."""
 
 
 def register(commands: Commands) -> None:
@@ -59,14 +59,17 @@ def _replay(options: argparse.Namespace) -> int:
         print(terminal.printable(f"{options.report} has no findings, so nothing was replayed."))
         return UNSURE
     if options.script:
-        chosen = [_for_a_script(chosen, options)]
-    statuses = [status for report, found in chosen for status in _again(report, found, options, settings)]
+        chosen = [_choose_for_script(chosen, options)]
+    statuses = [
+        status for report, found in chosen for status in _replay_findings(report, found, options, settings)
+    ]
     return FAILED if FAILED in statuses else max(statuses)
 
 
-def _again(
+def _replay_findings(
     report: Report, chosen: list[Finding], options: argparse.Namespace, settings: Settings
 ) -> list[int]:
+    """Replay the chosen findings of one report, print each result, and return an exit status for each."""
     recipe = replace(report.subject, trust_remote_code=options.trust_remote_code)
     if options.strategy is not None:
         recipe = replace(recipe, strategy=recipe_for(DEFAULT_TARGET, options.strategy).strategy)
@@ -97,14 +100,17 @@ def _again(
                 )
             print(terminal.printable(line), flush=True)
             if options.script:
-                _write(options.script, again.moved or finding, lab, showed=statuses[-1] == FAILED)
+                _write_script(options.script, again.moved or finding, lab, showed=statuses[-1] == FAILED)
     return statuses
 
 
-def _for_a_script(
+def _choose_for_script(
     chosen: list[tuple[Report, list[Finding]]], options: argparse.Namespace
 ) -> tuple[Report, list[Finding]]:
-    """The first that can have one. One id may have shown in several scenarios."""
+    """Return the first chosen finding that can be written as a script, with its report.
+
+    The same finding id may occur in several scenarios, and only some of those may allow a script.
+    """
     if os.path.realpath(options.script) == os.path.realpath(options.report):
         raise UsageError(f"--script {options.script} would overwrite the report")
     with suppress(OSError):
@@ -121,14 +127,18 @@ def _for_a_script(
     report, finding = next(
         (each for each in found if script.can_be_written(each[1], each[0].subject)), found[0]
     )
-    script.text_of(finding, report.subject, forks=True, timeout=0)  # so that a refusal comes at once
+    # If no script can be written, this raises now, and not after the replay.
+    script.text_of(finding, report.subject, forks=True, timeout=0)
     return report, [finding]
 
 
-def _write(path: str, finding: Finding, lab: Lab, *, showed: bool) -> None:
-    patience = lab.longest + _START
+def _write_script(path: str, finding: Finding, lab: Lab, *, showed: bool) -> None:
+    """Write the finding as a script. If the replay `showed` the fault, check that the script shows it too."""
+    patience = lab.longest + _SCRIPT_STARTUP_SECONDS
     storage.write(path, script.text_of(finding, lab.recipe, forks=not lab.built.unforkable, timeout=patience))
     said = f"Wrote {path} for {finding.id}."
-    if showed and not script.shows(path):
-        raise UsageError(f"{said} But it does not show the fault, so do not rely on it")
-    print(terminal.printable(said + " It was run, and exits 1." * showed))
+    if showed:
+        if not script.shows(path):
+            raise UsageError(f"{said} But it does not show the fault, so do not rely on it")
+        said += " It was run, and exits 1."
+    print(terminal.printable(said))

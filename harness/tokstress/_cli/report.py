@@ -1,4 +1,4 @@
-"""`tokstress report`."""
+"""The `tokstress report` command prints or converts stored reports, and merges the shards of a run."""
 
 import argparse
 
@@ -22,11 +22,13 @@ def register(commands: Commands) -> None:
 def _report(options: argparse.Namespace) -> int:
     outputs = outputs_from(options, spare=options.reports)
     reports = merging.runs([report for path in options.reports for report in storage.load_all(path)])
-    for report in reports:  # before any file is written
+    for report in reports:  # A damaged report must be refused before any file is written.
         _drawn(report, verbose=True)
     reports = outputs.write(reports)
     drawn = [_drawn(report, verbose=options.verbose) for report in reports]
-    say("\n\n".join([*drawn, *[summary.overview(reports)] * (len(reports) > 1)]))
+    if len(reports) > 1:
+        drawn.append(summary.overview(reports))
+    say("\n\n".join(drawn))
     return status_of(reports)
 
 
@@ -34,5 +36,5 @@ def _drawn(report: Report, *, verbose: bool) -> str:
     try:
         return comparison.of_strategies(report) or summary.whole(report, verbose=verbose)
     except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
-        # Measurements are of any shape, so loading a report does not check them.
+        # Measurements may have any shape, so damage to them is not noticed when a report is loaded.
         raise UsageError(f"{report.path or 'a shard'} is damaged: cannot draw it: {error!r}") from None

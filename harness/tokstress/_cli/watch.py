@@ -1,4 +1,4 @@
-"""`tokstress watch`."""
+"""The `tokstress watch` command runs a program, and reports the races on its tokenizers."""
 
 import argparse
 import sys
@@ -23,13 +23,16 @@ def register(commands: Commands) -> None:
 
 
 def _watch(options: argparse.Namespace) -> int:
-    command = options.command[options.command[:1] == ["--"] :]
+    command = options.command
+    if command[:1] == ["--"]:
+        command = command[1:]
     if not command:
         raise UsageError("name a command, as in: tokstress watch -- python batch_job.py")
-    outputs, told = outputs_from(options), set[str]()
+    outputs, announced = outputs_from(options), set[str]()
     with closing(Session(passive=bool(options.passive), keep_text=bool(options.keep_text))) as session:
         judge = Judge(session, command, options.configuration)
-        outputs.write([judge.report()], last=False)  # a stale green report must not outlive a killed run
+        # A passing report from an earlier run must not outlive a run that is killed.
+        outputs.write([judge.report()], last=False)
 
         def tick() -> None:
             session.strays.look()
@@ -38,8 +41,8 @@ def _watch(options: argparse.Namespace) -> int:
                 # A full disk or a closed pipe must not end us while the program runs.
                 with suppress(UsageError, OSError):
                     outputs.write([report], last=False)
-                for each in (each for each in report.findings if each.id not in told):
-                    told.add(each.id)
+                for each in (each for each in report.findings if each.id not in announced):
+                    announced.add(each.id)
                     words = f"found {each.id}, {each.cause}; the report follows when the program ends"
                     with suppress(OSError):
                         _say(f"tokstress: {words}")
@@ -56,5 +59,5 @@ def _watch(options: argparse.Namespace) -> int:
 
 
 def _say(words: str) -> None:
-    with redirect_stdout(sys.stderr):  # the standard output is the program's
+    with redirect_stdout(sys.stderr):  # Standard output belongs to the watched program.
         say(words)

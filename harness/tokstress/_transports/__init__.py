@@ -1,1 +1,1 @@
-"""The boundaries that a subject can be sent over, one module for each."""
+"""This package holds the transports: the ways in which a subject can be copied or sent to another process."""

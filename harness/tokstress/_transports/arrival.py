@@ -1,4 +1,4 @@
-"""What came of sending a subject to another process. It holds no judgement."""
+"""These records describe what happened when a subject was sent to another process. They hold no verdict."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,47 +10,53 @@ from tokstress._core.history import Breakdown
 Obstacle = Literal[
     "local", "lambda", "lru_cache", "misnamed", "resource", "inherited", "component", "native", "other"
 ]
+"""The kinds of reason for which an object cannot be pickled."""
 
 
 IMPORTS = 60.0
-"""Seconds of CPU that a new interpreter may need before it can load anything."""
+"""The seconds of CPU that a new interpreter may spend on imports before it can load a subject."""
 
 
 @dataclass(frozen=True)
 class Timeouts:
-    """When to give up on a far side."""
+    """The limits at which we give up on the process that receives a subject."""
 
     idle: float
-    """Seconds in which neither side wants a core."""
+    """The seconds for which both the sender and the receiver may be idle."""
     busy: float
-    """Seconds of CPU."""
+    """The seconds of CPU that the sender and the receiver may use."""
 
 
 @dataclass(frozen=True)
 class Culprit:
-    """An object that cannot be dumped."""
+    """A part of a subject that cannot be pickled."""
 
     path: str
-    """From the subject, such as `.tokenizer.__class__`; empty for the subject itself."""
+    """The attribute path from the subject, such as `.tokenizer.__class__`. It is empty for the subject
+    itself.
+    """
     obstacle: Obstacle
     name: str
-    """Of its type, or its own if it is a class or a function."""
+    """The name of the part's type, or the part's own name if it is a class or a function."""
     error: str
     place: Place | None = None
 
 
 @dataclass(frozen=True)
 class Arrival:
+    """The record of one attempt to send a subject over a transport and to call the copy that arrived."""
+
     transport: str
     outcomes: tuple[Outcome, ...] = ()
-    """The copy's answers."""
+    """The outcomes of the calls that were made on the copy."""
     state: Mapping[str, str] = field(default_factory=dict)
-    """What the copy held before it answered, by attribute path."""
+    """The copy's state before it was called, as a short description for each attribute path."""
     culprits: tuple[Culprit, ...] = ()
+    """The parts of the subject that could not be pickled."""
     unloadable: Outcome | None = None
-    """What loading raised."""
+    """The error that unpickling raised, if it failed."""
     suspect: str = ""
-    """The module, or the class or function in it, that loading stumbled over."""
+    """The name of the module, class or function on which unpickling failed, if that is known."""
     breakdown: Breakdown | None = None
     size: int | None = None
     dump_seconds: float | None = None
@@ -59,7 +65,7 @@ class Arrival:
 
 @dataclass(frozen=True)
 class Packet:
-    """A dumped subject, or with no `payload` a failure to dump it."""
+    """A pickled subject on its way to another process. If pickling failed, `payload` is None."""
 
     arrival: Arrival
     payload: bytes | None = field(default=None, repr=False)

@@ -1,4 +1,4 @@
-"""Finds the objects that keep a subject from being dumped or loaded."""
+"""This module finds the parts of a subject that keep it from being pickled or unpickled."""
 
 from __future__ import annotations
 
@@ -18,29 +18,40 @@ from tokstress.wrappers import _backends
 if TYPE_CHECKING:
     from tokstress._transports.transport import Transport
 
-_MOST = 4
-_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
+_MOST_CULPRITS = 4
+_PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 _NOT_FOUND = re.compile(r"Can't get (?:local )?attribute '([\w.<>]+)' on <module '([\w.]+)'")
 _NO_ATTRIBUTE = re.compile(r"module '([\w.]+)' has no attribute '([\w.]+)'")
 
 
 def undumpable(subject: Any, transport: Transport, error: BaseException) -> tuple[Culprit, ...]:
-    """Dump again and note what the pickler touched last; leave that out, and look for the next."""
+    """Return the parts of the subject that cannot be pickled, up to a limit.
+
+    We pickle the subject again and note the last object that the pickler touched. Then we leave that object
+    out, and look for the next.
+    """
     found: list[Culprit] = []
     left_out: list[Any] = []
-    while len(found) < _MOST and (failure := _attempt(subject, transport, left_out)):
-        path, culprit = _locate(subject, failure[1])
+    while len(found) < _MOST_CULPRITS:
+        failure = _try_to_pickle(subject, transport, left_out)
+        if failure is None:
+            break
+        raised, touched = failure
+        path, culprit = _locate(subject, touched)
         if any(culprit is each for each in left_out):
             break
         left_out.append(culprit)
-        found.append(_named(path, culprit, failure[0]))
-    # It may fail only now and then, or in a `__deepcopy__` that no pickler calls.
-    return tuple(found) or (_named("", subject, error),)
+        found.append(_describe_culprit(path, culprit, raised))
+    # No part is found if the failure is intermittent, or lies in a `__deepcopy__`, which no pickler calls.
+    return tuple(found) or (_describe_culprit("", subject, error),)
 
 
-def _attempt(
+def _try_to_pickle(
     subject: Any, transport: Transport, left_out: list[Any]
 ) -> tuple[BaseException, list[Any]] | None:
+    """Pickle the subject without the `left_out` objects. On failure, return the error and the objects
+    touched.
+    """
     base, protocol = transport.pickler()
     touched: list[Any] = []
 
@@ -59,32 +70,39 @@ def _attempt(
 
 
 def _locate(subject: Any, touched: list[Any]) -> tuple[str, Any]:
-    """The last thing touched that the subject holds: `__getstate__` may have made the very last."""
+    """Return the path and value of the last touched object that the subject holds.
+
+    The very last touched object may not be one of those, since `__getstate__` may have just created it.
+    """
     order = {id(value): number for number, value in enumerate(touched)}
 
-    def followed(value: Any) -> Any:
-        if all(getattr(type(value), name) is getattr(object, name) for name in _HOOKS):
-            yield from graph.parts(value)  # all of which it would have come to
+    def edges_the_pickler_took(value: Any) -> Any:
+        if all(getattr(type(value), name) is getattr(object, name) for name in _PICKLING_HOOKS):
+            yield from graph.parts(value)  # With no pickling hook, the pickler reaches every part.
         edges = graph.parts_and_code(value)
         yield from (edge for edge in edges if id(edge[1]) in order or type(edge[1]) in graph.CONTAINERS)
 
     best: tuple[int, str, Any] = (-1, "", subject)
-    # By the way that the pickler went, if there is one; a shorter way may be one that it never takes.
-    for edges in (followed, graph.parts_and_code):
+    # Prefer the path that the pickler took, since a shorter path may be one that it never takes.
+    for edges in (edges_the_pickler_took, graph.parts_and_code):
         outer: dict[str, Any] = {}
         for path, value in graph.walk(subject, edges):
             if graph.is_resource(type(value)):
                 outer[path] = value
             if order.get(id(value), -1) > best[0]:
-                # A queue is the thing to name, and not the lock inside it.
+                # Name a resource such as a queue, and not the lock inside it.
                 holder = next((each for each in outer if path.startswith(each + ".")), None)
-                best = (order[id(value)], *((path, value) if holder is None else (holder, outer[holder])))
+                order_touched = order[id(value)]
+                if holder is None:
+                    best = (order_touched, path, value)
+                else:
+                    best = (order_touched, holder, outer[holder])
             if best[0] == len(touched) - 1:
                 return best[1:]
     return best[1:]
 
 
-def _named(path: str, culprit: Any, error: BaseException) -> Culprit:
+def _describe_culprit(path: str, culprit: Any, error: BaseException) -> Culprit:
     outcome = outcome_of(Raised(error))
     if _backends.is_backend(culprit):
         for name in _backends.COMPONENTS:
@@ -97,16 +115,21 @@ def _named(path: str, culprit: Any, error: BaseException) -> Culprit:
     if is_cached:
         obstacle = "lru_cache"
     elif definition is culprit:
-        obstacle = "lambda" if name.endswith("<lambda>") else "local" if "<locals>" in name else "misnamed"
+        if name.endswith("<lambda>"):
+            obstacle = "lambda"
+        elif "<locals>" in name:
+            obstacle = "local"
+        else:
+            obstacle = "misnamed"
     elif graph.is_resource(definition):
         obstacle = "inherited" if "inheritance" in outcome.text else "resource"
     else:
         obstacle = "native" if "cannot pickle" in outcome.text and outcome.place is None else "other"
-    return Culprit(path, obstacle, name, outcome.text, _home(definition) or outcome.place)
+    return Culprit(path, obstacle, name, outcome.text, _place_of_definition(definition) or outcome.place)
 
 
-def _home(definition: Any) -> Place | None:
-    """Where it was written; for a class, where its first method was."""
+def _place_of_definition(definition: Any) -> Place | None:
+    """Return the source line at which a function is defined, or for a class the line of its first method."""
     members = vars(definition).values() if isinstance(definition, type) else [definition]
     for member in members:
         code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
@@ -116,7 +139,9 @@ def _home(definition: Any) -> Place | None:
 
 
 def suspect(error: BaseException) -> str:
-    """The module, or the class or function in it, that loading stumbled over."""
+    """Return the name of the module, class or function on which unpickling failed, or "" if that
+    is unknown.
+    """
     if isinstance(error, ImportError) and error.name:
         return error.name
     if match := _NOT_FOUND.search(str(error)):

@@ -1,4 +1,4 @@
-"""Sends a subject to a worker of torch's DataLoader, in its dataset."""
+"""This transport sends a subject to a worker of torch's `DataLoader`, as part of the dataset."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ class _Dataset:
         return opened(self.sent, self.remote_task.start())
 
 
-def _as_it_is(item: Arrival) -> Arrival:
+def _identity(item: Arrival) -> Arrival:
     return item
 
 
@@ -47,13 +47,14 @@ class DataLoaderWorker(Transport):
                 _Dataset(Envelope(subject, self), task.remote_task(True), watching.stacks),
                 batch_size=None,
                 num_workers=1,
-                collate_fn=_as_it_is,
+                collate_fn=_identity,
                 multiprocessing_context=self._start_method,
-                generator=sys.modules["torch"].Generator(),  # or it draws its seed from the caller's
+                # Without a generator of its own, the loader draws a seed from the caller's global one.
+                generator=sys.modules["torch"].Generator(),
             )
-            # Not on the main thread, where it would install a signal handler that raises when a worker ends.
+            # On the main thread, the loader would install a signal handler that raises when a worker ends.
             answer = in_background(lambda: list(started(watching, lambda: iter(loader)))[0])  # noqa: RUF015
             return awaited(watching, self.name, answer)
 
     def carry_all(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
-        yield self.carry(subject, task)  # it watches its own far side
+        yield self.carry(subject, task)  # `carry` has its own watchdog, so the default timeout is not needed.

@@ -1,4 +1,4 @@
-"""Dumping a subject, loading it, and asking the copy: what every transport does at its two ends."""
+"""These are the steps that all transports share: pickling a subject, unpickling it, and calling the copy."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tokstress._transports.transport import Transport
 
 Ask = Callable[[Any], tuple[Outcome, ...]]
-"""Puts the questions to an object."""
+"""A function that makes the test calls on an object, and returns their outcomes."""
 
 
 def dumps(subject: Any, transport: Transport) -> bytes:
@@ -29,11 +29,13 @@ def dumps(subject: Any, transport: Transport) -> bytes:
 
 
 def refused(subject: Any, transport: Transport, error: BaseException) -> Arrival:
+    """Return the record of a subject that could not be sent, with the parts that are to blame."""
     return Arrival(transport.name, culprits=culprits.undumpable(subject, transport, error))
 
 
 def pack(subject: Any, transport: Transport) -> Packet:
-    # CPU time, because other jobs run meanwhile.
+    """Pickle the subject as the transport would, and record the size and the time, or the failure."""
+    # We measure CPU time, because other jobs run meanwhile.
     started = time.thread_time()
     try:
         payload = dumps(subject, transport)
@@ -47,6 +49,9 @@ def pack(subject: Any, transport: Transport) -> Packet:
 
 
 def unpack(packet: Packet, ask: Ask, again: Transport | None = None) -> Arrival:
+    """Unpickle a packet and call the copy. With `again`, the copy first makes a second round trip
+    that way.
+    """
     if (payload := packet.payload) is None:
         return packet.arrival
     if again is None:
@@ -59,6 +64,7 @@ def unpack(packet: Packet, ask: Ask, again: Transport | None = None) -> Arrival:
 
 
 def receive(arrival: Arrival, load: Callable[[], Any], ask: Ask) -> Arrival:
+    """Get the copy from `load`, call it, and add the results or the loading error to `arrival`."""
     started = time.thread_time()
     try:
         arrived = load()
@@ -74,7 +80,9 @@ def _unloadable(arrival: Arrival, error: BaseException) -> Arrival:
 
 
 def answered(arrival: Arrival, arrived: Any, ask: Ask) -> Arrival:
-    # multiprocessing shares tensors and does not copy them, so one copy's answers would move the next on.
+    """Add to `arrival` the state of the copy that `arrived`, and the outcomes of calling that copy."""
+    # multiprocessing shares tensors and does not copy them, so calling one copy would change the state of the
+    # next.
     for tensor in graph.tensors(arrived):
         if tensor.device.type == "cpu" and tensor.is_shared():
             tensor.data = tensor.data.clone()

@@ -1,4 +1,4 @@
-"""Boundaries that belong to a library: dill, joblib, datasets, Ray and Dask. Each is crossed through it."""
+"""These transports send a subject through a real library: dill, joblib, datasets, Ray or Dask."""
 
 import os
 import pickle
@@ -28,42 +28,46 @@ _OBJECT_STORE = 1 << 30
 
 
 class _Library(Transport):
+    """A transport that needs an optional library, and so is tried only when the user names it."""
+
     on_request = True
     module: str
     pickles_with = "cloudpickle"
 
     def missing(self) -> str:
+        if find_spec(self.module):
+            return ""
         name = self.name.partition(":")[0]
-        return (
-            ""
-            if find_spec(self.module)
-            else f"the transport {name} needs {self.module}: pip install {self.module}"
-        )
+        return f"the transport {name} needs {self.module}: pip install {self.module}"
 
     def pickler(self) -> tuple[Any, int | None]:
         return import_module(self.pickles_with).Pickler, None
 
     def workers(self) -> AbstractContextManager[object]:
-        """Its local cluster, for as long as the block runs."""
+        """Return a context manager within which the library's local cluster is running, if it needs one."""
         return nullcontext()
 
     def carry_all(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
-        """A library waits and computes out of our sight, so only the clock can tell that it hangs."""
-        workers, thread = self.workers(), ThreadPoolExecutor(1)  # Ray's processes end with their thread
+        """Send the subject over each transport of the group, with a wall-clock timeout.
+
+        We cannot see whether a library's workers are idle or busy, so only the clock can tell that one hangs.
+        """
+        # One thread does all the work, because Ray's processes end with the thread that started them.
+        workers, thread = self.workers(), ThreadPoolExecutor(1)
         try:
-            _within(_LONGEST_START, thread.submit(workers.__enter__))
+            _result_within(_LONGEST_START, thread.submit(workers.__enter__))
         except Exception as error:
             raise HarnessError(f"{self.module} could not start its workers: {error!r}") from None
         try:
             for each in group:
-                yield _within(2 * task.patience.busy, thread.submit(carried, each, subject, task))
+                yield _result_within(2 * task.patience.busy, thread.submit(carried, each, subject, task))
         except TimeoutError as error:
             yield Arrival(each.name, breakdown=Breakdown("hang", str(error)))
         else:
-            _within(_LONGEST_START, thread.submit(workers.__exit__, None, None, None))
+            _result_within(_LONGEST_START, thread.submit(workers.__exit__, None, None, None))
 
 
-def _within(seconds: float, answer: Future[Any]) -> Any:
+def _result_within(seconds: float, answer: Future[Any]) -> Any:
     end = time.monotonic() + seconds
     while not wait([answer], 0.1).done:
         heartbeat.beat()
@@ -72,7 +76,7 @@ def _within(seconds: float, answer: Future[Any]) -> Any:
     return answer.result()
 
 
-def _asked(task: Callable[[Any], Arrival], copy: Any) -> Arrival:
+def _run_task(task: Callable[[Any], Arrival], copy: Any) -> Arrival:
     return task(copy)
 
 
@@ -100,7 +104,7 @@ class Joblib(_Library):
 
     def carry(self, subject: Any, task: Task) -> Arrival:
         joblib = import_module("joblib")
-        [arrival] = joblib.Parallel(n_jobs=2, backend="loky")([joblib.delayed(_asked)(task, subject)])
+        [arrival] = joblib.Parallel(n_jobs=2, backend="loky")([joblib.delayed(_run_task)(task, subject)])
         return cast(Arrival, arrival)
 
 
@@ -109,16 +113,17 @@ class Datasets(_Library):
     description = "Dataset.map(num_proc=2), and the fingerprint under which it caches"
 
     def carry(self, subject: Any, task: Task) -> Arrival:
-        (datasets := import_module("datasets")).disable_progress_bars()
+        datasets = import_module("datasets")
+        datasets.disable_progress_bars()
         rows = datasets.Dataset.from_dict({"row": [0, 1]})
-        mapped = rows.map(partial(_mapped, task, subject), num_proc=2, new_fingerprint="tokstress")
+        mapped = rows.map(partial(_run_task_for_row, task, subject), num_proc=2, new_fingerprint="tokstress")
         return cast(Arrival, pickle.loads(mapped[1]["arrival"]))
 
     def cache_key(self, subject: Any) -> str:
         return str(import_module("datasets.fingerprint").Hasher.hash(subject))
 
 
-def _mapped(task: Task, copy: Any, _: object) -> dict[str, bytes]:
+def _run_task_for_row(task: Task, copy: Any, _: object) -> dict[str, bytes]:
     return {"arrival": pickle.dumps(task(copy))}
 
 
@@ -137,13 +142,14 @@ class Ray(_Library):
 
     @contextmanager
     def workers(self) -> Iterator[None]:
-        # Without the first, Ray swaps the loopback address for the machine's own, and listens there.
+        # Without the first setting, Ray swaps the loopback address for the machine's own, and listens there.
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
-        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or it stores one in the user's home
+        # Without a token, Ray stores one in the user's home folder.
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
         os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
         sandbox.trust_native_threads()
         ray = import_module("ray")
-        # Its sockets are in there, and their paths must be short.
+        # Ray puts its sockets in this folder, and a socket's path must be short.
         with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
             options = {"object_store_memory": _OBJECT_STORE, "include_dashboard": False, "_temp_dir": folder}
             ray.init("local", num_cpus=1, num_gpus=0, _node_ip_address=_LOOPBACK, **options)
@@ -156,18 +162,18 @@ class Ray(_Library):
             answer = ray.remote(_Actor).remote(task, subject).ask.remote()
         else:
             sent = ray.put(subject) if self._way == "object-store" else subject
-            answer = ray.remote(max_retries=0)(_asked_in_ray).remote(task, sent)
+            answer = ray.remote(max_retries=0)(_run_task_in_ray).remote(task, sent)
         return cast(Arrival, ray.get(answer))
 
 
-def _asked_in_ray(task: Callable[[Any], Arrival], copy: Any) -> Arrival:
+def _run_task_in_ray(task: Callable[[Any], Arrival], copy: Any) -> Arrival:
     sandbox.trust_native_threads()
     return task(copy)
 
 
 class _Actor:
     def __init__(self, task: Task, copy: Any) -> None:
-        self._work = partial(_asked_in_ray, task, copy)
+        self._work = partial(_run_task_in_ray, task, copy)
 
     def ask(self) -> Arrival:
         return self._work()
@@ -188,18 +194,18 @@ class Dask(_Library):
             ) as cluster,
             dask.Client(cluster) as self._client,
         ):
-            self._client.run(
-                sandbox.begin, sandbox.terms
-            )  # a worker loads the subject before it runs our task
+            # A worker unpickles the subject before it runs our task, so the sandbox must begin earlier.
+            self._client.run(sandbox.begin, sandbox.terms)
             yield
 
     def carry(self, subject: Any, task: Task) -> Arrival:
-        # Dask's scheduler loads each task's arguments too, and would start ours before its time.
-        work = self._client.submit(_unpickled, pickle.dumps(task), subject, pure=False, retries=0)
+        # The task goes as bytes, because Dask's scheduler unpickles arguments too, and unpickling a task sets
+        # its process up as the receiver.
+        work = self._client.submit(_run_pickled_task, pickle.dumps(task), subject, pure=False, retries=0)
         return cast(Arrival, work.result())
 
 
-def _unpickled(task: bytes, copy: Any) -> Arrival:
+def _run_pickled_task(task: bytes, copy: Any) -> Arrival:
     return cast(Arrival, pickle.loads(task)(copy))
 
 

@@ -1,7 +1,7 @@
-"""Sends a subject through real `multiprocessing`: a queue, a pipe, a pool, process arguments.
+"""These transports send a subject through real `multiprocessing`: by queue, pipe, pool or process argument.
 
-Starting a process costs seconds of imports, so one pool worker serves all four: its initializer's
-arguments are those of a `Process`.
+Starting a process costs seconds of imports, so one pool worker serves all four. The arguments of its
+initializer stand for the arguments of a `Process`.
 """
 
 import multiprocessing
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any, cast
 
@@ -31,6 +32,8 @@ CHANNELS = {
 
 
 class Channel(Transport):
+    """One way of sending through `multiprocessing`, under one start method."""
+
     def __init__(self, channel: str, start_method: str) -> None:
         self.name, self.description = f"{channel}:{start_method}", CHANNELS[channel]
         self.channel, self.start_method = channel, start_method
@@ -42,15 +45,17 @@ class Channel(Transport):
         return next(self.carry_all([self], subject, task))
 
     def carry_all(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
-        return _through_worker(subject, cast(Sequence[Channel], group), task.remote_task(True), task.patience)
+        return _send_to_worker(subject, cast(Sequence[Channel], group), task.remote_task(True), task.patience)
 
 
 @dataclass(frozen=True)
 class Envelope:
-    """Is dumped when and where `multiprocessing` dumps it, and arrives as a `Packet`.
+    """A wrapper around a subject that `multiprocessing` pickles as usual, but that arrives as a `Packet` of
+    bytes.
 
-    A bare subject that failed to load would end the worker without a word, and under spawn leave its
-    parent writing to a pipe for ever. Under fork, arguments are inherited, and this arrives as it is.
+    A bare subject that failed to unpickle would end the worker with no message, and under spawn would leave
+    the parent writing to a pipe for ever. Under fork, arguments are inherited, and the envelope arrives
+    unchanged.
     """
 
     subject: Any
@@ -62,6 +67,7 @@ class Envelope:
 
 
 def opened(sent: Packet | Envelope, ask: dumping.Ask) -> Arrival:
+    """Take the subject out of what arrived in a worker, and call it."""
     if isinstance(sent, Packet):
         return dumping.unpack(sent, ask)
     return dumping.answered(Arrival(sent.transport.name), sent.subject, ask)
@@ -71,13 +77,13 @@ class _Queue(multiprocessing.queues.Queue):  # type: ignore[type-arg]
     dropped: BaseException | None = None
 
     def _on_queue_feeder_error(self, error: BaseException, _: Any) -> None:
-        """The usual one only prints the error, and the consumer waits for ever."""
+        """Keep the pickling error and unblock the consumer. The default method only prints the error."""
         self.dropped = error
         self.put(None)
 
 
 _worker: dict[str, Any] = {}
-"""In the pool's worker: its ends of the channels."""
+"""The state of the pool's worker process: its `ask` function, and its end of each channel."""
 
 
 def _start_worker(remote_task: RemoteTask, stacks: str, queue: Any, pipe: Any, argument: Any) -> None:
@@ -85,7 +91,7 @@ def _start_worker(remote_task: RemoteTask, stacks: str, queue: Any, pipe: Any, a
     _worker.update(ask=remote_task.start(), queue=queue.get, pipe=pipe.recv, process=argument)
 
 
-def _take(transport: Channel, sent: Any = None) -> Arrival:
+def _receive(transport: Channel, sent: Any = None) -> Arrival:
     end = _worker.get(transport.channel, sent)
     if callable(end):
         return dumping.receive(Arrival(transport.name), end, _worker["ask"])
@@ -94,8 +100,12 @@ def _take(transport: Channel, sent: Any = None) -> Arrival:
 
 @contextmanager
 def _main_hidden() -> Iterator[None]:
-    """A spawned child runs the main script again, which a caller's test script may not expect."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], (bare := ModuleType("__main__"))
+    """Hide the main script within this block, so that a spawned child does not run the user's
+    script again.
+    """
+    main = sys.modules["__main__"]
+    bare = ModuleType("__main__")
+    sys.modules["__main__"] = bare
     vars(bare).update(vars(main), __spec__=None, __file__=None)
     try:
         yield
@@ -104,6 +114,7 @@ def _main_hidden() -> Iterator[None]:
 
 
 def started(watching: Watchdog, start: Callable[[], Any]) -> Any:
+    """Call `start`, which starts a worker process, and have the watchdog follow that process."""
     known = multiprocessing.active_children()
     with _main_hidden():
         result = start()
@@ -113,19 +124,23 @@ def started(watching: Watchdog, start: Callable[[], Any]) -> Any:
     return result
 
 
-def _through_worker(
+def _send_to_worker(
     subject: Any, chosen: Sequence[Channel], remote_task: RemoteTask, patience: Timeouts
 ) -> Iterator[Arrival]:
-    """The transports share one start method. Those after a hang or a crash are not tried."""
+    """Send the subject over each chosen channel to one worker, and stop after a hang or a crash.
+
+    The channels must all have the same start method.
+    """
     context: Any = multiprocessing.get_context(chosen[0].start_method)
     by_channel = {each.channel: each for each in chosen}
-    queue, (far_end, near_end) = _Queue(ctx=context), context.Pipe(duplex=False)
+    queue = _Queue(ctx=context)
+    far_end, near_end = context.Pipe(duplex=False)
     queue.cancel_join_thread()
     argument = Envelope(subject, by_channel["process"]) if "process" in by_channel else None
 
     def send(transport: Channel) -> Arrival:
         name = transport.channel
-        answer = pool.submit(_take, transport, Envelope(subject, transport) if name == "pool" else None)
+        answer = pool.submit(_receive, transport, Envelope(subject, transport) if name == "pool" else None)
         refusal: BaseException | None = None
         if name == "queue":
             queue.put(subject)
@@ -136,7 +151,8 @@ def _through_worker(
                 refusal = error
                 near_end.send(None)
         arrival = answer.result()
-        refusal = queue.dropped if name == "queue" else refusal
+        if name == "queue":
+            refusal = queue.dropped
         return dumping.refused(subject, transport, refusal) if refusal else arrival
 
     with watchdog(patience) as watching, closing(queue), near_end, far_end:
@@ -145,9 +161,12 @@ def _through_worker(
         try:
             started(watching, lambda: pool.submit(os.getpid))
             far_end.close()  # so that writing to a worker that has died raises
-            # Arguments are last: a forked worker inherits them, and what it inherits may hang it.
+            # Process arguments are tried last: a forked worker inherits them, and an inherited subject may
+            # hang it.
             for transport in sorted(chosen, key=lambda each: each.channel == "process"):
-                yield (arrival := awaited(watching, transport.name, in_background(lambda: send(transport))))  # noqa: B023
+                answer = in_background(partial(send, transport))
+                arrival = awaited(watching, transport.name, answer)
+                yield arrival
                 if arrival.breakdown:
                     return
         finally:
@@ -155,5 +174,6 @@ def _through_worker(
 
 
 def awaited(watching: Watchdog, transport: str, answer: Future[Arrival]) -> Arrival:
+    """Wait for the worker's answer. If the worker hangs or crashes, return an `Arrival` that says so."""
     result = watching.wait(answer)
     return Arrival(transport, breakdown=result) if isinstance(result, Breakdown) else result

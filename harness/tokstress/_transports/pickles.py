@@ -1,4 +1,4 @@
-"""Transports with no far side of their own: pickle, cloudpickle and `copy.deepcopy`."""
+"""These transports only serialise or copy a subject: pickle, cloudpickle, `copy.deepcopy` and `copy.copy`."""
 
 import copy
 import pickle
@@ -29,12 +29,16 @@ class Pickle(Transport):
         return next(self.carry_all([self], subject, task))
 
     def carry_all(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
-        """To a new interpreter, once and twice round. A check loads the bytes in forks, to be quick."""
+        """Send the subject to a new interpreter, both after one round trip and after two.
+
+        A check does not use this method: to be quick, it unpickles the bytes in forks.
+        """
         packed = [(dumping.pack(subject, each), each) for each in group]
         yield from (packet.arrival for packet, _ in packed if packet.payload is None)
-        packed = [each for each in packed if each[0].payload is not None]
-        if sent := [*((packet, None) for packet, _ in packed), *packed]:
-            yield from interpreter.deliver(sent, task.remote_task(True), task.patience)
+        sent_twice = [(packet, each) for packet, each in packed if packet.payload is not None]
+        sent_once = [(packet, None) for packet, _ in sent_twice]
+        if sent_once:
+            yield from interpreter.deliver([*sent_once, *sent_twice], task.remote_task(True), task.patience)
 
 
 class Cloudpickle(Pickle):
@@ -62,8 +66,6 @@ class Deepcopy(Transport):
 
 
 class Copy(Deepcopy):
-    name, description = (
-        "copy",
-        "copy.copy of a logits processor, as engines make for each sample of a request",
-    )
+    name = "copy"
+    description = "copy.copy of a logits processor, as engines make for each sample of a request"
     copied = staticmethod(copy.copy)  # type: ignore[assignment]

@@ -1,4 +1,4 @@
-"""The transports that there are, and choosing among them by name."""
+"""The registry lists the built-in transports and those of plugins, and selects among them by name."""
 
 import copy
 import pickle
@@ -19,29 +19,36 @@ from tokstress._transports.transport import Task, Transport
 
 _ALL: tuple[Transport, ...] = (
     *map(Pickle, range(2, pickle.HIGHEST_PROTOCOL + 1)),
-    *(Cloudpickle(), Deepcopy(), Copy()),
+    Cloudpickle(),
+    Deepcopy(),
+    Copy(),
     *(Channel(channel, method) for channel in CHANNELS for method in START_METHODS),
-    *(Interpreter(), *map(DataLoaderWorker, START_METHODS)),
+    Interpreter(),
+    *map(DataLoaderWorker, START_METHODS),
     *LIBRARIES,
 )
-_OURS = {each.name: each for each in _ALL}
+_BUILT_IN = {each.name: each for each in _ALL}
 
 
 @cache
 def added() -> dict[str, Transport]:
-    """Those of plugins."""
-    taken = ("all", "none", *START_METHODS, *map(channel, _OURS))
+    """Return the transports that plugins add, by name."""
+    taken = ("all", "none", *START_METHODS, *map(channel, _BUILT_IN))
     return plugins.by_name("tokstress.transports", Transport, taken)
 
 
 def named(name: str) -> Transport:
-    if found := _OURS.get(name) or added().get(name):  # in this order, children need not look for plugins
+    # Ours come first, so that a child process usually need not search for plugins.
+    if found := _BUILT_IN.get(name) or added().get(name):
         return found
     raise unknown("transport", name, every())
 
 
 def select(names: Sequence[str]) -> tuple[str, ...]:
-    """A name is a channel (`queue`), a start method (`spawn`), both (`queue:spawn`), `all` or `none`."""
+    """Return the names of the transports that the user's `names` select. No names select the same as `all`.
+
+    A name is a channel (`queue`), a start method (`spawn`), both (`queue:spawn`), `all` or `none`.
+    """
     if "none" in names:
         if set(names) != {"none"}:
             raise UsageError("the transport 'none' cannot be combined with others")
@@ -61,7 +68,7 @@ def require_installed(names: Sequence[str]) -> None:
 
 
 def every() -> tuple[str, ...]:
-    return *_OURS, *added()
+    return *_BUILT_IN, *added()
 
 
 def channel(name: str) -> str:
@@ -69,12 +76,12 @@ def channel(name: str) -> str:
 
 
 def variant(name: str) -> str:
-    """Its protocol or start method."""
+    """Return the protocol or start method in a transport's name, such as "spawn" in "queue:spawn"."""
     return name.partition(":")[2]
 
 
 def groups(names: Iterable[str]) -> list[tuple[str, ...]]:
-    """Those that share a far side."""
+    """Group the names of transports that can share one receiving process."""
     found: dict[str, list[str]] = {}
     for name in names:
         found.setdefault(named(name).group(), []).append(name)
@@ -82,11 +89,13 @@ def groups(names: Iterable[str]) -> list[tuple[str, ...]]:
 
 
 def carry(subject: Any, names: Sequence[str], task: Task) -> Iterator[Arrival]:
-    """Over one of the `groups`."""
+    """Send the subject over each of the named transports, which must form one of the `groups`."""
     group = [*map(named, names)]
     return group[0].carry_all(group, subject, task)
 
 
 def round_trip(subject: Any, name: str) -> Any:
-    """A copy in this process, as the transport would make it."""
+    """Return a copy of the subject, made in this process in the way that the named transport
+    would make it.
+    """
     return copy.deepcopy(subject) if name == "deepcopy" else pickle.loads(dumping.dumps(subject, named(name)))

@@ -1,4 +1,4 @@
-"""Another process that gets a copy of the subject: setting it up, and waiting for its answer."""
+"""This module sets up a process that receives a copy of the subject, and waits for that process's answer."""
 
 import faulthandler
 import gc
@@ -25,45 +25,51 @@ from tokstress._transports.arrival import Timeouts
 
 T = TypeVar("T")
 PARALLELISM = "TOKENIZERS_PARALLELISM"
-_TICK = 0.02
-_BRIEF = 0.1
-"""Idle seconds. Only after these is it worth looking at every process."""
+_POLL_SECONDS = 0.02
+_IDLE_BEFORE_FULL_SCAN = 0.1
+"""The idle seconds after which we also poll every descendant process, which is too slow to do each time."""
 
 
 @dataclass(frozen=True)
 class RemoteTask:
-    """What a far side is to do with each copy. It pickles plainly."""
+    """The instructions for a process that receives copies of the subject. Plain pickle can send them."""
 
     path: Sequence[str]
     prepare: bytes
-    """A function that gives the process the code that a real worker would have."""
+    """A serialised function that loads into the receiver the code that a real worker would have."""
     ask: bytes
-    """A function from a copy to its outcomes."""
+    """A serialised function that makes the test calls on a copy, and returns their outcomes."""
     terms: sandbox.Terms | None = field(default_factory=lambda: sandbox.terms, kw_only=True)
 
     def start(self) -> Callable[[Any], tuple[Outcome, ...]]:
+        """Prepare this process to receive copies, and return the function that makes the test
+        calls on one.
+        """
         sandbox.begin(self.terms)
         files.keep_logs_from_rotating()
         sys.path[:] = self.path
-        gc.disable()  # it takes a third of the time of importing and loading, and this process is short-lived
-        # A fork inherits neither pool of threads, and that hazard has a scenario of its own.
+        # Collection takes a third of the time of importing and loading, and this process is short-lived.
+        gc.disable()
+        # A fork inherits the thread pool of neither tokenizers nor torch. That hazard has a scenario of its
+        # own, so both pools are turned off here.
         os.environ[PARALLELISM] = "false"
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)
-        with suppress(Exception):  # loading then fails too, and says why
+        with suppress(Exception):  # If this fails, loading the copy fails too, and reports why.
             by_value.receive(self.prepare)()
         ask: Callable[[Any], tuple[Outcome, ...]] = by_value.receive(self.ask)
         return ask
 
 
 def report_stacks_to(path: str) -> None:
+    """Make this process write its threads' stacks to `path` when it crashes, or when the watchdog asks."""
     invoke.stacks_descriptor = descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
     faulthandler.enable(descriptor, all_threads=True)
     faulthandler.register(heartbeat.STACKS_SIGNAL, descriptor, all_threads=True)
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """On a thread that may be left behind, should it never end."""
+    """Run `work` on a daemon thread, which can be abandoned if it never ends."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -77,14 +83,21 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 
 def _a_descendant_wants_a_core() -> bool:
-    """Such as the fork server that has yet to start the worker, or a program that one of its imports runs."""
+    """Return whether any descendant process is running or waiting for a core.
+
+    That may be the fork server that has yet to start the worker, or a program that one of the worker's
+    imports runs.
+    """
     with suppress(psutil.Error):
         return any(runnable(each.pid) for each in psutil.Process().children(recursive=True))
     return False
 
 
 class Watchdog:
-    """Watches one far side. Silence is told from slowness by whether anything wants a core."""
+    """A watchdog waits for the answer of one receiving process, and notices if that process hangs or dies.
+
+    It tells a hang from a slow machine by whether any thread wants a core.
+    """
 
     def __init__(self, stacks: str, patience: Timeouts) -> None:
         self.stacks = stacks
@@ -96,62 +109,64 @@ class Watchdog:
             self.process = psutil.Process(pid)
 
     def wait(self, answer: Future[T]) -> T | Breakdown:
-        idle, first, looked = 0.0, self._cpu(), time.monotonic()
+        idle = 0.0
+        cpu_at_start = self._cpu()
+        looked = time.monotonic()
         latest = looked + self._patience.idle + self._patience.busy
         while True:
             with suppress(TimeoutError):
-                if answer.exception(_TICK) is None:
+                if answer.exception(_POLL_SECONDS) is None:
                     return answer.result()
-                return self._lost(answer.exception())
+                return self._report_crash(answer.exception())
             heartbeat.beat()
             now, ours = time.monotonic(), runnable(os.getpid(), but=threading.get_native_id())
             if ours or (self.process and runnable(self.process.pid)) or ours is None:
                 idle = 0.0
             else:
-                idle += min(now - looked, 10 * _TICK)
-            if idle > _BRIEF and now < latest and _a_descendant_wants_a_core():
+                idle += min(now - looked, 10 * _POLL_SECONDS)
+            if idle > _IDLE_BEFORE_FULL_SCAN and now < latest and _a_descendant_wants_a_core():
                 idle = 0.0
             looked = now
             if idle > self._patience.idle:
-                return self._stuck(f"stood still for {self._patience.idle:.2g} s")
-            if self._cpu() - first > self._patience.busy:
-                return self._stuck(f"used {self._patience.busy:.3g} s of CPU without answering")
+                return self._report_hang(f"stood still for {self._patience.idle:.2g} s")
+            if self._cpu() - cpu_at_start > self._patience.busy:
+                return self._report_hang(f"used {self._patience.busy:.3g} s of CPU without answering")
 
     def _cpu(self) -> float:
-        """Where nothing shows who wants a core, the wall clock has to do."""
+        """Return the CPU seconds of both processes, or the wall clock on a system that has no `/proc`."""
         if runnable(os.getpid()) is None:
             return time.monotonic()
         with suppress(psutil.Error):
             return time.process_time() + (sum(self.process.cpu_times()[:2]) if self.process else 0.0)
         return time.process_time()
 
-    def _lost(self, error: BaseException | None) -> Breakdown:
-        # Each way of talking to a process has its own error for one that has gone.
+    def _report_crash(self, error: BaseException | None) -> Breakdown:
+        # These are the errors by which queues, pipes and pools report that the other process has gone.
         if not isinstance(error, EOFError | OSError | RuntimeError):
             assert error is not None
             raise error
-        return Breakdown("crash", "ended its process", self._read(crashed=True))
+        return Breakdown("crash", "ended its process", self._read_stacks(crashed=True))
 
-    def _stuck(self, what: str) -> Breakdown:
+    def _report_hang(self, what: str) -> Breakdown:
         with suppress(psutil.Error):
             if self.process:
                 self.process.send_signal(heartbeat.STACKS_SIGNAL)
                 size = 0
                 for _ in range(50):
-                    time.sleep(_TICK)
+                    time.sleep(_POLL_SECONDS)
                     previous, size = size, os.path.getsize(self.stacks)
                     if 0 < previous == size:
                         break
-        return Breakdown("hang", what, self._read(crashed=False))
+        return Breakdown("hang", what, self._read_stacks(crashed=False))
 
-    def _read(self, *, crashed: bool) -> Any:
+    def _read_stacks(self, *, crashed: bool) -> Any:
         with open(self.stacks, errors="replace") as file:
             return read_stacks(file.read(), (), crashed=crashed)
 
 
 @contextmanager
 def watchdog(patience: Timeouts) -> Iterator[Watchdog]:
-    """The process that it follows ends with the block."""
+    """Yield a watchdog, and kill the process that it follows when the block ends."""
     with tempfile.NamedTemporaryFile(prefix="tokstress-stacks-") as stacks:
         watching = Watchdog(stacks.name, patience)
         try:

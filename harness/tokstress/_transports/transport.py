@@ -1,4 +1,4 @@
-"""The seam for a transport."""
+"""`Transport` is the protocol that every way of sending a subject implements, those of plugins included."""
 
 import os
 from abc import abstractmethod
@@ -18,14 +18,20 @@ from tokstress._transports.remote import RemoteTask, in_background
 
 @dataclass(frozen=True)
 class Task:
-    """`task(copy)` puts the questions to a copy of the subject. It pickles, and so does what it returns."""
+    """The work to do on a copy of the subject: `task(copy)` makes the test calls, and returns an `Arrival`.
+
+    Both the task and its result can be pickled.
+    """
 
     ask: dumping.Ask
     remote_task: Callable[[bool], RemoteTask]
-    """For another process, given whether that is a relative of this one."""
+    """A function that returns this task in a form that another process can run.
+
+    Its argument says whether that process has this one's import path, as a spawned worker does.
+    """
     patience: Timeouts
     is_supervised: bool = True
-    """A hang in this process will be noticed from outside."""
+    """Whether a supervisor outside this process would notice a hang in it."""
 
     def __call__(self, copy: Any) -> Arrival:
         return dumping.answered(Arrival(""), copy, self.ask)
@@ -35,42 +41,54 @@ class Task:
 
 
 def _arrived(remote_task: RemoteTask, sender: int) -> Callable[[Any], Arrival]:
+    """Rebuild an unpickled `Task`, and prepare the process to run it if that is not the sender."""
     ask = by_value.receive(remote_task.ask) if os.getpid() == sender else remote_task.start()
     return partial(dumping.answered, Arrival(""), ask=ask)
 
 
 class Transport(Protocol):
-    """A way in which programs hand an object on."""
+    """A way in which programs copy an object or send it to another process, such as pickle or a queue."""
 
     name: str
-    """For `--transport`. After a colon comes its protocol or its start method, if it has several."""
+    """The name for `--transport`. If the transport has variants, the variant follows a colon: `queue:spawn`.
+    """
     description: str
     is_bytes: bool = False
-    """It only makes bytes, which any process may then load."""
+    """Whether the transport only turns an object into bytes, which any process may then load."""
     on_request: bool = False
-    """It is tried only if it is named, and is not among `all`."""
+    """Whether the transport is tried only when the user names it, and so is not part of `all`."""
 
     @abstractmethod
     def carry(self, subject: Any, task: Task) -> Arrival:
-        """Send the subject over, and return what `task(copy)` gives there. Raise if it cannot be sent."""
+        """Send the subject, and return what `task(copy)` returns at the far end. Raise if it
+        cannot be sent.
+        """
 
     def missing(self) -> str:
-        """Why it cannot be used here; empty if it can."""
+        """Return the reason why this transport cannot be used on this machine, or "" if it can."""
         return ""
 
     def pickler(self) -> tuple[Any, int | None]:
-        """The class and protocol with which to look for the part of a subject that cannot be sent."""
+        """Return the pickler class and protocol with which to look for the part of a subject that cannot be
+        sent.
+        """
         return ForkingPickler, None
 
     def cache_key(self, subject: Any) -> str:
-        """What its library files results under, if it has a cache."""
+        """Return the key under which the transport's library caches the subject's results, or "" if it has
+        none.
+        """
         return ""
 
     def group(self) -> str:
-        """Those of one group share a far side: the first's `carry_all` gets them all."""
+        """Return the name of this transport's group. Transports of one group share a receiving process.
+
+        `carry_all` is called only on the first transport of a group, and is given the whole group.
+        """
         return self.name
 
     def carry_all(self, group: Sequence["Transport"], subject: Any, task: Task) -> Iterator[Arrival]:
+        """Send the subject over each transport of the group. This default suits a group of one."""
         work = partial(carried, self, subject, task)
         try:
             yield work() if task.is_supervised else in_background(work).result(task.patience.busy)
@@ -81,12 +99,15 @@ class Transport(Protocol):
 
 
 def carried(transport: Transport, subject: Any, task: Task) -> Arrival:
+    """Call `transport.carry`, and turn an error into an `Arrival` that names the parts which
+    cannot be sent.
+    """
     try:
         arrival = transport.carry(subject, task)
     except BaseException as error:
         try:
             transport.carry(None, task)
-        except Exception as own:  # then the subject is not to blame
+        except Exception as own:  # The transport cannot even carry None, so the subject is not to blame.
             raise HarnessError(f"the transport {transport.name} fails whatever it carries: {own!r}") from None
         return dumping.refused(subject, transport, error)
     if not isinstance(arrival, Arrival):

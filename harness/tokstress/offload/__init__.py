@@ -1,4 +1,4 @@
-"""Logits processors that run on the CPU, for servers to import. Nothing here loads the harness."""
+"""This package holds logits processors that run on the CPU. Servers can import it without the harness."""
 
 try:
     import torch  # noqa: F401

@@ -1,4 +1,4 @@
-"""`BadWords`: bans the token that would complete a listed word."""
+"""`BadWords` is a logits processor that bans the token which would complete a listed word."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,9 +13,10 @@ from tokstress.wrappers._safe import is_cured
 
 
 class BadWords:
-    """A logits processor for a batch or for one row. It never changes, so any requests may share it.
+    """A logits processor that bans the last token of each listed word, on a batch or on one row.
 
-    It keeps the words' ids and not the tokenizer. It returns new scores and leaves the argument as it was.
+    It never changes, so any number of requests may share it. It keeps the words' ids and not the tokenizer.
+    It returns new scores, and leaves the argument as it was.
     """
 
     def __init__(self, tokenizer: Any, words: Iterable[str]) -> None:
@@ -45,12 +46,16 @@ class BadWords:
         return without(scores, mask)
 
     def _banned(self, ids: Any) -> list[int]:
+        """Return the tokens that would complete a bad word after these ids."""
         tail = tuple(unpacked(packed(ids[-max([1, *self._lengths]) :])))
         starts = [tail[len(tail) - length :] for length in self._lengths if length <= len(tail)]
         return [token for start in starts for token in self._banned_after.get(start, ())]
 
 
 def _encodings(tokenizer: Any, word: str) -> list[tuple[int, ...]]:
+    """Return the ids of each way in which the tokenizer spells the word, with and without a space
+    before it.
+    """
     if not isinstance(word, str):
         raise TypeError(f"a bad word must be a str; got {word!r:.80}")
     if not word.strip():
@@ -61,10 +66,12 @@ def _encodings(tokenizer: Any, word: str) -> list[tuple[int, ...]]:
 
     word = word.lstrip(" ")
     found = [encode(word), encode(" " + word)]
-    # SentencePiece puts a space before any text, so the form without one shows only after something else.
+    # SentencePiece puts a space before any text, so the form without a space appears only after other text,
+    # such as a quote.
     quote, quoted = encode('"'), encode('"' + word)
     if quoted[: len(quote)] == quote:
         found.append(quoted[len(quote) :])
-    # The model cannot write what the tokenizer cannot spell. In gpt2 the unknown token is also eos.
+    # Drop a spelling that holds the unknown token, which is not the word. In gpt2, banning that token would
+    # ban eos.
     unknown = None if word == tokenizer.unk_token else tokenizer.unk_token_id
     return [ids for ids in found if ids and unknown not in ids]

@@ -1,4 +1,4 @@
-"""A cache for the whole process: bounded, keyed by value, and safe under threads and `fork`."""
+"""`Cache` is a bounded, process-wide cache that is safe under threads and `fork`."""
 
 import os
 import threading
@@ -10,9 +10,10 @@ V = TypeVar("V")
 
 
 class Cache(Generic[V]):
-    """Drops what was used longest ago. Make one only at module level: the fork hook keeps it alive.
+    """A least-recently-used cache, bounded both in entries and in bytes.
 
-    `_lock` guards `_entries` and `size`. Values are built outside it, so two threads may build the same one.
+    Create one only at module level, because its fork hook keeps it alive for ever. `_lock` guards `_entries`
+    and `size`. Values are built outside the lock, so two threads may build the same value.
     """
 
     def __init__(self, *, most_entries: int, most_bytes: int) -> None:
@@ -23,7 +24,11 @@ class Cache(Generic[V]):
             os.register_at_fork(after_in_child=self._recount)
 
     def _recount(self) -> None:
-        """Also after a fork: the thread that held the lock is gone, and may have stopped half way."""
+        """Make a new lock, and recompute the size.
+
+        This also runs after a fork, where a thread that held the lock is gone and may have left the size
+        wrong.
+        """
         self._lock = threading.Lock()
         self.size = sum(size for _, size in self._entries.values())
 
@@ -39,6 +44,7 @@ class Cache(Generic[V]):
             return entry[0]
 
     def put(self, key: Hashable, value: V, size: int) -> V:
+        """Store the value unless it is larger than the whole cache, and return it. `size` is in bytes."""
         if size <= self.most_bytes:
             with self._lock:
                 self.size -= self._entries.pop(key, (None, 0))[1]

@@ -1,4 +1,4 @@
-"""`CpuOffload`: runs any logits processors on the CPU, with one crossing each way."""
+"""`CpuOffload` runs any logits processors on the CPU, and copies the scores only once in each direction."""
 
 import operator
 from collections.abc import Callable, Iterable
@@ -16,11 +16,11 @@ _ADVICE = "Call CpuOffload.per_row again for each request, or give it prompt_len
 
 
 class CpuOffload:
-    """Runs `(input_ids, scores)` processors in order, on the CPU.
+    """A logits processor that runs other `(input_ids, scores)` processors in order, on the CPU.
 
-    They get contiguous float32 scores (float64 stays float64), which they may change in place. The result
-    has the dtype and device of the argument, which stays as it was. This is as safe to share or to pickle
-    as its processors are.
+    Those processors get contiguous float32 scores (float64 stays float64), which they may change in place.
+    The result has the dtype and device of the argument, and the argument is not changed. A `CpuOffload` is as
+    safe to share or to pickle as its processors are.
     """
 
     def __init__(self, processors: Processor | Iterable[Processor] | None) -> None:
@@ -30,10 +30,11 @@ class CpuOffload:
     def per_row(
         lists: Iterable[Iterable[Processor] | None], *, prompt_lengths: Iterable[int] | None = None
     ) -> "CpuOffload":
-        """Runs a list of `(token_ids, logits)` or `(prompt_ids, token_ids, logits)` processors on each row.
+        """Return a `CpuOffload` that runs a separate list of processors on each row of the batch.
 
-        A row's first `prompt_lengths[row]` ids are its prompt, and the rest are `token_ids`. Without that
-        option, the rows of the first call are the prompts, and the result serves one request.
+        Each processor takes `(token_ids, logits)` or `(prompt_ids, token_ids, logits)`. A row's first
+        `prompt_lengths[row]` ids are its prompt, and the rest are `token_ids`. Without that option, the rows
+        of the first call are the prompts, and the result can serve only one request.
         """
         return _PerRow(lists, prompt_lengths)
 
@@ -52,6 +53,8 @@ class CpuOffload:
 
 
 class _PerRow(CpuOffload):
+    """The `CpuOffload` that `per_row` returns. `_busy` lists the rows that have any processor."""
+
     def __init__(
         self, lists: Iterable[Iterable[Processor] | None], prompt_lengths: Iterable[int] | None
     ) -> None:
@@ -83,8 +86,10 @@ class _PerRow(CpuOffload):
         return host.to(scores.device)
 
     def _split(self, rows: list[Any], width: int) -> list[tuple[bytes, bytes]]:
+        """Return the prompt and the generated ids of each row that has a processor."""
         if self._lengths is None:
-            # A row that needs nothing counts as empty, so that an error names the right one.
+            # A row with no processor is passed as empty and not left out, so that an error gives the right
+            # row number.
             wanted = [packed(row) if busy else b"" for row, busy in zip(rows, self._lists, strict=True)]
             split = self._request.split(wanted, advice=_ADVICE, width=width)
             return [(split[index].prompt, split[index].generated) for index in self._busy]
@@ -98,10 +103,11 @@ class _PerRow(CpuOffload):
 
 
 def listed(processors: Any) -> list[Processor]:
-    # A LogitsProcessorList is both iterable and callable.
-    found = (
-        [] if processors is None else list(processors) if isinstance(processors, Iterable) else [processors]
-    )
+    """Return None, one processor or an iterable of processors as a list, and check that each is callable."""
+    if processors is None:
+        return []
+    # A LogitsProcessorList is both iterable and callable, and counts as a list.
+    found = list(processors) if isinstance(processors, Iterable) else [processors]
     for each in found:
         if not callable(each) or isinstance(each, type):
             raise TypeError(f"expected a logits processor, got {each!r:.80}")
@@ -109,6 +115,7 @@ def listed(processors: Any) -> list[Processor]:
 
 
 def takes_prompt(processor: Processor) -> bool:
+    """Return whether a per-row processor needs the prompt's ids as a third argument."""
     try:
         signature = signature_of(processor.forward if isinstance(processor, torch.nn.Module) else processor)
     except ValueError:  # written in C, with no signature
@@ -129,7 +136,11 @@ def _name(processor: Processor) -> str:
 
 
 def run(processor: Processor, ids: tuple[Any, ...], scores: Any, like: Any) -> Any:
-    """Whatever the one before it returned. Many CPU kernels are slow on 16 bits, or refuse them."""
+    """Call one processor on contiguous float32 scores, or float64 if `like` is that, and check its result.
+
+    The scores are converted whatever the previous processor returned, because many CPU kernels are slow on
+    16-bit floats or refuse them.
+    """
     scores = scores.double() if like.dtype == torch.float64 else scores.float()
     return _checked(processor, processor(*ids, scores.contiguous()), like)
 
@@ -145,11 +156,14 @@ def _checked(processor: Processor, result: Any, like: Any) -> Any:
 
 
 def stored(result: Any, target: Any) -> Any:
+    """Copy a processor's result into `target`, in the target's dtype, and return `target`."""
     return target if result is target else target.copy_(_within_range(result, target.dtype))
 
 
 def _within_range(scores: Any, dtype: Any) -> Any:
-    """Keeps a row's best score finite in a narrower dtype. If it became infinite, softmax would give NaN."""
+    """Clamp each row whose best score would overflow in `dtype`, since softmax gives NaN for an
+    infinite one.
+    """
     if scores.dtype == dtype or not scores.is_floating_point() or not scores.numel():
         return scores
     largest = torch.finfo(dtype).max

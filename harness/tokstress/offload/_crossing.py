@@ -1,7 +1,8 @@
-"""Takes scores from a device to the CPU and back, through buffers that are reused.
+"""This module copies scores from a device to the CPU, into buffers that are reused.
 
-Two rules make the reuse safe. Both copies block, so none is ever in flight on a buffer. And a buffer is free
-only once the last tensor that views it has gone, so a processor or a lazy device may keep what it was given.
+Two rules make the reuse safe. The copies to and from the device both block, so none is ever in flight on a
+free buffer. And a buffer is free only once the last tensor that views it has gone, so a processor or a lazy
+device may keep what it was given.
 """
 
 import os
@@ -20,22 +21,25 @@ _idle: dict[bool, deque[Any]] = {pinned: deque(maxlen=_MOST_IDLE) for pinned in 
 
 def run_pending(device: Any) -> None:
     """Run a lazy device's pending work as one graph. Each tensor that is read would otherwise run its own."""
-    # Never imported here: whoever has a tensor on such a device has done it, with their own settings.
+    # We never import these modules. Whoever has a tensor on such a device has already done so, with their own
+    # settings.
     name = {"hpu": "habana_frameworks.torch.core", "lazy": "torch._lazy"}.get(device.type)
     if name in sys.modules:
         sys.modules[name].mark_step()
 
 
 def to_host(scores: Any) -> Any:
-    """A contiguous copy on the CPU, in the same dtype, that nothing else refers to."""
+    """Return a contiguous copy of the scores on the CPU, in the same dtype, that nothing else refers to."""
     if scores.is_cpu:
         return scores.clone(memory_format=torch.contiguous_format)
-    # These two cannot write into a tensor of ours, and what they hand out may be their own memory.
+    # These two devices cannot write into a tensor of ours, and what their `cpu()` returns may be their own
+    # memory, so it is copied again.
     source = scores.cpu() if scores.device.type in ("lazy", "xla") else scores
-    return _lent(scores.shape, scores.dtype, pinned=scores.is_cuda).copy_(source.detach())
+    return _borrow_buffer(scores.shape, scores.dtype, pinned=scores.is_cuda).copy_(source.detach())
 
 
-def _lent(shape: Any, dtype: Any, *, pinned: bool) -> Any:
+def _borrow_buffer(shape: Any, dtype: Any, *, pinned: bool) -> Any:
+    """Return an uninitialised CPU tensor whose buffer goes back to the idle list once the tensor has gone."""
     size, idle, buffer = shape.numel() * dtype.itemsize, _idle[pinned], None
     if not size:
         return torch.empty(shape, dtype=dtype, device="cpu")
@@ -51,7 +55,9 @@ def _lent(shape: Any, dtype: Any, *, pinned: bool) -> Any:
 
 
 def _after_fork() -> None:
-    """Pinned memory belongs to the parent's CUDA context, which even freeing it would call on."""
+    """Set the parent's pinned buffers aside for good, since even freeing them would call on its
+    CUDA context.
+    """
     _inherited.append(_idle[True])
     _idle[True] = deque(maxlen=_MOST_IDLE)
 

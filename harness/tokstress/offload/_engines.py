@@ -1,4 +1,4 @@
-"""`for_engine`: one factory of per-request processors, as a class that a serving engine accepts."""
+"""`for_engine` turns a factory of per-request processors into a class that a serving engine accepts."""
 
 import copyreg
 import sys
@@ -26,17 +26,23 @@ _IDS_LAG = (
 
 
 class _Adapter:
+    """The base of the adapters, each of which implements one engine's interface for logits processors."""
+
     base: ClassVar[str]
     """The module and name of the engine's own base class."""
     factory: ClassVar[Factory]
 
 
 class _OfVllm(_Adapter):
+    """The code that the adapters for vLLM's two interfaces share."""
+
     _config: Any = None
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
-        """So that bad parameters fail their own request, and not the engine."""
+        """Try the factory on a request's parameters, so that bad ones fail that request and not
+        the engine.
+        """
         try:
             if sampling_params.extra_args:
                 Runner(cls.factory, sampling_params.extra_args)
@@ -54,19 +60,27 @@ class _OfVllm(_Adapter):
 
 
 def _end_in_vllm(sampling_params: Any, message: str) -> None:
-    """A processor cannot end a request. But a worker in the scheduler's process shares these parameters with
-    it, and so can have it notice the repeated filler. Anywhere else, the request runs to its `max_tokens`."""
+    """Ask vLLM to end a request once it has repeated the filler token a few times.
+
+    A processor cannot end a request itself. But a worker in the scheduler's process shares the sampling
+    parameters with the scheduler, and so can turn on its repetition detection. In any other worker, the
+    request runs to its `max_tokens`.
+    """
     if detection := getattr(sys.modules.get("vllm.sampling_params"), "RepetitionDetectionParams", None):
         sampling_params.repetition_detection = detection(max_pattern_size=1, min_count=_REPEATS)
 
 
 class _Vllm(_OfVllm):
+    """The adapter for vLLM's interface in which each request has a fixed slot."""
+
     base = "vllm.v1.worker.gpu.sample.logits_processor:LogitsProcessor"
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self._config, self._states = vllm_config, req_states
         self._slots: dict[int, tuple[Isolated, list[int], list[int]]] = {}
-        """With the prompt and the committed output, as far as they have been read."""
+        """Maps each slot to its request's processors, prompt and committed output, as far as we have read
+        them.
+        """
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         self._slots.pop(req_idx, None)
@@ -75,14 +89,14 @@ class _Vllm(_OfVllm):
         return request is not None
 
     def apply_staged_writes(self) -> None:
-        """It stages none."""
+        """Do nothing. vLLM calls this method, but this adapter stages no writes."""
 
     def apply(self, logits: Any, ctx: Any) -> Any:
         if self._slots.keys().isdisjoint(ctx.idx_mapping_np.tolist()):
             return logits
         fields = (ctx.expanded_idx_mapping, ctx.expanded_local_pos, ctx.pos, ctx.input_ids)
         slots, offsets, positions, inputs = torch.stack([each.long() for each in fields]).tolist()
-        # A row in the middle of a prefill is thrown away.
+        # vLLM discards the logits of a row that is in the middle of its prefill, so such rows are skipped.
         filled = self._states.prefill_len.np
         rows = [n for n, slot in enumerate(slots) if slot in self._slots and positions[n] + 1 >= filled[slot]]
         self._read({slots[n]: positions[n] + 1 for n in rows if not offsets[n]})
@@ -93,21 +107,30 @@ class _Vllm(_OfVllm):
         return process(logits, jobs)
 
     def _read(self, lengths: dict[int, int]) -> None:
-        """The tokens that have been committed since the last step, all at once."""
+        """Fetch from the device, in one read, the tokens that were committed since the last step.
+
+        `lengths` maps each slot to the number of tokens that it now has.
+        """
         cells = [
             (slot, column)
             for slot, length in lengths.items()
             for column in range(sum(map(len, self._slots[slot][1:])), length)
         ]
-        tokens = (
-            self._states.all_token_ids.gpu[*map(list, zip(*cells, strict=True))].tolist() if cells else []
-        )
+        if not cells:
+            return
+        slots, columns = map(list, zip(*cells, strict=True))
+        tokens = self._states.all_token_ids.gpu[slots, columns].tolist()
         for (slot, column), token in zip(cells, tokens, strict=True):
             _, prompt, output = self._slots[slot]
-            (prompt if column < self._states.prompt_len.np[slot] else output).append(token)
+            if column < self._states.prompt_len.np[slot]:
+                prompt.append(token)
+            else:
+                output.append(token)
 
 
 class _VllmV1(_OfVllm):
+    """The adapter for vLLM's V1 interface, in which requests are added, removed and moved between rows."""
+
     base = "vllm.v1.sample.logits_processor:LogitsProcessor"
 
     def __init__(self, vllm_config: Any, device: Any, is_pin_memory: bool) -> None:
@@ -127,17 +150,19 @@ class _VllmV1(_OfVllm):
             request = self._start(params)
             rows[index] = request and (request, prompt or [], output)
         for source, target, direction in batch_update.moved:
-            rows[target], rows[source] = (
-                rows.get(source),
-                rows.get(target) if direction.name == "SWAP" else None,
-            )
+            moved = rows.get(source)
+            displaced = rows.get(target) if direction.name == "SWAP" else None
+            rows[target], rows[source] = moved, displaced
 
     def apply(self, logits: Any) -> Any:
         return process(logits, [Job(index, *each) for index, each in self._rows.items() if each])
 
 
 class _Sglang(_Adapter):
-    """It is built anew for each step, so state is kept on the request, and ends with that."""
+    """The adapter for SGLang.
+
+    SGLang makes a new instance for each step, so the state is kept on its request object, and ends with that.
+    """
 
     base = "sglang.srt.sampling.custom_logit_processor:CustomLogitProcessor"
     supports_uncommitted_output_ids = True
@@ -177,7 +202,11 @@ def _ending_in_sglang(req: Any) -> Ending:
 
 
 class _Trtllm(_Adapter):
-    """Nothing tells it of a request's end, so it remembers those that it met last."""
+    """The adapter for TensorRT-LLM.
+
+    That engine never says when a request has ended, so the adapter keeps the state of the most recently seen
+    requests.
+    """
 
     base = "tensorrt_llm.sampling_params:LogitsProcessor"
 
@@ -185,7 +214,7 @@ class _Trtllm(_Adapter):
         self._params, self._forgotten = params, -1
         self._requests: OrderedDict[int, tuple[list[int], Isolated | None]] = OrderedDict()
         if params:
-            Runner(type(self).factory, params)  # so that bad ones fail here, and not in the engine
+            Runner(type(self).factory, params)  # Bad parameters fail here, and not in the engine.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -194,7 +223,11 @@ class _Trtllm(_Adapter):
                 self._requests[req_id] = prompt, self._start(prompt)
 
     def _start(self, prompt: list[int]) -> Isolated | None:
-        """It is told of no special tokens, but a prompt usually starts with one."""
+        """Make a request's processors.
+
+        The engine tells us no special tokens, so the filler is the prompt's first token, which usually is
+        one.
+        """
         return isolated(type(self).factory, self._params, Ending(prompt[:1]))
 
     def __call__(
@@ -205,7 +238,8 @@ class _Trtllm(_Adapter):
         stream_ptr: int | None,
         client_id: int | None,
     ) -> None:
-        if is_new := req_id not in self._requests:
+        is_new = req_id not in self._requests
+        if is_new:
             self._requests[req_id] = list(token_ids[0]), self._start(token_ids[0])
         prompt, request = self._requests[req_id]
         self._requests.move_to_end(req_id)
@@ -234,7 +268,9 @@ _ADAPTERS: dict[str, type[_Adapter]] = {
 
 
 class _Made(ABCMeta):
-    """A class that has no name to be imported by, and so pickles as the call that made it."""
+    """The metaclass of `for_engine`'s classes, which cannot be imported by name and so pickle as
+    that call.
+    """
 
     engine: str
     factory: Factory
@@ -242,10 +278,11 @@ class _Made(ABCMeta):
 
 @cache
 def for_engine(engine: str, factory: Factory) -> Any:
-    """A class for `vllm`, `vllm-v1`, `sglang` or `trtllm`.
+    """Return a logits processor class for the engine `vllm`, `vllm-v1`, `sglang` or `trtllm`.
 
-    `factory(params)` gets one request's parameters, and returns a processor for it, a list of them, or None.
-    Each takes `(token_ids, logits)` or `(prompt_ids, token_ids, logits)` for one row, on the CPU.
+    `factory(params)` gets one request's parameters, and returns a processor for that request, a list of
+    processors, or None. Each processor takes `(token_ids, logits)` or `(prompt_ids, token_ids, logits)` for
+    one row, on the CPU.
     """
     if engine not in _ADAPTERS:
         raise ValueError(f"unknown engine {engine!r}; choose from {', '.join(_ADAPTERS)}")
@@ -259,7 +296,7 @@ def for_engine(engine: str, factory: Factory) -> Any:
 
 
 def _reduce(cls: _Made) -> Any:
-    """A user's subclass has a name, and goes by that."""
+    """Pickle a class as the `for_engine` call that made it, or by its name if it is a user's subclass."""
     return (for_engine, (cls.engine, cls.factory)) if "factory" in vars(cls) else cls.__qualname__
 
 

@@ -1,8 +1,8 @@
-"""Keeps one request's failure from the other requests of an engine's batch.
+"""This module keeps one request's failing processor from harming the other requests in an engine's batch.
 
-An error that leaves a processor ends the whole server in vLLM and SGLang, and every request under way in
-TensorRT-LLM. So it is caught and logged, and the request is given a filler token until the engine has ended
-it. The filler is no stop token, which would make the text so far look like a whole answer.
+An error that escapes a processor ends the whole server in vLLM and SGLang, and every running request in
+TensorRT-LLM. So the error is caught and logged, and the request is given a filler token until the engine ends
+it. The filler is never a stop token, which would make the text so far look like a whole answer.
 """
 
 import logging
@@ -16,18 +16,22 @@ from tokstress.offload._runner import Factory, Runner
 
 _log = logging.getLogger("tokstress")
 _ended: deque[tuple[int, int, int]] = deque(maxlen=4096)
-"""Of each request that failed: a hash of its parameters and prompt, and its output's length and hash.
-vLLM brings a preempted request back as a new one, and it must not then go on as if nothing had happened."""
+"""The recently failed requests, each as a hash of its parameters and prompt, and its output's length and
+hash.
+
+vLLM brings a preempted request back as a new one, which must not then go on as if it had never failed.
+"""
 
 
 class Ending(NamedTuple):
-    """What an engine offers for ending one request."""
+    """The means that an engine offers for ending one request."""
 
     fillers: Sequence[int | None]
-    """Tokens that add no text, the best first."""
+    """The tokens that add no text, such as padding, in order of preference."""
     stop_ids: Collection[int] = ()
     end: Callable[[str], None] | None = None
-    """Asks the engine to end the request, with this message."""
+    """A function that asks the engine to end the request with the given message, if the engine allows that.
+    """
 
 
 class _Failure(NamedTuple):
@@ -36,13 +40,16 @@ class _Failure(NamedTuple):
 
 
 class Isolated:
-    """One request's processors, which never raise. Each beam has its own."""
+    """A wrapper that runs one request's processors and catches their errors. Each beam has its own
+    processors.
+    """
 
     def __init__(self, factory: Factory, params: dict[str, Any], ending: Ending) -> None:
         self._factory, self._params, self._ending = factory, params, ending
         self._runners: dict[int, Runner] = {}
         self._failures: list[_Failure] = []
-        """A failure after a draft token counts only once the engine has accepted that token."""
+        """The failures that are not yet final. One that follows a draft token is final once that is accepted.
+        """
         self._has_begun = self._has_ended = False
         self._try([], lambda: self._runner(0))
 
@@ -54,7 +61,10 @@ class Isolated:
         self._failures.append(_Failure([], error))
 
     def __call__(self, prompt: Sequence[int], output: list[int], row: Any, drafts: int, beam: int) -> None:
-        """In place. The last `drafts` tokens of the output may yet be rejected."""
+        """Process one row of logits in place, or force the filler token if the request has failed.
+
+        The engine may still reject the last `drafts` tokens of `output`.
+        """
         if not self._has_begun and output and self._failed_before(prompt, output):
             self._has_ended = True
         self._has_begun = True
@@ -79,21 +89,26 @@ class Isolated:
             work()
         except (KeyboardInterrupt, SystemExit):
             raise
-        except BaseException as error:  # a panic in a Rust extension is no `Exception`
-            self._runners.clear()  # their state may be half changed
-            self._failures.append(failure := _Failure(list(output), error))
+        except BaseException as error:  # A panic in a Rust extension is not an `Exception`.
+            self._runners.clear()  # The processors' state may be half changed.
+            failure = _Failure(list(output), error)
+            self._failures.append(failure)
             return failure
         return None
 
     def _failure_on(self, output: list[int], accepted: int) -> _Failure | None:
-        """The one on the way to this output. Those after a draft that was rejected are dropped."""
+        """Return the failure that occurred on the way to `output`, if any, and drop those after rejected
+        drafts.
+        """
         self._failures = [
             each for each in self._failures if each.output[:accepted] == output[:accepted][: len(each.output)]
         ]
         return next((each for each in self._failures if output[: len(each.output)] == each.output), None)
 
     def _end(self, prompt: Sequence[int], failure: _Failure) -> None:
-        error, self._failures, self._has_ended = failure.error, [], True
+        error = failure.error
+        self._failures = []
+        self._has_ended = True
         _ended.append((self._identity(prompt), len(failure.output), hash(tuple(failure.output))))
         message = f"The logits processor of this request failed with {type(error).__name__}: {error}"
         _log.error("%s", message, exc_info=error)
@@ -111,19 +126,24 @@ class Isolated:
         )
 
     def _filler(self, row: Any) -> int:
-        """One that is not masked, if there is any."""
-        width, (fillers, stop_ids, _) = len(row), self._ending
+        """Choose the token that a failed request is forced to take, preferring one that is not masked."""
+        width = len(row)
+        fillers, stop_ids, _ = self._ending
         usable = row > -torch.inf
         stops = [each for each in stop_ids if 0 <= each < width]
         usable[stops] = False
         if not usable.any():
-            usable[:], usable[stops] = True, False
+            usable[:] = True
+            usable[stops] = False
         unseen = (each for each in fillers if isinstance(each, int) and 0 <= each < width and usable[each])
         # The last ids of a model are often padding, which has no text either.
         return next(unseen, width - 1 - int(usable.flip(0).byte().argmax()))
 
 
 def isolated(factory: Factory, params: dict[str, Any] | None, ending: Ending) -> Isolated | None:
-    """None for a request that needs nothing. The factory is not asked about one with no parameters."""
+    """Return the request's `Isolated` processors, or None if it needs none.
+
+    The factory is not called for a request that has no parameters.
+    """
     request = Isolated(factory, params, ending) if params else None
     return request if request and request.is_needed else None

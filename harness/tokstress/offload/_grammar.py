@@ -1,9 +1,9 @@
-"""Grammars as plain values, and llguidance, which compiles and matches them.
+"""This module holds grammars as plain values, and compiles them with llguidance.
 
-All matchers copied from one compiled grammar share its lexer. That has two consequences. The lexer grows as
-it is used, so a compiled grammar is replaced after some use. And it has a native lock, which stays locked
-for ever in a child that was forked while another thread held it; such a child starts a new era, and never
-touches a matcher from an older one.
+All matchers that are copied from one compiled grammar share its lexer, which has two consequences. First, the
+lexer grows as it is used, so a compiled grammar is replaced after some use. Second, the lexer has a native
+lock, which stays locked for ever in a child that was forked while another thread held it. Such a child starts
+a new era, and never touches a matcher from an older era.
 """
 
 import os
@@ -18,34 +18,47 @@ from tokstress.offload._cache import Cache
 from tokstress.offload._json_guard import JsonGuard, Tokens
 from tokstress.offload._vocabulary import spellings
 
-# Forcing would narrow a mask to the tokenizer's own way of spelling the text, and needs the tokenizer.
+# llguidance's token forcing is off: it would narrow a mask to the tokenizer's own way of spelling the text,
+# and it needs the tokenizer.
 _PREAMBLE = '%llguidance {"no_forcing": true}\nstart: '
 _MASKS_PER_COMPILATION = 10_000
-# Five times the default fuel: a step that is slow once is better than an error in mid-text.
+# The lexer gets five times its default fuel, since one slow step is better than an error in the middle of a
+# text.
 _LIMITS = {"verbose_errors": False, "step_lexer_fuel": 1_000_000}
 
 
 class JsonKeys(NamedTuple):
+    """The facts about a JSON schema that `JsonGuard` needs in order to ban repeated keys."""
+
     fewest: int | None
-    """An object needs at least this many keys to use up a pattern of keys. None if no key has one."""
+    """The fewest keys with which an object can use up all that a key pattern allows. None if no key has one.
+    """
 
 
 class Grammar(NamedTuple):
+    """A grammar as a hashable, picklable value: the token table, the stop tokens and llguidance
+    source text.
+    """
+
     table: bytes
     stop_ids: tuple[int, ...]
     source: str
     json_keys: JsonKeys | None = None
-    """None unless the text is JSON."""
+    """The settings for `JsonGuard`, or None if the grammar is not for JSON."""
 
 
 @dataclass
 class Compiled:
+    """A compiled grammar, from which each sequence copies its own matcher and guard."""
+
     start: Any
-    """A matcher that is only ever copied."""
+    """A matcher at the start of the text. It is only ever copied, and never advanced."""
     guard: JsonGuard | None
-    """Likewise."""
+    """A guard at the start of the text, if the text is JSON. It too is only ever copied."""
     size: int
+    """The number of tokens in the vocabulary."""
     only_stop: bytes
+    """The bitmask that allows only the stop tokens."""
     era: int
     masks_made: int = 0
 
@@ -57,7 +70,8 @@ class Compiled:
 _tokenizers: Cache[Any] = Cache(most_entries=8, most_bytes=2**24)
 _indexes: Cache[Tokens] = Cache(most_entries=8, most_bytes=2**24)
 _compiled: Cache[Compiled] = Cache(most_entries=32, most_bytes=2**22)
-_visitors: list[None] = []
+_threads_in_engine: list[None] = []
+"""One item for each thread that is within `in_engine`. A list's `append` and `pop` need no lock."""
 _era = 0
 
 
@@ -73,46 +87,54 @@ def _engine() -> ModuleType:
 
 @contextmanager
 def in_engine() -> Iterator[None]:
-    """Every use of a matcher goes inside this."""
-    visitors = _visitors
-    visitors.append(None)
+    """Mark a block that uses a shared matcher, so that a fork can tell whether a lexer's lock may be held."""
+    threads = _threads_in_engine
+    threads.append(None)
     try:
         yield
     finally:
-        visitors.pop()
+        threads.pop()
 
 
 def source_of(rule: str) -> str:
-    _engine()  # its absence is the first thing to report
+    """Return the llguidance source text of a grammar whose start symbol is `rule`."""
+    _engine()  # If llguidance is missing, report that before any other error.
     return _PREAMBLE + rule
 
 
 def rule_of(regex: str) -> str:
-    r"""For a regex in the engine's dialect. `\d`, `\w` and `\s` become ASCII."""
+    r"""Return the grammar rule for a regex in llguidance's dialect, with `\d`, `\w` and `\s` as ASCII."""
     return f"/{_engine().regex_to_lark(regex, 'dws')}/"
 
 
 def compiles(rule: str) -> bool:
-    return not _by_the_byte(source_of(rule)).is_error()
+    return not _byte_matcher(source_of(rule)).is_error()
 
 
-def _by_the_byte(source: str) -> Any:
-    """A matcher whose ids are bytes. It shares nothing until it is copied, so it needs no `in_engine`."""
+def _byte_matcher(source: str) -> Any:
+    """Return a matcher whose tokens are single bytes.
+
+    It shares no lexer until it is copied, so it needs no `in_engine`.
+    """
     engine = _engine()
     limits = engine.LLParserLimits(**_LIMITS, precompute_large_lexemes=False)
     return engine.LLMatcher(engine.LLTokenizer("byte", slices=[]), source, log_level=0, limits=limits)
 
 
 class Language:
-    """Answers questions about the texts of one lexeme. None of them is empty, or the start of another."""
+    """The set of texts that one lexeme matches, which can be tested and counted.
+
+    No text of the lexeme may be empty, or be a prefix of another.
+    """
 
     def __init__(self, lexeme: str) -> None:
-        self._start = _by_the_byte(source_of(f"TEXT\nTEXT: {lexeme}"))
+        self._start = _byte_matcher(source_of(f"TEXT\nTEXT: {lexeme}"))
 
     def is_empty(self) -> bool:
         return not self._following(self._start.deep_copy())
 
     def among(self, texts: Iterable[str]) -> list[str]:
+        """Return those of the texts that the lexeme matches."""
         if self.is_empty():
             return []
         found = []
@@ -124,7 +146,10 @@ class Language:
         return found
 
     def count(self, *, up_to: int) -> int:
-        """How many texts there are. Each start that the engine allows stands for at least one."""
+        """Count the lexeme's texts, stopping once there are `up_to` of them.
+
+        Each prefix that llguidance allows leads to at least one text, so counting the branches is enough.
+        """
         count, starts = 1, [b""]
         for start in starts:
             if count >= up_to:
@@ -138,6 +163,7 @@ class Language:
         return count
 
     def _following(self, matcher: Any) -> list[int]:
+        """Return the bytes that the matcher allows next."""
         bits = int.from_bytes(matcher.compute_bitmask()[:32], "little")
         self._check(matcher)
         return [byte for byte in range(bits.bit_length()) if bits >> byte & 1]
@@ -151,7 +177,7 @@ class Language:
             )
 
 
-def _texts(grammar: Grammar) -> list[bytes]:
+def _spellings_without_stop_tokens(grammar: Grammar) -> list[bytes]:
     spelt = spellings(grammar.table)
     if outside := [each for each in grammar.stop_ids if not 0 <= each < len(spelt)]:
         raise ValueError(f"eos_token_id {outside[0]} is outside the vocabulary of {len(spelt):,} tokens")
@@ -161,13 +187,16 @@ def _texts(grammar: Grammar) -> list[bytes]:
 
 
 class _Tokens:
-    """A table, in the shape that llguidance reads."""
+    """A grammar's token table, in the shape of the tokenizer object that llguidance reads."""
 
     bos_token_id = None
 
     def __init__(self, grammar: Grammar) -> None:
-        # No UTF-8 has the byte 0xFF, so it marks a token that no text matches.
-        self.tokens = [text or b"\xff<|%d|>" % index for index, text in enumerate(_texts(grammar))]
+        # UTF-8 never has the byte 0xFF, so that byte marks a token which no text matches.
+        self.tokens = [
+            text or b"\xff<|%d|>" % index
+            for index, text in enumerate(_spellings_without_stop_tokens(grammar))
+        ]
         self.eos_token_id = grammar.stop_ids[0]
 
     def __call__(self, text: bytes) -> list[int]:
@@ -187,11 +216,14 @@ def _guard(grammar: Grammar) -> JsonGuard | None:
     if grammar.json_keys is None:
         return None
     key, fewest = (grammar.table, grammar.stop_ids), grammar.json_keys.fewest
-    tokens = _indexes.get(key) or _indexes.put(key, Tokens(_texts(grammar)), len(grammar.table))
-    return JsonGuard(tokens, None if fewest is None else _by_the_byte(grammar.source), fewest)
+    tokens = _indexes.get(key) or _indexes.put(
+        key, Tokens(_spellings_without_stop_tokens(grammar)), len(grammar.table)
+    )
+    return JsonGuard(tokens, None if fewest is None else _byte_matcher(grammar.source), fewest)
 
 
 def compiled(grammar: Grammar, *, afresh: bool = False) -> Compiled:
+    """Return the compiled grammar, from the cache unless that copy is worn out or `afresh` is set."""
     known = _compiled.get(grammar)
     if known and not afresh and known.masks_made < _MASKS_PER_COMPILATION:
         return known
@@ -208,7 +240,9 @@ def compiled(grammar: Grammar, *, afresh: bool = False) -> Compiled:
 
 
 def complaint(matcher: Any) -> str:
-    """The engine's error, without its quotation of a source that the user never wrote."""
+    """Return llguidance's error in the user's terms, without its quotation of source text that we
+    generated.
+    """
     text = re.split(r"\n +\d+ \| |\n<non-verbose/>", matcher.get_error())[0]
     if text.startswith("NoExtensionBias"):
         return "no token in the vocabulary spells what must come next"
@@ -218,9 +252,9 @@ def complaint(matcher: Any) -> str:
 
 
 def _after_fork() -> None:
-    global _era, _visitors
-    if _visitors:
-        _era, _visitors = _era + 1, []
+    global _era, _threads_in_engine
+    if _threads_in_engine:
+        _era, _threads_in_engine = _era + 1, []
         _compiled.clear()
         _tokenizers.clear()
 

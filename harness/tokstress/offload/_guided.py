@@ -1,4 +1,4 @@
-"""`Guided`: bans every token that would break a JSON schema or a regex."""
+"""`Guided` is a logits processor that bans every token which would break a JSON schema or a regex."""
 
 import copy
 import operator
@@ -19,10 +19,11 @@ _ADVICE = "Make a new Guided for each request; that is cheap."
 
 
 class Guided:
-    """A logits processor for one request. Make it with `json_schema`, `json_object` or `regex`.
+    """A logits processor that keeps one request's output to a JSON schema or a regex.
 
-    Called on a batch, it takes the rows of its first call for the prompts. Called on one row of logits, it
-    takes `token_ids` to be the generated ids alone. It returns new scores and leaves the argument as it was.
+    Make one with `json_schema`, `json_object` or `regex`. Called on a batch, it takes the rows of its first
+    call to be the prompts. Called on one row of logits, it takes `token_ids` to be the generated ids alone.
+    It returns new scores, and leaves the argument as it was.
     """
 
     def __init__(self, grammar: Grammar, request: Request) -> None:
@@ -36,13 +37,16 @@ class Guided:
         *,
         eos_token_id: int | Iterable[int] | None = None,
     ) -> Self:
-        """JSON that is valid under `schema`. `eos_token_id` is the tokenizer's unless given."""
+        """Return a processor that allows only JSON that is valid under `schema`.
+
+        `eos_token_id` is the token, or tokens, that may end the output. It defaults to the tokenizer's.
+        """
         rule, keys = schema_rule(schema)
-        return cls._checked(tokenizer, source_of(rule), eos_token_id, keys)
+        return cls._create(tokenizer, source_of(rule), eos_token_id, keys)
 
     @classmethod
     def json_object(cls, tokenizer: Any, *, eos_token_id: int | Iterable[int] | None = None) -> Self:
-        """Any JSON object."""
+        """Return a processor that allows any JSON object."""
         return cls.json_schema(tokenizer, {"type": "object"}, eos_token_id=eos_token_id)
 
     @classmethod
@@ -53,22 +57,31 @@ class Guided:
         *,
         eos_token_id: int | Iterable[int] | None = None,
     ) -> Self:
-        r"""Text that `re.fullmatch` takes. `\d`, `\w` and `\s` keep to ASCII unless it starts with `(?u)`."""
-        return cls._checked(tokenizer, source_of(regex_rule(pattern)), eos_token_id)
+        r"""Return a processor that allows only text that `re.fullmatch(pattern, text)` accepts.
+
+        `\d`, `\w` and `\s` match only ASCII, unless the pattern starts with `(?u)`.
+        """
+        return cls._create(tokenizer, source_of(regex_rule(pattern)), eos_token_id)
 
     @classmethod
-    def _checked(cls, tokenizer: Any, source: str, eos: Any, keys: JsonKeys | None = None) -> Self:
+    def _create(cls, tokenizer: Any, source: str, eos: Any, keys: JsonKeys | None = None) -> Self:
         table = table_of(tokenizer)
-        eos = getattr(tokenizer, "eos_token_id", None) if eos is None else eos
-        eos = eos.tolist() if hasattr(eos, "tolist") else eos
-        given = [] if eos is None else eos if isinstance(eos, Iterable) else [eos]
-        if not (stop_ids := tuple(sorted(set(map(operator.index, given))))):
+        if eos is None:
+            eos = getattr(tokenizer, "eos_token_id", None)
+        if hasattr(eos, "tolist"):
+            eos = eos.tolist()
+        if eos is None:
+            eos = []
+        elif not isinstance(eos, Iterable):
+            eos = [eos]
+        stop_ids = tuple(sorted(set(map(operator.index, eos))))
+        if not stop_ids:
             raise ValueError(
                 "Guided needs a token to end with, and the tokenizer has none: pass eos_token_id"
             )
         grammar = Grammar(table, stop_ids, source, keys)
         with in_engine():
-            compiled(grammar)  # so that a bad schema fails here, and not in the middle of a batch
+            compiled(grammar)  # A bad schema must fail here, and not in the middle of a batch.
         return cls(grammar, Request())
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
@@ -81,11 +94,14 @@ class Guided:
                 raise self._request.refusal(f"row {index} went back and took a token that is banned", _ADVICE)
         allowed = self._sequences.allowed([row.generated for row in split])
         result = masked(scores, allowed)
-        self._check_for_a_choice(split, emptied(result, allowed))
+        self._require_an_allowed_token(split, emptied(result, allowed))
         return result
 
-    def _check_for_a_choice(self, rows: list[Row], empty: list[int]) -> None:
-        """Greedy search would take token 0 from a row of -inf. A beam may die while its prompt has others."""
+    def _require_an_allowed_token(self, rows: list[Row], empty: list[int]) -> None:
+        """Raise if every score is -inf in all the rows of some prompt, and none of them has ended.
+
+        Greedy search would take token 0 from such a row. One beam may die, as long as its prompt has another.
+        """
         stuck = {index for index in empty if not self._sequences.has_ended(rows[index].generated)}
         for index in sorted(stuck):
             if all(other in stuck for other, row in enumerate(rows) if row.prompt == rows[index].prompt):
@@ -95,12 +111,17 @@ class Guided:
                 )
 
     def _took_an_allowed_token(self, generated: bytes) -> bool:
-        """Assisted generation goes back to take an allowed one. Anything else is a slightly longer prompt."""
-        [allowed], [token] = self._sequences.allowed([generated[:-ID]]), unpacked(generated[-ID:])
+        """Return whether the last generated token was allowed at its position.
+
+        Assisted generation goes back only to take an allowed token. Any other token means that the row is a
+        new, slightly longer prompt.
+        """
+        [allowed] = self._sequences.allowed([generated[:-ID]])
+        [token] = unpacked(generated[-ID:])
         return allows(allowed, token)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Matchers and caches stay behind. The next call brings the ids, and they are replayed."""
+        """Pickle without matchers or caches. The copy rebuilds its matchers from the ids of its next call."""
         return type(self), (self._sequences.grammar, self._request)
 
     def __copy__(self) -> Self:

@@ -1,4 +1,4 @@
-"""Token ids as `bytes`, which compare by value at the speed of memory, and cannot change under us."""
+"""These functions hold token ids as `bytes`, which are immutable, hashable and very fast to compare."""
 
 import struct
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 ID = 4
-"""Bytes to an id."""
+"""The number of bytes in one packed id."""
 
 
 def packed(ids: Any) -> bytes:
-    """One row: a sequence of ints, an array or a tensor."""
+    """Pack one row of ids, given as a sequence of ints, an array or a tensor, into bytes."""
     if isinstance(ids, torch.Tensor):
         ids = ids.cpu().numpy()
     if isinstance(ids, np.ndarray) and ids.ndim == 1 and (ids.dtype.kind in "iu" or not ids.size):
@@ -33,10 +33,11 @@ def check_scores(scores: Any) -> None:
 
 
 def rows_of(input_ids: Any, scores: Any) -> list[Any]:
-    """A row of ids on the CPU for each row of `scores`, which is one row or a batch."""
+    """Return a row of ids on the CPU for each row of `scores`, which is either one row or a batch."""
     check_scores(scores)
     if isinstance(input_ids, torch.Tensor):
-        input_ids = input_ids.cpu().numpy()  # whole: a slice on a lazy device would be another graph
+        # Copy the whole tensor: on a lazy device, each slice would run another graph.
+        input_ids = input_ids.cpu().numpy()
     if scores.dim() == 1:
         return [input_ids]
     if len(input_ids) != len(scores):
@@ -45,7 +46,7 @@ def rows_of(input_ids: Any, scores: Any) -> list[Any]:
 
 
 def shared_length(one: bytes, other: bytes) -> int:
-    """How many ids the two start with in common."""
+    """Return the number of ids in the common prefix of two packed rows."""
     count = min(len(one), len(other)) // ID
     if one.startswith(other) or other.startswith(one):
         return count

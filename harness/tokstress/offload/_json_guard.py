@@ -1,4 +1,4 @@
-"""Bans what no grammar can: a key that its object already has, and nesting too deep for a parser.
+"""`JsonGuard` bans what no grammar can: a key that its object already has, and nesting too deep for a parser.
 
 A small scanner follows the text. At each step it is run ahead over the few tokens that could do harm, which
 an index of the vocabulary finds. It relies on the grammar for the rest: the text is JSON so far, and a key is
@@ -13,7 +13,9 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 DEEPEST = 120
-"""Rust's serde_json stops at 128 levels, pydantic at 200, and `json.loads` near 1,000."""
+"""The deepest nesting that we allow. serde_json stops at 128 levels, pydantic at 200, `json.loads` near
+1,000.
+"""
 _SCANS_KEPT = 256
 _STRUCTURE = re.compile(rb'["{}\[\],]')
 _STRING_BODY = re.compile(rb'(?s)(?:[^"\\]+|\\.)*+')
@@ -28,13 +30,16 @@ class Tokens:
     def __init__(self, spellings: list[bytes]) -> None:
         self.spellings = spellings
         self.closing: dict[bytes, list[int]] = defaultdict(list)
-        """By what stands before a quote."""
+        """The tokens that contain a quote, indexed by their text before that quote."""
         self.opening: dict[bytes, list[int]] = defaultdict(list)
-        """By what follows a quote that may open a key, up to and with the closing quote if it is there."""
+        """The tokens with a quote that may open a key, indexed by the text after it, up to any closing quote.
+        """
         self.past_a_member: list[int] = []
-        """Those that may end a key and its value, and go on to the next key."""
+        """The tokens that may end a key, hold its whole value, and go on towards the next key."""
         self.before_a_key: list[int] = []
+        """The tokens that end with a comma, perhaps followed by whitespace and a quote."""
         self.nesting: list[int] = []
+        """The tokens that contain an opening bracket or brace."""
         self.longest = max(map(len, spellings))
         self._by_text: dict[bytes, list[int]] = {}
         for token, text in enumerate(spellings):
@@ -56,7 +61,11 @@ class Tokens:
             self.nesting.append(token)
 
     def spelt(self, text: bytes) -> list[int]:
-        """Few schemas need this, so its index is made late. Two threads may each make one."""
+        """Return the tokens whose spelling is exactly `text`.
+
+        Few schemas need this, so the index is built on first use. Two threads may each build it, which does
+        no harm.
+        """
         if not self._by_text:
             by_text: dict[bytes, list[int]] = {}
             for token, each in enumerate(self.spellings):
@@ -70,43 +79,54 @@ def _brackets(text: bytes) -> int:
 
 
 def _string_end(text: bytes, start: int) -> int:
-    """Where the closing quote is, or a last backslash, or else the end."""
+    """Return the position of the string's closing quote, or of a trailing backslash, or else the
+    text's end.
+    """
     found = _STRING_BODY.match(text, start)
     return found.end() if found else start
 
 
 class _Place(Enum):
+    """The part of a JSON text that the scanner is in."""
+
     ELSEWHERE = auto()
     BEFORE_KEY = auto()
     IN_KEY = auto()
     IN_VALUE = auto()
-    """In a string that is no key."""
+    """The scanner is inside a string that is not a key."""
 
 
 class _Container(NamedTuple):
+    """An object or array that is still open, linked to the container around it."""
+
     outer: "_Container | None"
     depth: int
     is_object: bool
     keys: tuple[bytes, ...] = ()
-    """Both spellings of each key so far, with the closing quote."""
+    """The object's keys so far, each with its closing quote, and spelt both with and without `ensure_ascii`.
+    """
     key_count: int = 0
     suspects: frozenset[int] = frozenset()
-    """The tokens that may open a key of this container or an outer one, and spell the start of an old one."""
+    """The tokens that could open a key and start to spell one that this container or an outer one already
+    has.
+    """
 
 
 class _Scan(NamedTuple):
+    """The scanner's state after some text."""
+
     container: _Container = _Container(None, 0, is_object=False)
     place: _Place = _Place.ELSEWHERE
     pending: bytes = b""
-    """In a key, all of it so far. In another string, a backslash that waits for its letter."""
+    """The text to scan again with the next token: a key so far, or a trailing backslash in another string."""
 
 
 class JsonGuard:
-    """Follows one sequence, beside its matcher.
+    """A guard follows one sequence beside its matcher, and bans repeated keys and very deep nesting.
 
-    A pattern may allow only a few keys, so that all keys with some start are used up. Then `by_the_byte` is a
-    matcher that is asked whether a new key can still be written, and `fewest` is how many keys it takes to
-    use up a whole pattern.
+    A pattern may allow only a few keys, so that all the keys with some prefix get used up. For such a schema,
+    `by_the_byte` is a matcher that is asked whether a new key can still be written, and `fewest` is the
+    number of keys that it takes to use up a whole pattern.
     """
 
     def __init__(self, tokens: Tokens, by_the_byte: Any, fewest: int | None) -> None:
@@ -124,9 +144,11 @@ class JsonGuard:
         return bool(self._matcher and self._matcher.is_error())
 
     def consume(self, ids: Sequence[int]) -> int:
-        """Takes tokens that the grammar allows, up to the first that is banned here. Returns how many."""
+        """Advance over tokens that the grammar allows, until one is banned here. Return how many
+        were taken.
+        """
         for count, token in enumerate(ids):
-            if (scan := self._after(token)) is None:
+            if (scan := self._scan_after_token(token)) is None:
                 return count
             self._ids.append(token)
             self._scans.append(scan)
@@ -135,6 +157,7 @@ class JsonGuard:
         return len(ids)
 
     def rollback(self, count: int) -> None:
+        """Undo the last `count` tokens."""
         kept, dropped = self._ids[:-count], self._ids[-count:]
         if self._matcher:
             self._matcher.rollback(sum(len(self._tokens.spellings[each]) for each in dropped))
@@ -145,12 +168,12 @@ class JsonGuard:
             return
         self._scans = deque([_Scan()], maxlen=_SCANS_KEPT)
         for token in kept:
-            self._scans.append(self._scanned(self._scans[-1], self._tokens.spellings[token]) or _Scan())
+            self._scans.append(self._scan_text(self._scans[-1], self._tokens.spellings[token]) or _Scan())
 
     def narrowed(self, allowed: bytes) -> bytes:
-        """The grammar's bitmask, without the tokens that are banned here."""
+        """Return the grammar's bitmask without the tokens that this guard bans."""
         suspects = {each for each in self._suspects() if allowed[each // 8] >> each % 8 & 1}
-        if not (banned := [each for each in suspects if self._after(each) is None]):
+        if not (banned := [each for each in suspects if self._scan_after_token(each) is None]):
             return allowed
         bits = bytearray(allowed)
         for each in banned:
@@ -158,14 +181,16 @@ class JsonGuard:
         return bytes(bits)
 
     def _suspects(self) -> Iterator[int]:
-        """Every token for which `_after` can be None."""
+        """Yield every token that this guard might ban now. Most tokens cannot be banned, and are
+        not tested.
+        """
         tokens, (container, place, written) = self._tokens, self._scans[-1]
         yield from container.suspects
         yield from tokens.past_a_member
         if container.depth + tokens.most_nested > DEEPEST:
             yield from tokens.nesting
         if place is _Place.IN_KEY:
-            for rest in _rests(container, written):
+            for rest in _completions_to_old_keys(container, written):
                 yield from tokens.closing.get(rest[:-1], ())
                 if self._matcher:
                     for length in range(1, min(len(rest), tokens.longest + 1)):
@@ -174,27 +199,31 @@ class JsonGuard:
             yield from tokens.before_a_key
 
     def _may_be_full(self, container: _Container | None) -> bool:
+        """Return whether this container or an outer one has enough keys to have used up a pattern."""
         while container and self._fewest is not None:
             if container.key_count >= self._fewest:
                 return True
             container = container.outer
         return False
 
-    def _after(self, token: int) -> _Scan | None:
-        """None if it is banned."""
+    def _scan_after_token(self, token: int) -> _Scan | None:
+        """Return the scanner's state after this token, or None if the token is banned."""
         text = self._tokens.spellings[token]
-        scan = self._scanned(self._scans[-1], text)
+        scan = self._scan_text(self._scans[-1], text)
         if scan and self._matcher and scan.container.keys:
-            if scan.place is _Place.IN_KEY and not self._has_way_out(
-                text, _rests(scan.container, scan.pending)
-            ):
-                return None
+            if scan.place is _Place.IN_KEY:
+                old_keys = _completions_to_old_keys(scan.container, scan.pending)
+                if not self._has_way_out(text, old_keys):
+                    return None
             if scan.place is _Place.BEFORE_KEY and self._may_be_full(scan.container):
                 return scan if self._has_key_left(text, scan.container) else None
         return scan
 
     def _has_key_left(self, text: bytes, container: _Container) -> bool:
-        """The layout may ask for whitespace before the key."""
+        """Return whether the grammar allows a key after `text` that the container does not have yet.
+
+        The schema's layout may require whitespace before the key, so we first step over that.
+        """
         for _ in range(_SCANS_KEPT):
             following = self._following(text)
             if _QUOTE in following or not following:
@@ -203,7 +232,7 @@ class JsonGuard:
         return True
 
     def _has_way_out(self, text: bytes, rests: list[bytes]) -> bool:
-        """Whether the grammar can go on after `text` in a way that is none of `rests`."""
+        """Return whether the grammar can continue after `text` in some way that is not one of `rests`."""
         paths = [(text, rests)]
         while paths:
             text, rests = paths.pop()
@@ -218,15 +247,15 @@ class JsonGuard:
         return False
 
     def _following(self, text: bytes) -> list[int]:
-        """The bytes that the grammar allows after `text`."""
+        """Return the bytes that the grammar allows after `text`."""
         taken = self._matcher.try_consume_tokens(list(text))
         bits = int.from_bytes(self._matcher.compute_bitmask()[:32], "little") if taken == len(text) else 0
         if taken:
             self._matcher.rollback(taken)
         return [byte for byte in range(bits.bit_length()) if bits >> byte & 1]
 
-    def _scanned(self, scan: _Scan, text: bytes) -> _Scan | None:
-        """None if the text repeats a key or nests too deep."""
+    def _scan_text(self, scan: _Scan, text: bytes) -> _Scan | None:
+        """Return the scanner's state after `text`, or None if the text repeats a key or nests too deep."""
         container, place, pending = scan
         text, position = pending + text, 0
         while True:
@@ -275,6 +304,8 @@ class JsonGuard:
         )
 
 
-def _rests(container: _Container, written: bytes) -> list[bytes]:
-    """What would turn the start of a key into an old one."""
+def _completions_to_old_keys(container: _Container, written: bytes) -> list[bytes]:
+    """Return the texts that would complete the partly `written` key into one that the container
+    already has.
+    """
     return [each[len(written) :] for each in container.keys if each.startswith(written)]

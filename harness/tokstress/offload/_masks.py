@@ -1,7 +1,8 @@
-"""Applies packed bitmasks to scores. An allowed score keeps its value, and a banned one becomes -inf.
+"""This module applies packed bitmasks to scores: an allowed score keeps its value, and a banned one becomes
+-inf.
 
-That holds for NaN and +inf too, which adding a mask of -inf would turn into NaN. The work is bound by memory,
-so each bitmask is turned into the form that reads least, and that form is what the cache keeps.
+That holds for NaN and +inf too, which adding a mask of -inf would turn into NaN. The work is bound by memory
+bandwidth, so each bitmask is turned into the form that reads the least memory, and that form is cached.
 """
 
 from collections.abc import Callable
@@ -16,9 +17,9 @@ from tokstress.offload._cache import Cache
 
 Array = NDArray[Any]
 Kernel = Callable[[Array, Array], None]
-"""From a row of scores, writes a row of the result."""
+"""A function that applies one mask: it reads a row of scores, and writes a row of the result."""
 
-# NumPy has no bfloat16 and is slow on float16, so both go as their bits.
+# NumPy has no bfloat16 and is slow on float16, so both are handled as 16-bit integers.
 _MINUS_INFINITY: dict[Any, Any] = {
     torch.float32: np.float32(-np.inf),
     torch.float64: np.float64(-np.inf),
@@ -27,18 +28,22 @@ _MINUS_INFINITY: dict[Any, Any] = {
 }
 # For each value of a bitmask's byte, whether each of its eight tokens is allowed.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little").astype(bool)
-_LISTED = 64
-"""Up to about one token in so many, going to each is quicker than a pass over a whole mask."""
+_SPARSE_RATIO = 64
+"""If at most about one token in this many differs from the rest, indexing those beats a pass over the mask.
+"""
 _ENTRY_OVERHEAD = 1024
 
 cache: Cache[Kernel] = Cache(most_entries=256, most_bytes=32 * 2**20)
 
 
 def masked(scores: Any, allowed: list[bytes]) -> Any:
-    """A new tensor. `allowed` has a bitmask for each row, lowest id first; ids past its end are banned."""
+    """Return a new tensor of the scores, with -inf for every token that its row's bitmask does not allow.
+
+    `allowed` has a bitmask for each row, lowest id first. Ids past the end of a bitmask are banned.
+    """
     width, dtype = scores.shape[-1], scores.dtype
     if not scores.is_cpu or scores.requires_grad or dtype not in _MINUS_INFINITY:
-        banned = [_flags(~_fitted(bits, width), width) for bits in allowed]
+        banned = [_flags(~_fit_to_width(bits, width), width) for bits in allowed]
         return without(scores, np.array(banned, dtype=bool).reshape(scores.shape))
     source = (scores.view(torch.uint16) if dtype.itemsize == 2 else scores).numpy()
     result = np.empty(source.shape, source.dtype)
@@ -46,14 +51,17 @@ def masked(scores: Any, allowed: list[bytes]) -> Any:
         key = bits, width, dtype
         kernel = cache.get(key)
         if kernel is None:
-            kernel = made = _kernel(_fitted(bits, width), width, _MINUS_INFINITY[dtype])
+            kernel = made = _kernel(_fit_to_width(bits, width), width, _MINUS_INFINITY[dtype])
             cache.put(key, made, sum(each.nbytes for each in made.args) + len(bits) + _ENTRY_OVERHEAD)
         kernel(row, out)
     return torch.from_numpy(result).view(dtype)
 
 
 def emptied(scores: Any, allowed: list[bytes]) -> list[int]:
-    """The rows of a masked batch in which every score is -inf. A lazy device would pay a graph to say."""
+    """Return the rows of a masked batch in which every score is -inf.
+
+    Only the CPU and CUDA are checked. On a lazy device, reading the answer would run another graph.
+    """
     if scores.is_cuda:
         return list((scores.amax(-1) == -np.inf).nonzero().flatten().tolist())
     if not scores.is_cpu:
@@ -70,11 +78,15 @@ def _first_allowed(bits: bytes) -> int:
 
 
 def without(scores: Any, banned: NDArray[np.bool_]) -> Any:
-    """For scores on any device: one mask of their own shape goes there, whatever is banned."""
+    """Return the scores with -inf where `banned` is true, on any device.
+
+    The mask always has the shape of the scores, so a lazy device need not compile again when the bans change.
+    """
     return scores.masked_fill(torch.from_numpy(banned).to(scores.device), -np.inf)
 
 
-def _fitted(bits: bytes, width: int) -> Array:
+def _fit_to_width(bits: bytes, width: int) -> Array:
+    """Cut or pad a bitmask to `width` tokens. Raise if it then allows no token."""
     count = (width + 7) // 8
     fitted = np.frombuffer(bits[:count].ljust(count, b"\0"), np.uint8)
     if not fitted[: width // 8].any() and not _BITS[fitted[width // 8 :], : width % 8].any():
@@ -90,16 +102,18 @@ def _flags(bits: Array, width: int) -> Array:
 
 
 def _kernel(bits: Array, width: int, banned: Any) -> "partial[None]":
+    """Return the fastest function that applies this bitmask. `banned` is the value for a banned score."""
+
     def spread(if_allowed: Any, if_banned: Any) -> Array:
         table = np.where(_BITS, if_allowed, if_banned).astype(banned.dtype)
         return np.ravel(table.take(bits, axis=0))[:width]
 
     for kernel, exceptions in ((_keep_listed, bits), (_ban_listed, ~bits)):
-        if np.count_nonzero(exceptions) <= width // _LISTED:
+        if np.count_nonzero(exceptions) <= width // _SPARSE_RATIO:
             return partial(kernel, np.flatnonzero(_flags(exceptions, width)), banned)
     if banned.itemsize == 2:
         return partial(_replace_bits, spread(0xFFFF, 0), spread(0, banned))
-    return partial(_lower, spread(np.nan, banned))
+    return partial(_apply_with_fmin, spread(np.nan, banned))
 
 
 def _keep_listed(ids: Array, banned: Any, row: Array, out: Array) -> None:
@@ -112,8 +126,8 @@ def _ban_listed(ids: Array, banned: Any, row: Array, out: Array) -> None:
     out[ids] = banned
 
 
-def _lower(mask: Array, row: Array, out: Array) -> None:
-    """The mask is NaN where allowed, and of a NaN and a number `fmin` gives the number."""
+def _apply_with_fmin(mask: Array, row: Array, out: Array) -> None:
+    """Apply a mask that is NaN where a token is allowed, and -inf elsewhere. `fmin` ignores a lone NaN."""
     np.fmin(row, mask, out=out)
 
 

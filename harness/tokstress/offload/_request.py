@@ -1,9 +1,9 @@
-"""Tells the prompt from the generated ids, where a caller passes both in one row.
+"""`Request` separates the prompt from the generated ids, where a caller passes both in one row.
 
-The rows of the first call are the prompts. From then on a row must be something seen before, or the start
-of it, plus at most one token. Sampling, beam search and assisted generation all keep to that. Another
-request does not, and is refused, because its prompt would be taken for generated text. So is an assistant
-with another tokenizer, whose scores are of another width and whose ids mean other tokens.
+The rows of the first call are the prompts. From then on, a row must be an earlier row or a prefix of one,
+plus at most one token. Sampling, beam search and assisted generation all keep to that rule. A row of another
+request does not, and is refused, because its prompt would be taken for generated text. An assistant model
+with another tokenizer is refused too: its scores have another width, and its ids mean other tokens.
 """
 
 from typing import Any, NamedTuple
@@ -21,23 +21,30 @@ class Row(NamedTuple):
     prompt: bytes
     generated: bytes
     branches: bool
-    """It went back to an earlier point, and took a new token there."""
+    """Whether the row went back to an earlier position, and took a new token there."""
 
 
 class Request:
-    """There is no lock. Each change is one operation on a dict, and a row is added before its parent goes."""
+    """The prompts and the recent rows of one request, against which each new row is checked.
+
+    Threads may share this without a lock: each change is one operation on a dict, and a row is added before
+    its parent is removed.
+    """
 
     def __init__(self, prompts: tuple[bytes, ...] = (), seen: tuple[bytes, ...] = ()) -> None:
         self._first = {"prompts": prompts} if prompts else {}
         self._seen = dict.fromkeys(seen)
         self._widths: dict[int, bool] = {}
-        """The widths of the scores so far, and whether each has been served."""
+        """Maps each width of scores that was seen to whether a call with that width has been accepted."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         seen = tuple(self._seen.copy())
         return Request, (self._first.get("prompts", ()), seen)
 
     def split(self, rows: list[bytes], *, advice: str, width: int = 0) -> list[Row]:
+        """Split each row into prompt and generated ids. Raise `ValueError`, with `advice`, for another
+        request's.
+        """
         if not rows:
             return []
         is_newcomer = not self._widths.setdefault(width, False) and len(self._widths) > 1
@@ -50,7 +57,8 @@ class Request:
         distinct, seen, parents, result = set(prompts), self._seen.copy(), [], []
         for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):
             prompt, parent, branches = row[:length], row[:-ID], False
-            # Another model starts at the prompt. If its row is longer, the two spell the prompt differently.
+            # An assistant model's first row is the bare prompt. If it is longer, the two models spell the
+            # prompt differently.
             if len(row) < length or prompt not in distinct or (is_newcomer and len(row) > length):
                 raise self.refusal(f"row {index} does not start with a prompt of its first call", advice)
             if len(row) > length and parent in seen:
@@ -65,6 +73,7 @@ class Request:
         return result
 
     def _remember(self, rows: list[bytes], parents: list[bytes], most: int) -> None:
+        """Remember the new rows in place of their parents, and forget the oldest rows beyond `most`."""
         self._seen.update(dict.fromkeys(rows))
         current = set(rows)
         for parent in set(parents) - current:

@@ -1,4 +1,4 @@
-"""Runs one request's processors on the rows of an engine's batch, with one crossing to the CPU."""
+"""This module runs each request's processors on its rows of an engine's batch, with one copy to the CPU."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -12,14 +12,16 @@ from tokstress.offload._crossing import run_pending, to_host
 from tokstress.offload._guided import Guided
 
 Factory = Callable[[dict[str, Any]], Any]
-_LEADING = 30.0
+_CHOSEN_TOKEN_SCORE = 30.0
+"""When earlier steps are replayed, the token that was taken gets this score, and all others get 0."""
 
 
 class Runner:
-    """A processor expects each call's ids to be the last one's and one more token.
+    """A runner holds one request's processors, and shows them every step of the output in order.
 
-    An engine may go back, repeat a step or begin in the middle. Then new ones are made and taken through the
-    ids so far, unless all say that they depend on the ids alone.
+    A processor expects each call's ids to be the previous call's plus one token, but an engine may go back,
+    repeat a step or begin in the middle. The runner then replays the missing steps, on new processors if the
+    engine went back. It skips this if every processor says that it depends on the ids alone.
     """
 
     def __init__(self, factory: Factory, params: dict[str, Any]) -> None:
@@ -34,17 +36,22 @@ class Runner:
         self._last: list[int] | None = None
 
     def __call__(self, prompt: Sequence[int], output: list[int], row: Any) -> None:
-        """In place. What is masked stays so."""
+        """Run the processors on one row of logits, in place. A token that was masked on entry
+        stays masked.
+        """
         if not self._follow_ids:
             self._catch_up(prompt, output, row)
         masked = None if self._only_ban or row.amin() > -torch.inf else row.isneginf()
         stored(self._run(prompt, output, row), row)
         if masked is not None:
             row.masked_fill_(masked, -torch.inf)
-        if not row.amax() > -torch.inf:  # the engine would take any token, or raise
+        if not row.amax() > -torch.inf:  # From such a row, the engine would take any token, or raise.
             raise ValueError("no token is left to choose: every score is -inf, or one is NaN")
 
     def _catch_up(self, prompt: Sequence[int], output: list[int], like: Any) -> None:
+        """Replay the steps before `output` that the processors have not seen, on new processors
+        if need be.
+        """
         last, done = self._last, 0
         if last is not None and len(last) < len(output) and last == output[: len(last)]:
             done = len(last) + 1
@@ -52,7 +59,7 @@ class Runner:
             self._make()
         for length in range(done, len(output)):
             scores = torch.zeros_like(like)
-            scores[output[length]] = _LEADING
+            scores[output[length]] = _CHOSEN_TOKEN_SCORE
             self._run(prompt, output[:length], scores)
         self._last = list(output)
 
@@ -64,12 +71,14 @@ class Runner:
 
 
 class Job(NamedTuple):
+    """The work for one row of an engine's batch: the request's processors, and the ids to give them."""
+
     row: int
     request: Callable[[Sequence[int], list[int], Any, int, int], None]
     prompt: Sequence[int]
     output: list[int]
     drafts: int = 0
-    """How many of the output's last tokens the engine may yet take back."""
+    """The number of tokens at the end of `output` that the engine may still reject."""
     beam: int = 0
 
     def run(self, row: Any) -> None:
@@ -77,7 +86,7 @@ class Job(NamedTuple):
 
 
 def process(logits: Any, jobs: Sequence[Job]) -> Any:
-    """In place, on `[rows, width]`."""
+    """Run each job on its row of the `[rows, width]` logits, in place, and return the logits."""
     if not jobs:
         return logits
     if logits.is_cpu:

@@ -1,7 +1,7 @@
-"""Keeps a matcher for each sequence, and finds it by the sequence's tokens, never by its row.
+"""This module keeps a matcher for each sequence, and finds it by the sequence's tokens, never by its row.
 
-A mask depends on the grammar and the generated ids alone. The matchers kept here only save replaying those
-ids, so any of them may be lost: to a pickle, a fork, an exception or another thread.
+A mask depends only on the grammar and the generated ids. The matchers that are kept here only save replaying
+those ids, so any of them may safely be lost to a pickle, a fork, an exception or another thread.
 """
 
 from collections import Counter
@@ -16,15 +16,18 @@ from tokstress.offload._json_guard import DEEPEST, JsonGuard
 
 _SPARE_PLACES = 32
 _COPIED_PER_REPLAYED = 32
-"""Copying a matcher takes time for each token behind it, though far less than feeding it that token."""
+"""Copying a matcher that has read this many tokens takes about as long as feeding it one more token."""
 
 
 class _State(NamedTuple):
+    """A matcher and its guard, after they have read a sequence's tokens."""
+
     compiled: Compiled
     matcher: Any
     guard: JsonGuard | None
     consumed: int
-    """Fewer than the sequence has, if it went on to a stop token or a banned one."""
+    """The number of tokens read. It is less than the sequence's length if that has a stop or a banned token.
+    """
 
     def copy(self) -> "_State":
         return self._replace(matcher=self.matcher.deep_copy(), guard=self.guard and self.guard.copy())
@@ -32,11 +35,14 @@ class _State(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Place:
+    """The result for one sequence of ids: its mask, and the matcher state that produced the mask."""
+
     ids: bytes
     allowed: bytes
     has_ended: bool
     held: list[_State]
-    """Whoever pops the state owns the matcher. Nobody else may so much as copy it."""
+    """A list of at most one state. Only the thread that pops the state may use its matcher, or even copy it.
+    """
 
     def take(self) -> _State | None:
         try:
@@ -54,21 +60,28 @@ class _Place:
 
 
 class _EngineError(ValueError):
-    """The engine gave up, perhaps only because other requests had filled the lexer that it shares."""
+    """llguidance gave up on a step, perhaps only because other requests had filled the lexer that
+    they share.
+    """
 
 
 class Sequences:
-    """There is no lock. Each change to `_places` is one operation on a dict; see also `_Place.held`."""
+    """The matchers of the recent sequences under one grammar, which compute the mask for each next token.
+
+    Threads may share this without a lock: each change to `_places` is one operation on a dict, and
+    `_Place.held` gives each matcher one owner.
+    """
 
     def __init__(self, grammar: Grammar) -> None:
         self.grammar = grammar
         self._places: dict[bytes, _Place] = {}
 
     def allowed(self, rows: list[bytes]) -> list[bytes]:
-        """For each row of generated ids, a bit for each token that may come next."""
-        return [place.allowed for place in self._reached(rows)]
+        """Return, for each row of generated ids, a bitmask of the tokens that may come next."""
+        return [place.allowed for place in self._places_for(rows)]
 
-    def _reached(self, rows: list[bytes]) -> list[_Place]:
+    def _places_for(self, rows: list[bytes]) -> list[_Place]:
+        """Return the place of each row, advancing the nearest known matcher for a row that is new."""
         known = self._places.copy()
         starts = {row: _nearest(row, known) for row in rows}
         waiting = Counter(place for place, _ in starts.values())
@@ -84,25 +97,27 @@ class Sequences:
                 if place and waiting[place] and (dropped := _dropped_beam(row, unwanted)):
                     place, shared = dropped
                     unwanted.remove(place)
-                    state = self._taken(place)
+                    state = self._take_state(place)
                 elif place:
-                    # A sibling still needs it, or we branch off and its own sequence may yet go on.
+                    # Copy the matcher if another row of this batch still needs it, or if this row branches
+                    # off a sequence that may yet go on.
                     is_needed = waiting[place] or shared * ID < len(place.ids)
-                    state = place.copied() if is_needed else self._taken(place)
-                reached[row] = self._places[row] = self._reach(row, state, shared)
+                    state = place.copied() if is_needed else self._take_state(place)
+                reached[row] = self._places[row] = self._advance_or_restart(row, state, shared)
         for ids in list(self._places.copy())[: -len(rows) - _SPARE_PLACES]:
             self._places.pop(ids, None)
         return [reached[row] for row in rows]
 
     def has_ended(self, ids: bytes) -> bool:
-        """Whether it has taken a stop token or a banned one."""
-        return (self._places.get(ids) or self._reached([ids])[0]).has_ended
+        """Return whether the sequence has taken a stop token or a banned token."""
+        return (self._places.get(ids) or self._places_for([ids])[0]).has_ended
 
-    def _taken(self, place: _Place) -> _State | None:
+    def _take_state(self, place: _Place) -> _State | None:
         self._places.pop(place.ids, None)
         return place.take()
 
-    def _reach(self, ids: bytes, state: _State | None, shared: int) -> _Place:
+    def _advance_or_restart(self, ids: bytes, state: _State | None, shared: int) -> _Place:
+        """Advance a matcher to `ids`. If llguidance gives up, try once more on a newly compiled grammar."""
         try:
             return self._advance(ids, state or self._start(afresh=False), shared if state else 0)
         except _EngineError:
@@ -117,8 +132,12 @@ class Sequences:
         return _State(grammar, grammar.start, grammar.guard, 0).copy()
 
     def _advance(self, ids: bytes, state: _State, shared: int) -> _Place:
+        """Roll the matcher back to the first `shared` ids, feed it the rest of `ids`, and compute
+        the mask.
+        """
         grammar, matcher, guard, consumed = state
-        if shared <= consumed:  # otherwise both sequences ended at the same token
+        # Otherwise both sequences ended at the same token, and the matcher is already there.
+        if shared <= consumed:
             if shared < consumed:
                 matcher.rollback(consumed - shared)
                 if guard:
@@ -136,7 +155,8 @@ class Sequences:
         has_ended = consumed * ID < len(ids)
         allowed = grammar.only_stop if has_ended else matcher.compute_bitmask()
         grammar.masks_made += 1  # a count lost to a race only delays the next compilation
-        if matcher.is_error():  # it then allows the stop token, as if the text were complete
+        # A matcher that has failed allows the stop token, as if the text were complete.
+        if matcher.is_error():
             raise _EngineError(complaint(matcher))
         if guard and not has_ended:
             allowed = _guarded(allowed, guard)
@@ -153,11 +173,12 @@ def _guarded(allowed: bytes, guard: JsonGuard) -> bytes:
 
 
 def allows(bits: bytes, token: int) -> bool:
+    """Return whether a bitmask allows the token."""
     return 0 <= token < 8 * len(bits) and bool(bits[token // 8] >> token % 8 & 1)
 
 
 def _nearest(row: bytes, known: dict[bytes, _Place]) -> tuple[_Place | None, int]:
-    """The place that shares most ids with `row`, and how many."""
+    """Return the known place that has the longest common prefix with `row`, and that prefix's length."""
     if place := known.get(row) or known.get(row[:-ID]):
         return place, len(place.ids) // ID
     return _closest(row, known.values())
@@ -169,7 +190,11 @@ def _closest(row: bytes, places: Iterable[_Place]) -> tuple[_Place | None, int]:
 
 
 def _dropped_beam(row: bytes, unwanted: list[_Place]) -> tuple[_Place, int] | None:
-    """When a beam splits, another ends. Turning that one's matcher round costs the same at any length."""
+    """Return a dropped beam whose matcher is cheaper to reuse for `row` than a copy, and their shared length.
+
+    Whenever one beam splits, another is dropped. The cost of reusing its matcher depends on how far the two
+    differ, while the cost of a copy grows with the whole length.
+    """
     place, shared = _closest(row, [each for each in unwanted if len(each.ids) == len(row) - ID])
     length = len(row) // ID
     return (place, shared) if place and (length - shared) * _COPIED_PER_REPLAYED <= length else None

@@ -1,6 +1,7 @@
-"""The bytes that each token adds to the text: all that a grammar needs of a tokenizer.
+"""A token table lists the bytes that each token adds to the text, which is all a grammar needs of a
+tokenizer.
 
-The table is one compressed `bytes`, so it is its own key in caches and goes into a pickle as it is.
+The table is one compressed `bytes` value, so it serves as its own cache key, and goes into a pickle as it is.
 """
 
 import json
@@ -20,7 +21,7 @@ from tokstress.wrappers._backends import BYTE_OF, component_state, is_backend
 from tokstress.wrappers._locked import link_of
 from tokstress.wrappers._pool import pool_of
 
-# Under these, a token spells the same bytes whatever stands beside it.
+# Under these decoders, a token spells the same bytes whatever stands beside it.
 _CONTEXT_FREE = {"ByteLevel", "Metaspace", "ByteFallback", "Replace", "Fuse", "Strip"}
 _FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _PROBES = 32
@@ -30,23 +31,27 @@ _tables: "Cache[tuple[weakref.ref[Any], bytes]]" = Cache(most_entries=32, most_b
 
 
 def table_of(tokenizer: Any) -> bytes:
-    """Quick for a tokenizer that was seen before and has not changed."""
+    """Return the tokenizer's token table. It is cached for as long as the tokenizer does not change."""
     pool = pool_of(tokenizer)
     if (link := link_of(tokenizer)) and link.pool:  # a bare backend
         pool, tokenizer = link.pool, link.target
-    if pool and not pool.is_exposed:  # under its guard, reading the backend does not hand that out
-        return pool.remembered(tokenizer, "token table", partial(_read, tokenizer))
-    key = id(tokenizer), _stamp(tokenizer)
+    # The pool caches the table, and reads the backend under its guard, so the backend does not count as
+    # handed out.
+    if pool and not pool.is_exposed:
+        return pool.remembered(tokenizer, "token table", partial(_build_table, tokenizer))
+    key = id(tokenizer), _fingerprint(tokenizer)
     if (known := _tables.get(key)) and known[0]() is tokenizer:
         return known[1]
-    table = _read(tokenizer)
-    with suppress(TypeError):  # it cannot be weakly referred to
+    table = _build_table(tokenizer)
+    with suppress(TypeError):  # The tokenizer may not support weak references.
         _tables.put(key, (weakref.ref(tokenizer), table), len(table))
     return table
 
 
 def spellings(table: bytes) -> list[bytes]:
-    """By id. A token that is no text, such as a special one, has an empty spelling."""
+    """Unpack a table into a list of spellings by token id. A token that adds no text has an empty
+    spelling.
+    """
     data = zlib.decompress(table)
     count = int.from_bytes(data[:4], "little")
     lengths = np.frombuffer(data, "<u4", count, offset=4).tolist()
@@ -66,8 +71,12 @@ def _special_ids(tokenizer: Any) -> frozenset[int]:
     return frozenset([*marked, *getattr(tokenizer, "all_special_ids", ())])
 
 
-def _stamp(tokenizer: Any) -> tuple[Any, ...]:
-    """What can change in a tokenizer. A model's tokens cannot, but a sample shows if it was replaced."""
+def _fingerprint(tokenizer: Any) -> tuple[Any, ...]:
+    """Return a value that changes whenever the tokenizer's token table may have changed.
+
+    A model's tokens cannot be edited, but the whole model can be replaced, which a sample of its tokens
+    shows.
+    """
     backend = _backend(tokenizer)
     size = backend.get_vocab_size(False)
     sample = tuple(map(backend.id_to_token, range(0, size, size // _PROBES + 1)))
@@ -85,7 +94,7 @@ def _is_utf8(text: bytes) -> bool:
     return text.decode(errors="ignore").encode() == text
 
 
-def _decoding(tokenizer: Any) -> Callable[[list[int]], str]:
+def _decode_function(tokenizer: Any) -> Callable[[list[int]], str]:
     def decode(ids: list[int]) -> str:
         return str(tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
@@ -96,8 +105,11 @@ def _decoding(tokenizer: Any) -> Callable[[list[int]], str]:
     return decode
 
 
-def _correct(spelt: list[bytes], texts: list[int], decode: Callable[[list[int]], str]) -> None:
-    """A tokenizer's own `decode` has the last word: Whisper's drops timestamps, which its decoder keeps."""
+def _correct_by_decoding(spelt: list[bytes], texts: list[int], decode: Callable[[list[int]], str]) -> None:
+    """Correct the spellings of the tokens in `texts` wherever the tokenizer's own `decode` disagrees.
+
+    For example, Whisper's `decode` drops timestamps, which its backend's decoder keeps.
+    """
     if (anchor := next((each for each in texts if spelt[each].isalpha()), None)) is None:
         return
     edge = decode([anchor])
@@ -106,15 +118,18 @@ def _correct(spelt: list[bytes], texts: list[int], decode: Callable[[list[int]],
         expected = edge.join(["", *(spelt[each].decode(errors="replace") for each in ids), ""])
         return decode([anchor, *chain.from_iterable((each, anchor) for each in ids)]) == expected
 
-    for ids in (texts[start : start + _CHECKED_AT_ONCE] for start in range(0, len(texts), _CHECKED_AT_ONCE)):
-        for each in [] if is_right(ids) else [each for each in ids if not is_right([each])]:
+    for start in range(0, len(texts), _CHECKED_AT_ONCE):
+        ids = texts[start : start + _CHECKED_AT_ONCE]
+        if is_right(ids):
+            continue
+        for each in [each for each in ids if not is_right([each])]:
             text = decode([anchor, each, anchor])
             added = text[len(edge) : len(text) - len(edge)]
             is_text = text == edge + added + edge and "\N{REPLACEMENT CHARACTER}" not in added
             spelt[each] = added.encode() if is_text else b""
 
 
-def _read(tokenizer: Any) -> bytes:
+def _build_table(tokenizer: Any) -> bytes:
     backend, special = _backend(tokenizer), _special_ids(tokenizer)
     state = component_state(backend, "decoder")
     steps = _decoder_steps(json.loads(state)) if state else {"missing or written in Python"}
@@ -132,14 +147,15 @@ def _read(tokenizer: Any) -> bytes:
             return bytes(map(BYTE_OF.__getitem__, token))
         if "ByteFallback" in steps and (byte := _FALLBACK.fullmatch(token)):
             return bytes.fromhex(byte[1])
-        # Between two others, because decoders strip spaces at the ends of a text.
+        # The token is decoded between two others, because decoders strip spaces at the ends of a text.
         return str(decoder.decode(["a", token, "a"]))[1:-1].encode()
 
     ids = range(max(backend.get_vocab(True).values(), default=-1) + 1)
     spelt = [b"" if index in special else spell(backend.id_to_token(index)) for index in ids]
-    # What a part of a character decodes to alone says nothing, unless it was added as a whole text.
+    # A token that is only part of a character cannot be checked by decoding it alone. An added token always
+    # can, since it was added as whole text.
     added = backend.get_added_tokens_decoder()
     texts = [i for i, text in enumerate(spelt) if text and (i in added or _is_utf8(text))]
-    _correct(spelt, texts, _decoding(tokenizer))
+    _correct_by_decoding(spelt, texts, _decode_function(tokenizer))
     header = np.array([len(spelt), *map(len, spelt)], "<u4").tobytes()
     return zlib.compress(header + b"".join(spelt))
