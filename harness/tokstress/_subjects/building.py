@@ -24,7 +24,7 @@ from tokstress._subjects import by_value, devices, requests
 from tokstress._subjects.builtin import builtin_tokenizer
 from tokstress._subjects.invoke import tokenizer_of
 from tokstress._tracing import state
-from tokstress._tracing.anatomy import is_tokenizer_class
+from tokstress._tracing.anatomy import is_tokenizer_class, is_uncompiled
 from tokstress._tracing.frames import subject_file
 from tokstress._tracing.state import Watch
 from tokstress.wrappers import make_thread_safe, protect
@@ -76,6 +76,8 @@ def _target(recipe: Recipe, again: bool) -> Any:
         devices.load_bridge()
     with blaming(f"the factory {recipe.target} raised"):
         subject = factory()
+    if is_uncompiled(subject) and not recipe.requests:
+        raise UsageError(f"{recipe.target} gave a Tokenizer that cannot encode; return its compile() instead")
     if recipe.device == "hpu" and processors.looks_like_a_processor(subject):
         devices.open_device("hpu")  # now, and not inside a call that is traced or timed
     return served.once_built(factory, subject, recipe)

@@ -34,7 +34,7 @@ def _made(note: Note, kind: str, cause: str, fault: str, heading: str, cure: str
         summary="\n".join(lines),
         where=tuple(dict.fromkeys(map(place, places))),
         stacks=tuple(map(_stack, calls)),
-        cure=cure,
+        cure=cures.COMPILE_ONCE if made.get("is_uncompiled") else cure,
     )
 
 

@@ -13,6 +13,11 @@ _PROTECT = (
     "# Or leave the program as it is, and put `tokstress protect --` before its command."
 )
 _OR_PROTECT = "# Or, for every tokenizer at once, put `tokstress protect --` before the command."
+COMPILE_ONCE = (
+    "# Edit and compile the Tokenizer once, before threads start, and share what compile() returns.\n"
+    "# Give each call its own options: compiled.encode(text, truncation=Truncation(n), padding=...)"
+)
+"""For any fault on an editable `Tokenizer` of tokenizers 1.0, which our wrappers do not take."""
 
 
 def for_calls(note: Note) -> str:

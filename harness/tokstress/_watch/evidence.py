@@ -32,6 +32,8 @@ def _sentence(line: str, uses: Sequence[Note]) -> str:
     given = "; ".join([*kinds[:_MOST_OPTIONS], *["and others"] * (len(kinds) > _MOST_OPTIONS)])
     noun = "pooled tokenizer" if all(each["made"]["is_replica"] for each in uses) else "tokenizer"
     what = f"{count(number, noun)} ({', '.join(filter(None, names))}) from {line}"
+    if all(each["made"].get("is_immutable") for each in uses):
+        return f"saw {what}, {spread}; immutable, so calls cannot conflict"
     return f"saw {what}, {spread}, with: {given or 'no options'}"
 
 

@@ -82,7 +82,7 @@ class Judge:
         result = Result(
             scenario=RACES,
             verdict="pass",
-            reason="each tokenizer was kept to one thread, used in one way, or guarded",
+            reason="each tokenizer was immutable, kept to one thread, used in one way, or guarded",
             sampled=True,
             calls=sum(each["count"] for each in totals),
             overlaps=sum(each["overlaps"] for each in totals),

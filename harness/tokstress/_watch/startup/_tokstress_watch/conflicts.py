@@ -70,6 +70,8 @@ class Shared:
         """The states that a caller has set, and then counted on in a call of its own."""
         self.wants: Wants = ()
         self.is_contested = self.is_used = False
+        self.was_compiled = False
+        """Only a `Tokenizer` of tokenizers 1.0 ever is."""
         self.generation = _generation
 
     def __del__(self) -> None:
@@ -333,11 +335,16 @@ def tell_totals() -> None:
         note("totals", process=os.getpid(), count=_calls, overlaps=_overlaps, paused=paused, uses=uses)
 
 
+def _holds_a_lock(call: Call) -> bool:
+    """Whether the call may hold a native lock, which nobody would release in a forked child."""
+    return not call.made.get("is_immutable")
+
+
 def _before_a_fork() -> None:
     global _forked_at
     _forked_at = line_of(sys._getframe(), me := order.me())
     for call in list(_inside):
-        if call.thread != me.number and not call.is_cured:  # our cures start afresh in the child
+        if call.thread != me.number and not call.is_cured and _holds_a_lock(call):  # cures start afresh
             _tell("fork", call, key=_forked_at, at=_forked_at)
 
 
@@ -345,7 +352,7 @@ def _in_the_child() -> None:
     global _lock, _paused, _calls, _overlaps, _serials, _generation
     _serials = count(1)
     _lock, _paused, _calls, _overlaps, _generation = allocate_lock(), 0.0, 0, 0, _generation + 1
-    _cut_short.update(each for each in _inside if each.thread != order.me().number)
+    _cut_short.update(each for each in _inside if each.thread != order.me().number and _holds_a_lock(each))
     _inside.clear()
     _uses.clear()
 

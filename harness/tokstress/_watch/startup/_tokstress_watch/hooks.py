@@ -34,6 +34,9 @@ _SETTINGS = re.compile(
     r"(padding|truncation)_side|model_(max_length|input_names)|(src|tgt)_lang|cur_lang_code|chat_template|"
     r"split_special_tokens|clean_up_tokenization_spaces|add_prefix_space|language|task|[a-z]\w*_token(_id)?"
 )
+_SETTINGS_BEFORE_COMPILING = re.compile(
+    r"truncation|padding|model|normalizer|piece_normalizer|pre_tokenizer|post_processor|decoder"
+)
 _slow: weakref.WeakKeyDictionary[Any, Shared] = weakref.WeakKeyDictionary()
 _pausing: weakref.WeakSet[type] = weakref.WeakSet()
 _hooked: weakref.WeakSet[type] = weakref.WeakSet()
@@ -42,6 +45,9 @@ _hooked: weakref.WeakSet[type] = weakref.WeakSet()
 
 def install(module: Any, after_import: AfterImport) -> None:
     _begin(after_import)
+    if module.__name__ == "tokenizers" and hasattr(module, "CompiledTokenizer"):
+        _on_tokenizers_1(module)
+        return
     for cls in [module.Tokenizer] if module.__name__ == "tokenizers" else list(vars(module).values()):
         if isinstance(cls, type) and cls.__module__ == module.__name__:
             _on_a_class(cls)
@@ -54,7 +60,7 @@ def _on_a_class(cls: Any) -> None:
     if cls.__module__ == "tokenizers":
         _on_the_backend(cls)
     elif cls.__name__ == "PreTrainedTokenizerBase":
-        replace(cls, "__setattr__", _on_attributes(cls.__setattr__))
+        replace(cls, "__setattr__", _on_attributes(cls.__setattr__, _SETTINGS))
         replace(cls, "__init__", _making(cls.__init__, _new_tokenizer))
         replace(cls, "pad", _watched(cls.pad, _padding))
         _on_new_subclasses(cls)
@@ -170,7 +176,7 @@ def _writing(shared: Shared | None, change: Change, value: object) -> _Intent:
     is_same, shared.values[change] = shared.values.get(change, ...) == value, value
     if change[0] in ("tokenizer.pad_token", "tokenizer.pad_token_id") and value is not None:
         shared.made["was_padded"] = True
-    if not (shared.is_used or shared.set_for_a_call):  # it is still being set up
+    if not (shared.is_used or shared.was_compiled or shared.set_for_a_call):  # it is still being set up
         return _NOTHING
     return shared, (), None if is_same else change
 
@@ -214,7 +220,7 @@ def _pause_after_settings(cls: type) -> None:
         around(cls, "__setattr__", after=pause)
 
 
-def _on_attributes(original: Callable[..., None]) -> Any:
+def _on_attributes(original: Callable[..., None], settings: re.Pattern[str]) -> Any:
     def setting(tokenizer: Any, args: tuple[Any, ...], _: object) -> _Intent:
         name, value = args
         own = vars(tokenizer)
@@ -225,7 +231,7 @@ def _on_attributes(original: Callable[..., None]) -> Any:
     watched = _watched(original, setting)
 
     def __setattr__(self: Any, name: str, value: Any) -> None:
-        if name[0] == "_" or not _SETTINGS.fullmatch(name):
+        if name[0] == "_" or not settings.fullmatch(name):
             return original(self, name, value)
         watched(self, name, value)
         try:
@@ -268,6 +274,43 @@ def _on_the_backend(cls: Any) -> None:
         replace(cls, name, _making(getattr(cls, name)), is_static=True)
     replace(cls, "__setstate__", _making(cls.__setstate__))
     replace(cls, "__init__", _making(vars(cls).get("__init__", lambda *_, **__: None)))
+
+
+def _on_tokenizers_1(module: Any) -> None:
+    """A `Tokenizer` can be edited and compiled. The `CompiledTokenizer` that results is immutable."""
+    editable, compiled = module.Tokenizer, module.CompiledTokenizer
+    if editable in _hooked:
+        return
+    _hooked.add(editable)
+    for name in ("encode", "encode_batch", "tokenize", "decode", "decode_tokens", "decode_stream"):
+        replace(compiled, name, _watched(vars(compiled)[name], _immutable_call))
+    for name in ("from_file", "from_str", "from_pretrained"):
+        replace(editable, name, _making(getattr(editable, name), _new_editable), is_static=True)
+    replace(editable, "__init__", _making(lambda *_, **__: None, _new_editable))
+    for name in ("add_tokens", "add_special_tokens"):
+        replace(editable, name, _watched(vars(editable)[name], _slow_addition))
+    replace(editable, "__setattr__", _on_attributes(editable.__setattr__, _SETTINGS_BEFORE_COMPILING))
+    replace(editable, "compile", _making(_watched(editable.compile, _compiling)))
+
+
+def _immutable_call(compiled: Any, *_: object) -> _Intent:
+    shared = _of_backend(compiled)
+    shared.made["is_immutable"] = True
+    return shared, (), None
+
+
+def _new_editable(editable: Any, *, is_new: bool = True) -> Shared:
+    shared = _slow[editable] = Shared(is_new=is_new)
+    shared.made["is_uncompiled"] = True
+    return shared
+
+
+def _compiling(editable: Any, *_: object) -> _Intent:
+    """The first time counts as loading. A program that only does that has not used its tokenizer."""
+    overwrites.is_used(editable, ())
+    shared = _slow.get(editable) or _new_editable(editable, is_new=False)
+    was_compiled, shared.was_compiled = shared.was_compiled, True
+    return (shared, (), None) if was_compiled else _NOTHING
 
 
 def _new_backend(backend: Any) -> None:
