@@ -322,7 +322,7 @@ def _new_tokenizer(tokenizer: Any) -> None:
         _slow[tokenizer] = Shared(is_new=True)
 
 
-def _making(original: Callable[..., Any], note_it: Callable[[Any], None] = _new_backend) -> Any:
+def _making(original: Callable[..., Any], note_it: Callable[[Any], object] = _new_backend) -> Any:
     def hook(*args: Any, **options: Any) -> Any:
         made = original(*args, **options)
         with suppress(Exception):  # its first call then stands for where it was made
