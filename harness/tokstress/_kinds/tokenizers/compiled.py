@@ -60,10 +60,11 @@ class Compiled(SubjectKind):
         yield Call("encode_batch", (s.texts,))
         yield Call("encode_batch", ([[s.text, s.other_text]],))
         yield from calls_with_options(s)
-        # transformers has other defaults for these two. Spelt out, they mean the same in both libraries.
-        for flag in (False, True):
-            yield Call("tokenize", (s.text,), {"add_special_tokens": flag})
-            yield Call("decode", (s.ids,), {"skip_special_tokens": flag})
+        # `decode` and `tokenize` have other defaults in transformers, which is no difference in ids. So
+        # `skip_special_tokens` goes by position, where shrinking cannot drop it; and `tokenize`, which only
+        # looks up what `encode` gives, gets a text that is not compared with a reference.
+        yield from (Call("decode", (s.ids, skips_special_tokens)) for skips_special_tokens in (True, False))
+        yield Call("tokenize", (s.mixed_text,))
         yield Call("decode_tokens", (s.ids,))
         yield Call("id_to_token", (s.ids[0],))
         yield Call("token_to_id", (s.tokens[0],))

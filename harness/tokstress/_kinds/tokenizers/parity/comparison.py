@@ -23,7 +23,7 @@ class Comparison:
 
     def __init__(self, reference: Lab, offer: TokenizerCalls, corpus: Sequence[str], seed: int) -> None:
         s, self._corpus = offer.samples, corpus
-        self._decoding = [each for each in offer.calls if each.args in ((s.ids,), ([s.ids, s.ids[:3]],))]
+        self._decoding = [e for e in offer.calls if e.args[:1] in ((s.ids,), ([s.ids, s.ids[:3]],))]
         samples = (s.text, s.other_text, s.special_text)
         ours = [replace(e, may_raise=False) for e in offer.calls if set(texts_in(e)) & set(samples)]
         try:
