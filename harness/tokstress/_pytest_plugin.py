@@ -1,4 +1,7 @@
-"""The pytest plugin. Every pytest run imports it, so it only declares options until a run asks for it."""
+"""This is the pytest plugin's entry point.
+
+Every pytest run imports it, so it only declares options, and imports the rest when a run asks for tokstress.
+"""
 
 import os
 import re
@@ -16,17 +19,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "`-m stress` alone adds them for the configured subjects",
     )  # fmt: skip
     for each in (*OF_A_CHECK, *OF_A_WATCH, SHARD, CONFIG):
-        if each is JOBS:  # each scenario is a test, so `-n` does that
+        if each is JOBS:  # each scenario is a test, so xdist's `-n` runs them side by side
             continue
         each.add(add, "tokstress-", switch="store_true")
-        if not each.metavar:
+        if not each.metavar:  # a switch that the configuration turns on needs a way to turn it off
             key = f"tokstress_{each.key}"
             add(
                 f"--tokstress-no-{each.flag}",
                 dest=key,
                 action="store_false",
                 default=None,
-                help="the opposite",
+                help=f"turn off --tokstress-{each.flag}",
             )
     add("--tokstress-watch", action="store_true", default=None, help="find races as the tests run")
     add(
@@ -40,7 +43,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Before any conftest.py makes a tokenizer. An xdist worker is being watched already."""
+    """Start watching before any conftest.py can make a tokenizer.
+
+    An xdist worker inherits `TOKSTRESS_WATCH` from the controller, and so is being watched already.
+    """
     options = early_config.known_args_namespace
     if options.tokstress_watch and not os.environ.get("TOKSTRESS_WATCH"):
         from tokstress._pytest.watching import Watching
@@ -56,31 +62,29 @@ def pytest_configure(config: pytest.Config) -> None:
 
             StressTests.on_worker(config, config.workerinput["tokstress"])
         return
-    named = config.getoption("tokstress")
-    bench = config.getoption("tokstress_bench") or (named and config.getoption("benchmark_only", False))
-    if (
-        bench
-        or named
-        or config.getoption("tokstress_watch")
-        or _asks_for_stress(config.getoption("markexpr", ""))
-    ):
+    targets = config.getoption("tokstress")
+    bench = config.getoption("tokstress_bench") or (targets and config.getoption("benchmark_only", False))
+    selects_stress = _asks_for_stress(config.getoption("markexpr", ""))
+    if targets or bench or selects_stress or config.getoption("tokstress_watch"):
         from tokstress._pytest.controller import start
 
         start(config, bench=bool(bench))
 
 
 def _asks_for_stress(expression: str) -> bool:
-    """The mark expression names `stress`, and not under a `not`."""
-    negated, pending = [False], False
+    """Return whether this `-m` expression names `stress` without negating it."""
+    negated_groups = [False]  # for the whole expression, and then for each open parenthesis
+    after_not = False
     for word in re.findall(r"[()]|[^\s()]+", expression or ""):
         if word == "not":
-            pending = not pending
+            after_not = not after_not
             continue
-        if word == "stress" and negated[-1] == pending:
+        is_negated = negated_groups[-1] != after_not
+        if word == "stress" and not is_negated:
             return True
         if word == "(":
-            negated.append(negated[-1] != pending)
-        elif word == ")" and negated[1:]:
-            negated.pop()
-        pending = False
+            negated_groups.append(is_negated)
+        elif word == ")" and len(negated_groups) > 1:
+            negated_groups.pop()
+        after_not = False
     return False

@@ -12,7 +12,7 @@ from tokstress._cli.options import configure
 from tokstress._core.errors import OutOfBudget
 from tokstress._processes.server import Server
 from tokstress._run import agenda
-from tokstress._run.inputs import configuration, keys
+from tokstress._run.inputs import configuration, schema
 
 TABLE = """
     [tool.tokstress]
@@ -136,15 +136,33 @@ def test_the_library_reads_no_configuration_unless_told():
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-        lambda text: text.encode("utf-16-le"),
-        lambda text: text.encode("utf-16-be"),
-        lambda text: text.encode("cp1252"),
+        lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     ],
 )
 def test_the_file_is_read_however_an_editor_saved_it(saved):
     Path("pyproject.toml").write_bytes(saved("[tool.tokstress]\nseed = 5\n" + WAIVER.format("2999-01-01")))
     [only] = planned()
     assert (only.settings.seed, only.settings.waivers[0].reason) == (5, "déjà vu")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_an_encoding_that_would_have_to_be_guessed_is_refused(encoding):
+    Path("pyproject.toml").write_bytes(WAIVER.format("2999-01-01").encode(encoding))
+    with pytest.raises(UsageError, match=r"pyproject\.toml: line [13] .*; save it as UTF-8"):
+        planned()
+
+
+@pytest.mark.parametrize("day", ["2999-01-31", "'2999-01-31'"])
+def test_a_waivers_date_may_be_quoted(day):
+    write(WAIVER.format(day) + "up-to = 2")
+    [waiver] = planned()[0].settings.waivers
+    assert (waiver.expires, waiver.up_to) == ("2999-01-31", (("*", 2),))
+
+
+def test_another_corpus_does_not_inherit_the_options_of_the_configured_one():
+    write('[tool.tokstress]\ncorpus = "a.csv"\ncorpus-field = "frage"\ncorpus-encoding = "cp850"')
+    write("Größe", "b.txt")
+    assert planned(corpus="b.txt")[0].settings.texts == ("Größe",)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +174,9 @@ def test_the_file_is_read_however_an_editor_saved_it(saved):
         ("subjects = [{ target = 'gpt2', frosen = true }]", "in subject 1; did you mean 'frozen'?"),
         ("subjects = [{ target = 'gpt2', seed = 1 }]", "belongs directly under [tool.tokstress]"),
         ("subjects = [{ frozen = true }]", "subject 1 needs target"),
+        ("subjects = [{ targt = 'gpt2' }]", "did you mean 'target'?"),
+        ("subjects = [' ']", "target in subject 1 must be a string that is not blank"),
+        ("subjects = 'gpt2'", "must be a list of one or more targets or tables"),
         ("subjects = [7]", "subject 1 must be a table; got 7"),
         ("subjects = ['gone.py:make']", "no such file: gone.py"),
         ("strategies = 'lock'", 'must be a list of one or more strings, such as ["queue"]; got "lock"'),
@@ -174,7 +195,18 @@ def test_the_file_is_read_however_an_editor_saved_it(saved):
         ("waivers = [{ up-to = 0.3 }]", "up-to in waiver 1 must be a ratio above 1"),
         ("waivers = [{ up-to.batch = '30%' }]", "must be a ratio above 1"),
         ("waivers = [{ ratio = 1.3 }]", "did you mean 'up-to'?"),
+        ("waivers = [{ expires = 2999-01-01T00:00:00 }]", "expires in waiver 1 must be a date"),
+        ("waivers = [{ expires = '2999-02-30' }]", "expires in waiver 1 must be a date"),
+        ("waivers = [{ up-to = inf }]", "must be a ratio above 1"),
+        ("waivers = [{ strategy = 'lokc' }]", "strategy in waiver 1: unknown strategy 'lokc'"),
+        ("waivers = [{ strategy = 1 }]", "strategy in waiver 1 must be a string"),
+        ("[tool.tokstress.waivers]", "must be a list of tables, each under [[tool.tokstress.waivers]]"),
+        ("corpus-skip-lines = -1", "must be a whole number of lines"),
+        ("timeout = true", "must be a number of seconds"),
+        ("device = 'cude'", "did you mean 'cuda'?"),
+        ("engine = 'vlm'", "did you mean 'vllm'?"),
         ("seed = ", "is not valid TOML"),
+        ("seed =\u00a05", "it has a no-break space"),
         ("[tool.tokstres]", "did you mean [tool.tokstress]?"),
         ("[tokstress]", "did you mean [tool.tokstress]?"),
     ],
@@ -187,7 +219,7 @@ def test_a_mistake_exits_2_with_one_line_that_names_it(capsys, text, words):
 
 
 def test_a_broken_file_that_is_not_about_us_is_left_alone():
-    write("[project\n")
+    Path("pyproject.toml").write_bytes("[project # café\n".encode("cp1252"))
     assert configuration.find().path is None
 
 
@@ -211,7 +243,8 @@ def test_a_waiver_holds_for_one_subject_alone():
 
 def test_the_manual_names_every_key_and_its_examples_load():
     page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-    assert [key for key in (*keys.RUN, *keys.SUBJECT, *keys.WAIVER) if f"`{key}`" not in page] == []
+    keys = [key for model in (schema.Run, schema.Subject, schema.Waiver) for key in schema.keys_of(model)]
+    assert [key for key in keys if f"`{key}`" not in page] == []
     examples = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     assert examples
     for example in examples:

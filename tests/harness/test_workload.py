@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tokstress import UsageError, render
+from tokstress import UsageError, check, render
+from tokstress._cli import main
 from tokstress._run.inputs import corpus, textfile
 from tokstress._subjects import declared
 
@@ -30,7 +31,12 @@ def records(shape):
 
 def chat(text):
     parts = [{"type": "image_url", "image_url": {"url": "x"}}, {"type": "text", "text": text}]
-    return [{"role": "user", "content": parts}, {"role": "assistant", "content": None, "tool_calls": []}]
+    return [
+        {"role": "user", "content": parts},
+        {"role": "assistant", "content": None, "tool_calls": []},
+        {"role": "assistant", "tool_calls": []},
+        {"role": "assistant", "content": [{"type": "tool_use", "input": {"city": "Oslo"}}]},
+    ]
 
 
 FORMS = {
@@ -38,27 +44,23 @@ FORMS = {
     "blank-lines": "\n\n" + "  \n\n".join(TEXTS) + "\n",
     "strings.jsonl": records(str),
     "records.jsonl": records(lambda text: {"id": "a1", "Text": text}),
-    "records.txt": records(lambda text: {"prompt": text}),
+    "records.json": records(lambda text: {"prompt": text}),
     "one-field.jsonl": records(lambda text: {"n": 1, "frage": text}),
     "chats.jsonl": records(lambda text: {"messages": chat(text)}),
     "bare-chats.jsonl": records(chat),
     "batch.jsonl": records(lambda text: {"url": "/v1", "body": {"model": "m", "messages": chat(text)}}),
     "shared.jsonl": records(lambda text: {"conversations": [{"from": "human", "value": text}]}),
     "indented.json": json.dumps([{"text": text} for text in TEXTS], indent=2),
-    "pasted.jsonl": f"```json\n{records(str)}```\n",
+    "wrapped.json": json.dumps({"prompts": TEXTS}),
     "commas.csv": table(),
+    "no-last-newline.csv": table().rstrip(),
     "semicolons.CSV": table(delimiter=";"),
-    "tabs.txt": table(delimiter="\t"),
-    "quoted.csv": table(("ID", "User Prompt"), quoting=csv.QUOTE_ALL),
+    "tabs.tsv": table(delimiter="\t", quotechar=None),
+    "quoted.csv": table(("ID", "User_Prompt"), quoting=csv.QUOTE_ALL),
     "hinted.csv": "sep=;\n" + table(delimiter=";"),
-    "titled.csv": "Prompts\nExported in May, by us\n\n" + table(delimiter=";").replace("\n", "\n;\n"),
-    "padded-title.csv": "Prompts,\n,\n" + table(),
-    "aligned.csv": "prompt , id\n" + "".join('"{}"  , 1\n'.format(e.replace('"', '""')) for e in TEXTS),
-    "joined.csv": table() + table(),
+    "blank-rows.csv": table(delimiter=";").replace("\n", "\n;\n\n"),
+    "joined.csv": table() + "\ufeff" + table(),
     "one-column.csv": table(("text",)),
-    "titled-column.csv": "Support prompts\n\n" + table(("text",)),
-    "unquoted-column.csv": "\n".join(["text", *TEXTS]),
-    "headless.csv": table(("text",)).partition("\n")[2],
 }
 SAVED = {
     "utf-8": str.encode,
@@ -66,14 +68,14 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "unmarked-utf-16": lambda text: text.encode("utf-16-be"),
-    "cp1252": lambda text: text.encode("cp1252"),
+    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
 }
 
 
-def sampled(name, content, seed=0, field=None):
+def sampled(name, content, seed=0, **options):
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return corpus.sample(name, seed, field)
+    return corpus.sample(corpus.Source(name, **options), seed)
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -84,9 +86,7 @@ def test_every_form_of_a_corpus_gives_the_same_texts_however_it_was_saved(name):
     assert got == dict.fromkeys(SAVED, clean)
 
 
-@pytest.mark.parametrize(
-    "text", ["a\0 stray NUL in a text", "one\u2028text", "[1, 2]", "{not json}", "# title"]
-)
+@pytest.mark.parametrize("text", ["one\u2028text", "[1, 2]", "{not json}", "[INST] Hi", "# title", '"Hi"'])
 def test_a_plain_text_stays_as_it_is(text):
     assert sampled("c.txt", f"{text}\n").texts == (text,)
 
@@ -94,23 +94,50 @@ def test_a_plain_text_stays_as_it_is(text):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("mały", "cp1250"),
-        ("Příliš žluťoučký kůň", "cp1250"),
-        ("ждёшь людьми", "cp1251"),
-        ("詩を書いてください。今日の天気は", "cp932"),
-        ("ačiū už žinutę", "cp1257"),
-        ("it\u2019s fine", "cp1252"),
-        ("Perché è così?", "cp1252"),
+        ("Größe", "cp850"),
+        ("Größe", "mac-roman"),
         ("It costs £5, or 6 €", "cp1252"),
-        ("Grüße aus München", "cp1252"),
-        ("\x1b[31mcafé\x1b(B", "utf-8"),
+        ("ждёшь людьми", "cp1251"),
+        ("詩を書いてください", "cp932"),
+        ("no accent", "utf-16-le"),
+        ("no accent", "utf-16-be"),
     ],
 )
-@pytest.mark.parametrize("above", [0, 20_000])
-def test_a_code_page_is_read_as_itself_and_the_note_names_it(text, encoding, above):
-    got = sampled("c.txt", ("plain words\n" * above + text + "\n").encode(encoding))
+@pytest.mark.parametrize("lines_above", [0, 2000])
+def test_an_encoding_with_no_mark_is_refused_until_it_is_named(text, encoding, lines_above):
+    content = ("plain words\n" * lines_above + text + "\n").encode(encoding)
+    line = 1 if "utf" in encoding else lines_above + 1
+    with pytest.raises(UsageError, match=rf"c\.txt: line {line} .*--corpus-encoding"):
+        sampled("c.txt", content)
+    got = sampled("c.txt", content, encoding=encoding)
     assert set(got.texts) - {"plain words"} == {text}
-    assert (encoding[-3:] in got.note.partition("taken for ")[2]) == (encoding != "utf-8")
+    assert f"read as {encoding}" in got.note
+
+
+def test_a_byte_order_mark_wins_over_the_named_encoding():
+    got = sampled("c.txt", "Größe".encode("utf-8-sig"), encoding="cp1252")
+    assert (got.texts, "cp1252" in got.note) == (("Größe",), False)
+
+
+def test_utf_16_is_not_garbled_when_the_user_names_a_code_page():
+    with pytest.raises(UsageError, match="has a NUL"):
+        sampled("c.txt", "Größe".encode("utf-16-le"), encoding="cp1252")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "form"),
+    [
+        ("c.txt", FORMS["records.jsonl"], "jsonl"),
+        ("c.log", FORMS["indented.json"], "json"),
+        ("c.jsonl", FORMS["indented.json"], "json"),
+        ("excel.txt", table(delimiter="\t").encode("utf-16"), "csv"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_file_whose_suffix_misleads_is_refused_until_its_format_is_named(name, content, form):
+    with pytest.raises(UsageError, match=rf"--corpus-format (\w+ or )?{form}"):
+        sampled(name, content)
+    assert sorted(sampled(name, content, format=form).texts) == sorted(TEXTS)
 
 
 def test_a_cell_may_span_lines():
@@ -133,19 +160,20 @@ def test_a_field_can_be_named(name, content, field):
     ("name", "content", "words"),
     [
         ("c.txt", "\n \n", "holds no text"),
-        ("c.csv", table(("id", "frage")), "the first row has 'id', 'frage'. Give --corpus-field"),
-        ("c.csv", "Prompts\n" + table(("id", "die Frage")), "the first row has 'id', 'die Frage'"),
-        ("c.csv", "id,text\n1,one\n2,two, three\n", "line 3 has more cells than the header"),
-        ("c.csv", 'id,text\n1,"one\n2,two\n', "line 2 has a quote that does not close"),
-        ("c.jsonl", '"one"\n{"text": "tw', "line 2 is not whole JSON"),
+        ("c.jsonl", '"one"\n{"text": "tw', "line 2 is not valid JSON"),
         ("c.jsonl", '{"a": "x", "b": "y"}', "name one of 'a', 'b' with --corpus-field"),
         ("c.jsonl", '{"text": "x"}\n{"id": "y"}', "line 2 has no field"),
         ("c.jsonl", '{"text": 7}', "line 1 has 7 where a text should be"),
-        ("c.txt", "é\n".encode() + "é and more words\n".encode("cp1252"), "line 2, is not UTF-8"),
+        ("c.jsonl", '{"messages": [{"role": "user", "txt": "x"}]}', "line 1 has no text among 'role', 'txt'"),
+        ("c.json", '\n[\n"one",\n{"text": 7}]', "item 2 of the array on line 2 has 7"),
+        ("c.json", '[\n"one",\n"two" "three"]', "line 3 is not valid JSON"),
+        ("c.json", '```json\n["one"]\n```', "line 1 is not valid JSON: Expecting value at '```json'"),
+        ("c.json", "[" * 100_000, "line 1 has JSON that Python cannot load"),
+        ("c.txt", "é\n".encode() + "é and more words\n".encode("cp1252"), "line 2 is not valid UTF-8"),
+        ("c.txt", "one\n".encode("utf-8-sig") + "appended\n".encode("utf-16-le"), "line 2 has a NUL"),
         ("c.txt", "one two".encode("utf-16")[:-1], "is cut short"),
-        ("c.txt.gz", gzip.compress(b"one", mtime=0), "compressed with gzip"),
-        ("c.txt", "詩を書いてください\n".encode("cp932"), "its encoding is unclear"),
-        ("c.bin", bytes(range(256)), "not a text file"),
+        ("c.txt.gz", gzip.compress(b"one", mtime=0), "a .gz file is not plain text"),
+        ("c.bin", bytes(range(256)), "as binary files"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "bytes",
 )
@@ -156,13 +184,72 @@ def test_an_unclear_or_damaged_corpus_is_refused_with_the_cause(name, content, w
     assert name in str(refusal.value)
 
 
-def test_past_the_limits_a_corpus_is_refused():
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--corpus-format=jsonlines", "must be one of lines, jsonl, json, csv, tsv"),
+        ("--corpus-encoding=ansi-1", "unknown --corpus-encoding 'ansi-1'"),
+        ("--corpus-encoding=base64", "unknown --corpus-encoding 'base64'"),
+        ("--corpus-delimiter=::", "must be ',', ';', '|' or tab"),
+        ("--corpus-skip-lines=-1", "0 or more"),
+        ("--corpus-field=text", "give --corpus-format"),
+        ("--corpus=gone.txt", "gone.txt: cannot read it: No such file"),
+        ("--corpus=.", "it is a folder"),
+    ],
+)
+def test_a_bad_corpus_option_exits_2(capsys, flag, words):
+    Path("c.txt").write_text("one\n")
+    assert main(["check", "--corpus=c.txt", flag]) == 2
+    assert words in capsys.readouterr().err
+
+
+AWKWARD = "My export\nprice, net;frage\n1,5;Größe\n".encode("cp850")
+SETTLED = {"format": "csv", "encoding": "cp850", "delimiter": ";", "field": "frage", "skip-lines": 1}
+NOTE = "corpus: 1 of 1 text in c.txt (CSV, column 'frage'; read as cp850)"
+
+
+@pytest.mark.parametrize("way", ["command", "configuration", "library", "pytest"])
+def test_the_corpus_options_work_however_a_check_is_started(way, pytester):
+    Path("c.txt").write_bytes(AWKWARD)
+    options = {"corpus": "c.txt", "budget": 0.01, **{f"corpus-{key}": e for key, e in SETTLED.items()}}
+    flags = [
+        f"{key}={value}" for key, value in {**options, "scenario": "race.tokenize", "json": "r.json"}.items()
+    ]
+    if way == "command":
+        main(["check", *(f"--{each}" for each in flags)])
+    elif way == "configuration":
+        lines = [f"{key} = {json.dumps(value)}" for key, value in options.items()]
+        Path("pyproject.toml").write_text("\n".join(["[tool.tokstress]", *lines]))
+        main(["check", "--scenario=race.tokenize", "--json=r.json"])
+    elif way == "library":
+        keywords = {key.replace("-", "_"): value for key, value in options.items()}
+        check(scenarios="race.tokenize", json="r.json", **keywords)
+    else:
+        pytester.runpytest_subprocess("--tokstress=builtin:bpe", *(f"--tokstress-{each}" for each in flags))
+    assert NOTE in json.loads(Path("r.json").read_text())["notes"]
+
+
+def test_a_file_past_the_size_limit_is_refused_unread():
     with open("huge.txt", "wb") as sparse:
-        sparse.truncate(corpus.LARGEST + 1)
+        sparse.truncate(corpus.LARGEST_FILE + 1)
     with pytest.raises(UsageError, match="the limit is 2,048 MiB"):
-        corpus.sample("huge.txt", 0)
-    with pytest.raises(UsageError, match="line 2, is too long"):
-        sampled("long.txt", "one\n" + "x" * (textfile.LONGEST_LINE + 1))
+        corpus.sample(corpus.Source("huge.txt"), 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("c.txt", lambda: "one\n" + "x" * (textfile.LONGEST_LINE + 1), "line 2 is too long"),
+        ("c.json", lambda: "[\n" + f'"{"x" * 1000}",\n' * 17_000, "--corpus-format jsonl"),
+        ("c.csv", lambda: 'id,text\n1,"' + f"{'x' * 1000}\n" * 17_000, "line 2 has a quote that does not"),
+        ("c.csv", lambda: "word," * 100_000, "no column is clearly the text"),
+        ("c.jsonl", lambda: json.dumps({f"k{n}": "" for n in range(100_000)}), "no field"),
+    ],
+)
+def test_a_vast_line_or_value_is_refused_in_few_words(name, content, words):
+    with pytest.raises(UsageError, match=words) as refusal:
+        sampled(name, content())
+    assert len(str(refusal.value)) < 1000
 
 
 def test_the_sample_depends_on_the_seed_and_not_on_the_order():
@@ -173,13 +260,15 @@ def test_the_sample_depends_on_the_seed_and_not_on_the_order():
     assert len(set(sampled("c.txt", "".join(lines), seed=1).texts) & set(first.texts)) < 20
 
 
-@pytest.mark.parametrize(("name", "line"), [("c.txt", "{}"), ("c.jsonl", '"{}"'), ("c.csv", '"{}"')])
-def test_memory_does_not_grow_with_the_corpus(name, line):
+@pytest.mark.parametrize(
+    ("name", "header", "line"), [("c.txt", "", "{}"), ("c.jsonl", "", '"{}"'), ("c.csv", "text\n", '"{}"')]
+)
+def test_memory_does_not_grow_with_the_corpus(name, header, line):
     peaks = []
     for size in (1000, 10_000):
-        Path(name).write_text("".join(line.format(f"text {n} " * 30) + "\n" for n in range(size)))
+        Path(name).write_text(header + "".join(line.format(f"text {n} " * 30) + "\n" for n in range(size)))
         tracemalloc.start()
-        corpus.sample(name, 0)
+        corpus.sample(corpus.Source(name), 0)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]

@@ -1,4 +1,4 @@
-"""The options and exit statuses that mean the same in every subcommand.
+"""This module handles the options and exit statuses that all subcommands share.
 
 An option that the configuration may set has no default here, so that `configure` can tell what was given.
 """
@@ -11,10 +11,10 @@ from tokstress._core.errors import UsageError
 from tokstress._core.report import Report, combined
 from tokstress._core.settings import DEFAULT_TIMEOUT, Settings
 from tokstress._core.subject import DEFAULT_TARGET, Recipe
-from tokstress._options import CONFIG, Option
+from tokstress._options import CONFIG, CONFIGURABLE, Option
 from tokstress._run import agenda
 from tokstress._run.agenda import Check
-from tokstress._run.inputs import configuration, keys
+from tokstress._run.inputs import configuration
 from tokstress._run.reports.outputs import KINDS, Destinations
 
 PASSED, FAILED, BAD_USAGE, UNSURE = range(4)
@@ -36,7 +36,7 @@ def add_options(command: argparse.ArgumentParser, *options: Option) -> None:
 
 
 def add_run(command: argparse.ArgumentParser, *options: Option, takes_target: bool = True) -> None:
-    """For a command that builds subjects, and so reads the configuration."""
+    """Add the arguments of a command that builds subjects: a target, these options, and `--config`."""
     if takes_target:
         command.add_argument(
             "target", nargs="?", metavar="TARGET",
@@ -44,9 +44,9 @@ def add_run(command: argparse.ArgumentParser, *options: Option, takes_target: bo
             f"or builtin:NAME (default: the configured subjects, or {DEFAULT_TARGET})",
         )  # fmt: skip
     add_options(command, *options)
-    either = command.add_mutually_exclusive_group().add_argument
-    CONFIG.add(either, switch=None)
-    either("--no-config", action="store_true", help="read no configuration")
+    group = command.add_mutually_exclusive_group()
+    CONFIG.add(group.add_argument, switch=None)
+    group.add_argument("--no-config", action="store_true", help="read no configuration")
 
 
 def add_verbose(command: argparse.ArgumentParser) -> None:
@@ -54,28 +54,33 @@ def add_verbose(command: argparse.ArgumentParser) -> None:
 
 
 def configure(options: argparse.Namespace) -> None:
-    """Fill in each option that was not given: from the configuration, if the command reads it, or by default.
+    """Fill in each option that the user left out, from the configuration or else with its default.
 
-    That includes `max_slowdown` and `max_memory_growth`, which stay None if neither sets them.
+    This also sets `options.configuration`, and `options.given`, which holds only what the user typed.
+    An option with no default here, such as `max_slowdown`, stays None if nothing sets it.
     """
     values = vars(options)
-    options.configuration = table = configuration.Configuration()
-    if "config" in values and not options.no_config:
-        table = configuration.find() if options.config is None else configuration.load(options.config)
-        options.configuration = table
-    options.given = {
-        key: each for key, each in values.items() if key.replace("_", "-") in keys.RUN and each is not None
-    }
-    if values.get("target", "") is None and not values.get("takes_several"):
-        options.target, *others = dict.fromkeys(
-            [each["target"] for each in table.subjects] or [DEFAULT_TARGET]
-        )
-        if others:
-            raise UsageError(f"name a TARGET: {table.path} has several, and this command takes one")
+    options.configuration = table = _read_configuration(options)
+    options.given = {each.key: values[each.key] for each in CONFIGURABLE if values.get(each.key) is not None}
+    if "target" in values and options.target is None and not values.get("takes_several"):
+        options.target = _only_target(table)
     target = values.get("target") or values.get("candidate")
     for key, value in (_DEFAULTS | agenda.options_for(table, target, options.given)).items():
         if key in values:
             values[key] = value
+
+
+def _read_configuration(options: argparse.Namespace) -> configuration.Configuration:
+    if "config" not in options or options.no_config:  # `replay` and `report` have no such option
+        return configuration.Configuration()
+    return configuration.find() if options.config is None else configuration.load(options.config)
+
+
+def _only_target(table: configuration.Configuration) -> str:
+    targets = {each["target"] for each in table.subjects}
+    if len(targets) > 1:
+        raise UsageError(f"name a TARGET: {table.path} has several, and this command takes one")
+    return targets.pop() if targets else DEFAULT_TARGET
 
 
 def checks_from(options: argparse.Namespace, target: str | None, shard: str | None = None) -> list[Check]:
@@ -83,7 +88,7 @@ def checks_from(options: argparse.Namespace, target: str | None, shard: str | No
 
 
 def settings_from(options: argparse.Namespace) -> Settings:
-    """With the corpus's sample in `texts`."""
+    """Return the run's settings. This reads the corpus, if there is one."""
     return agenda.settings_of(vars(options))
 
 
@@ -92,7 +97,7 @@ def recipe_from(options: argparse.Namespace, target: str, strategy: str) -> Reci
 
 
 def outputs_from(options: argparse.Namespace, *, spare: Iterable[str] = ()) -> Destinations:
-    """Call this before the run, which checks the paths, and its `write(reports)` after.
+    """Return where the reports go. Call this before the run, so that a bad path is refused at once.
 
     `spare` names the files that the command reads, and so must not overwrite.
     """

@@ -1,4 +1,7 @@
-"""Decides what the stress tests are, and makes one report of their results, on whatever workers they run."""
+"""This module decides which stress tests there are, and joins their results into one report per subject.
+
+It runs in pytest's main process, which xdist calls the controller.
+"""
 
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +23,7 @@ from tokstress._views.terminal import printable, step
 
 
 def start(config: pytest.Config, *, bench: bool) -> None:
+    """Read the options and the configuration, and register the plugins that this run needs."""
     given = {
         name.removeprefix("tokstress_"): value
         for name, value in vars(config.option).items()
@@ -28,7 +32,7 @@ def start(config: pytest.Config, *, bench: bool) -> None:
     paths = {kind: given.pop(kind, None) for kind in KINDS}
     targets = config.getoption("tokstress")
     try:
-        table = _table(config, given.pop("config", None), given.pop("no_config", False))
+        table = _read_configuration(config, given.pop("config", None), given.pop("no_config", False))
         if given.get("watch"):
             if watching := config.pluginmanager.get_plugin("tokstress-watching"):
                 watching.begin(table, Destinations(paths, spare=agenda.inputs(table, {})))
@@ -55,8 +59,10 @@ def start(config: pytest.Config, *, bench: bool) -> None:
     config.pluginmanager.register(_Controller(config, checks, outputs), "tokstress-controller")
 
 
-def _table(config: pytest.Config, path: str | None, unwanted: bool) -> configuration.Configuration:
-    if unwanted:
+def _read_configuration(
+    config: pytest.Config, path: str | None, no_config: bool
+) -> configuration.Configuration:
+    if no_config:
         return configuration.Configuration()
     if path is not None:
         return configuration.load(path)
@@ -65,15 +71,18 @@ def _table(config: pytest.Config, path: str | None, unwanted: bool) -> configura
 
 
 class _Controller:
+    """This plugin gathers each test's partial report, and rewrites the report files after every test."""
+
     def __init__(self, config: pytest.Config, checks: Sequence[Check], outputs: Destinations) -> None:
         self._checks = checks
         self._outputs = outputs
         self._cases = {f"{ROOT}::{name}": case for name, case in cases(checks).items()}
         self._selected = set(self._cases.values())
         self._parts = [[loop.draft(each).report()] for each in checks]
+        # Each check's errors, without repeats: a dictionary serves as a set that keeps its order.
         self._problems: list[dict[str, None]] = [{} for _ in checks]
         self._reports: list[Report] = []
-        self._runs = not any(
+        self._will_run = not any(
             config.getoption(name, False) for name in ("collectonly", "setuponly", "setupplan")
         )
         self._failure = ""
@@ -97,7 +106,8 @@ class _Controller:
     def _select(self, ids: Iterable[str]) -> None:
         self._selected = {self._cases[each] for each in ids if each in self._cases}
 
-    # After xdist, which takes any argument that names an existing file for a test to send to remote workers.
+    # We write after xdist has started. It treats any argument that names an existing file as a test path,
+    # and would send our report to its remote workers.
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionstart(self) -> Iterator[None]:
         try:
@@ -105,18 +115,18 @@ class _Controller:
         finally:
             self._store()  # a stale green report must not outlive a run that fails to start
 
-    # First, so that the terminal and JUnit get a replay command with a path on this machine.
+    # This hook runs first, so that the terminal and JUnit get a replay command with this machine's path.
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when != "call" or report.nodeid not in self._cases:
             return
         number, _ = self._cases[report.nodeid]
-        if refusal := getattr(report, "tokstress_refusal", ""):
-            self._problems[number][refusal] = None
+        if usage_error := getattr(report, "tokstress_usage_error", ""):
+            self._problems[number][usage_error] = None
         if text := vars(report).pop("tokstress", None):
             try:
                 [part] = storage.loads(text, f"the report on {report.nodeid}")
-            except UsageError as error:  # as from a worker with another version
+            except UsageError as error:  # the worker may have another version of tokstress
                 self._problems[number][str(error)] = None
                 return
             self._parts[number].append(part)
@@ -125,7 +135,8 @@ class _Controller:
                 report.longrepr = step(replace(part, path=self._reports[0].path), part.results[0])
 
     def _store(self, *, last: bool = False) -> None:
-        if not self._runs:
+        """Write the reports as they now stand, so that a run that is killed still leaves them."""
+        if not self._will_run:
             return
         # A shard keeps every subject, so that a merge can tell what is missing.
         chosen = {number for number, _ in self._selected}
@@ -138,6 +149,7 @@ class _Controller:
             self._reports, self._failure = reports, str(error)
 
     def _report(self, number: int) -> Report:
+        """Join the partial reports of the check with this index."""
         check, parts = self._checks[number], self._parts[number]
         ids = [name for name in check.ids if (number, name) in self._selected]
         report = merging.joined(parts, ids, list(self._problems[number]))
@@ -150,12 +162,17 @@ class _Controller:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._store(last=True)
-        if session.exitstatus == 0 and self._runs and self._selected and combined(self._reports) != "pass":
-            self._failure = self._failure or "no pass was earned: " + self._unearned()
+        if (
+            session.exitstatus == 0
+            and self._will_run
+            and self._selected
+            and combined(self._reports) != "pass"
+        ):
+            self._failure = self._failure or "no pass was earned: " + self._why_no_pass()
         if self._failure and session.exitstatus in (0, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def _unearned(self) -> str:
+    def _why_no_pass(self) -> str:
         report = next(each for each in self._reports if not each.passed)
         if report.complete and all(result.verdict == "skipped" for result in report.results):
             return f"every scenario was skipped on {report.subject}"

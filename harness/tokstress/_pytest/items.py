@@ -1,4 +1,7 @@
-"""One pytest test for each scenario and subject, with no test file. This runs wherever the tests do."""
+"""This module adds one pytest test for each scenario and subject, with no test file.
+
+It runs in the process that runs the tests, which under xdist is each worker.
+"""
 
 import math
 import pickle
@@ -21,17 +24,21 @@ ROOT = "tokstress"
 
 
 def cases(checks: Sequence[Check]) -> dict[str, tuple[int, str]]:
-    """Each test's name, with the number of its check and its scenario. Every worker gets the same."""
+    """Map each test's name to its check's index and its scenario's id. Every worker gets the same names."""
     found: dict[str, tuple[int, str]] = {}
     labels = []
     for number, check in enumerate(checks):
-        labels.append(label := check.recipe.label)
-        label += f"-{labels.count(label)}" * (labels.count(label) > 1)
+        label = check.recipe.label
+        labels.append(label)
+        if labels.count(label) > 1:
+            label += f"-{labels.count(label)}"
         found |= {f"{scenario}[{label}]": (number, scenario) for scenario in check.ids}
     return found
 
 
 class StressTests:
+    """This plugin collects the stress tests, runs each one, and attaches our report to pytest's."""
+
     def __init__(self, config: pytest.Config, checks: Sequence[Check]) -> None:
         config.addinivalue_line("markers", "stress: a tokstress scenario on one subject")
         self._checks = checks
@@ -40,11 +47,12 @@ class StressTests:
         config.pluginmanager.register(self, "tokstress-tests")
 
     @classmethod
-    def on_worker(cls, config: Any, orders: bytes) -> None:
-        cls(config, pickle.loads(orders))
+    def on_worker(cls, config: Any, pickled_checks: bytes) -> None:
+        """Register on an xdist worker, and tell the controller that this worker has the plugin."""
+        cls(config, pickle.loads(pickled_checks))
         config.workeroutput["tokstress"] = True
 
-    # First, so that -m, -k and xdist see these tests like any other.
+    # This hook runs first, so that -m, -k and xdist see these tests like any other.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
@@ -65,9 +73,9 @@ class StressTests:
         check = item.check
         try:
             scenario = next(each for each in check.scenarios() if each.id == item.scenario)
-            item.report = self._runs.run(check.recipe, scenario, check.settings, self._share_end(item))
+            item.report = self._runs.run(check.recipe, scenario, check.settings, self._deadline(item))
         except UsageError as error:
-            item.refusal = str(error)
+            item.usage_error = str(error)
             raise pytest.fail.Exception(printable(f"tokstress: {error}"), pytrace=False) from None
         [result] = item.report.results
         item.user_properties.append(("tokstress", printable(result.reason)))
@@ -76,8 +84,11 @@ class StressTests:
         if result.verdict != "pass":
             pytest.fail(step(item.report, result), pytrace=False)
 
-    def _share_end(self, item: "_Test") -> float:
-        """The budget starts with the first stress test. Workers run side by side, so each has all of it."""
+    def _deadline(self, item: "_Test") -> float:
+        """Return the time by which this test must end, to leave the later ones their share of the budget.
+
+        The budget starts with the first stress test. Workers run side by side, so each has all of it.
+        """
         if (budget := item.check.settings.budget) is None:
             return math.inf
         self._runs.end = min(self._runs.end, time.monotonic() + budget)
@@ -89,14 +100,16 @@ class StressTests:
     def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, Any]:
         outcome = yield
         if isinstance(item, _Test) and call.when == "call":
-            # As text, because xdist sends only plain data back to the controller.
+            # The report travels as JSON, because xdist sends only plain data back to the controller.
             outcome.tokstress = storage.dumps([item.report]) if item.report is not None else None
-            outcome.tokstress_refusal = printable(item.refusal)
+            outcome.tokstress_usage_error = printable(item.usage_error)
             item.report = None
         return outcome
 
 
 class Root(pytest.Collector):
+    """This collector is the parent of our tests, in the place of a test file."""
+
     def __init__(self, *, tests: Any, **options: Any) -> None:
         super().__init__(**options)
         self._tests = tests
@@ -106,13 +119,15 @@ class Root(pytest.Collector):
 
 
 class _Test(pytest.Item):
+    """This test runs one scenario on one subject."""
+
     def __init__(self, *, run: Any, check: Check, scenario: str, **options: Any) -> None:
         super().__init__(**options)
         self._run = run
         self.check = check
         self.scenario = scenario
         self.report: Report | None = None
-        self.refusal = ""
+        self.usage_error = ""
 
     def runtest(self) -> None:
         self._run(self)

@@ -63,8 +63,8 @@ class Check:
 def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for layer in layers:
-        if "corpus" in layer:  # a field belongs to the file that it was named for
-            options.pop("corpus_field", None)
+        if "corpus" in layer:  # its field, encoding and so on describe one file, and not the next
+            options = {key: value for key, value in options.items() if not key.startswith("corpus_")}
         options |= layer
     return options
 
@@ -95,7 +95,7 @@ def settings_of(options: Mapping[str, Any], sample: Callable[..., corpus.Sample]
         declared.methods_of(source)
     if options.get("corpus") is None:
         return settings
-    drawn = sample(options["corpus"], settings.seed, options.get("corpus_field"))
+    drawn = sample(corpus.Source.from_options(options), settings.seed)
     return replace(settings, texts=drawn.texts, notes=(*settings.notes, drawn.note))
 
 

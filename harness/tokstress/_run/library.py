@@ -1,4 +1,4 @@
-"""`tokstress.check`."""
+"""This module holds `tokstress.check`, which runs a check from Python."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +16,7 @@ from tokstress._run.loop import run_check
 
 _Path = str | os.PathLike[str]
 _OMITTED: Any = ...
-"""Not None, which a mistaken factory returns, and which must not check the built-in tokenizer instead."""
+"""The default target. It is not None, so that passing None by mistake is an error and not a passing check."""
 
 
 def check(
@@ -43,6 +43,10 @@ def check(
     device: str | None = None,
     corpus: _Path | None = None,
     corpus_field: str | None = None,
+    corpus_format: str | None = None,
+    corpus_encoding: str | None = None,
+    corpus_delimiter: str | None = None,
+    corpus_skip_lines: int | None = None,
     calls: str | Iterable[str] = (),
     trust_remote_code: bool | None = None,
     json: _Path | None = None,
@@ -54,7 +58,8 @@ def check(
     exception; bad input raises `UsageError`.
     """
     arguments = {**locals(), "strategies": strategy}
-    given = {each.key: value for each in OF_A_CHECK if (value := _value(each, arguments)) not in (None, [])}
+    values = {each.key: _normalise(each, arguments[each.key]) for each in OF_A_CHECK if each.takes}
+    given = {key: value for key, value in values.items() if value not in (None, [])}
     table = configuration.Configuration() if config is None else configuration.load(config)
     only, *others = agenda.checks(table, [] if target is _OMITTED else [target], given)
     if others:
@@ -65,9 +70,8 @@ def check(
     return report
 
 
-def _value(option: Option, arguments: dict[str, Any]) -> Any:
-    """As the configuration would have it."""
-    value = arguments[option.key] if option.takes or option.plural else None
+def _normalise(option: Option, value: Any) -> Any:
+    """Return an argument as the configuration would give it: paths as strings, and iterables as lists."""
     if value is not None and (option.plural or option.takes == "ids"):
         return [value] if isinstance(value, str | Mapping) else list(value)
     if isinstance(value, ModuleType):

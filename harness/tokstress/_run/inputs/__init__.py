@@ -1,1 +1,1 @@
-"""What users write: configuration, corpora and declared calls."""
+"""These modules read what users write: the configuration, a corpus of texts, and declared calls."""

@@ -1,7 +1,8 @@
-"""The texts in JSON Lines: strings, records with a field of text, or chat messages."""
+"""This module finds the texts in JSON: strings, records with a field of text, and chat messages."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -9,109 +10,137 @@ from tokstress._core.errors import UsageError
 from tokstress._run.inputs import fields
 from tokstress._run.inputs.textfile import LONGEST_LINE
 
+_DECODER = json.JSONDecoder(strict=False)  # so that a tab typed inside a string is read as a tab
+_NOT_BLANK = re.compile(r"\S")
+_MOST_FIELDS_NOTED = 4
+
 
 class Records:
-    def __init__(self, lines: Iterator[str], wanted: str | None) -> None:
-        self._lines = lines
-        self._wanted = wanted
-        self._only: str | None = None
-        """The one field of text in the first record, if its name tells nothing."""
-        self._used: dict[str, None] = {}
+    """A reader for JSON. It parses each line by itself if `one_per_line`, and else the whole file at once."""
 
-    def __str__(self) -> str:
-        return "JSON" + (f", field {fields.listed(list(self._used))}" if self._used else "")
+    def __init__(self, lines: Iterable[str], field: str | None, *, one_per_line: bool) -> None:
+        self._lines = lines
+        self._field = field
+        self._one_per_line = one_per_line
+        self._fields_used: list[str] = []
+
+    def describe(self) -> str:
+        return f"JSON, field {fields.listed(self._fields_used)}" if self._fields_used else "JSON"
 
     def __iter__(self) -> Iterator[str]:
-        for number, value in _values(self._lines):
-            try:
-                yield from self._of_record(value)
-            except UsageError as error:
-                raise UsageError(f"line {number} {error}") from None
-            except RecursionError:
-                raise UsageError(f"line {number} is nested too deeply") from None
+        for number, value in self._values():
+            items = value if isinstance(value, list) else [value]
+            for position, item in enumerate(items, 1):
+                try:
+                    yield from self._texts_of_record(item)
+                except (UsageError, RecursionError) as error:
+                    place = f"item {position} of the array on line {number}"
+                    if not isinstance(value, list):
+                        place = f"line {number}"
+                    cause = error if isinstance(error, UsageError) else "is nested too deeply"
+                    raise UsageError(f"{place} {cause}") from None
 
-    def _of_record(self, record: Any) -> Iterator[str]:
+    def _values(self) -> Iterator[tuple[int, Any]]:
+        if not self._one_per_line:
+            yield from _parse(_whole_file(self._lines), 1)
+            return
+        for number, line in enumerate(self._lines, 1):
+            try:
+                yield from _parse(line.rstrip(), number)
+            except UsageError as error:
+                raise UsageError(f"{error}. If a value spans lines, give --corpus-format json") from None
+
+    def _texts_of_record(self, record: Any) -> Iterator[str]:
         if isinstance(record, list):
             for each in record:
-                yield from self._of_record(each)
-        elif isinstance(record, dict) and record and (self._wanted or not _is_message(record)):
-            name = self._field(record)
-            if len(self._used) < 4:
-                self._used[name] = None
-            yield from _texts(record[name])
+                yield from self._texts_of_record(each)
+        elif isinstance(record, dict) and record and (self._field or not _is_message(record)):
+            name = self._choose_field(record)
+            if name not in self._fields_used and len(self._fields_used) < _MOST_FIELDS_NOTED:
+                self._fields_used.append(name)
+            yield from _texts_in(record[name])
         else:
-            yield from _texts(record)
+            yield from _texts_in(record)
 
-    def _field(self, record: dict[str, Any]) -> str:
-        if self._only is not None and self._only in record:
-            return self._only
-        if (name := _likeliest(tuple(record), self._wanted)) is not None:
+    def _choose_field(self, record: dict[str, Any]) -> str:
+        if (name := _name_of_text(tuple(record), self._field)) is not None:
             return name
-        names = fields.listed(list(record))
-        if self._wanted is not None:
-            raise UsageError(f"has no field {self._wanted!r}; it has {names}")
-        could = [name for name, value in record.items() if isinstance(value, str | list)]
-        if self._used or len(could) != 1:
+        if self._field is not None:
             raise UsageError(
-                f"has no field that is clearly its text; name one of {names} with {fields.OPTION}"
+                f"has no field {self._field!r}, which --corpus-field names; it has {fields.listed([*record])}"
             )
-        self._only = could[0]
-        return could[0]
+        # A field with an unusual name will do if the first record has nothing else that could be text.
+        if self._fields_used:
+            candidates = [name for name in self._fields_used if name in record]
+        else:
+            candidates = [name for name, value in record.items() if isinstance(value, str | list)]
+        if len(candidates) != 1:
+            raise UsageError(
+                "has no field that is clearly its text; "
+                f"name one of {fields.listed([*record])} with --corpus-field"
+            )
+        return candidates[0]
+
+
+def _whole_file(lines: Iterable[str]) -> str:
+    parts, size = [], 0
+    for line in lines:
+        size += len(line)
+        if size > LONGEST_LINE:
+            raise UsageError(
+                f"it is too large for one JSON document: the limit is {LONGEST_LINE:,} characters. "
+                "Save it with one record to a line, and give --corpus-format jsonl"
+            )
+        parts.append(line)
+    return "".join(parts)
+
+
+def _parse(text: str, first_line: int) -> Iterator[tuple[int, Any]]:
+    """Yield each JSON value in the text, with the number of the line on which it starts."""
+    number, start, end = first_line, 0, 0
+    while found := _NOT_BLANK.search(text, end):
+        number += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            line = first_line + error.lineno - 1
+            rest = text[error.pos : error.pos + 20].partition("\n")[0]
+            place = repr(rest) if rest else "the end of the line"
+            cause = error.msg.removesuffix(" at")
+            raise UsageError(f"line {line} is not valid JSON: {cause} at {place}") from None
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"line {number} has JSON that Python cannot load: {error}") from None
+        yield number, value
 
 
 @lru_cache(maxsize=64)
-def _likeliest(names: tuple[str, ...], wanted: str | None) -> str | None:
+def _name_of_text(names: tuple[str, ...], wanted: str | None) -> str | None:
     position = fields.choose(names, wanted)
     return None if position is None else names[position]
 
 
 def _is_message(value: dict[str, Any]) -> bool:
+    """OpenAI's chat messages have a `role`, and ShareGPT's have `from` and `value`."""
     return "role" in value or ("from" in value and "value" in value)
 
 
-def _texts(value: Any) -> Iterator[str]:
-    """Each message is one text. Images, tool calls and nulls hold none."""
+def _texts_in(value: Any) -> Iterator[str]:
+    """Yield the texts in a field's value. Each message of a chat is one text."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
         for each in value:
-            yield from _texts(each)
+            yield from _texts_in(each)
     elif isinstance(value, dict):
-        name = _likeliest(tuple(value), None) or next((n for n in ("value", "parts") if n in value), None)
+        if not value or value.get("type") == "tool_use":  # its `input` is the tool's arguments
+            return
+        name = _name_of_text(tuple(value), None)
+        if name is None:  # ShareGPT and Gemini have their own names for a message's content
+            name = next((each for each in ("value", "parts") if each in value), None)
         if name is not None:
-            yield from _texts(value[name])
-        elif value and not _is_message(value) and "type" not in value:
-            raise UsageError(f"has no text among {fields.listed(list(value))}")
+            yield from _texts_in(value[name])
+        elif value.keys().isdisjoint(("type", "tool_calls", "function_call")):  # not an image or a tool call
+            raise UsageError(f"has no text among {fields.listed([*value])}")
     elif value is not None:
-        raise UsageError(f"has {json.dumps(value)} where a text should be")
-
-
-def _values(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
-    """Each value and the line on which it starts. One that an editor has indented may span lines."""
-    numbered = enumerate(lines, 1)
-    for number, line in numbered:
-        text = line.strip()
-        if not text or text.startswith(("#", "//")):
-            continue
-        if text in ("{", "[", "[{"):
-            text = _up_to_its_end(line, numbered, number)
-        try:
-            # Not strict: a tab typed inside a string is a tab.
-            yield number, json.loads(text.removesuffix(","), strict=False)
-        except json.JSONDecodeError as error:
-            raise UsageError(f"line {number + error.lineno - 1} is not whole JSON: {error.msg}") from None
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"line {number} is not usable JSON: {error}") from None
-
-
-def _up_to_its_end(first: str, rest: Iterator[tuple[int, str]], start: int) -> str:
-    parts, size = [first], 0
-    for _, line in rest:
-        parts.append(line)
-        if (size := size + len(line)) > LONGEST_LINE:
-            raise UsageError(
-                f"line {start} starts a value of over {LONGEST_LINE:,} characters; save one record to a line"
-            )
-        if line.startswith({"{": "}", "[": "]", "[{": "}]"}[first.strip()]):
-            break
-    return "".join(parts).strip()
+        raise UsageError(f"has {json.dumps(value):.40} where a text should be")

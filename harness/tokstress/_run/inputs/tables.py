@@ -1,118 +1,151 @@
-"""The texts in one column of a CSV file. Where it could be read in two ways, the user is asked."""
+"""This module reads the texts in one column of a CSV or TSV file, whose first row is its header."""
 
+import csv
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, dropwhile
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from typing import Literal
 
 from tokstress._core.errors import UsageError
 from tokstress._core.wording import count
-from tokstress._run.inputs import fields, headers, rows
-from tokstress._run.inputs.rows import Row
+from tokstress._run.inputs import fields
+from tokstress._run.inputs.textfile import LONGEST_LINE
 
-_ONE_COLUMN = "\x1f"
-"""A delimiter that no file uses, so that a lone column keeps its commas, quoted or not."""
-_DELIMITERS = ("\t", ";", "|", ",")
-_SNIFFED, _LOOKED_AT = 8000, 100_000
-"""Characters."""
-_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
-_AS_LINES = "If each line is one text, name the file .txt and give no field"
+DELIMITERS = ",;|\t"
+Quotes = Literal["wrap cells", "are text", "unknown"]
+"""What double quotes mean. A TSV file may be meant either way: Excel wraps cells, and most datasets don't."""
+
+_EXCEL_DELIMITER_LINE = re.compile(r'"?sep=([,;|\t])"?\n?', re.IGNORECASE)
+_QUOTED = re.compile(r'"[^"]*"')
 
 
 class Table:
-    def __init__(self, lines: Iterator[str], wanted: str | None) -> None:
-        head, size = [], 0
-        for line in lines:
-            head.append(line)
-            if (size := size + len(line)) > _LOOKED_AT:
-                break
-        if head and _HINT.fullmatch(head[0].strip("\n ")):  # Excel's; the rows tell as much
-            head[0] = "\n"
-        top = list(rows.read(head, _delimiter("".join(head)[:_SNIFFED]), strict=False))
-        if size > _LOOKED_AT and top[1:]:
-            top.pop()  # it may be cut
-        self._header: Sequence[str] = ()
-        self._titles = self._repeats = self._spanning = start = 0
-        if not (wanted and wanted.isdecimal()) and (found := headers.find(top, wanted)):
-            self._titles, self._column = found
-            header = top[self._titles]
-            self._header, start = header.cells, header.end
-            self._width = len(header.cells) if header.filled > 1 else self._column + 1
-        else:
-            self._column, self._width = _without_header(top, wanted)
-        delimiter = top[0].delimiter if max(self._width, len(self._header)) > 1 else _ONE_COLUMN
-        self._rows = rows.read(chain(head[start:], lines), delimiter, start)
+    """A reader for one column. `column` is its name, or its number if the table has no header."""
 
-    def __str__(self) -> str:
-        name = repr(self._header[self._column]) if self._header else f"{self._column + 1}, no header"
-        passed = ((self._titles, "title"), (self._repeats, "repeated header"))
-        told = [f"{count(number, what)} passed over" for number, what in passed if number]
-        told += [f"{count(self._spanning, 'row')} of several lines"] * bool(self._spanning)
-        return "; ".join([f"CSV, column {name}", *told])
+    def __init__(
+        self, lines: Iterator[str], column: str | None, delimiter: str | None, quotes: Quotes
+    ) -> None:
+        self._lines = lines
+        self._column = column
+        self._delimiter = delimiter
+        self._quotes = quotes
+        self._header: list[str] = []
+        self._position = 0
+        self._repeated_headers = 0
+        self._multiline_rows = 0
+
+    def describe(self) -> str:
+        form = "CSV" if self._quotes == "wrap cells" else "TSV"
+        column = repr(self._header[self._position]) if self._header else f"{self._column}, no header"
+        facts = [f"{form}, column {column}"]
+        if self._repeated_headers:
+            facts.append(f"{count(self._repeated_headers, 'repeated header')} passed over")
+        if self._multiline_rows:  # two stray quotes join rows and are still valid CSV; only this shows them
+            facts.append(f"{count(self._multiline_rows, 'row')} of several lines")
+        return "; ".join(facts)
 
     def __iter__(self) -> Iterator[str]:
-        for row in self._rows:
-            if row.cells == self._header:  # files that were joined repeat it
-                self._repeats += 1
-            elif flaw := self._flaw(row):
-                raise UsageError(f"line {row.number} {flaw}")
-            else:
-                self._spanning += len(row.lines) > 1
-                yield from row.cells[self._column : self._column + 1]
+        with closing(self._rows()) as rows:
+            first_number, first = next(rows, (0, []))
+            if not first:
+                return
+            self._find_column(first_number, first)
+            if not self._header:
+                yield first[self._position]
+            # A spreadsheet pads a title with empty cells, so a cell past the last name is a mistake too.
+            named = max((position + 1 for position, name in enumerate(self._header) if name), default=None)
+            for number, cells in rows:
+                width = len(first)
+                if len(cells) == width and named and any(cells[named:]):
+                    width = named
+                if len(cells) != width:
+                    raise UsageError(
+                        f"line {number} has {count(len(cells), 'cell')}, but line {first_number} has "
+                        f"{width}. Put double quotes around a text with {self._delimiter!r} or a line break. "
+                        "If another character separates the cells, give --corpus-delimiter; "
+                        "if there is a title above the header, give --corpus-skip-lines N"
+                    )
+                if cells == self._header:  # files that were joined repeat it
+                    self._repeated_headers += 1
+                else:
+                    yield cells[self._position]
 
-    def _flaw(self, row: Row) -> str:
-        if row.has_stray_quotes(self._width):
-            return f"has a quote that joins cells, up to line {row.end}. {rows.QUOTING}"
-        # Only a header vouches for a row that lacks its last cells.
-        is_short = len(row.cells) < (self._column + 1 if self._header else self._width)
-        if any(row.cells[self._width :]) or (
-            is_short and not all(map(rows.is_number, filter(None, row.cells)))
-        ):
-            return (
-                f"has {'fewer' if is_short else 'more'} cells than "
-                f"{'the header' if self._header else 'other rows'}; "
-                f"a text that holds {row.delimiter!r} or a line break must be in double quotes"
+    def _find_column(self, number: int, first: list[str]) -> None:
+        position = None
+        if self._column is None or not re.fullmatch("[0-9]{1,9}", self._column):
+            self._header = first
+            position = fields.choose(first, self._column)
+        elif 1 <= int(self._column) <= len(first):
+            position = int(self._column) - 1
+        if position is None:
+            problem = "no column is clearly the text"
+            if self._column is not None:
+                problem = f"there is no column {self._column!r}"
+            raise UsageError(
+                f"{problem}: line {number} has {fields.listed(first)}. Give --corpus-field the column's "
+                "name, or its number from 1 if there is no header. If there is a title above the header, "
+                "give --corpus-skip-lines N; if each line is one text, give --corpus-format lines"
             )
-        return ""
+        if [name for name in self._header if name == first[position]][1:]:
+            raise UsageError(f"line {number} has two columns named {first[position]!r}; rename one")
+        self._position = position
 
-
-def has_header(line: str) -> bool:
-    """For a file whose name does not say that it is a table."""
-    return len(line) < _LOOKED_AT and any(
-        len(row := line.strip().split(delimiter)) > 1
-        and all(re.fullmatch(r'"?\w+( \w+)?"?', cell) for cell in row)
-        and fields.choose(row, None) is not None
-        for delimiter in _DELIMITERS
-    )
-
-
-def _delimiter(sample: str) -> str:
-    import clevercsv
-
-    dialect = clevercsv.Detector().detect(sample, list(_DELIMITERS))
-    return (dialect and dialect.delimiter) or ","
-
-
-def _without_header(top: Sequence[Row], wanted: str | None) -> tuple[int, int]:
-    """The column, and how many there are."""
-    if not top:
-        return 0, 1
-    number = int(wanted) if wanted and wanted.isdecimal() and len(wanted) < 10 else 0
-    split = list(dropwhile(lambda row: len(row.cells) == 1, top))
-    width = min((len(row.cells) for row in split if len(row.cells) > 1), default=1)
-    is_table, is_even = headers.is_table(top), headers.is_even(top)
-    if not (is_table or is_even):
-        width, first = 1, [top[0].cells[0] if len(top[0].cells) == 1 else top[0].lines[0].strip()]
-    else:
-        first = next((row for row in split if row.is_tight), split[0]).cells
-    if number == 1 and is_even and not is_table:
-        raise UsageError(
-            f"each {top[0].delimiter!r} has a blank after it, so it may be part of a text. {_AS_LINES}; "
-            "if not, take those blanks out"
+    def _rows(self) -> Generator[tuple[int, list[str]], None, None]:
+        """Yield the cells of each row that is not blank, with the number of the row's first line."""
+        start, lines = self._from_first_row()
+        assert self._delimiter is not None
+        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self._quotes == "wrap cells" else csv.QUOTE_NONE
+        reader = csv.reader(
+            lines, delimiter=self._delimiter, quoting=quoting, skipinitialspace=True, strict=True
         )
-    if 0 < number <= width or (wanted is None and width == 1 and " " in first[0]):
-        return max(number, 1) - 1, width
-    problem = "no column is clearly the text" if wanted is None else f"there is no column {wanted!r}"
-    raise UsageError(
-        f"{problem}; the first row has {fields.listed(first)}. Give {fields.OPTION} the column's name, or "
-        f"its number, from 1, if there is no header. {_AS_LINES}"
-    )
+        number = start
+        old_limit = csv.field_size_limit(LONGEST_LINE)
+        try:
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                if self._quotes == "unknown" and any(map(_may_be_wrapped, cells)):
+                    raise UsageError(
+                        f"line {number} has a cell in double quotes. Give --corpus-format csv if quotes wrap "
+                        "cells, as Excel and pandas write them, or --corpus-format tsv if they are text"
+                    )
+                if start + reader.line_num > number + 1:
+                    self._multiline_rows += 1
+                if any(cells):
+                    yield number, cells
+                number = start + reader.line_num
+        except csv.Error as error:
+            raise UsageError(
+                f"line {number} has a quote that does not close its cell ({error}). In CSV, a text that "
+                'holds a quote is wrapped in quotes, and its own are written ""'
+            ) from None
+        finally:
+            csv.field_size_limit(old_limit)
+
+    def _from_first_row(self) -> tuple[int, Iterable[str]]:
+        """Settle the delimiter. Return the number of the first row's line, and the lines from there on."""
+        for number, line in enumerate(self._lines, 1):
+            if declared := _EXCEL_DELIMITER_LINE.fullmatch(line):
+                self._delimiter = self._delimiter or declared[1]
+            elif line.strip():
+                self._delimiter = self._delimiter or _only_delimiter(line, number)
+                return number, chain([line], self._lines)
+        self._delimiter = self._delimiter or ","
+        return 1, []
+
+
+def _only_delimiter(line: str, number: int) -> str:
+    """Return the one delimiter that this line has outside quotes, or a comma if it has none."""
+    unquoted = _QUOTED.sub("", line)
+    found = [each for each in DELIMITERS if each in unquoted]
+    if len(found) > 1:
+        raise UsageError(
+            f"line {number} has both {found[0]!r} and {found[1]!r}; "
+            "give --corpus-delimiter the one that separates its cells"
+        )
+    return found[0] if found else ","
+
+
+def _may_be_wrapped(cell: str) -> bool:
+    """Could CSV's quoting have written this cell, or its first line? `"Hi," she said` could not be."""
+    return cell.startswith('"') and '"' not in cell[1:].replace('""', "").removesuffix('"')

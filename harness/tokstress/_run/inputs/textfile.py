@@ -1,97 +1,77 @@
-"""Reads text files as people save them, whatever their encoding and line ends."""
+"""This module turns a file's bytes into lines. It never guesses an encoding."""
 
+import codecs
+import io
 import os
 import re
 import stat
-from collections.abc import Generator, Iterator
-from functools import partial
-from itertools import chain
+from collections.abc import Iterator
+from typing import BinaryIO
 
 from tokstress._core.errors import UsageError
 
 LONGEST_LINE = 16_000_000
-_BLOCK = 1 << 16
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_GUESSWORK = 0.001
-_HEAD_START = 0.025
-"""For Windows-1252: a few accents fit several code pages about equally, and it is by far the most used."""
-_NOT_TEXT = {
-    b"\x1f\x8b": "compressed with gzip",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet or a document",
-    b"PAR1\x15": "a Parquet file",
-    b"%PDF-": "a PDF file",
-    b"{\\rtf": "rich text",
+"""The most characters that we hold in memory as one line, one cell or one JSON document."""
+
+# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
 }
+# The "surrogateescape" handler leaves one of these for each bad byte, which lets an error name the line.
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
-def encoding_of(path: str, largest: int) -> str:
-    """Refuses a file that is not text, or has more than `largest` bytes."""
+class EncodingError(UsageError):
+    """The file is not in the encoding that it was read with. The caller knows what to advise."""
+
+
+def open_binary(path: str, largest: int) -> io.BufferedReader:
+    """Open an ordinary file of at most `largest` bytes."""
     try:
         status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            raise UsageError("it is a folder, not a file")
         if not stat.S_ISREG(status.st_mode):
-            what = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
-            raise UsageError(f"cannot read {path}: it is {what}, not a file")
+            raise UsageError("it is a pipe or a device, not a file")
         if status.st_size > largest:
-            raise UsageError(f"{path} is too large: the limit is {largest >> 20:,} MiB")
-        with open(path, "rb") as file:
-            head = file.read(_BLOCK)
-            for magic, what in _NOT_TEXT.items():
-                if head.startswith(magic):
-                    raise UsageError(f"{path} is {what}; unpack it, or save it as text")
-            blocks = chain([head], iter(partial(file.read, _BLOCK), b""))
-            telling = next((each for each in blocks if not each.isascii() or b"\0" in each), b"")
-            encoding = _detected(telling + file.readline(_BLOCK))
+            raise UsageError(f"it is too large: the limit is {largest >> 20:,} MiB")
+        return open(path, "rb")
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if encoding is None:
-        raise UsageError(f"{path} is not a text file, or its encoding is unclear; save it as UTF-8")
-    return encoding
+        raise UsageError(f"cannot read it: {error.strerror}") from None
 
 
-def _detected(sample: bytes) -> str | None:
-    # What starts as UTF-8 is held to it: a file that was joined from two encodings has no right reading.
-    if b"\0" not in sample and not re.match(
-        "[\0-\x7f]*[\udc80-\udcff]", sample.decode(errors="surrogateescape")
-    ):
-        return "utf-8"
-    import chardet
-
-    if b"\0" not in sample:
-        sample = b"".join(line for line in sample.splitlines(keepends=True) if not line.isascii())
-    web = chardet.EncodingEra.MODERN_WEB
-    guesses = chardet.detect_all(sample, ignore_threshold=True, encoding_era=web, compat_names=False)
-    best = max(guesses, key=lambda each: each["confidence"] + _HEAD_START * (each["encoding"] == "cp1252"))
-    return best["encoding"] if best["confidence"] > _GUESSWORK else None
+def marked_encoding(file: io.BufferedReader) -> str | None:
+    """Return the encoding that the file's byte-order mark declares, if it has one."""
+    start = file.peek(4)
+    return next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
 
 
-def _require_sound_lines(blocks: Iterator[str], path: str, encoding: str) -> None:
-    """In a pass of its own, which is far quicker than sampling all the lines above a bad one."""
-    number, length = 1, 0
-    for block in blocks:
-        if length + len(block.partition("\n")[0]) > LONGEST_LINE:
-            raise UsageError(f"{path}, line {number}, is too long: the limit is {LONGEST_LINE:,} characters")
-        if bad := not block.isascii() and re.search("[\udc80-\udcff]", block):
-            number += block.count("\n", 0, bad.start())
-            raise UsageError(f"{path}, line {number}, is not {encoding.upper()}; save the file as UTF-8")
-        number += block.count("\n")
-        length = len(block.rpartition("\n")[2]) + length * ("\n" not in block)
+def lines(file: BinaryIO, encoding: str, *, allow_nul: bool = False) -> Iterator[str]:
+    """Yield each line, with a line feed in place of CRLF or CR.
 
-
-def lines(path: str, encoding: str) -> Generator[str, None, None]:
-    """One line at a time, ending in a line feed if it ended in anything."""
+    A NUL is refused by default, because UTF-16 with no mark often decodes as UTF-8 that is full of them.
+    """
+    number = 0
     try:
-        with open(path, encoding=encoding, errors="surrogateescape") as file:
-            _require_sound_lines(iter(partial(file.read, _BLOCK), ""), path, encoding)
-            file.seek(0)
-            for line in file:
-                # Files that were joined keep their marks; and DOS ends a file with Ctrl-Z.
-                yield line.lstrip("\ufeff").removesuffix("\x1a")
+        with io.TextIOWrapper(file, encoding, errors="surrogateescape") as text:
+            while line := text.readline(LONGEST_LINE + 1):
+                number += 1
+                if len(line) > LONGEST_LINE and not line.endswith("\n"):
+                    raise UsageError(f"line {number} is too long: the limit is {LONGEST_LINE:,} characters")
+                if "\0" in line and not allow_nul:
+                    raise EncodingError(
+                        f"line {number} has a NUL, as binary files and UTF-16 with no byte-order mark do"
+                    )
+                if not line.isascii() and _UNDECODED_BYTE.search(line):
+                    raise EncodingError(f"line {number} is not valid {encoding.upper()}")
+                yield line.removeprefix(
+                    "\ufeff"
+                )  # on any line, since files that were joined keep their marks
     except UnicodeError:
-        raise UsageError(
-            f"{path} is cut short, or is not {encoding.upper()} throughout; save it as UTF-8"
-        ) from None
+        raise EncodingError(f"it is cut short, or is not valid {encoding.upper()}") from None
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        raise UsageError(f"cannot read it: {error.strerror}") from None
