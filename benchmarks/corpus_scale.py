@@ -1,9 +1,10 @@
-"""What a check costs when its corpus and its budget are both ten times as large.
+"""This benchmark shows what a check costs when its corpus and its budget are both ten times as large.
 
-python benchmarks/corpus_scale.py
+python benchmarks/corpus_scale.py [--suffix jsonl|csv|txt]
 """
 
 import argparse
+import csv
 import json
 import random
 import tempfile
@@ -17,20 +18,29 @@ CHECK = ("-m", "tokstress", "check", "--strategy", "queue", "--scenario", "stres
 
 def write(path: Path, texts: int) -> None:
     rng = random.Random(0)
-    with path.open("w") as file:
+    with path.open("w", newline="") as file:
+        table = csv.writer(file)
+        if path.suffix == ".csv":
+            table.writerow(["id", "text"])
         for number in range(texts):
             text = f"{number} {' '.join(rng.choices(WORDS, k=rng.randint(5, 150)))}"
-            file.write(json.dumps({"messages": [{"role": "user", "content": text}]}) + "\n")
+            if path.suffix == ".jsonl":
+                file.write(json.dumps({"messages": [{"role": "user", "content": text}]}) + "\n")
+            elif path.suffix == ".csv":
+                table.writerow([number, text])
+            else:
+                file.write(text + "\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--texts", type=int, default=50_000)
     parser.add_argument("--budget", type=float, default=20)
+    parser.add_argument("--suffix", choices=("jsonl", "csv", "txt"), default="jsonl")
     options = parser.parse_args()
     runs = []
     with tempfile.TemporaryDirectory() as folder:
-        corpus, stored = Path(folder, "corpus.jsonl"), Path(folder, "report.json")
+        corpus, stored = Path(folder, f"corpus.{options.suffix}"), Path(folder, "report.json")
         for scale in (1, 10):
             write(corpus, options.texts * scale)
             sizes = ("--corpus", str(corpus), "--budget", str(options.budget * scale))

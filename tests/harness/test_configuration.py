@@ -1,6 +1,8 @@
 import codecs
 import json
 import re
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -221,6 +223,15 @@ def test_a_mistake_exits_2_with_one_line_that_names_it(capsys, text, words):
 def test_a_broken_file_that_is_not_about_us_is_left_alone():
     Path("pyproject.toml").write_bytes("[project # café\n".encode("cp1252"))
     assert configuration.find().path is None
+
+
+def test_pydantic_is_not_imported_until_there_is_a_table_to_validate():
+    write("[project]")
+    script = (
+        "import sys, tokstress._pytest_plugin, tokstress._run.inputs.configuration as configuration;"
+        "configuration.find(); sys.exit('pydantic' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_an_expired_waiver_is_reported_and_waives_nothing():

@@ -53,6 +53,7 @@ def test_a_table_with_a_header_needs_no_option(rows, texts):
         ("c.csv", "price, net;text/1,5;one", "has both ',' and ';'", {"delimiter": ";"}, "one"),
         ("c.csv", "text/Hello, world", "line 2 has 2 cells", {"delimiter": ";"}, "Hello, world"),
         ("c.csv", "a,b\ttext/1,2\tone", "has both", {"delimiter": "tab"}, "one"),
+        ("c.tsv", "id;text/1;one", "line 1 has 'id;text'", {"delimiter": ";"}, "one"),
         ("c.tsv", 'id\ttext/1\t"a ""b"""', "line 2 has a cell in double", {"format": "csv"}, 'a "b"'),
         ("c.tsv", 'text/"a ""b"""/c, d', "line 2 has a cell in double", {"format": "csv"}, 'a "b"/c, d'),
         ("c.tsv", 'id\ttext/1\t"Hello"', "line 2 has a cell in double", {"format": "tsv"}, '"Hello"'),

@@ -260,6 +260,11 @@ def test_the_sample_depends_on_the_seed_and_not_on_the_order():
     assert len(set(sampled("c.txt", "".join(lines), seed=1).texts) & set(first.texts)) < 20
 
 
+def test_the_sample_is_the_one_that_stored_baselines_were_measured_on():
+    texts = sampled("c.txt", "".join(f"text number {number}\n" for number in range(2000))).texts
+    assert (texts[0], texts[-1]) == ("text number 1453", "text number 722")
+
+
 @pytest.mark.parametrize(
     ("name", "header", "line"), [("c.txt", "", "{}"), ("c.jsonl", "", '"{}"'), ("c.csv", "text\n", '"{}"')]
 )

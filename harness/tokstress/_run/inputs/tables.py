@@ -84,10 +84,11 @@ class Table:
                 problem = f"there is no column {self._column!r}"
             raise UsageError(
                 f"{problem}: line {number} has {fields.listed(first)}. Give --corpus-field the column's "
-                "name, or its number from 1 if there is no header. If there is a title above the header, "
-                "give --corpus-skip-lines N; if each line is one text, give --corpus-format lines"
+                "name, or its number from 1 if there is no header. Or give --corpus-skip-lines N if that "
+                "line is a title, --corpus-delimiter if it was split wrongly, or --corpus-format lines if "
+                "each line is one text"
             )
-        if [name for name in self._header if name == first[position]][1:]:
+        if self._header.count(first[position]) > 1:
             raise UsageError(f"line {number} has two columns named {first[position]!r}; rename one")
         self._position = position
 
