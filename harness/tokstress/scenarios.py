@@ -1,6 +1,6 @@
 """What a scenario plugin is written with. The built-in scenarios use nothing else."""
 
-from tokstress._core.calls import DECODE_STREAM, EDIT, FLOOD, READ, RELOAD, VIA_PROCESSOR, WRITE, Call
+from tokstress._core.calls import EDIT, FLOOD, READ, WRITE, Call
 from tokstress._core.errors import Skip
 from tokstress._kinds.logits.churn import Churn
 from tokstress._kinds.logits.collision import Collision
@@ -10,7 +10,9 @@ from tokstress._kinds.logits.variation import Variation
 from tokstress._kinds.objects.turns import Turns
 from tokstress._kinds.tokenizers.crowd import Crowd
 from tokstress._kinds.tokenizers.mirror import Mirror, Step
+from tokstress._kinds.tokenizers.operations import DECODE_STREAM, RELOAD, VIA_PROCESSOR
 from tokstress._plans.api.arguments import Arguments
+from tokstress._plans.api.both_orders import BothOrders
 from tokstress._plans.api.contest import Contest
 from tokstress._plans.api.interrupt import Interrupt
 from tokstress._plans.api.reuse import Reuse
@@ -37,6 +39,7 @@ __all__ = [
     "VIA_PROCESSOR",
     "WRITE",
     "Arguments",
+    "BothOrders",
     "Call",
     "Cancel",
     "Churn",

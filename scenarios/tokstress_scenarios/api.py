@@ -11,8 +11,8 @@ from tokstress.scenarios import (
     VIA_PROCESSOR,
     WRITE,
     Arguments,
+    BothOrders,
     Call,
-    Collision,
     Contest,
     Interrupt,
     Mirror,
@@ -25,6 +25,7 @@ from tokstress.scenarios import (
     Subject,
     scenario,
 )
+from tokstress_scenarios.by_kind import material_for
 
 _ENDINGS = ("fine cafe", "fine caf\u00e9", "fine cafe\u0301", "fine caf\u00e8", "\ufb01ne cafe", "fine cafe!")
 _TEMPLATE = "{% for message in messages %}[{{ message['content'] }}]{% endfor %}"
@@ -170,17 +171,7 @@ def arguments(tok: Subject) -> Iterator[Plan]:
     A call that edits them changes every later prompt. A logits processor may edit its scores, but not its
     ids. Cure: edit a deep copy.
     """
-    if tok.is_logits_processor:
-        yield Arguments((tok.logits.request(),))
-        return
-    calls = tok.calls()
-    system = {"role": "system", "content": tok.other_text}
-    user, reply = ({"role": role, "content": tok.text} for role in ("user", "assistant"))
-    chats = ([system, user], [system, user, reply, user], [user, reply])
-    longer = [
-        replace(e, args=(chat, *e.args[1:])) for e in calls if e.args[:1] == ([user],) for chat in chats
-    ]
-    yield Arguments((*calls, *longer))
+    yield Arguments(material_for(tok).calls_whose_arguments_are_kept())
 
 
 @scenario("api.cache-keys")
@@ -192,7 +183,7 @@ def cache_keys(tok: Subject) -> Iterator[Plan]:
     """
     plainest = {call.method: call for call in reversed(tok.calls())}
     calls = [each for call in reversed(plainest.values()) for each in _near_twins(tok, call)]
-    yield Collision(tuple(dict.fromkeys(calls)))
+    yield BothOrders(tuple(dict.fromkeys(calls)))
 
 
 def _near_twins(tok: Subject, call: Call) -> Iterator[Call]:

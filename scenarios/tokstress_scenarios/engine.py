@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from tokstress.scenarios import Plan, Subject, scenario
 
+_ENGINE = "engine-processor"
+
 
 @scenario("engine.rules")
 def rules(tok: Subject) -> Iterator[Plan]:
@@ -12,7 +14,7 @@ def rules(tok: Subject) -> Iterator[Plan]:
     In vLLM a masked token must stay masked, and one that is argmax-invariant must not change the leader.
     Cure: the finding names the rule.
     """
-    yield from tok.engine.alone()
+    yield from tok.of_kind(_ENGINE).alone()
 
 
 @scenario("engine.requests")
@@ -21,7 +23,7 @@ def requests(tok: Subject) -> Iterator[Plan]:
 
     Each must get the scores that it gets alone, and not another's state. Cure: tokstress.offload.for_engine.
     """
-    yield from tok.engine.histories(next(tok.rounds()))
+    yield from tok.of_kind(_ENGINE).histories(next(tok.rounds()))
 
 
 @scenario("engine.failure")
@@ -31,7 +33,7 @@ def failure(tok: Subject) -> Iterator[Plan]:
     An error that leaves the processor ends every request, and in vLLM and SGLang the server.
     Cure: tokstress.offload.for_engine, which ends only the request that failed.
     """
-    yield from tok.engine.failures()
+    yield from tok.of_kind(_ENGINE).failures()
 
 
 @scenario("engine.overlap")
@@ -41,7 +43,7 @@ def overlap(tok: Subject) -> Iterator[Plan]:
     Other scores are a fault. To refuse is an advisory in TensorRT-LLM, unless this is chosen by id.
     Cure: the finding names the engine's setting.
     """
-    yield from tok.engine.lags()
+    yield from tok.of_kind(_ENGINE).lags()
 
 
 @scenario("engine.memory")
@@ -50,7 +52,7 @@ def memory(tok: Subject) -> Iterator[Plan]:
 
     State that is kept by request and never freed grows for as long as the server runs. Cure: keep it by slot.
     """
-    yield from tok.engine.turnover()
+    yield from tok.of_kind(_ENGINE).turnover()
 
 
 @scenario("engine.worker")
@@ -59,4 +61,4 @@ def worker(tok: Subject) -> Iterator[Plan]:
 
     Outside SGLang a failure is an advisory, unless this is chosen by id. Cure: define it at a module's top.
     """
-    yield from tok.engine.deliveries()
+    yield from tok.of_kind(_ENGINE).deliveries()

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 
 from tokstress.scenarios import Fork, Plan, Subject, scenario
-from tokstress_scenarios.probes import probes_for
-
-_LONG = 1500
+from tokstress_scenarios.by_kind import material_for
 
 
 @scenario("fork.after-use")
@@ -16,7 +14,7 @@ def after_use(tok: Subject) -> Iterator[Plan]:
     Cure: make them anew in os.register_at_fork(after_in_child=...).
     """
     tok.transports("fork")
-    asked = probes_for(tok)
+    asked = material_for(tok).probes()
     yield Fork(asked.probes, asked.use)
 
 
@@ -42,13 +40,4 @@ def busy(tok: Subject) -> Iterator[Plan]:
     Cure: make_thread_safe(tok), which starts afresh in the child.
     """
     tok.transports("fork")
-    if tok.has_requests:
-        tok.require_tokenizer()
-    asked = probes_for(tok)
-    probes = (asked.marking, asked.plain)
-    yield Fork(probes, probes, beside=asked.plain)
-    if tok.is_logits_processor:
-        yield Fork(probes, probes, beside=tok.logits.request(3, steps=16), running=True)
-    else:
-        yield Fork(probes, probes, beside=tok.encoding(" ".join([tok.text] * _LONG)), running=True)
-        yield Fork(probes, probes, beside=asked.plain, crowded=True)
+    yield from material_for(tok).busy_forks()

@@ -1,40 +1,14 @@
 """A copy in another process must answer as the original does."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tokstress import plugins
-from tokstress.scenarios import Copied, Crossing, Drift, Plan, Race, Skip, Subject, scenario
-from tokstress_scenarios.probes import probes_for
-
-
-def _in_every_state(tok: Subject, transports: tuple[str, ...]) -> Iterator[Crossing]:
-    asked = probes_for(tok)
-    used = Crossing(transports, asked.probes, asked.use)
-    if tok.has_requests:
-        yield Crossing(transports[-1:], asked.probes)
-        if asked.use:
-            yield replace(used, transports=transports[-1:])
-        return
-    if tok.has_weights:  # each copy is hundreds of megabytes
-        yield replace(used, transports=transports[-1:])
-        if transports[-1] != "cloudpickle":
-            yield replace(used, transports=transports[-1:], beside=asked.marking, held=True)
-        return
-    yield Crossing(transports, asked.first_probes)
-    yield used
-    if asked.changes:
-        yield replace(used, changes=asked.changes)
-    yield replace(used, changes=asked.changes, twice=True)
-    if tok.is_logits_processor:  # it has no one place at which to hold a call
-        yield replace(used, beside=asked.marking)
-    else:
-        yield replace(used, beside=asked.marking, held=True)
-        yield replace(used, beside=asked.marking, transports=transports[-1:])
+from tokstress.scenarios import Copied, Crossing, Drift, Plan, Skip, Subject, scenario
+from tokstress_scenarios.by_kind import material_for
 
 
 def _used_and_changed(tok: Subject, transports: tuple[str, ...]) -> Crossing:
-    asked = probes_for(tok)
+    asked = material_for(tok).probes()
     return Crossing(transports, asked.probes, asked.use, asked.changes)
 
 
@@ -45,7 +19,8 @@ def protocols(tok: Subject) -> Iterator[Plan]:
     That is done fresh, used, changed, twice over, and while other threads are calling it. Locks and local
     classes cannot be pickled, and a __reduce__ can forget things. Cure: the finding names the attribute.
     """
-    yield from _in_every_state(tok, tok.transports("pickle"))
+    transports = tok.transports("pickle")
+    yield from material_for(tok).crossings(transports)
 
 
 @scenario("pickle.cloudpickle")
@@ -54,7 +29,8 @@ def cloudpickle(tok: Subject) -> Iterator[Plan]:
 
     An lru_cache inside such a class breaks it. Cure: define the class at the top level of a module.
     """
-    yield from _in_every_state(tok, tok.transports("cloudpickle"))
+    transports = tok.transports("cloudpickle")
+    yield from material_for(tok).crossings(transports)
 
 
 @scenario("pickle.deepcopy")
@@ -144,21 +120,12 @@ def thread_safety(tok: Subject) -> Iterator[Plan]:
     A wrapper that hands out its bare tokenizer when it is copied answers rightly, until threads share that.
     Cure: make_thread_safe(tok), whose copies are pools too.
     """
-    if tok.has_requests:
-        tok.require_tokenizer()
-    asked = probes_for(tok)
-    races = [Race(asked.marking, asked.plain, "wrapper-lines")]
-    if not tok.is_logits_processor:  # each way through a wrapper may have lost its guard
-        plainest = {call.method: call for call in reversed(tok.calls()) if tok.writes(call)}
-        ways = {tok.wrapper_lines(call): call for call in plainest.values()}
-        races += [Race(asked.marking, call, "writes") for call in ways.values()]
-    elif not tok.logits.is_shared:
-        raise Skip("it serves one request, so no threads share its copy")
+    races = material_for(tok).races_on_a_copy()
     chosen = tok.transports("pickle", "cloudpickle", "deepcopy", "dill", "joblib", "datasets", "ray", "dask")
     # Of pickle's protocols and cloudpickle, the last copes with the most.
     picklers = {each.removeprefix("cloud").partition(":")[0]: each for each in chosen}
     for transport in list(picklers.values())[: 1 if tok.has_weights else None]:
-        yield Copied(transport, tuple(races))
+        yield Copied(transport, races)
 
 
 @scenario("pickle.drift")
@@ -172,9 +139,4 @@ def drift(tok: Subject) -> Iterator[Plan]:
 
 
 def _drift(tok: Subject, transport: str) -> Iterator[Plan]:
-    if tok.has_requests and tok.requests.has_setup:
-        raise Skip("it is sent only before its setup")
-    asked = probes_for(tok)
-    # What one request's own processor has seen is its state, and must travel.
-    use = (asked.plain, asked.marking) if tok.is_logits_processor else asked.use
-    yield Drift(transport, use)
+    yield Drift(transport, material_for(tok).calls_that_must_not_show_in_a_pickle())

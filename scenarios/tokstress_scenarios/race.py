@@ -7,9 +7,7 @@ from typing import Literal
 
 from tokstress.scenarios import (
     DECODE_STREAM,
-    FLOOD,
     Call,
-    Contest,
     Plan,
     Race,
     Skip,
@@ -17,9 +15,9 @@ from tokstress.scenarios import (
     Turns,
     scenario,
 )
+from tokstress_scenarios.by_kind import material_for
 
 _BEYOND_THE_TEXT = 160
-_PAST_USUAL_CACHES = 4200
 _FIRST_WRITES = 120
 _MOST_BRANCHES = 6
 _DEEP_SCHEDULES = (100, 30, 30)
@@ -194,10 +192,9 @@ def first_writes(tok: Subject) -> Iterator[Plan]:
     The later one builds again, and wipes what the earlier is about to read.
     Cure: build under a lock and test again inside it; or build in a local, and publish that when it is whole.
     """
-    most = (
-        tok.logits.affordable(2.0, most=_FIRST_WRITES, least=6) if tok.is_logits_processor else _FIRST_WRITES
-    )
-    pairs = {tok.writes(a): (a, b) for a, b in reversed(_ways(tok)) if tok.keeps_state(a)}
+    material = material_for(tok)
+    most = material.affordable(2.0, most=_FIRST_WRITES, least=6)
+    pairs = {tok.writes(a): (a, b) for a, b in reversed(material.pairs_for_each_path()) if tok.keeps_state(a)}
     if not pairs:
         raise Skip("its first calls write no state of a wrapper's")
     for a, b in pairs.values():
@@ -234,41 +231,15 @@ def eviction(tok: Subject) -> Iterator[Plan]:
 
     The entry that it has just found can be gone when it reads or moves it. Cure: a lock, or lru_cache.
     """
-    if tok.is_logits_processor:
-        short, others = tok.logits.request(steps=4), tok.logits.request(1, steps=16).options
-        # A flood can put the entry back by chance: less often a late step's, and seldom for two requests.
-        longer = [
-            (tok.logits.request(n, steps=8), _PAST_USUAL_CACHES) for n in (0, 2) if tok.keeps_state(short)
-        ]
-        for request, many in [(short, 8), *longer]:
-            yield Contest(
-                request, Call(FLOOD, (request.method, many), others), "neither", (request,), (request,), 40
-            )
-        return
-    plainest = {call.method: call for call in reversed(tok.calls())}
-    caching = [call for call in plainest.values() if call.args == (tok.text,) and tok.keeps(call)]
-    if not caching:
-        raise Skip("it was not seen to keep a cache of texts")
-    for call in {tok.wrapper_lines(each): each for each in caching}.values():
-        yield Contest(call, Call(FLOOD, (call.method, _PAST_USUAL_CACHES)), "neither", (call,), (call,))
-
-
-def _ways(tok: Subject) -> list[tuple[Call, Call]]:
-    """A call for each way through the wrapper, and the plainest of its method on other input."""
-    if tok.is_logits_processor:
-        return [(tok.logits.request(0, steps=2), tok.logits.request(1, steps=2, prompt_length=7))]
-    plainest = {call.method: call for call in reversed(tok.calls())}
-    ways = {tok.wrapper_lines(call): call for call in plainest.values() if tok.wrapper_lines(call)}
-    cut = [call for call in tok.calls() if "max_length" in call.options][: bool(ways)]
-    calls = (*cut, *(each for each in ways.values() if not cut or each.method != cut[0].method))
-    return [(call, tok.twin(plainest[call.method])) for call in calls]
+    yield from material_for(tok).evictions()
 
 
 def _deeper(tok: Subject, depth: Literal["within-lines", "two-pauses", "three-threads"]) -> Iterator[Race]:
-    if not (ways := _ways(tok)):
+    material = material_for(tok)
+    if not (ways := material.pairs_for_each_path()):
         raise Skip("it has no wrapper code, and one pause is enough for the tokenizer's own")
     for (a, b), most in zip(ways, _DEEP_SCHEDULES, strict=False):
-        most = tok.logits.affordable(1.0, most, least=3) if tok.is_logits_processor else most
+        most = material.affordable(1.0, most, least=3)
         yield Race(a, b, depth, most=most // 12 if tok.has_weights else most)
 
 

@@ -4,15 +4,12 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tokstress.scenarios import Call, Plan, Serial, Skip, Stress, Subject, scenario
+from tokstress.scenarios import Call, Plan, Serial, Stress, Subject, scenario
+from tokstress_scenarios.by_kind import material_for
 
 
 def _mix(tok: Subject, seed: int) -> tuple[Call, ...]:
-    if not tok.has_requests:
-        return (*tok.generated(seed), *tok.calls())
-    if not (calls := tuple(tok.requests.on_any_thread)):
-        raise Skip("its requests are generators, which share one thread")
-    return calls
+    return material_for(tok).stress_calls(seed)
 
 
 def _failing(call: Call) -> Call:

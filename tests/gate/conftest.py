@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tokstress._bench import for_tokenizers
-from tokstress._bench.for_tokenizers import SHORT
-from tokstress._bench.workloads import Work
 from tokstress._cli import follow, main
+from tokstress._kinds.tokenizers import timing as for_tokenizers
+from tokstress._kinds.tokenizers.timing import SHORT
+from tokstress._kinds.workloads import Work
 
 
 @pytest.fixture

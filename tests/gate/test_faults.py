@@ -3,6 +3,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tokstress._bench.gate import faults
+from tokstress._core.causes import STATE
 from tokstress._core.report import Finding, Result
 from tokstress._run.session import Session
 
@@ -125,8 +126,7 @@ def failing(scenario, cause, id="aaaaaaaa", **fields):
         kind="wrong-result",
         summary="",
         where=(),
-        cure="",
-        cause=cause,
+        causes=tuple(map(STATE, cause.split(" + "))),
         plan=None,
         expected={},
         **fields,

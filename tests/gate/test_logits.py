@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from tokstress._bench import for_logits, timing
-from tokstress._bench.for_logits import LOOPS
-from tokstress._bench.workloads import Work
+from tokstress._bench import timing
+from tokstress._kinds.logits import timing as for_logits
 from tokstress._kinds.logits.loops import Request
+from tokstress._kinds.logits.timing import LOOPS
+from tokstress._kinds.workloads import Work
 from tokstress._subjects import devices
 
 pytestmark = pytest.mark.torch

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tokstress._bench.for_tokenizers import WORKS
+from tokstress._kinds.tokenizers.timing import WORKS
 
 APP = "import sys; sys.path.insert(0, {folder!r})\nfrom costs import {name} as make\n"
 

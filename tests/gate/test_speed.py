@@ -3,9 +3,9 @@
 import pytest
 
 from tokstress._bench import timing
-from tokstress._bench.for_tokenizers import DECODE, LONG, SHORT, WORKS
-from tokstress._bench.workloads import Work
 from tokstress._cli import main
+from tokstress._kinds.tokenizers.timing import DECODE, LONG, SHORT, WORKS
+from tokstress._kinds.workloads import Work
 
 SPREAD = {"samples", "median", "low", "high"}
 

@@ -9,7 +9,7 @@ from tokstress._bench.figures import MEMORY, P99, THROUGHPUT, Figure
 from tokstress._bench.gate import sequential
 from tokstress._bench.gate.judge import Limits, apart, paired
 from tokstress._bench.rounds import TURNS
-from tokstress._bench.workloads import Work
+from tokstress._kinds.workloads import Work
 
 FIGURES = 20
 ROUNDS = 40

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tokstress._bench import timing
-from tokstress._bench.for_tokenizers import SHORT
+from tokstress._kinds.tokenizers.timing import SHORT
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from tokstress._bench.for_tokenizers import DECODE, SHORT
 from tokstress._bench.readings import YARDSTICKS, Sizes, Turn
 from tokstress._bench.rounds import TURNS, Halted, Rounds
-from tokstress._bench.workloads import Work
 from tokstress._core.history import Breakdown
+from tokstress._kinds.tokenizers.timing import DECODE, SHORT
+from tokstress._kinds.workloads import Work
 
 # The ids are those that released versions print.
 SLOWDOWN, GROWTH = "200119fb", "8297fa1d"

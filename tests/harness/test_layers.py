@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tokstress._core import kinds
+
 ROOT = Path(__file__).parents[2]
 STACK = [
     "_core",
@@ -37,17 +39,9 @@ ALLOWED = {
 }
 
 
-def running(node):
-    """Without what only a type checker reads."""
-    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        yield node
-        for child in ast.iter_child_nodes(node):
-            yield from running(child)
-
-
-def imported(folder, walk=ast.walk):
+def imported(folder):
     for path in [folder] if folder.is_file() else folder.rglob("*.py"):
-        for node in walk(ast.parse(path.read_text())):
+        for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 assert not node.level or {"startup", "_startup"} & {*path.parts}, (
                     f"{path} has a relative import"
@@ -65,17 +59,31 @@ def test_a_layer_imports_only_those_below_it(layer):
     assert used - {layer} <= ALLOWED[layer]
 
 
-def test_no_modules_import_each_other_in_a_circle():
+def test_no_modules_import_each_other_in_a_circle_even_for_types():
     package = ROOT / "harness/tokstress"
     files = {path.relative_to(package).with_suffix("").parts: path for path in package.rglob("*.py")}
     graph = {
-        name: {
-            each for parts in imported(path, running) for each in ((*parts,), (*parts[:-1],)) if each in files
-        }
+        name: {each for parts in imported(path) for each in ((*parts,), (*parts[:-1],)) if each in files}
         for name, path in files.items()
     }
     assert graph["_processes", "keeper"] == {("_processes", "forkserver"), ("_processes", "system")}
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def kinds_imported_by(path):
+    folders = {parts[1] for parts in imported(path) if parts[0] == "_kinds" and len(parts) > 1}
+    return folders & set(kinds.FOLDERS)
+
+
+def test_only_the_public_names_reach_into_a_kinds_folder_and_none_into_the_engines():
+    package = ROOT / "harness/tokstress"
+    outside = [p for p in package.rglob("*.py") if p.parent.parts[len(package.parts) :][:1] != ("_kinds",)]
+    reaching = {str(path.relative_to(package)) for path in outside if kinds_imported_by(path)}
+    # `compare` ranks the strategies for a tokenizer, and so is about that kind alone.
+    assert reaching == {"scenarios.py", "_run/subject.py", "_bench/comparison.py"}
+    with_engines = {path for path in package.rglob("*.py") if "engines" in kinds_imported_by(path)}
+    assert with_engines
+    assert all(path.is_relative_to(package / "_kinds/engines") for path in with_engines)
 
 
 def test_the_architecture_page_lists_the_layers_in_their_order():

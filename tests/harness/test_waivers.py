@@ -5,6 +5,7 @@ import pytest
 
 from tokstress import Result, render
 from tokstress._core.calls import Place
+from tokstress._core.causes import STATE
 from tokstress._core.history import Write
 from tokstress._core.settings import Waiver
 from tokstress._plans import findings
@@ -23,7 +24,7 @@ def waiving(*found):
 def finding(kind, *states):
     changes = tuple(Write(state, "", "", Place("a.py", 1, f"set_{state}")) for state in states)
     functions = [f"set_{state}" for state in states]
-    return findings.make(kind, states, functions, changes=changes, summary="", where=(), cure="", plan=None)
+    return findings.make(kind, map(STATE, states), functions, changes=changes)
 
 
 def test_a_waived_fault_passes_in_every_scenario_and_after_its_line_moves(run, subject, tmp_path):
@@ -66,7 +67,7 @@ def test_a_wrappers_own_race_does_not_hide_in_the_calls_of_a_waived_race_on_the_
 def test_a_waiver_does_not_cover_a_finding_that_blames_more(run, subject):
     [found] = run(subject("own:TwoFaultsInOneCall"), "race.discovered").findings
     state, _ = found.cause.split(" + ")
-    part = findings.make(found.kind, [state], ["count"], summary="", where=(), cure="", plan=None)
+    part = findings.make(found.kind, [STATE(state)], ["count"])
     report = run(subject("own:TwoFaultsInOneCall"), "race.discovered", waivers=waiving(part))
     assert [each.id for each in report.findings] == [found.id]
 

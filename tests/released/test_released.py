@@ -12,7 +12,6 @@ import pytest
 from tokstress import check, render
 from tokstress._bench.gate import faults
 from tokstress._core.settings import Settings, Waiver
-from tokstress._plans import stored
 from tokstress._processes.lab import Lab
 from tokstress._run import discovery, replay
 from tokstress._run.loop import run_check
@@ -40,6 +39,7 @@ def test_there_is_a_report_for_each_kind_of_plan_that_it_had():
     plans = {type(storage.load(str(path)).findings[0].plan) for path in REPORTS}
     later = {
         "Arguments",
+        "BothOrders",
         "Delivery",
         "Interrupt",
         "Lag",
@@ -49,7 +49,7 @@ def test_there_is_a_report_for_each_kind_of_plan_that_it_had():
         "Parity",
         "Scheduled",
     }
-    assert {each.__name__ for each in set(stored.OURS) - plans} == later
+    assert {each.__name__ for each in set(plans.OURS) - plans} == later
 
 
 def test_reason_codes_are_worked_out_for_it():

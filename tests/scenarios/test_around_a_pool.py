@@ -3,6 +3,7 @@
 import pytest
 
 from tokstress import render
+from tokstress._core.causes import STATE
 from tokstress._plans import findings
 
 
@@ -44,5 +45,5 @@ def test_an_interrupt_is_not_raised_inside_the_pools_setter(run, subject):
 def test_a_setting_that_is_toggled_on_the_pool_is_told_to_use_a_lease_under_an_id_that_lasts(run, subject):
     [finding] = run(subject("around_a_pool:RestoresInFinally"), "race.discovered").findings
     assert finding.changes[0].place.is_ours
-    assert finding.id == findings.make("wrong-result", ["tokenizer.truncation_side"]).id
+    assert finding.id == findings.make("wrong-result", [STATE("tokenizer.truncation_side")]).id
     assert "lease(tok)" in finding.cure

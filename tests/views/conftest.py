@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from tokstress._core.calls import Call, Place
+from tokstress._core.causes import STATE
+from tokstress._core.cures import Cure
 from tokstress._core.history import Write
 from tokstress._core.report import Finding, Report, Result, Waived, overall
 from tokstress._core.schedules import Pause, Schedule
@@ -27,9 +29,9 @@ class Make:
         return storage.load(str(REPORTS / f"{name}.json"))
 
     @staticmethod
-    def finding(cause="backend.truncation", **fields):
-        usual = {"id": "0123abcd", "kind": "wrong-result", "summary": f"{cause} went wrong", "cure": "a pool"}
-        return Finding(**{**usual, "where": (), "cause": cause, "plan": None, **fields})
+    def finding(cause="backend.truncation", cure="a pool", **fields):
+        usual = {"id": "0123abcd", "kind": "wrong-result", "summary": f"{cause} went wrong", "where": ()}
+        return Finding(**usual | {"causes": (STATE(cause),), "remedy": Cure(cure), "plan": None} | fields)
 
     @classmethod
     def result(cls, verdict, scenario="race.one", **fields):

@@ -15,17 +15,17 @@ from typing import Any
 import psutil
 
 from tokstress._bench.figures import spread
-from tokstress._bench.for_tokenizers import REPEATED, STRATEGY_WORKS, TokenizerWorkloads, blocking_encoder
 from tokstress._bench.readings import Refusal, Turn
 from tokstress._bench.stopwatch import Stopwatch
 from tokstress._bench.worker import Callers
-from tokstress._bench.workloads import THREADS, Prompts, Work
 from tokstress._core.errors import Inconclusive
 from tokstress._core.jobs import Build
 from tokstress._core.report import Report
 from tokstress._core.settings import Settings
 from tokstress._core.subject import STRATEGIES, Recipe
 from tokstress._kinds.tokenizers.catalog import OTHER_TEXT, TEXT
+from tokstress._kinds.tokenizers.timing import REPEATED, STRATEGY_WORKS, TokenizerWorkloads, blocking_encoder
+from tokstress._kinds.workloads import THREADS, Prompts, Work
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokstress._bench.readings import YARDSTICKS, Turn
 from tokstress._bench.rounds import Log
-from tokstress._bench.workloads import PICKLE, Work
+from tokstress._kinds.workloads import PICKLE, Work
 
 THROUGHPUT, P50, P99, PICKLE_TIME = "throughput", "latency p50", "latency p99", "pickle time"
 MEMORY, PICKLE_SIZE = "memory", "pickle size"

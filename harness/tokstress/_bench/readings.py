@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokstress._bench.workloads import THREADS, Work
+from tokstress._kinds.workloads import THREADS, Work
 
 YARDSTICKS = (Work("yardstick", calls_subject=False), Work("yardstick", workers=THREADS, calls_subject=False))
 """A fixed piece of work, which shows how fast the machine was."""

@@ -11,9 +11,9 @@ from typing import TypeVar
 from tokstress._bench.readings import YARDSTICKS, Sizes, Turn
 from tokstress._bench.stopwatch import Stopwatch
 from tokstress._bench.survey import Survey
-from tokstress._bench.workloads import PICKLE, Work, Workloads
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Breakdown
+from tokstress._kinds.workloads import PICKLE, Work, Workloads
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 

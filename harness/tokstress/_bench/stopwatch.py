@@ -8,10 +8,10 @@ import psutil
 from tokstress._bench import worker
 from tokstress._bench.readings import Refusal, Sizes, Turn
 from tokstress._bench.worker import Order
-from tokstress._bench.workloads import Work, Workloads
 from tokstress._core.history import Breakdown
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.subject import Recipe
+from tokstress._kinds.workloads import Work, Workloads
 from tokstress._processes import forkserver
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab

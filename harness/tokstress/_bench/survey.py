@@ -2,22 +2,18 @@
 
 from dataclasses import dataclass, field, replace
 
-from tokstress._bench import for_engines, for_logits, for_requests, for_tokenizers
 from tokstress._bench.readings import YARDSTICKS, Refusal
 from tokstress._bench.stopwatch import Stopwatch
-from tokstress._bench.workloads import PICKLE, SLOW_SECONDS, Work, Workloads
 from tokstress._core.errors import UsageError
 from tokstress._core.history import Breakdown
 from tokstress._core.settings import Settings
-from tokstress._kinds.engines.offer import Engine
-from tokstress._kinds.logits.loops import CallStyle
-from tokstress._kinds.requests.offer import RequestCalls
+from tokstress._kinds.choice import offer_of, workloads_for
+from tokstress._kinds.workloads import PICKLE, SLOW_SECONDS, Work, Workloads
 from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
-from tokstress._run.session import offer_of, references_for
-from tokstress._run.subject import Offer
+from tokstress._run.session import references_for
 from tokstress._subjects import declared
 
 _FIRST_CALL = Work("first call")
@@ -36,26 +32,13 @@ class Survey:
     """Why it cannot be timed at all; empty if it can."""
 
 
-def _workloads_for(offer: Offer, lab: Lab, text: str) -> Workloads:
-    if isinstance(offer, CallStyle):
-        return for_logits.workloads_for(offer, lab, text)
-    if isinstance(offer, Engine):
-        return for_engines.workloads_for(offer, lab, text)
-    if isinstance(offer, RequestCalls):
-        return for_requests.workloads_for(offer, lab, text)
-    return for_tokenizers.workloads_for(offer, lab, text)
-
-
 def survey(lab: Lab, text: str, settings: Settings, *, is_baseline: bool = False) -> Survey:
     """`text` is what prompts are cut from."""
     references = references_for(lab, [m for each in settings.calls for m in declared.methods_of(each)])
     if is_baseline:  # it may be older than some of the declared calls
         settings = replace(settings, calls=tuple(e for e in settings.calls if _takes(references, e)))
     try:
-        offer = offer_of(references, settings)
-        if isinstance(offer, Fault):
-            raise offer
-        workloads = _workloads_for(offer, lab, text)
+        workloads = workloads_for(offer_of(references, settings), lab, text)
     except Fault as fault:
         what = f"broke down at its first call ({fault.finding.summary})"
         return Survey(
@@ -76,6 +59,8 @@ def _takes(references: References, call: str) -> bool:
         offer_of(references, Settings(calls=(call,)))
     except UsageError:
         return False
+    except Fault:  # the survey will meet it too
+        return True
     finally:
         references.profile = claimed
     return True

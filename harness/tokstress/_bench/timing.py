@@ -12,10 +12,10 @@ from tokstress._bench.gate.judge import Judged, Limits
 from tokstress._bench.gate.stored import Stored
 from tokstress._bench.rounds import Halted, Rounds
 from tokstress._bench.survey import Survey
-from tokstress._bench.workloads import PICKLE, Work
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.report import BENCH, SIZE, SPEED, Result, Verdict
 from tokstress._core.wording import count
+from tokstress._kinds.workloads import PICKLE, Work
 
 ALONE = 7
 """Rounds with no live baseline, and as many again for an open figure. Beyond that, what is left is drift."""

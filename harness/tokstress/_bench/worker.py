@@ -19,10 +19,10 @@ from typing import Any, Literal, NamedTuple
 
 from tokstress._bench.protection import Switch
 from tokstress._bench.readings import YARDSTICKS, Refusal, Sizes, Turn
-from tokstress._bench.workloads import PICKLE, PROCESSES, THREADS, TimedCall, Work, Workloads
 from tokstress._core.errors import WorkerDied
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.subject import STRATEGIES, Recipe
+from tokstress._kinds.workloads import PICKLE, PROCESSES, THREADS, TimedCall, Work, Workloads
 from tokstress._subjects import invoke
 from tokstress._subjects.building import load_target, strategy_of
 from tokstress._subjects.outcomes import outcome_of

@@ -9,34 +9,20 @@ from typing import Any
 from tokstress._core.traits import TRAITS, distance
 
 CALL = "__call__"
-DECODE_STREAM = "backend:decode_stream"
-"""Not a method: feeds ids one by one to a `DecodeStream` on the subject's backend, as servers do."""
+# A `Call.method` with a colon is no method of the subject. These are the general ones, and each kind of
+# subject adds its own (see `operations`).
 READ = "attribute:read"
-"""Not a method: reads the attribute that the one argument names."""
+"""This reads the attribute that the one argument names."""
 WRITE = "attribute:write"
-"""Not a method: sets an existing attribute, given its name and the value."""
-RELOAD = "saved:reload"
-"""Not a method: saves the subject, loads it with `AutoTokenizer`, and encodes the one argument."""
-VIA_PROCESSOR = "processor:call"
-"""Not a method: puts the subject in one of transformers' processors, and calls that with a text."""
+"""This sets an existing attribute, given its name and the value."""
 FLOOD = "texts:flood"
-"""Not a method: given a method's name and a number, calls it on that many new texts. It returns nothing."""
+"""Given a method's name and a number, this calls the method on that many new inputs. It returns nothing."""
 EDIT = "attribute:edit"
-"""Not a method: given a path such as `model_input_names.append` and its arguments, edits that in place."""
+"""Given a path such as `model_input_names.append` and its arguments, this edits an attribute in place."""
 IGNORED = "result:ignored"
-"""Not a method: calls the one that its argument names, with the options, and drops the result."""
-USE = "object:use"
-"""Not a method: gets an object and uses it, as a stream of what each step gives. It takes two arguments.
-
-The first is a step on the subject, or empty for the subject itself; the second lists steps on that object.
-A step is `[attribute]` or `[method, arguments]`.
-"""
-SERVE = "engine:serve"
-"""Not a method: serves one request alone under an engine, given a `Setup`, a `Client` and a beam."""
-DECODE = "logits:decode"
-"""Not a method: a whole decoding loop through a logits processor. Its options are those of a `Request`."""
+"""This calls the method that its argument names, with the options, and drops the result."""
 REQUEST = "request:"
-"""Not a method: followed by the name of a function in the user's file of requests."""
+"""This prefix is followed by the name of a function in the user's file of requests."""
 
 
 @dataclass(frozen=True, eq=False)

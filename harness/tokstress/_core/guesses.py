@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokstress._core import values
-from tokstress._core.calls import USE, Call
+from tokstress._core import operations, values
+from tokstress._core.calls import Call
 
 _LONGEST_WORD = 24
 """A string up to this long is a setting, such as "left". A longer one is a text, which we vary."""
@@ -40,8 +40,8 @@ class Guesses:
     """Why no guess can be made at all; empty if one can."""
 
     def guess_in(self, call: Call) -> Guess | None:
-        if call.method == USE:  # of something that the subject hands out, or of a streamer itself
-            return Guess(call.args[0][0] if call.args[0] else "put()")
+        if name := operations.of(call).guessed_name(call):
+            return Guess(name)
         is_operation = ":" in call.method
         if is_operation or any(_settings(call) == _settings(each) for each in self.declared):
             return None

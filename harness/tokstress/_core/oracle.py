@@ -7,7 +7,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass
 from itertools import permutations
 
-from tokstress._core.calls import DECODE, Call, Outcome
+from tokstress._core import operations
+from tokstress._core.calls import Call, Outcome
 from tokstress._core.history import Event
 from tokstress._core.programs import Ending, Program, Run
 from tokstress._core.traits import TRAITS, distance
@@ -32,7 +33,8 @@ class Violation:
     @property
     def is_borrow(self) -> bool:
         """The backend refused the call. A grammar engine has the same words, for a fault of another cause."""
-        return self.call.method != DECODE and self.actual.raised and is_borrow_error(self.actual.text)
+        is_a_loop = operations.of(self.call).is_a_loop
+        return self.actual.raised and is_borrow_error(self.actual.text) and not is_a_loop
 
     def is_like(self, other: "Violation") -> bool:
         return (self.kind, self.expected.raised) == (other.kind, other.expected.raised)

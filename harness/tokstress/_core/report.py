@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tokstress._core.causes import AND, Cause, Signature
+from tokstress._core.cures import Cure
 from tokstress._core.history import Write
 from tokstress._core.settings import Waiver
 from tokstress._core.subject import Recipe
 from tokstress._core.traits import Traits
 
 FORMAT = 1
-AND = " + "
-"""Between the parts of a cause."""
 SPEED, SIZE, BENCH = TIMED = ("gate.speed", "gate.memory", "bench.workloads")
 """The results of `gate` and `bench`, which no scenario gives."""
 
@@ -29,9 +29,15 @@ class Finding:
     kind: str
     summary: str
     where: tuple[str, ...]
-    cure: str
-    cause: str
-    """Findings that share it are told once: one race can corrupt one call and make another raise."""
+    cure: str = field(init=False)
+    """The `remedy` in words."""
+    cause: str = field(init=False)
+    """The `causes` in words."""
+    remedy: Cure = field(default_factory=Cure)
+    causes: tuple[Cause, ...] = ()
+    """Findings that share them are shown once: one race can corrupt one call and make another raise."""
+    signature: Signature = field(default_factory=Signature)
+    """What the id was made from."""
     changes: tuple[Write, ...] = ()
     expected: Any = None
     actual: Any = None
@@ -45,9 +51,9 @@ class Finding:
     plan: Any
     """A `Plan`; None for what only `bench` or `gate` can show again."""
 
-    @property
-    def causes(self) -> frozenset[str]:
-        return frozenset(self.cause.split(AND))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cure", str(self.remedy))
+        object.__setattr__(self, "cause", AND.join(each.words for each in self.causes))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,10 +149,10 @@ class Report:
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The first finding of each cause."""
-        first: dict[str, Finding] = {}
+        first: dict[tuple[Cause, ...], Finding] = {}
         for result in self.results:
             for finding in result.findings:
-                first.setdefault(finding.cause, finding)
+                first.setdefault(finding.causes, finding)
         return tuple(first.values())
 
     def __bool__(self) -> bool:

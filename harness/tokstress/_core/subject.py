@@ -19,11 +19,6 @@ STRATEGIES = {
     "protect": "every tokenizer in the process is guarded, and nothing is copied",
     "deepcopy-queue": "a baseline: deep copies, and one more whenever none is free",
 }
-TOKENIZER, PROCESSOR, LOGITS, OBJECT = "tokenizer", "processor", "logits-processor", "object"
-"""The general kinds of subject."""
-ENGINE = "engine-processor"
-TIKTOKEN, SENTENCEPIECE, MISTRAL, COMPILED = "tiktoken", "sentencepiece", "mistral-common", "tokenizers-1"
-OTHER_TOKENIZERS = TIKTOKEN, SENTENCEPIECE, MISTRAL, COMPILED
 SHARING = ("per-request", "shared")
 DEVICES = ("cpu", "cuda", "hpu")
 
@@ -99,7 +94,11 @@ class Method:
 
 @dataclass(frozen=True)
 class Profile:
+    """What a subject was seen to have, before any call was made."""
+
     kind: str
+    root: str
+    """The first word of an attribute path into it. Finding ids hold such paths, so this never changes."""
     type_name: str
     methods: Mapping[str, Method]
     attributes: Mapping[str, Any]
@@ -109,30 +108,21 @@ class Profile:
     own_settings: tuple[str, ...]
     """Its own public attributes that hold a number, a truth value or a text."""
     parameters: tuple[Parameter, ...]
-    """The positional ones of its call, if it may be a logits processor."""
-    widths: tuple[int, ...]
-    """Numbers in it that look like the size of a vocabulary, the likeliest first."""
-    tokens: tuple[int, ...]
-    """Ids that it holds, by the names of their attributes; and its tokenizers' stop tokens."""
-    numbers: tuple[int, ...]
-    """Any other whole numbers in it or its code, which may be ids or lengths."""
+    """The positional parameters of its `__call__`, if a factory made it."""
     leasable: bool
     torch_loaded: bool
     holds: tuple[str, ...] = ()
     """The paths of the tokenizers in it, such as `.embedder.tokenizer`."""
     has_weights: bool = False
-    name: str = "tok"
-    """What to call it, should it be no tokenizer."""
+    has_costly_calls: bool = False
+    """A call may run a model or much Python, so races try only a share of its lines."""
+    forwards_unknown_methods: bool = False
+    """It hands any method that it lacks to a tokenizer that it holds, which may lack it too."""
+    name: str = ""
+    """What findings call it, if it is no tokenizer."""
     strings: tuple[str, ...] = ()
     """Those that its own code holds."""
     image_token: str | None = None
     """For a processor that takes images: what stands for one in a text, which may be nothing."""
     holds_compiled: bool = False
     """It is, or holds, a tokenizer of tokenizers 1.0."""
-
-    @property
-    def root(self) -> str:
-        """What an attribute path into it starts with."""
-        if self.kind in (OBJECT, *OTHER_TOKENIZERS):  # finding ids are made from it, so it never changes
-            return TOKENIZER
-        return PROCESSOR if self.kind == LOGITS else self.kind

@@ -6,26 +6,9 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tokstress._core import values
-from tokstress._core.calls import (
-    CALL,
-    DECODE,
-    DECODE_STREAM,
-    EDIT,
-    FLOOD,
-    IGNORED,
-    READ,
-    RELOAD,
-    REQUEST,
-    SERVE,
-    USE,
-    VIA_PROCESSOR,
-    WRITE,
-    Call,
-    Outcome,
-)
+from tokstress._core import operations, values
+from tokstress._core.calls import CALL, EDIT, FLOOD, IGNORED, READ, WRITE, Call, Outcome
 from tokstress._core.traits import TRAITS, distance
-from tokstress._kinds.logits.loops import Request, request_of
 
 LISTED = 6
 """How many calls a finding spells out."""
@@ -64,65 +47,39 @@ class Names:
         self._names: dict[str, tuple[str, Any]] = {}
 
     def spell(self, call: Call) -> str:
-        if call.method == DECODE:
-            return self._request(request_of(call))
-        if call.method == SERVE:
-            return f"a request with {call.args[1]['params'] or 'no parameters'}, served alone"
-        if call.method == USE:
-            return self._use(*call.args)
+        """Return the call as a line of Python, or as near to one as fits."""
+        if operation := operations.find(call.method):
+            return operation.spell(call, self)
         if call.method in (EDIT, IGNORED):
             return self.spell(replace(call, method=call.args[0], args=call.args[1:]))
-        if call.method == FLOOD and call.args[0] == DECODE:
-            return f"decode(each of {call.args[1]:,} new requests)"
-        parts = [self._value(each) for each in call.args]
-        parts += [f"{name}={self._value(each)}" for name, each in call.options.items()]
         tok = "own" if call.leased else self.subject
-        if call.method.startswith(REQUEST):
-            made = f"{call.method.removeprefix(REQUEST)}({', '.join([tok, *map(_shortened, parts)])})"
-        elif call.method == DECODE_STREAM:
-            made = f"DecodeStream().step({tok}.backend_tokenizer, each of {parts[0]})"
-        elif call.method == FLOOD:
-            made = f"{self.spell(Call(call.args[0]))[:-2]}(each of {call.args[1]:,} new texts)"
-        elif call.method == READ:
-            made = f"{tok}.{call.args[0]}"
-        elif call.method == WRITE:
-            made = f"{tok}.{call.args[0]} = {parts[1]}"
-        elif call.method == RELOAD:
-            made = f"{tok}.save_pretrained(folder); AutoTokenizer.from_pretrained(folder)({parts[0]})"
-        elif call.method == VIA_PROCESSOR:
-            made = f"Processor({tok})(text={', '.join(parts)})"
-        elif call.method == "__len__":
-            made = f"len({tok})"
-        else:
-            made = f"{tok}{'' if call.method == CALL else '.' + call.method}({', '.join(parts)})"
         steps = [f"{tok}.{name} = {value!r}" for name, value in call.settings.items()]
-        return ("with lease(tok) as own: " if call.leased else "") + "; ".join([*steps, made])
+        line = "; ".join([*steps, self._spell_on(tok, call)])
+        return f"with lease(tok) as own: {line}" if call.leased else line
 
-    def step(self, on: str, step: Sequence[Any]) -> str:
-        """One of a `USE`."""
-        name, *given = step
-        if name == "__iter__":
-            return f"''.join({on})"
-        return f"{on}.{name}" + "".join(f"({', '.join(map(self._value, each))})" for each in given)
+    def _spell_on(self, tok: str, call: Call) -> str:
+        if call.method == FLOOD:
+            method, times = call.args
+            if operation := operations.find(method):
+                return operation.spell_flood(times)
+            return f"{_callable(tok, method)}(each of {times:,} new texts)"
+        if call.method == READ:
+            return f"{tok}.{call.args[0]}"
+        if call.method == WRITE:
+            return f"{tok}.{call.args[0]} = {self.value(call.args[1])}"
+        if call.method == "__len__":
+            return f"len({tok})"
+        return f"{_callable(tok, call.method)}({', '.join(self.arguments(call))})"
 
-    def _use(self, source: Sequence[Any], steps: Sequence[Sequence[Any]]) -> str:
-        on, first = ("it", [f"it = {self.step(self.subject, source)}"]) if source else (self.subject, [])
-        shown = [self.step(on, each) for each in steps]
-        return "; ".join([*first, *shown[:2], *["..."] * (len(shown) > 3), *shown[2:][-1:]])
+    def arguments(self, call: Call) -> list[str]:
+        positional = [self.value(each) for each in call.args]
+        return [*positional, *(f"{name}={self.value(each)}" for name, each in call.options.items())]
 
     def some(self, calls: Sequence[Call]) -> Iterator[str]:
         """Each spelt out; or of many, the last two."""
         if len(calls) > LISTED:
             yield f"... {count(len(calls) - 2, 'earlier call')}"
         yield from map(self.spell, calls[-2:] if len(calls) > LISTED else calls)
-
-    def _request(self, request: Request) -> str:
-        prompts = request.prompts if request.prompts[1:] else request.prompts[0]
-        parts = ["processor" if request.own else "factory()", self._value(prompts), f"steps={request.steps}"]
-        plain = Request(convention=request.convention, width=request.width, prompts=())
-        names = ("seed", "start", "apart", "beams", "dtype", "layout", "padding", "device", "leading")
-        parts += [f"{n}={getattr(request, n)!r}" for n in names if getattr(request, n) != getattr(plain, n)]
-        return f"decode({', '.join(parts)})"
 
     def legend(self) -> list[str]:
         lines = []
@@ -134,7 +91,7 @@ class Names:
             lines.append(f"{name} = {brief(value)} ({size})")
         return lines
 
-    def _value(self, value: Any) -> str:
+    def value(self, value: Any) -> str:
         if values.is_packed(value) and len(value[values.MARK]) <= _INLINE and "image" not in value:
             return str(value[values.MARK])
         if not isinstance(value, str | list | dict) or len(repr(value)) <= _INLINE:
@@ -144,10 +101,8 @@ class Names:
         return self._names.setdefault(json.dumps(value), (stem + (str(taken + 1) if taken else ""), value))[0]
 
 
-def _shortened(keyword: str) -> str:
-    """`text=text` reads better as `text`."""
-    name, _, value = keyword.partition("=")
-    return name if name == value else keyword
+def _callable(tok: str, method: str) -> str:
+    return tok if method == CALL else f"{tok}.{method}"
 
 
 def _stem(value: Any) -> str:
@@ -176,8 +131,9 @@ def contrast(expected: Outcome, actual: Outcome, norm: str = "alone it") -> tupl
         now = f"raised {first_sentence(got)}" if actual.raised else f"returned {_size('', got)}"
         then = f"raises {first_sentence(want)}" if expected.raised else f"returns {_size('', want)}"
         return f"{now}; {norm} {then}", want, got
-    if _is_decoded(want) and _is_decoded(got):
-        return _contrast_steps(want, got, norm)
+    for operation in operations.every():
+        if own := operation.contrast(want, got, norm):
+            return own
     name, want, got = next(_differing("", want, got), ("", want, got))
     now, then = _size(name, got), _size(name, want)
     if now != then:
@@ -190,30 +146,6 @@ def contrast(expected: Outcome, actual: Outcome, norm: str = "alone it") -> tupl
             got,
         )
     return f"returned {brief(got)}; {norm} returns {brief(want)}", want, got
-
-
-def _is_decoded(value: Any) -> bool:
-    return isinstance(value, dict) and value.keys() == {"decoded", "raised", "start"}
-
-
-def _contrast_steps(want: dict[str, Any], got: dict[str, Any], norm: str) -> tuple[str, Any, Any]:
-    step = first_difference(want["decoded"], got["decoded"])
-    at = f"at step {want['start'] + step + 1}"
-    if step in (len(want["decoded"]), len(got["decoded"])):
-        now, then = (
-            "went on" if each["decoded"][step:] else f"raised {each['raised']}" if each["raised"] else "ended"
-            for each in (got, want)
-        )
-        return f"{first_sentence(now)} {at}; {norm} {first_sentence(then)}", then, now
-    row = first_difference(want["decoded"][step], got["decoded"][step])
-    right, wrong = want["decoded"][step][row], got["decoded"][step][row]
-    at += f", row {row}" * (len(got["decoded"][step]) > 1)
-    if (right["allowed"], right["first"]) != (wrong["allowed"], wrong["first"]):
-        how = f"allowed {count(wrong['allowed'], 'token')} {at}; {norm} allows {right['allowed']:,}"
-        return how + " others" * (right["allowed"] == wrong["allowed"]), right["first"], wrong["first"]
-    differing = [key for key in right if right[key] != wrong[key]]
-    right, wrong = ({key: each[key] for key in differing} for each in (right, wrong))
-    return f"returned other scores {at} than {norm} does", right, wrong
 
 
 def first_difference(want: Sequence[Any], got: Sequence[Any]) -> int:
@@ -238,8 +170,9 @@ def _rows(value: Any) -> bool:
 
 
 def _size(name: str, value: Any) -> str:
-    if _is_decoded(value):
-        return count(len(value["decoded"]), "step")
+    for operation in operations.every():
+        if size := operation.size(value):
+            return size
     if isinstance(value, dict):
         if "<tensor>" in value:
             return f"a tensor ({value['<tensor>']})"

@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tokstress._core.calls import Call, Outcome
-from tokstress._core.errors import HarnessError
+from tokstress._core.causes import STATE, Cause
+from tokstress._core.cures import Cure
 from tokstress._core.report import Code, Finding, Result, Verdict
 from tokstress._core.subject import Profile
 from tokstress._core.wording import count, spell
 from tokstress._plans import findings
-from tokstress._plans.findings import Fault
-from tokstress._plans.plan import Plan
 from tokstress._plans.references import References
-from tokstress._processes.child import BrokeDown
+from tokstress._plans.told import Told
 from tokstress._processes.lab import Lab
 
 ROUND_SECONDS = 3.0
@@ -53,7 +52,7 @@ class Attempt:
     """Why some of the usual calls were not among those that the scenario could choose from."""
     advisories: list[Finding] = field(default_factory=list)
     measurements: list[dict[str, Any]] = field(default_factory=list)
-    findings: dict[str, Finding] = field(default_factory=dict)
+    findings: dict[tuple[Cause, ...], Finding] = field(default_factory=dict)
     deferred: dict[Callable[["Attempt", list[Any]], None], list[Any]] = field(default_factory=dict)
     """Plans that run together after the others, by the function that runs them."""
 
@@ -69,20 +68,6 @@ class Attempt:
     def round_seconds(self) -> float:
         longest = ROUND_SECONDS / 3 if self.profile.has_weights else ROUND_SECONDS
         return min(longest, max(_SHORTEST_ROUND, self.share_end - time.monotonic()))
-
-    def play(self, plans: Iterable[Plan]) -> None:
-        """Up to the first that finds a fault."""
-        for plan in plans:
-            if not isinstance(plan, Plan):
-                raise HarnessError(f"the scenario yielded a {type(plan).__name__}, which is not a plan")
-            try:
-                plan.run(self)
-            except BrokeDown as error:
-                raise Fault(findings.of_breakdown(error.breakdown, plan)) from None
-            if self.findings:
-                return
-        for run, gathered in self.deferred.items():
-            run(self, gathered)
 
     def outcome(self, call: Call) -> Outcome:
         """What the call gives alone, on a fresh subject."""
@@ -101,7 +86,7 @@ class Attempt:
     def skip(self, reason: str) -> None:
         self.skipped[reason] = None
 
-    def expect(self, plan: Plan, call: Call, actual: Outcome, *, cause: str, cure: str) -> None:
+    def expect(self, plan: Told, call: Call, actual: Outcome, *, cause: str, cure: str) -> None:
         """Count the outcome. It is a fault, which `plan` shows, unless the call gives the same alone."""
         self.count([actual])
         if actual != (expected := self.outcome(call)):
@@ -110,7 +95,7 @@ class Attempt:
             where = self.references.where(call, actual.place)
             self.add(
                 findings.of_difference(
-                    cause, spell(call), expected, actual, where=where, cure=cure, plan=plan
+                    STATE(cause), spell(call), expected, actual, where=where, remedy=Cure(cure), plan=plan
                 )
             )
 
@@ -130,12 +115,12 @@ class Attempt:
             self.advise(finding)
             self.skip("it does not survive this; name a --transport to make that a fault")
         else:
-            self.findings.setdefault(finding.cause, finding)
+            self.findings.setdefault(finding.causes, finding)
 
     def advise(self, finding: Finding) -> None:
         if self.strict:
             self.add(finding)
-        elif all(finding.cause != each.cause for each in self.advisories):
+        elif all(finding.causes != each.causes for each in self.advisories):
             self.advisories.append(finding)
 
     def result(

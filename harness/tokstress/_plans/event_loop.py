@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, count, spell
@@ -28,6 +30,9 @@ _STALL = 0.5
 _CANCELLATIONS = 72
 """More than any pool has replicas, so that one that loses them runs dry."""
 _ASYNC = "tok = tokstress.wrappers.AsyncTokenizer(tok)"
+_BLOCKED_LOOP = CauseType("blocked-loop", "the event loop")
+_CANCELLED_WORK = CauseType("cancelled-work", "work of a cancelled task")
+_HELD_BY_A_CANCELLED_TASK = CauseType("held-by-cancelled-task", "what a cancelled task held")
 
 
 @dataclass(frozen=True)
@@ -62,11 +67,11 @@ class Stall(Plan):
             attempt.add(
                 findings.make(
                     "stall",
-                    ["the event loop"],
+                    [_BLOCKED_LOOP()],
                     functions,
                     summary=summary,
                     where=where,
-                    cure=_ASYNC,
+                    remedy=Cure(_ASYNC),
                     plan=self,
                 )
             )
@@ -99,16 +104,16 @@ class Cancel(Plan):
         cure = f"take and give back the lock or the copy on the worker thread, not in the task:\n{_ASYNC}"
         fields: dict[str, Any] = {
             "where": attempt.references.where(self.a, seen.place),
-            "cure": cure,
+            "remedy": Cure(cure),
             "plan": self,
         }
         if wrong := next((each for each in seen.outcomes if each != expected), None):
             attempt.references.require_repeatable(self.b)
             who = "A's thread went on after its task was cancelled, and B"
-            attempt.add(findings.of_difference("work of a cancelled task", who, expected, wrong, **fields))
+            attempt.add(findings.of_difference(_CANCELLED_WORK(), who, expected, wrong, **fields))
         elif seen.stuck:
             summary = f"After {count(seen.held, 'cancellation')}, B was never answered"
-            attempt.add(findings.make("hang", ["what a cancelled task held"], [], summary=summary, **fields))
+            attempt.add(findings.make("hang", [_HELD_BY_A_CANCELLED_TASK()], [], summary=summary, **fields))
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield f"task A: await {names.spell(self.a)}"

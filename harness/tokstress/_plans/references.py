@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from itertools import takewhile
 
-from tokstress._core.calls import CALL, DECODE, DECODE_STREAM, IGNORED, USE, Call, Outcome, Place
+from tokstress._core import operations
+from tokstress._core.calls import CALL, IGNORED, Call, Outcome, Place
 from tokstress._core.errors import Inconclusive
 from tokstress._core.history import Breakdown, Solo, Trace
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
-from tokstress._core.subject import PROCESSOR, Profile
+from tokstress._core.subject import Profile
 from tokstress._core.traits import Traits
 from tokstress._core.wording import first_sentence, spell
 from tokstress._plans import findings
 from tokstress._plans.findings import Fault
-from tokstress._plans.serial import Serial
+from tokstress._plans.told import Told
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab, emitting
 from tokstress._subjects import invoke
@@ -35,9 +36,11 @@ _QUIET, _LONGEST_WAIT = 0.005, 0.5
 
 
 class References:
-    def __init__(self, lab: Lab, profile: Profile) -> None:
+    def __init__(self, lab: Lab, profile: Profile, plan_for: Callable[[Call], Told]) -> None:
+        """`plan_for` gives the plan that a finding stores if a call breaks down even alone."""
         self.lab = lab
         self.profile = profile
+        self._plan_for = plan_for
         self.traits = Traits()
         self.explain: Callable[[Call, Finding], Finding] = lambda _, finding: finding
         """Adds what can be found out about a call that breaks down even alone."""
@@ -53,7 +56,7 @@ class References:
             try:
                 known = self.lab.run(alone, call, traced)
             except BrokeDown as error:
-                known = self.explain(call, findings.of_breakdown(error.breakdown, Serial((call,))))
+                known = self.explain(call, findings.of_breakdown(error.breakdown, self._plan_for(call)))
             assert known is not None
             self._note_a_refusal(call, known)
             if isinstance(known, Solo) and known.started_cuda:  # as a model does that is loaded on first use
@@ -73,7 +76,9 @@ class References:
             calls, self.lab.several(emitting(alone), [(e, True) for e in calls]), strict=True
         ):
             if isinstance(known, Breakdown):
-                self._solos[call] = fault = self.explain(call, findings.of_breakdown(known, Serial((call,))))
+                self._solos[call] = fault = self.explain(
+                    call, findings.of_breakdown(known, self._plan_for(call))
+                )
                 raise Fault(fault)
             if not known.started_cuda:
                 self._solos[call] = known
@@ -121,18 +126,18 @@ class References:
             [pause.place for pause in self.trace(call).pauses] if call.method in self.profile.methods else []
         )
         own = [place for place in takewhile(in_wrapper, places) if not place.is_ours]
-        if call.method == DECODE:  # there is no tokenizer to enter, so it is the processor's first line
-            own = [place for place in places if place.function in ("__call__", "forward")][:1] or own[-1:]
-        place = own[-1] if own else otherwise
+        place = operations.of(call).line_to_blame(places) or (own[-1] if own else otherwise)
         return findings.lines(place)
 
     def refusal(self, call: Call, *, traced: bool = False) -> str | None:
         """Why the subject does not offer this call; None if it does."""
         if call.leased and not self.profile.leasable:
             return "it offers no lease"
-        if call.method not in (*self.profile.methods, IGNORED, USE):
-            special = {CALL: "it is not callable", DECODE_STREAM: "it shows no backend to decode on"}
-            return special.get(call.method, f"it has no {call.method}()")
+        operation = operations.of(call)
+        if operation.needs_listing and call.method not in (*self.profile.methods, IGNORED):
+            if call.method == CALL:
+                return "it is not callable"
+            return operation.why_not_offered or f"it has no {call.method}()"
         outcome = self.solo(call, traced=traced).outcome
         if reason := self.left_alone(call):
             return reason
@@ -148,7 +153,7 @@ class References:
     def is_hollow(self, call: Call) -> bool:
         """The subject lists the method, but hands it on to a tokenizer that has none of that name."""
         method = self.profile.methods.get(call.method)
-        if method is None or not method.listed or call.may_raise or self.profile.kind == PROCESSOR:
+        if method is None or not method.listed or call.may_raise or self.profile.forwards_unknown_methods:
             return False
         outcome = self.outcome(call)
         words = outcome.text.replace("'", " ").split()

@@ -1,13 +1,11 @@
 """`Serial`: with no threads at all, a call must not depend on those before it."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from tokstress._core import oracle
 from tokstress._core.calls import IGNORED, Call, Outcome
@@ -16,18 +14,18 @@ from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation, violations
 from tokstress._core.report import Finding
+from tokstress._core.subject import Profile
 from tokstress._core.wording import LISTED, Names, count
-from tokstress._plans import findings, shrink
+from tokstress._plans import cures, findings, shrink
+from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
+from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
+from tokstress._processes.lab import Lab
 from tokstress._subjects.invoke import perform
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat, hooks
-
-if TYPE_CHECKING:
-    from tokstress._plans.attempt import Attempt
-    from tokstress._plans.references import References
 
 
 @dataclass(frozen=True)
@@ -78,6 +76,10 @@ class Serial(Plan):
             return finding.summary if attempt.references.is_hollow(call) else ""
         attempt.references.require_offered(self.calls)
         return str(run_serially(attempt.references, self.calls) or "")
+
+
+def references_for(lab: Lab, profile: Profile) -> References:
+    return References(lab, profile, lambda call: Serial((call,)))
 
 
 def in_order(build: Build, calls: Sequence[Call], seconds: float) -> list[Outcome]:
@@ -151,16 +153,17 @@ def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> F
     earlier = [write for write in findings.notable(writes) if write.by != f"call {len(plan.calls)}"]
     changes = findings.most_relevant_writes(findings.lasting(earlier) or findings.net_changes(earlier))
     names = sorted(each.state for each in changes)
-    cure = findings.CURES["getter" if any(each.method == IGNORED for each in plan.calls) else "history"]
+    is_a_getter = any(each.method == IGNORED for each in plan.calls)
+    cure = cures.getter_that_sets if is_a_getter else cures.left_over
     return findings.make(
         violation.kind,
-        [*map(findings.left_over, names)] or [findings.UNSEEN],
+        [*map(findings.LEFT_OVER, names)] or [findings.UNSEEN_LEFT_OVER()],
         findings.writers(changes),
         **findings.evidence(
             f"With no threads, call {len(plan.calls)}", violation, (each.place for each in changes)
         ),
         changes=tuple(changes),
-        cure=cure.format(state=" and ".join(names) or "state"),
+        remedy=cure(" and ".join(names) or "state"),
         plan=plan,
     )
 
@@ -173,6 +176,6 @@ def of_hollow_method(call: Call, outcome: Outcome) -> Finding:
         summary=f"It offers {call.method}(), but the tokenizer behind it does not: {outcome.text}",
         where=findings.lines(outcome.place),
         actual=findings.stored(outcome),
-        cure=findings.CURES["hollow"],
+        remedy=cures.or_use_ours("wrap only the methods that the tokenizer has,"),
         plan=Serial((call,)),
     )

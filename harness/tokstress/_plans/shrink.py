@@ -10,10 +10,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tokstress._core import values
-from tokstress._core.calls import DECODE, Call
+from tokstress._core import operations, values
+from tokstress._core.calls import Call
 from tokstress._core.errors import OutOfBudget
-from tokstress._kinds.logits.loops import request_of
 
 T = TypeVar("T")
 
@@ -52,14 +51,7 @@ def without_runs(items: tuple[T, ...]) -> Iterator[tuple[T, ...]]:
 
 
 def fewer_options(call: Call) -> Iterator[Call]:
-    if call.method == DECODE:  # its options describe the processor, and only its length is ours to cut
-        request = request_of(call)
-        yield from (request.call(steps=steps) for steps in (1, 2, 4) if request.start < steps < request.steps)
-        return
-    if len(call.options) > 1:
-        yield replace(call, options={})
-    for name in call.options:
-        yield replace(call, options={key: value for key, value in call.options.items() if key != name})
+    return operations.of(call).simpler(call)
 
 
 def shorter_inputs(call: Call) -> Iterator[Call]:

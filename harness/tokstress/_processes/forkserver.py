@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
+from tokstress._core import kinds
 from tokstress._core.errors import UsageError, WorkerDied
 from tokstress._core.subject import Recipe
 from tokstress._processes import system
@@ -35,9 +36,10 @@ _PRELOAD = (
     "jinja2.sandbox",
     "cloudpickle",
     "tokstress.wrappers",
-    # Between them, these two import every job.
+    # Between them, these import every job.
     "tokstress._run.session",
-    "tokstress._plans.stored",
+    "tokstress._run.reports.plans",
+    *kinds.module_names("calls"),
 )
 
 

@@ -17,12 +17,9 @@ import psutil
 
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.subject import Recipe
-from tokstress._kinds.engines.served import Served
-from tokstress._kinds.logits import decoding, processors
 from tokstress._processes import forkserver
-from tokstress._subjects import devices
+from tokstress._subjects import devices, kinds
 from tokstress._subjects.building import load_target, strategy_of
-from tokstress._tracing import state
 from tokstress._transports.remote import PARALLELISM
 
 _SLOW_IMPORTS = ("torch", "xgrammar", "llguidance", "outlines_core")
@@ -79,15 +76,8 @@ def become_template(build: Build, emit: Emit[Built], recipe: Recipe, is_built: b
         warnings.simplefilter("always", RuntimeWarning)
         subject = target if is_built else strategy_of(recipe.strategy, recipe.roots)(target)
         subject = forkserver.copied(subject, recipe)
-    if state.factory and processors.looks_like_a_processor(subject):
-        with suppress(Exception):  # the first request will meet the error again
-            devices.load_torch()
-            decoding.warm_up()
-            if recipe.sharing == "per-request":
-                processors.stock()
-    if type(subject) is Served:
-        devices.load_torch()
-        decoding.warm_up()
+    for kind in kinds.built_in().values():
+        kind.prepare_to_fork(subject, recipe)
     if os.environ.get(PARALLELISM) == turned_off:  # Otherwise the subject has set it, and its choice stands.
         if users_setting is None:
             del os.environ[PARALLELISM]

@@ -10,8 +10,8 @@ import pytest
 from tokstress._bench.bench import BenchRun
 from tokstress._bench.rounds import Halted, calls_for
 from tokstress._bench.stopwatch import Stopwatch
-from tokstress._bench.workloads import Work, Workloads
 from tokstress._core.errors import Inconclusive, UsageError
+from tokstress._kinds.workloads import Work, Workloads
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server

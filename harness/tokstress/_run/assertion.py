@@ -4,6 +4,7 @@ import multiprocessing
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,7 +13,6 @@ from tokstress._core.errors import UsageError
 from tokstress._core.report import Finding
 from tokstress._core.settings import DEFAULT_TIMEOUT, Settings
 from tokstress._plans.boundaries import causes
-from tokstress._plans.boundaries.causes import OPT_OUT
 from tokstress._subjects import by_value
 from tokstress._subjects.devices import has_started_cuda
 from tokstress._subjects.outcomes import Raised, outcome_of
@@ -27,7 +27,7 @@ from tokstress._views.terminal import printable
 
 T = TypeVar("T")
 
-_ROOT = "obj"
+_ROOT = causes.Root("obj", "obj")
 
 
 def round_trip_findings(
@@ -128,7 +128,9 @@ def assert_round_trips(
         return
     lines = [f"this {type(obj).__name__} does not survive a round trip"]
     for finding, failed in found.values():
-        cure = finding.cure.replace(OPT_OUT, "If you never send it this way, pass transports=[...].")
+        cure = str(replace(finding.remedy, can_opt_out=False))  # that line names the command's options
+        if finding.remedy.can_opt_out:
+            cure += "\nIf you never send it this way, pass transports=[...]."
         told = [*evidence(finding), f"Fails on: {', '.join(dict.fromkeys(failed))}"]
         lines += ["", *told, "Cure:     " + textwrap.indent(cure, " " * 10).lstrip()]
     raise AssertionError(printable("\n".join(lines)))

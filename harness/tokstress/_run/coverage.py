@@ -1,15 +1,13 @@
 """Keeps track of which of a subject's public methods the scenarios have called."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 
-from tokstress._core.calls import CALL, IGNORED, RELOAD, Call
+from tokstress._core import operations
+from tokstress._core.calls import IGNORED, Call
 from tokstress._core.errors import HarnessError, Inconclusive
 from tokstress._core.report import Result
-from tokstress._core.subject import ENGINE, LOGITS
-from tokstress._kinds.tokenizers.catalog import encodes
-from tokstress._kinds.tokenizers.mirror import Step
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
 from tokstress._plans.references import References
@@ -18,16 +16,9 @@ from tokstress._run.subject import Subject
 
 
 class Coverage:
-    def __init__(self, references: References) -> None:
+    def __init__(self, references: References, public_methods: Sequence[str]) -> None:
         self._references = references
-        methods = references.profile.methods
-        # The wrapper's own first, since a user can act on those; and among them, any that encode.
-        names = sorted(methods, key=lambda name: (methods[name].parameters is None, not encodes(name)))
-        shown = {name for name, each in methods.items() if each.listed}
-        if CALL in methods and methods[CALL].parameters and references.profile.kind != LOGITS:
-            shown.add(CALL)
-        shown = shown if references.profile.kind != ENGINE else set()
-        self._missing = dict.fromkeys(n for n in names if n in shown and not methods[n].is_constructor)
+        self._missing = dict.fromkeys(public_methods)
 
     def missing(self) -> tuple[str, ...]:
         return tuple(self._missing)
@@ -47,7 +38,8 @@ class Coverage:
     def settle(self, result: Result, planned: dict[Call, bool]) -> None:
         """A planned call counts if its scenario ran, and the subject turned out to offer it."""
         for call, is_change in planned.items() if result.calls else ():
-            if _method(call) in self._missing and (is_change or call.method == RELOAD or self._returns(call)):
+            is_an_operation = operations.find(call.method) is not None
+            if _method(call) in self._missing and (is_change or is_an_operation or self._returns(call)):
                 del self._missing[_method(call)]
 
     def _returns(self, call: Call) -> bool:
@@ -59,18 +51,17 @@ class Coverage:
 def _method(call: Call) -> str:
     if call.method == IGNORED:
         return str(call.args[0])
-    return "save_pretrained" if call.method == RELOAD else call.method
+    return operations.of(call).public_method(call)
 
 
 def _calls_in(value: object) -> Iterator[tuple[Call, bool]]:
-    """Whatever the plan's type, so that a new one needs no word here."""
+    """Yield each call in a plan of any type, and whether the step that holds it says that it is a change."""
     if isinstance(value, Call):
         yield value, False
-    elif isinstance(value, Step):
-        yield value.call, value.is_change
     elif isinstance(value, tuple):
         for each in value:
             yield from _calls_in(each)
     elif is_dataclass(value):
         for each in fields(value):
-            yield from _calls_in(getattr(value, each.name))
+            for call, is_change in _calls_in(getattr(value, each.name)):
+                yield call, is_change or getattr(value, "is_change", False)

@@ -23,11 +23,11 @@ _FAMILIES = (
     "asyncio",
     "memory",
     "logits",
-    "engine",
     "offload",
-    "stress",
 )
-"""In the order in which they run. Stress is last, because it uses whatever is left of a budget."""
+"""The families in the order in which they run. Any other follows these."""
+_LAST_FAMILY = "stress"
+"""It runs last, because it uses whatever is left of a budget."""
 _ID = re.compile(r"[a-z][a-z0-9_-]*\.[a-z0-9][a-z0-9_-]*")
 
 Planner = Callable[[Subject], Iterable[Plan]]
@@ -70,6 +70,8 @@ def installed() -> list[Scenario]:
 
 def _rank(each: Scenario) -> int:
     family = each.id.partition(".")[0]
+    if family == _LAST_FAMILY:
+        return len(_FAMILIES) + 1
     return _FAMILIES.index(family) if family in _FAMILIES else len(_FAMILIES)
 
 

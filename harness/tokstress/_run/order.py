@@ -16,19 +16,17 @@ from dataclasses import replace
 
 from tokstress._core.settings import Settings
 from tokstress._plans.plan import Plan
-from tokstress._plans.stored import SIDE_BY_SIDE
 from tokstress._processes.lab import Lab
 from tokstress._run.discovery import Scenario
+from tokstress._run.reports.plans import SIDE_BY_SIDE
 from tokstress._run.session import Session, Tried
 from tokstress._run.subject import Subject
 
 _LIKELIEST = (
-    *("requests.repeat", "requests.overlap", "requests.cancel"),
-    *("race.truncation", "parity.texts", "logits.batch", "logits.requests", "engine.requests"),
     *("api.agreement", "stress.threads", "stress.sequence", "fork.after-use", "pickle.deepcopy"),
     *("race.discovered", "api.changes", "parity.histories", "pickle.protocols"),
 )
-"""One or two broad scenarios for each common kind of fault."""
+"""One or two broad scenarios for each common fault. Each kind of subject puts its own before these."""
 _WIND_DOWN = 0.9
 """Optional work stops at this part of its share, leaving time to finish a round and judge it."""
 _WORTH_AGAIN = 3
@@ -69,7 +67,8 @@ class Order:
         left = deque(scenarios)
         if self._lab.end < math.inf and len(scenarios) > 1:
             # The work that a verdict needs comes before any that a budget buys.
-            first = [each for name in _LIKELIEST for each in scenarios if each.id == name]
+            likeliest = (*self._session.first_scenarios, *_LIKELIEST)
+            first = [each for name in likeliest for each in scenarios if each.id == name]
             for some in (first, [each for each in scenarios if each not in first]):
                 deque(self._side_by_side(some), maxlen=0)
                 for each in some:

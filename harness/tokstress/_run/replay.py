@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from tokstress._core.errors import Inconclusive, Skip, UsageError, unknown
 from tokstress._core.report import Finding, Report
-from tokstress._core.traits import Traits, in_force
+from tokstress._core.traits import in_force
+from tokstress._kinds.choice import all_checks
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
@@ -14,9 +15,9 @@ from tokstress._plans.programs.scheduled import Scheduled
 from tokstress._plans.race import races
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.references import References
-from tokstress._plans.stored import UnknownPlan
 from tokstress._processes.child import BrokeDown
-from tokstress._subjects.profile import describe, describe_object
+from tokstress._run.reports.plans import UnknownPlan
+from tokstress._subjects.profile import describe
 
 _CHANCES = 10
 """How often a finding that depends on timing is tried."""
@@ -83,8 +84,8 @@ def _look_for(references: References, finding: Finding) -> None:
     methods = {call.method for call in getattr(finding.plan, "calls", ()) if ":" not in call.method}
     if not methods <= references.profile.methods.keys():
         references.profile = references.lab.run(describe, (*references.profile.methods, *methods))
-    if finding.traits != Traits():
-        references.profile = references.lab.run(describe_object, references.profile)
+    for checks in all_checks():
+        checks.prepare_replay(references, finding)
 
 
 def _once(references: References, finding: Finding) -> str:

@@ -7,22 +7,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from tokstress._core.calls import DECODE, Call
+from tokstress._core.calls import Call
+from tokstress._core.causes import Cause
 from tokstress._core.errors import HarnessError, Inconclusive, OtherKind, OutOfBudget, Skip, UsageError
 from tokstress._core.report import Code, Finding, Result, Verdict
 from tokstress._core.settings import Settings
-from tokstress._core.subject import ENGINE, LOGITS, OBJECT, PROCESSOR, TOKENIZER, Profile
 from tokstress._core.traits import in_force
-from tokstress._kinds.engines.offer import Engine
-from tokstress._kinds.logits import call_style
-from tokstress._kinds.logits.loops import CallStyle
-from tokstress._kinds.objects.offer import ObjectCalls
-from tokstress._kinds.requests.offer import RequestCalls
-from tokstress._kinds.tokenizers import catalog
-from tokstress._kinds.tokenizers.offer import NoTokenizer, TokenizerCalls
-from tokstress._plans import findings
+from tokstress._kinds.choice import offer_of
+from tokstress._kinds.offer import Offer
+from tokstress._plans import cures, findings, serial
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
+from tokstress._plans.plan import play
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.references import References
 from tokstress._plans.serial import Serial
@@ -32,59 +28,16 @@ from tokstress._processes.lab import Lab
 from tokstress._run import waivers
 from tokstress._run.coverage import Coverage
 from tokstress._run.discovery import Scenario
-from tokstress._run.subject import Offer, Subject
-from tokstress._subjects import declared, kinds
+from tokstress._run.subject import Subject
+from tokstress._subjects import declared
 from tokstress._subjects.profile import describe
 
 
-def references_for(lab: Lab, methods: Sequence[str] = ()) -> References:
+def references_for(lab: Lab, declared_methods: Sequence[str] = ()) -> References:
     try:
-        return References(lab, lab.run(describe, (*catalog.KNOWN_METHODS, *methods)))
+        return serial.references_for(lab, lab.run(describe, declared_methods))
     except BrokeDown as error:
         raise UsageError(f"{lab.recipe} {error} before any call was made") from None
-
-
-def offer_of(references: References, settings: Settings) -> Offer | Fault:
-    """The kind is told from behaviour; the signature only says which to try first."""
-    if references.lab.recipe.requests:
-        return RequestCalls(references, settings)
-    claimed, problems = references.profile, list[UsageError]()
-    for kind in _kinds_to_try(claimed, settings):
-        references.profile = claimed if kind == claimed.kind else replace(claimed, kind=kind)
-        if kind == TOKENIZER and claimed.kind == PROCESSOR:
-            references.profile = claimed
-        try:
-            if kind == ENGINE:
-                return Engine(references)
-            if kind == OBJECT:
-                why_not = next((str(each) for each in problems if isinstance(each, NoTokenizer)), "")
-                return ObjectCalls(references, settings, why_not)
-            if kind != LOGITS:
-                return TokenizerCalls(references, settings)
-            if DECODE in claimed.methods:
-                return call_style.discover(references)
-        except Fault as fault:  # it hangs or crashes as soon as it is called
-            return fault
-        except NoTokenizer as error:  # which tells all that an earlier one did
-            problems = [*(each for each in problems if not isinstance(each, NoTokenizer)), error]
-            problems.sort(key=lambda each: isinstance(each, NoTokenizer) == (claimed.kind == LOGITS))
-        except UsageError as error:
-            if kind != LOGITS:
-                raise
-            problems.append(error)
-    raise next(
-        iter(problems), UsageError(f"{references.lab.recipe} is no factory, and a logits processor needs one")
-    )
-
-
-def _kinds_to_try(claimed: Profile, settings: Settings) -> tuple[str, ...]:
-    if claimed.kind not in (TOKENIZER, PROCESSOR, LOGITS):
-        return (claimed.kind,)
-    if any(each.name in ("scores", "logits") for each in claimed.parameters[1:3]):
-        return (LOGITS,)
-    if settings.calls or sum(each.required for each in claimed.parameters) == 1:
-        return TOKENIZER, OBJECT, LOGITS
-    return (LOGITS, TOKENIZER, OBJECT) if claimed.kind == LOGITS else (TOKENIZER, LOGITS, OBJECT)
 
 
 @dataclass(frozen=True)
@@ -101,8 +54,12 @@ class Session:
         self._references = references_for(
             lab, [m for each in settings.calls for m in declared.methods_of(each)]
         )
-        self._offer = offer_of(self._references, settings)
-        self._coverage = Coverage(self._references)
+        self._first_fault: Fault | None = None
+        try:
+            self._offer = offer_of(self._references, settings)
+        except Fault as fault:  # it hangs or crashes as soon as it is called, which fails every scenario
+            self._offer, self._first_fault = Offer(self._references, settings), fault
+        self._coverage = Coverage(self._references, self._offer.public_methods())
         self._known: list[Finding] = []
 
     def run(self, scenario: Scenario, share_end: float = float("inf")) -> Result:
@@ -130,7 +87,11 @@ class Session:
         """One that cannot be forked holds something, such as a port, that two copies may not share."""
         lab = self._references.lab
         is_plain = lab.device == "cpu" and not (lab.built.unforkable or lab.touches_files)
-        return is_plain and isinstance(self._offer, TokenizerCalls | CallStyle | RequestCalls)
+        return is_plain and self._offer.may_run_side_by_side
+
+    @property
+    def first_scenarios(self) -> Sequence[str]:
+        return self._offer.first_scenarios
 
     def forget_faults(self) -> None:
         self._references.forget_faults()
@@ -139,28 +100,18 @@ class Session:
         """In the report's order, since a finding is named after an earlier one of the same cause."""
         result = tried.result
         self._coverage.settle(result, tried.planned)
-        if result.verdict == "pass" and (unmet := self._unmet()):
-            result = replace(result, verdict="inconclusive", reason=unmet)
-        advisories = tuple(map(self._uncured, result.advisories))
+        if result.verdict == "pass" and self._offer.unmet:
+            result = replace(result, verdict="inconclusive", reason=self._offer.unmet)
+        advisories = tuple(map(self._adapted, result.advisories))
         return replace(result, findings=self._named(result.findings), advisories=advisories)
 
-    def _unmet(self) -> str:
-        """Why the subject was never made to do its work; empty if it was."""
-        if isinstance(self._offer, CallStyle):
-            return "" if self._offer.acts else call_style.INERT
-        return self._offer.unmet if isinstance(self._offer, TokenizerCalls | Engine) else ""
-
-    def _uncured(self, finding: Finding) -> Finding:
-        profile, finding = self._references.profile, replace(finding, traits=self._references.traits)
-        if profile.leasable:
-            finding = findings.past_the_pool(finding)
-        if profile.kind == OBJECT:
-            return findings.inside(finding, profile)
-        cure = kinds.named(profile.kind).cure
-        return replace(finding, cure=finding.cure.replace(findings.POOL, cure)) if cure else finding
+    def _adapted(self, finding: Finding) -> Finding:
+        """Return the finding with the cure and the words that suit this subject."""
+        remedy = cures.once_cured(finding.remedy) if self._references.profile.leasable else finding.remedy
+        return self._offer.adapt(replace(finding, remedy=remedy, traits=self._references.traits))
 
     def notes(self) -> list[str]:
-        return self._offer.notes if isinstance(self._offer, RequestCalls) else []
+        return list(self._offer.notes)
 
     def unexercised(self) -> tuple[str, ...]:
         return tuple(
@@ -179,9 +130,9 @@ class Session:
         code: Code = ""
         try:
             with self._references.lab.bounded() as bound:
-                if isinstance(self._offer, Fault):
-                    raise self._offer
-                attempt.play(scenario.plans(Subject(self._references, self._offer, attempt, self._settings)))
+                if self._first_fault:
+                    raise self._first_fault
+                play(attempt, scenario.plans(Subject(self._references, self._offer, attempt, self._settings)))
         except Fault as fault:
             attempt.add(fault.finding)
         except Skip as skip:
@@ -203,25 +154,23 @@ class Session:
         return attempt.result(scenario.id, time.monotonic() - started, stopped, code)
 
     def _named(self, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
-        named: dict[str, Finding] = {}
+        named: dict[tuple[Cause, ...], Finding] = {}
         for finding in found:
-            self._known.append(finding := merged(self._uncured(finding), self._known))
-            named.setdefault(finding.cause, finding)
+            self._known.append(finding := merged(self._adapted(finding), self._known))
+            named.setdefault(finding.causes, finding)
         return tuple(named.values())
 
 
 def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
-    """The finding named after an earlier one with the same state, or the same stuck function."""
-    related = [each for each in known if finding.causes & each.causes]
-    is_unexplained = (
-        finding.expected is not None and not finding.deterministic and finding.cause != findings.BORROWED
-    )
-    if not related and is_unexplained:
+    """Give the finding the causes of an earlier one that blames the same state or the same stuck function."""
+    related = [each for each in known if set(finding.causes) & set(each.causes)]
+    is_borrow_error = finding.causes == (findings.ALREADY_BORROWED(),)
+    if not related and finding.expected is not None and not finding.deterministic and not is_borrow_error:
         related = [each for each in known if _could_explain(each, finding)]
     if not related:
         return finding
-    alike = (each.id for each in related if each.kind == finding.kind and not finding.broad_id)
-    return replace(finding, cause=related[0].cause, id=next(alike, finding.id))
+    named_after = next((e for e in related if e.kind == finding.kind and not finding.broad_id), finding)
+    return replace(finding, causes=related[0].causes, id=named_after.id, signature=named_after.signature)
 
 
 def _could_explain(known: Finding, unexplained: Finding) -> bool:

@@ -8,11 +8,9 @@ from typing import Any
 from tokstress._core.calls import Call
 from tokstress._core.errors import Inconclusive, OtherKind, Skip
 from tokstress._core.settings import Settings
-from tokstress._core.subject import OBJECT, PROCESSOR
-from tokstress._kinds.engines.offer import Engine
-from tokstress._kinds.logits.loops import CallStyle
-from tokstress._kinds.logits.offer import Logits
+from tokstress._kinds.logits.offer import LogitsOffer
 from tokstress._kinds.objects import handouts
+from tokstress._kinds.offer import Offer
 from tokstress._kinds.requests.offer import RequestCalls
 from tokstress._kinds.tokenizers import catalog, getters
 from tokstress._kinds.tokenizers.generate import with_text
@@ -20,6 +18,7 @@ from tokstress._kinds.tokenizers.mirror import Step
 from tokstress._kinds.tokenizers.offer import TokenizerCalls
 from tokstress._kinds.tokenizers.parity.comparison import Comparison
 from tokstress._kinds.tokenizers.scripts import scripts
+from tokstress._kinds.tokenizers.tokenizer import PROCESSOR
 from tokstress._plans import findings, serial
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.references import References
@@ -27,10 +26,7 @@ from tokstress._tracing.frames import in_users_wrapper, in_wrapper
 from tokstress._transports import registry
 
 _NOT_HUGGING_FACE = "it is no tokenizer of transformers, and this scenario is for those"
-_AN_ENGINES = "it is an engine's processor, and this scenario is for other subjects"
-_HAS_REQUESTS = "--requests says what to call, and this scenario makes calls of its own"
 _NO_CALL = "it has no call that changes nothing"
-Offer = TokenizerCalls | CallStyle | Engine | RequestCalls
 
 
 class Subject:
@@ -51,11 +47,10 @@ class Subject:
         self._attempt = attempt
         self._seed, self._corpus = settings.seed, settings.texts
 
-    @property
-    def engine(self) -> Engine:
-        """Plans: `alone()`, `histories(seed)`, `failures()`, `lags()`, `turnover()` and `deliveries()`."""
-        if not isinstance(self._offer, Engine):
-            raise OtherKind("it is no engine's processor, and this scenario is for those")
+    def of_kind(self, kind: str) -> Any:
+        """Return what makes the plans for this kind of subject. For any other, the scenario is skipped."""
+        if self._references.profile.kind != kind:
+            raise OtherKind(self._offer.why_not(f"the kind {kind}"))
         self._attempt.unoffered = self._offer.unused
         return self._offer
 
@@ -83,31 +78,20 @@ class Subject:
 
     @property
     def _tokenizer_calls(self) -> TokenizerCalls:
-        if isinstance(self._offer, Engine):
-            raise OtherKind(_AN_ENGINES)
-        if isinstance(self._offer, CallStyle):
-            raise OtherKind("it is a logits processor, and this scenario is for tokenizers")
-        if isinstance(self._offer, RequestCalls):
-            raise OtherKind(_HAS_REQUESTS)
-        return self._offer
-
-    @property
-    def _style(self) -> CallStyle:
-        if isinstance(self._offer, Engine):
-            raise OtherKind(_AN_ENGINES)
-        if not isinstance(self._offer, CallStyle):
-            what = "no logits processor" if self._references.profile.kind == OBJECT else "a tokenizer"
-            raise OtherKind(f"it is {what}, and this scenario is for logits processors")
+        if not isinstance(self._offer, TokenizerCalls):
+            raise OtherKind(self._offer.why_not("tokenizers"))
         return self._offer
 
     @property
     def is_logits_processor(self) -> bool:
         """Asking for what only the other kind of subject has skips the scenario."""
-        return isinstance(self._offer, CallStyle)
+        return isinstance(self._offer, LogitsOffer)
 
     @property
-    def logits(self) -> Logits:
-        return Logits(self._references, self._style, self._seed)
+    def logits(self) -> LogitsOffer:
+        if not isinstance(self._offer, LogitsOffer):
+            raise OtherKind(self._offer.why_not("logits processors"))
+        return self._offer
 
     @property
     def text(self) -> str:
@@ -152,7 +136,7 @@ class Subject:
     @property
     def is_tokenizer(self) -> bool:
         """Or a wrapper or a processor; and not a model, a service, or another library's tokenizer."""
-        return not self.is_logits_processor and self.takes_options and self._references.profile.kind != OBJECT
+        return not self.is_logits_processor and self.takes_options and self._tokenizer_calls.is_a_tokenizer
 
     @property
     def has_weights(self) -> bool:
@@ -165,15 +149,8 @@ class Subject:
 
     def transports(self, *names: str) -> tuple[str, ...]:
         """Those of these transports that the user relies on, in full. With none, the scenario is skipped."""
-        if isinstance(self._offer, Engine):
-            raise OtherKind(_AN_ENGINES)
-        if self.has_requests and not (
-            self.requests.is_tokenizer or self._transports or self._attempt.asked_for
-        ):
-            # Most services are never sent anywhere, and one that is would fail loudly at once.
-            if names != ("fork",) and not self.requests.can_be_pickled:
-                raise OtherKind("it cannot be pickled, which is a fault only if you name a --transport")
-            self._attempt.advisory_kinds = ("unpicklable", "hang")
+        is_asked_for = bool(self._transports) or self._attempt.asked_for
+        self._attempt.advisory_kinds = self._offer.tolerated_in_transit(names, is_asked_for=is_asked_for)
         chosen = [each for each in registry.select(names) if each in registry.select(self._transports)]
         on_request = [e for e in registry.select(names) if registry.named(e).on_request and len(names) == 1]
         if on_request and not chosen and not self._attempt.strict:

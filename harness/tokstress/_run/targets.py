@@ -12,12 +12,11 @@ from typing import Literal
 
 from tokstress._core.errors import UsageError, unknown
 from tokstress._core.subject import BUILTINS, DEVICES, SHARING, STRATEGIES, Recipe
-from tokstress._kinds.engines.history import ENGINES
+from tokstress._kinds.choice import all_checks
 from tokstress._processes import environments
 from tokstress._subjects import by_value
 
 _CALLABLE = re.compile(r"(?P<home>.+\.py|[\w.]+):(?P<name>[\w.]+)")
-_MOST_PARAMS = 32
 _WIDEST = 1 << 24
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -40,13 +39,7 @@ def recipe_for(
     python: str | None = None,
     against_python: str | None = None,
 ) -> Recipe:
-    if engine and engine not in ENGINES:
-        raise unknown("engine", str(engine), ENGINES)
-    if len(params) > _MOST_PARAMS:
-        raise UsageError(f"at most {_MOST_PARAMS} sets of parameters are taken; got {len(params)}")
     located = _located(target, strategy, trust_remote_code)
-    if (engine or params) and located.source in ("builtin", "pretrained", "json"):
-        raise UsageError(f"an engine needs a processor's class, as in myapp:Mine; got {located.target}")
     for what, name, choices in (("sharing", sharing, SHARING), ("device", device, DEVICES)):
         if name not in choices:
             raise unknown(what, str(name), choices)
@@ -56,10 +49,6 @@ def recipe_for(
     if (logits_width or _WIDEST) < (vocab_size or 0):
         raise UsageError(f"logits that are {logits_width} wide cannot hold a vocabulary of {vocab_size}")
     if requests is not None:
-        if engine or params:
-            raise UsageError(
-                "an engine makes its own requests, so --requests cannot go with --engine or --params"
-            )
         located = replace(located, requests=_requests(requests), roots=located.roots or (os.getcwd(),))
     if python is not None:
         located = replace(located, python=environments.locate(python, "--python"))
@@ -68,7 +57,7 @@ def recipe_for(
         reference = _located(target if against is None else against, "none", trust_remote_code)
         if against_python is not None:
             reference = replace(reference, python=environments.locate(against_python, "--against-python"))
-    return replace(
+    recipe = replace(
         located,
         against=reference,
         engine=engine,
@@ -80,6 +69,9 @@ def recipe_for(
         prompt_ids=_ids("prompt", prompt_ids, logits_width or _WIDEST),
         leading_ids=_ids("leading", leading_ids, logits_width or _WIDEST),
     )
+    for checks in all_checks():
+        checks.check_recipe(recipe)
+    return recipe
 
 
 def _requests(given: str) -> str:

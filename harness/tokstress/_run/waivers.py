@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from tokstress._core.calls import Call
+from tokstress._core.causes import STATE, Cause, Signature
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.report import SIZE, SPEED, Finding, Report, Result, Waived
 from tokstress._core.settings import Waiver
@@ -44,13 +45,12 @@ def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list
         if any(fnmatchcase(scenario, glob) for glob in each.scenarios)
         or not (each.scenarios or each.finding in _vague_ids(finding.kind))
     }
-    for id in (finding.id, finding.broad_id, *sorted(migrations.of(finding))):
+    for id in (*migrations.ids_of(finding), *migrations.broad_ids_of(finding)):
         if id in by_id:
             return [by_id[id]]
     if not finding.changes or finding.kind not in _OF_ONE_RACE:
         return []
-    states = sorted(finding.causes)
-    for groups in ([states], [[state] for state in states]):
+    for groups in ([finding.causes], [(cause,) for cause in finding.causes]):
         found = [next((by_id[id] for id in _ids(finding, group) if id in by_id), None) for group in groups]
         if all(found):
             return list(filter(None, found))
@@ -58,15 +58,17 @@ def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list
 
 
 def _vague_ids(kind: str) -> list[str]:
-    """They name no state and no function, so any other unexplained fault would get the same one."""
-    return [findings.make(kind, states).id for states in ((), [findings.UNSEEN])]
+    """Return the ids that name no state and no function, which any unexplained fault would get."""
+    signatures = Signature(), Signature((findings.UNSEEN_LEFT_OVER(),))
+    return [id for each in signatures for id in migrations.ids_for(kind, each)]
 
 
-def _ids(finding: Finding, states: list[str]) -> Iterator[str]:
-    """The ids that these states, as this finding saw them written, have as a cause of their own."""
-    writes = [each for each in finding.changes if {each.state, findings.left_over(each.state)} & {*states}]
+def _ids(finding: Finding, causes: tuple[Cause, ...]) -> Iterator[str]:
+    """Yield the ids that these causes would have as a finding of their own."""
+    names = {each.name for each in causes if each.code in (STATE.code, findings.LEFT_OVER.code)}
+    writers = findings.writers(each for each in finding.changes if each.state in names)
     for kind in _OF_ONE_RACE:
-        yield findings.make(kind, states, findings.writers(writes)).id
+        yield from migrations.ids_for(kind, Signature(causes, tuple(writers)))
 
 
 def run(

@@ -17,10 +17,7 @@ from typing import Any
 
 from tokstress._core.errors import UsageError
 from tokstress._core.subject import STRATEGIES, Recipe
-from tokstress._kinds.engines import served
-from tokstress._kinds.logits import processors
-from tokstress._kinds.tokenizers import compiled
-from tokstress._subjects import by_value, devices, requests
+from tokstress._subjects import by_value, devices, kinds, requests
 from tokstress._subjects.builtin import builtin_tokenizer
 from tokstress._subjects.invoke import tokenizer_of
 from tokstress._tracing import state
@@ -34,7 +31,9 @@ from tokstress.wrappers._pool import pool_of
 
 _PATH_AT_START = tuple(sys.path)
 _wrapped: list[Any] = []
-"""What strategies were given in this process."""
+"""The targets that a strategy has wrapped in this process."""
+strategy_in_use: Callable[[Any], Any] | None = None
+"""The function that wrapped them. Any further subject from the same factory needs it too."""
 
 
 def build(recipe: Recipe, *, again: bool = False) -> Any:
@@ -69,8 +68,9 @@ def _target(recipe: Recipe, again: bool) -> Any:
     factory = load_factory(recipe)
     if hasattr(factory, "encode") and not inspect.isclass(factory):
         raise UsageError(f"{recipe.target} is a tokenizer, not a factory; name a function that returns it")
-    if ready := served.before_building(factory, recipe):
-        return ready
+    for kind in kinds.built_in().values():
+        if (ready := kind.without_calling(factory, recipe)) is not None:
+            return ready
     state.factory = factory
     if recipe.device == "hpu":  # after the user's module, which may choose the mode
         devices.load_bridge()
@@ -78,9 +78,9 @@ def _target(recipe: Recipe, again: bool) -> Any:
         subject = factory()
     if is_uncompiled(subject) and not recipe.requests:
         raise UsageError(f"{recipe.target} gave a Tokenizer that cannot encode; return its compile() instead")
-    if recipe.device == "hpu" and processors.looks_like_a_processor(subject):
-        devices.open_device("hpu")  # now, and not inside a call that is traced or timed
-    return served.once_built(factory, subject, recipe)
+    for kind in kinds.built_in().values():
+        subject = kind.once_built(factory, subject, recipe)
+    return subject
 
 
 def load_factory(recipe: Recipe) -> Any:
@@ -101,6 +101,7 @@ def deployed_path(recipe: Recipe) -> list[str]:
 
 def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
     def apply(target: Any) -> Any:
+        global strategy_in_use
         if name == "none":
             return target
         _wrapped.append(target)
@@ -111,7 +112,7 @@ def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
             wrap, blame = partial(make_thread_safe, strategy=name), "cannot wrap the target"
         else:
             wrap, blame = _import_callable(name, roots), "raised"
-        processors.strategy = wrap
+        strategy_in_use = wrap
         with blaming(f"the strategy {name} {blame}"):
             return wrap(target)
 
@@ -151,7 +152,7 @@ def _compiled(recipe: Recipe, again: bool) -> Any:
         )
     path = _locate(recipe.target, recipe.roots)
     with blaming(f"cannot load {recipe.target} with tokenizers 1.0"):
-        return compiled.load(path if path.exists() else recipe.target, offline=again)
+        return _compiled_tokenizer(path if path.exists() else recipe.target, offline=again)
 
 
 def _pretrained(recipe: Recipe, again: bool) -> Any:
@@ -175,6 +176,14 @@ def _pretrained(recipe: Recipe, again: bool) -> Any:
             raise UsageError(
                 f"{recipe.target} needs its own code to load; pass --trust-remote-code if you trust it"
             ) from None
+
+
+def _compiled_tokenizer(source: Path | str, *, offline: bool = False) -> Any:
+    """Load a tokenizer.json with tokenizers 1.0: from a file, a folder or the hub."""
+    cls = importlib.import_module("tokenizers").Tokenizer  # with `import`, mypy would see the old class
+    if isinstance(source, str):
+        return cls.from_pretrained(source, local_files_only=offline).compile()
+    return cls.from_file(source / "tokenizer.json" if source.is_dir() else source).compile()
 
 
 def _from_json(path: Path) -> Any:

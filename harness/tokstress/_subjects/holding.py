@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import replace
 from types import FrameType
 from typing import Any, Literal
 
-from tokstress._core.calls import DECODE, Call, Place
+from tokstress._core import operations
+from tokstress._core.calls import Call, Place
 from tokstress._subjects.invoke import perform
 from tokstress._tracing.frames import Owner, in_wrapper, owner, subject_file
 from tokstress._tracing.hooks import line_of
@@ -108,11 +108,7 @@ def _replica_at(point: Point, frame: FrameType, event: str, arg: Any) -> Any:
 
 def unseen(call: Call) -> Call:
     """The call on a text that is new each time, so that no cache keeps it from reaching the tokenizer."""
-    if call.method == DECODE:
-        return replace(call, options={**call.options, "seed": next(_serial_numbers)})
-    if not call.args or not isinstance(call.args[0], str):
-        return call
-    return replace(call, args=(f"{call.args[0]} {next(_serial_numbers)}", *call.args[1:]))
+    return operations.of(call).on_new_input(call, next(_serial_numbers))
 
 
 def _in_new_thread(work: Callable[[], Any]) -> tuple[threading.Thread, Future[Any]]:

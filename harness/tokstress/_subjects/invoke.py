@@ -16,11 +16,11 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any, NoReturn
 
-from tokstress._core import values
-from tokstress._core.calls import CALL, DECODE_STREAM, FLOOD, IGNORED, REQUEST, Call, Outcome
-from tokstress._kinds.objects.objects import is_a_librarys
+from tokstress._core import operations, values
+from tokstress._core.calls import CALL, EDIT, FLOOD, IGNORED, READ, WRITE, Call, Outcome
 from tokstress._signatures import signature_of
-from tokstress._subjects import operations, requests
+from tokstress._subjects import requests
+from tokstress._subjects.classes import is_library_model
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import files, heartbeat, journal, sandbox
 
@@ -46,7 +46,7 @@ class Streamed(list[Any]):
 
 def held_tokenizer(subject: Any) -> Any:
     """The tokenizer of a processor: something that holds one in public and does not encode by itself."""
-    if hasattr(subject, "encode") or is_a_librarys(subject):
+    if hasattr(subject, "encode") or is_library_model(subject):
         return None
     held = getattr(subject, "tokenizer", None)
     return held if hasattr(held, "encode") and _takes_text_by_name(subject) else None
@@ -85,8 +85,8 @@ def resolve(subject: Any, method: str) -> Any:
 
 
 def is_coroutine(subject: Any, method: str) -> bool:
-    if method.startswith(REQUEST):
-        return requests.is_async(method)
+    if operation := operations.find(method):
+        return operation.is_coroutine(method)
     function = type(subject).__call__ if method == CALL else getattr(subject, method, None)
     return inspect.iscoroutinefunction(function)
 
@@ -105,8 +105,7 @@ def perform(subject: Any, call: Call, arguments: Any = None) -> Any:
 
 def opened(subject: Any, call: Call, arguments: Any = None) -> Any:
     """What the call returned, once awaited. A stream of either kind comes as an iterator that is unread."""
-    if call.method.startswith(REQUEST):
-        set_up(subject)
+    set_up(subject)
     result = start(subject, call, arguments)
     result = _awaited(result) if inspect.isawaitable(result) else result
     if isinstance(result, AsyncIterator):
@@ -203,17 +202,10 @@ def arguments_of(call: Call) -> Any:
 def _set_and_call(subject: Any, call: Call, args: Any, options: Any) -> Any:
     for name, value in call.settings.items():
         setattr(tokenizer_of(subject), name, value)
-    if call.method.startswith(REQUEST):
-        return requests.make(subject, call.method, options)
-    if call.method == FLOOD:
-        return _flood(subject, *args, **options)
-    if call.method == IGNORED:
-        result = perform(subject, Call(args[0], (), options))
-        return result if isinstance(result, Raised) else None
-    if call.method == DECODE_STREAM:
-        return operations.decode_stream(backend_of(subject), *args)
-    if operation := operations.BY_NAME.get(call.method):
-        return operation(subject, *args, **options)
+    if operation := operations.find(call.method):
+        return operation.perform(subject, call.method, args, options)
+    if general := _GENERAL_OPERATIONS.get(call.method):
+        return general(subject, *args, **options)
     if call.method == CALL and args and held_tokenizer(subject) is not None:
         # A processor's first argument is an image or a sound.
         return subject(**dict(zip(("text", "text_pair"), args, strict=False)), **options)
@@ -234,23 +226,49 @@ def _as_declared(function: Any, fields: dict[str, Any]) -> Any:
     return fields
 
 
-def _flood(subject: Any, method: str, texts: int, **request: Any) -> Raised | None:
+def _flood(subject: Any, method: str, times: int, /, **options: Any) -> Raised | None:
+    first = Call(method, (), options) if options else Call(method, ("new",))
+    operation = operations.of(first)
     cpu_end, end = time.process_time() + FLOOD_SECONDS, time.monotonic() + 3 * FLOOD_SECONDS
-    for number in range(texts):
-        call = Call(method, (f"new {number}",))
-        if request:  # other scores, and so other tokens, after another prompt
-            prompts = [
-                [*each[:-1], (each[-1] + number) % request["width"]] if each else []
-                for each in request["prompts"]
-            ]
-            call = Call(
-                method, (), request | {"seed": request.get("seed", 0) + 1 + number, "prompts": prompts}
-            )
-        if isinstance(result := perform(subject, call), Raised) and not request:
+    for number in range(times):
+        result = perform(subject, operation.on_new_input(first, number))
+        if isinstance(result, Raised) and not operation.is_a_loop:  # a grammar may rightly end a loop
             return result
         if time.process_time() > cpu_end or time.monotonic() > end:
             break
     return None
+
+
+def _ignoring_the_result(subject: Any, method: str, /, **options: Any) -> Raised | None:
+    result = perform(subject, Call(method, (), options))
+    return result if isinstance(result, Raised) else None
+
+
+def _read(subject: Any, name: str) -> Any:
+    value = getattr(subject, name)
+    if callable(value):
+        return "<callable>"
+    # A native object, such as the backend, holds nothing that could be compared.
+    return f"<{type(value).__name__}>" if type(value).__module__.startswith("tokenizers") else value
+
+
+def _write(subject: Any, name: str, value: Any) -> None:
+    getattr(subject, name)  # a wrapper that shows no such attribute has not promised to honour it
+    setattr(subject, name, value)
+
+
+def _edit(subject: Any, path: str, *args: Any) -> None:
+    attrgetter(path)(subject)(*args)
+
+
+_GENERAL_OPERATIONS: dict[str, Callable[..., Any]] = {
+    FLOOD: _flood,
+    IGNORED: _ignoring_the_result,
+    READ: _read,
+    WRITE: _write,
+    EDIT: _edit,
+    "__len__": len,
+}
 
 
 def failure(error: BaseException) -> Raised:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from tokstress._core import values
 from tokstress._core.calls import Call
+from tokstress._core.subject import Profile, Recipe
 
 _MARKED = 5
 
@@ -76,3 +77,26 @@ class SubjectKind(Protocol):
     @abstractmethod
     def calls(self, samples: Samples) -> Iterable[Call]:
         """Calls that change nothing, each method's plainest first. The very first takes `samples.text`."""
+
+
+class BuiltInKind(SubjectKind):
+    """One of our own kinds, which also has a say in how its subjects are built and described."""
+
+    def calls_for(self, profile: Profile, samples: Samples) -> Iterable[Call]:
+        """Return the usual calls of one subject, for a kind whose calls depend on the subject's class."""
+        return self.calls(samples)
+
+    def without_calling(self, factory: Any, recipe: Recipe) -> Any:
+        """Return the subject if the factory is not to be called, and otherwise None."""
+        return None
+
+    def once_built(self, factory: Any, built: Any, recipe: Recipe) -> Any:
+        """Return the subject, given what the factory returned."""
+        return built
+
+    def prepare_to_fork(self, subject: Any, recipe: Recipe) -> None:
+        """Do once what every fork of the subject would otherwise do. This is called for any subject."""
+
+    def describe(self, profile: Profile) -> Profile:
+        """Return the profile of a subject of this kind, given the general one."""
+        return profile

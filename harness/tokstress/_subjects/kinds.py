@@ -1,40 +1,30 @@
-"""The kinds of subject that there are."""
+"""Finds the `SubjectKind` that claims a subject, among those of plugins and our own."""
 
 from functools import cache
 from typing import Any
 
-from tokstress._core import plugins
-from tokstress._kinds.engines.served import EngineProcessor
-from tokstress._kinds.logits.processors import LogitsProcessor
-from tokstress._kinds.objects.objects import Object
-from tokstress._kinds.tokenizers.compiled import Compiled
-from tokstress._kinds.tokenizers.libraries import Mistral, SentencePiece, Tiktoken
-from tokstress._kinds.tokenizers.tokenizer import Processor, Tokenizer
-from tokstress._subjects.kind import SubjectKind
+from tokstress._core import kinds, plugins
+from tokstress._subjects.kind import BuiltInKind, SubjectKind
 
-_IN_ORDER = (
-    EngineProcessor,
-    Tiktoken,
-    SentencePiece,
-    Mistral,
-    Compiled,
-    Object,
-    Processor,
-    LogitsProcessor,
-    Tokenizer,
-)
-_OURS: dict[str, SubjectKind] = {each.name: each() for each in _IN_ORDER}
+UNCLAIMED = "tokenizer"
+"""A subject that no kind claims is first tried as this kind."""
+
+
+@cache
+def built_in() -> dict[str, BuiltInKind]:
+    return {each.name: each for listed in kinds.declared("calls", "SUBJECT_KINDS") for each in listed}
 
 
 @cache
 def added() -> dict[str, SubjectKind]:
-    """Those of plugins."""
-    return plugins.by_name("tokstress.subjects", SubjectKind, _OURS)
+    """Return the kinds that plugins have added."""
+    return plugins.by_name("tokstress.subjects", SubjectKind, built_in())
 
 
 def named(name: str) -> SubjectKind:
-    return _OURS.get(name) or added()[name]
+    return built_in().get(name) or added()[name]
 
 
 def of(subject: Any) -> SubjectKind:
-    return next(each for each in (added() | _OURS).values() if each.claims(subject))
+    every_kind = (*added().values(), *built_in().values())
+    return next((each for each in every_kind if each.claims(subject)), named(UNCLAIMED))

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from tokstress._core.report import AND, Finding
+from tokstress._core.causes import AND, STATE, Cause, CauseType
+from tokstress._core.cures import Cure
+from tokstress._core.report import Finding
 from tokstress._plans import findings
 from tokstress._watch import cures
 from tokstress._watch.session import Note
@@ -12,9 +14,13 @@ from tokstress._watch.words import line_of, options, place
 
 _PER_CALL = ("backend.truncation", "backend.padding", "backend.encode_special_tokens")
 _MOST_NAMED = 4
+_CALL_SETTINGS = CauseType("settings", "the settings of a call")
+_FORK = CauseType("fork", "a fork during a call")
+_STALL = CauseType("stall-in", "a call in {name} on the event loop")
+_RELOADING = CauseType("reloading", "repeated loading")
 
 
-def _made(note: Note, kind: str, cause: str, fault: str, heading: str, cure: str) -> Finding:
+def _made(note: Note, kind: str, cause: str, fault: Cause, heading: str, cure: str) -> Finding:
     """The id names the `fault` and the tokenizer, and not the calls: luck decides which meet first."""
     made, calls = note["made"], note["calls"]
     file, _, function = made["line"]
@@ -30,11 +36,11 @@ def _made(note: Note, kind: str, cause: str, fault: str, heading: str, cure: str
     places = [*map(line_of, (*calls, made)), *filter(None, (each["application"] for each in calls))]
     return replace(
         named,
-        cause=f"{cause} of the tokenizer from {origin}",
+        causes=(replace(fault, words=f"{cause} of the tokenizer from {origin}"),),
         summary="\n".join(lines),
         where=tuple(dict.fromkeys(map(place, places))),
         stacks=tuple(map(_stack, calls)),
-        cure=cures.COMPILE_ONCE if made.get("is_uncompiled") else cure,
+        remedy=Cure(cures.COMPILE_ONCE if made.get("is_uncompiled") else cure),
     )
 
 
@@ -65,17 +71,24 @@ def race(note: Note) -> Finding:
     if writer is None:
         heading = f"Two threads were inside one tokenizer at once, and need different {' and '.join(states)}."
         cure = cures.for_calls(note) + cures.explorer(note)
-        return _made(note, "race", AND.join(states), "settings", heading, cure)
+        return _made(note, "race", AND.join(states), _CALL_SETTINGS(), heading, cure)
     cure = cures.for_a_change(note)
     heading = f"One thread changed {states[0]} while another was inside the tokenizer."
-    return _made(note, "race", states[0], "settings" if states[0] in _PER_CALL else states[0], heading, cure)
+    return _made(
+        note,
+        "race",
+        states[0],
+        _CALL_SETTINGS() if states[0] in _PER_CALL else STATE(states[0]),
+        heading,
+        cure,
+    )
 
 
 def overwritten(note: Note) -> Finding:
     """It has the id of a race on that state, as the same lines can show either."""
     state = note["calls"][0]["change"]
     heading = f"A set {state}, and B replaced it before A's own call."
-    return _made(note, "race", state, state, heading, cures.for_a_setting(note))
+    return _made(note, "race", state, STATE(state), heading, cures.for_a_setting(note))
 
 
 def with_others(finding: Finding, notes: Sequence[Note]) -> Finding:
@@ -92,7 +105,9 @@ def borrowed(note: Note) -> Finding:
     if any(each.startswith("backend.") for each in note["states"]):
         return race(note)
     heading = 'The backend raised "Already borrowed": one thread changed it while another was inside.'
-    return _made(note, "race", findings.BORROWED, "settings", heading, cures.for_calls(note))
+    return _made(
+        note, "race", findings.ALREADY_BORROWED.wording, _CALL_SETTINGS(), heading, cures.for_calls(note)
+    )
 
 
 def fork(note: Note) -> Finding:
@@ -102,7 +117,7 @@ def fork(note: Note) -> Finding:
     else:
         heading += "; a child that uses it can hang."
     cure = cures.for_a_fork(note)
-    finding = _made(note, "hang", "a fork during a call", "a fork", heading, cure)
+    finding = _made(note, "hang", "a fork during a call", _FORK(), heading, cure)
     return replace(finding, where=(place(note["at"]), *finding.where))
 
 
@@ -111,9 +126,7 @@ def stalled(note: Note) -> Finding:
     line = call["line"]
     heading = f"The call at {place(line_of(call))} kept the event loop waiting for {milliseconds:,.0f} ms."
     cure = cures.for_a_stall(note)
-    return _made(
-        note, "stall", f"a call in {line[2]} on the event loop", f"the loop in {line[2]}", heading, cure
-    )
+    return _made(note, "stall", f"a call in {line[2]} on the event loop", _STALL(line[2]), heading, cure)
 
 
 def reloaded(note: Note) -> Finding:
@@ -121,4 +134,4 @@ def reloaded(note: Note) -> Finding:
         f"The tokenizer at {place(line_of(note['made']))} is made again and again, and dropped after use."
     )
     cure = cures.for_reloading(note)
-    return _made(note, "slowdown", "repeated loading", "reloading", heading, cure)
+    return _made(note, "slowdown", "repeated loading", _RELOADING(), heading, cure)

@@ -68,10 +68,10 @@ def _is_known(
 
 def among(finding: Finding, known: Sequence[Finding]) -> bool:
     """By cause too: an id changes when a function is renamed, or a wrong result becomes an error."""
-    known = [e for e in known if e.id == finding.id or not (e.broad_id and finding.broad_id)]  # another error
+    ids = migrations.ids_of(finding)
+    known = [e for e in known if e.id in ids or not (e.broad_id and finding.broad_id)]  # another error
     causes = {part for each in known for part in each.causes}
-    ids = {finding.id, *migrations.of(finding)}
-    return any(each.id in ids for each in known) or finding.causes <= causes
+    return any(each.id in ids for each in known) or set(finding.causes) <= causes
 
 
 def has_verdict(result: Result | None) -> bool:

@@ -9,9 +9,9 @@ from typing import Literal
 from tokstress._bench.figures import MEMORY, PICKLE_SIZE, PICKLE_TIME, Figure, Figures
 from tokstress._bench.gate import sequential
 from tokstress._bench.gate.allowances import Allowances
-from tokstress._bench.workloads import Work
 from tokstress._core.errors import UsageError
 from tokstress._core.settings import Waiver
+from tokstress._kinds.workloads import Work
 
 DEFAULT_PERCENT = 10.0
 _FLOORS = {MEMORY: 4.0, PICKLE_SIZE: 4.0, PICKLE_TIME: 1.0}

@@ -8,6 +8,8 @@ from tokstress._bench.figures import MEMORY
 from tokstress._bench.gate.allowances import UNSTATED, Allowances
 from tokstress._bench.gate.judge import Judged, Limits
 from tokstress._bench.rounds import Halted
+from tokstress._core.causes import Cause
+from tokstress._core.cures import Cure, Guard
 from tokstress._core.report import BENCH, SIZE, SPEED, Finding, Result, Verdict, Waived
 from tokstress._core.settings import Waiver
 from tokstress._core.subject import Recipe
@@ -23,8 +25,8 @@ _CURES = {
     SIZE: "look for a new copy of the tokenizer, or a cache with no bound.",
 }
 _BLANKS = {
-    scenario: findings.make(kind, [state], [], cure=_CURES[scenario])
-    for scenario, kind, state in ((SPEED, "slowdown", "speed"), (SIZE, "memory-growth", "memory"))
+    scenario: findings.make(kind, [Cause(code, words=code)], remedy=Cure(_CURES[scenario]))
+    for scenario, kind, code in ((SPEED, "slowdown", "speed"), (SIZE, "memory-growth", "memory"))
 }
 """All slowdowns share one id, and all growth another, so it is a waiver's ratios that say what it is for."""
 
@@ -126,7 +128,7 @@ def _regression(scenario: str, own: Sequence[Judged], limits: Limits) -> Finding
     blank, option = _BLANKS[scenario], "--max-slowdown" if scenario == SPEED else "--max-memory-growth"
     cure = f"{blank.cure}\nif the cost is meant, raise {option} for this change, or add to pyproject.toml:\n"
     cure += limits.allowances.to_paste(blank.id, {each.figure.label: each.cost for each in past})
-    return replace(blank, summary=summary, cure=cure)
+    return replace(blank, summary=summary, remedy=Cure(cure))
 
 
 def _unmet(failed: Sequence[Judged]) -> str:
@@ -172,7 +174,7 @@ def broken(scenario: str, halted: Halted) -> Result:
     if halted.breakdown.kind == "exception":
         finding = replace(
             finding,
-            cure=f"a call that works alone must work every time; if it takes threads:\n{findings.POOL}",
+            remedy=Cure("a call that works alone must work every time; if it takes threads:", Guard()),
         )
     return Result(scenario=scenario, verdict="fail", reason=finding.summary, findings=(finding,))
 

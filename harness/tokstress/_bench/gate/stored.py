@@ -14,9 +14,9 @@ from tokstress._bench.figures import Figure, Figures
 from tokstress._bench.gate import regressions
 from tokstress._bench.gate.judge import Judged, Limits
 from tokstress._bench.readings import YARDSTICKS
-from tokstress._bench.workloads import Work
 from tokstress._core.errors import UsageError
 from tokstress._core.report import SIZE, Report, Result
+from tokstress._kinds.workloads import Work
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal
 
-from tokstress._core.calls import SERVE, Call, Outcome
+from tokstress._core.calls import Call, Outcome
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.subject import Recipe
 from tokstress._core.wording import Names, first_sentence
-from tokstress._kinds.engines.history import Client, Setup
+from tokstress._kinds.engines.history import SERVE, Client, Setup
 from tokstress._kinds.engines.served import Served
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
@@ -24,7 +26,8 @@ from tokstress._subjects.invoke import perform
 from tokstress._subjects.outcomes import Raised, outcome_of
 
 _PACKAGES = ("vllm", "sglang", "tensorrt_llm")
-_CURE = (
+_ON_THE_WAY = CauseType("way-to-worker", "the way to the worker")
+_CURE = Cure(
     "define it at the top level of a module that the worker can import, and set nothing on the class later;\n"
     "make locks and native objects when it is first called"
 )
@@ -59,7 +62,7 @@ class Delivery(Plan):
         how = f"cannot be sent: {first_sentence(got.text)}" if got.raised else "gives other scores there"
         summary = f"{engine} sends it to its worker by {_pickler(engine)}, and it {how}"
         kind = "unpicklable" if got.raised else "wrong-result"
-        finding = findings.make(kind, ["the way to the worker"], summary=summary, cure=_CURE, plan=self)
+        finding = findings.make(kind, [_ON_THE_WAY()], summary=summary, remedy=_CURE, plan=self)
         # The others can be given a name to import, or run in the caller's own process.
         (attempt.add if engine == "sglang" else attempt.advise)(finding)
 

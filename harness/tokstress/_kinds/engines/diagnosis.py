@@ -1,11 +1,12 @@
 """Draws a history as steps against rows, and says who was harmed, by whom and through what."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from string import ascii_uppercase
 from typing import Any
 
 from tokstress._core.calls import Outcome
+from tokstress._core.causes import STATE, CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.report import Finding
 from tokstress._core.wording import aligned, brief, first_sentence
 from tokstress._kinds.engines.history import MOVED, Client, Event, Played, Row, Seen
@@ -32,25 +33,29 @@ _OCCASIONS = {
     "front": "look state up by the request, or move it with its row",
     "": "give each row its own request's parameters and state",
 }
+_AFTER_A_PREEMPTION = CauseType("engine-preemption", "{name} after a preemption")
+_AFTER_A_MOVE = CauseType("engine-moved-rows", "{name} after rows change places")
 _CAUSES = {
-    "beams": "with beams",
-    "draft": "with draft rows",
-    "preempt": "after a preemption",
-    "wait": "after a preemption",
-    "prefill": "after a row that is thrown away",
-    MOVED: "after rows change places",
-    "finish": "after a request has finished",
-    "front": "after rows change places",
-    "": "between the requests of a batch",
+    "beams": CauseType("engine-beams", "{name} with beams"),
+    "draft": CauseType("engine-drafts", "{name} with draft rows"),
+    "preempt": _AFTER_A_PREEMPTION,
+    "wait": _AFTER_A_PREEMPTION,
+    "prefill": CauseType("engine-prefill", "{name} after a row that is thrown away"),
+    MOVED: _AFTER_A_MOVE,
+    "finish": CauseType("engine-finish", "{name} after a request has finished"),
+    "front": _AFTER_A_MOVE,
+    "": CauseType("engine-batch", "{name} between the requests of a batch"),
 }
+_UNSEEN_STATE = CauseType("engine-scores", "scores under an engine")
+_A_BAD_REQUEST = CauseType("engine-bad-request", "one request's failure")
 _RULES = {
     "mask": (
-        "a masked token that gets a score",
+        CauseType("engine-mask", "a masked token that gets a score"),
         "gave a score to the masked token {}",
         "add to a score, or assign only where it is finite already",
     ),
     "argmax": (
-        "is_argmax_invariant",
+        CauseType("is_argmax_invariant", "is_argmax_invariant"),
         "changed which token leads",
         "return False from is_argmax_invariant, or greedy requests skip it",
     ),
@@ -102,7 +107,7 @@ def finding(
         cause, done, cure = _RULES[code]
         rule = done.format(token)
         summary = f"At step {wrong.step} it {rule}, in {_name(wrong.request)}'s row, which the engine forbids"
-        return findings.make("wrong-result", [cause], summary=summary, cure=cure, plan=plan)
+        return findings.make("wrong-result", [cause()], summary=summary, remedy=Cure(cure), plan=plan)
     if seen.error and not wrong and (bad := [n for n, each in enumerate(clients) if each.is_bad]):
         return _of_a_bad_request(bad[0], seen.error, len(seen.layouts), plan)
     # That another request was away is only one more way for rows to change.
@@ -114,9 +119,13 @@ def finding(
     kinds |= {MOVED for layout in seen.layouts for _, remark in layout if MOVED in remark}
     occasion = next(each for each in _OCCASIONS if each in kinds)
     states = " and ".join(seen.states[:3])
-    cause = f"{states or 'scores'} {_CAUSES[occasion]}"
-    named = seen.states or ["scores under an engine"]  # for the id: the occasion can differ by the seed
-    fields: dict[str, Any] = {"cure": f"{_OCCASIONS[occasion]}.\n{_ADAPTER}", "plan": plan}
+    # The id leaves the occasion out, since that can differ by the seed.
+    named = [*map(STATE, seen.states)] or [_UNSEEN_STATE()]
+    fields: dict[str, Any] = {
+        "causes": (_CAUSES[occasion](states or "scores"),),
+        "remedy": Cure(f"{_OCCASIONS[occasion]}.", afterword=_ADAPTER),
+        "plan": plan,
+    }
     kept = f".\nIt keeps state in {states}" * bool(states)
     if wrong is None:
         assert seen.error
@@ -125,9 +134,7 @@ def finding(
         )
         where, actual = findings.lines(seen.error.place), findings.stored(seen.error)
         fields |= {"summary": summary + kept, "where": where, "actual": actual}
-        return replace(
-            findings.by_error(findings.make("exception", named, **fields), seen.error), cause=cause
-        )
+        return findings.by_error(findings.make("exception", named, **fields), seen.error)
     right, got = alone[wrong.request][wrong.position], wrong.row
     summary = f"At step {wrong.step}, {_name(wrong.request)} was harmed: {effect(got)}; "
     summary += f"served alone, {effect(right)}"
@@ -138,19 +145,22 @@ def finding(
         summary += f".\nIt got {_name(like[-1])}'s state"
     elif others:
         summary += f".\nThis takes {' and '.join(map(_name, others))} as well"
-    return replace(findings.make("wrong-result", named, summary=summary + kept, **fields), cause=cause)
+    return findings.make("wrong-result", named, summary=summary + kept, **fields)
 
 
 def _of_a_bad_request(request: int, error: Outcome, step: int, plan: Plan) -> Finding:
     finding = findings.make(
         "exception",
-        ["one request's failure"],
+        [_A_BAD_REQUEST()],
         summary=f"At step {step}, {_name(request)} made it raise {first_sentence(error.text)}.\n"
         "That ends every other request too, and in vLLM and SGLang the server",
         where=findings.lines(error.place),
         actual=findings.stored(error),
-        cure="catch each row's error, log it, and end only that request.\n"
-        f"In vLLM, also refuse bad parameters with a ValueError from validate_params.\n{_ADAPTER}",
+        remedy=Cure(
+            "catch each row's error, log it, and end only that request.\n"
+            "In vLLM, also refuse bad parameters with a ValueError from validate_params.",
+            afterword=_ADAPTER,
+        ),
         plan=plan,
     )
     return findings.by_error(finding, error)

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from tokstress._core.calls import Outcome
 
 ENGINES = ("vllm", "vllm-v1", "sglang", "trtllm")
+SERVE = "engine:serve"
+"""The `Call.method` that serves one request alone. Its arguments are a `Setup`, a `Client` and a beam."""
 MOVED = "moved"
 """In the remark on a row that an update has moved or swapped."""
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
 from tokstress._kinds.engines import diagnosis, traffic
@@ -12,7 +14,7 @@ from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 
-_CAUSE = "ids that lag a step behind"
+_LAGGING_IDS = CauseType("lagging-ids", "ids that lag a step behind")
 _CURES = {
     "trtllm": "start TensorRT-LLM with disable_overlap_scheduler=True, and then waive this.\n"
     "tokstress.offload.for_engine notices the lag, and ends the request with an error that says so",
@@ -53,7 +55,7 @@ class Lag(Plan):
         cure = _CURES[self.engine]
         if kind == "exception" and self.engine == "trtllm":
             cure = "start TensorRT-LLM with disable_overlap_scheduler=True"
-        return findings.make(kind, [_CAUSE], summary=summary, cure=cure, plan=self)
+        return findings.make(kind, [_LAGGING_IDS()], summary=summary, remedy=Cure(cure), plan=self)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield f"a request with {self.client.params or 'no parameters'} is served alone"

@@ -9,6 +9,7 @@ from typing import Any
 
 from tokstress._core.errors import OtherKind, UsageError
 from tokstress._core.jobs import Build
+from tokstress._core.settings import Settings
 from tokstress._core.wording import first_sentence
 from tokstress._kinds.engines import traffic
 from tokstress._kinds.engines.delivery import Delivery
@@ -20,10 +21,11 @@ from tokstress._kinds.engines.schedulers.vllm import LONGEST_PROMPT
 from tokstress._kinds.engines.served import SCHEDULERS, Served
 from tokstress._kinds.engines.traffic import Traffic
 from tokstress._kinds.engines.turnover import Turnover
+from tokstress._kinds.logits.numbers import numbers_in
+from tokstress._kinds.offer import Offer, WrongKind
 from tokstress._kinds.tokenizers.generate import hypothesis_settings
 from tokstress._plans.references import References
 from tokstress._signatures import signature_of
-from tokstress._subjects import profile
 from tokstress._tracing import heartbeat
 
 _NARROWEST, _WIDEST = 1024, 1 << 19
@@ -34,11 +36,21 @@ _HISTORIES, _MOST_RUNNING, _FEW = 60, 4, 3
 _ALONE = (Event("arrive"), Event("step"))
 
 
-class Engine:
-    def __init__(self, references: References) -> None:
-        self._references, recipe = references, references.lab.recipe
+class Engine(Offer):
+    """Makes the plans of the `engine.*` scenarios, with requests that the processor can serve."""
+
+    description = "an engine's processor"
+    first_scenarios = ("engine.requests",)
+
+    def __init__(
+        self, references: References, settings: Settings, refusals: Sequence[WrongKind] = ()
+    ) -> None:
+        super().__init__(references, settings)
+        recipe = references.lab.recipe
         self.name, own, widths, takes_params = references.lab.run(_looked_at)
-        self.unused = ["--params, since its factory takes no argument"] * (bool(recipe.params) > takes_params)
+        self.unused: list[str] = []
+        if recipe.params and not takes_params:
+            self.unused.append("--params, since its factory takes no argument")
         for each in recipe.params:
             _require_sendable(self.name, each)
         given = [n for each in recipe.params for n in _numbers(json.loads(each))]
@@ -48,13 +60,17 @@ class Engine:
         length = max([_SHORTEST, *(each + 4 for each in given if each <= _LONGEST)])
         self.setup = Setup(width, length)
         self._clients = self._servable()
-        self.unmet = ""
-        """Why it can earn no pass; empty if it can."""
         if not any(row.touched for each in self._clients for row in self._rows(each)):
             self.unmet = (
                 f"it changed no score under {self.name}, so nothing was learnt; give one request's own "
                 "parameters with --params JSON, or say what makes it act with --leading-ids or --prompt-ids"
             )
+
+    def public_methods(self) -> list[str]:
+        return []  # only the engine calls them
+
+    def tolerated_in_transit(self, transports: Sequence[str], *, is_asked_for: bool) -> Sequence[str]:
+        raise OtherKind(self.why_not("other subjects"))  # `engine.worker` sends it as the engine does
 
     def _rows(self, client: Client) -> list[Any]:
         return traffic.alone(self._references, self.setup, client)[0]
@@ -187,9 +203,9 @@ def _looked_at(build: Build) -> tuple[str, list[int], list[int], bool]:
     held = served.target
     with suppress(Exception):
         held = held() if served.engine == "trtllm" else object.__new__(held)
-    found = profile.numbers(held)
+    found = numbers_in(held)
     takes_params = served.engine != "trtllm" or bool(signature_of(served.target).parameters)
-    return served.engine, list(found["tokens"]), list(found["widths"][:1]), takes_params
+    return served.engine, list(found.tokens), list(found.widths[:1]), takes_params
 
 
 def _draw(

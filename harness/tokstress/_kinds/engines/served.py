@@ -1,21 +1,19 @@
 """A processor's class as a subject, and telling which engine it is for."""
 
 import inspect
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tokstress._core.calls import Call
 from tokstress._core.errors import UsageError
-from tokstress._core.subject import ENGINE, Recipe
+from tokstress._core.subject import Recipe
 from tokstress._kinds.engines.history import Setup
 from tokstress._kinds.engines.schedulers.scheduler import Scheduler
 from tokstress._kinds.engines.schedulers.sglang import Sglang
 from tokstress._kinds.engines.schedulers.trtllm import Trtllm
 from tokstress._kinds.engines.schedulers.vllm import Vllm
 from tokstress._kinds.engines.schedulers.vllm_v1 import VllmV1
-from tokstress._subjects.kind import Samples, SubjectKind
 
+ENGINE = "engine-processor"
 SCHEDULERS: dict[str, type[Scheduler]] = {each.name: each for each in (VllmV1, Vllm, Sglang, Trtllm)}
 
 
@@ -28,16 +26,6 @@ class Served:
 
 def start(served: Served, setup: Setup) -> Scheduler:
     return SCHEDULERS[served.engine](served.target, setup)
-
-
-class EngineProcessor(SubjectKind):
-    name = ENGINE
-
-    def claims(self, subject: Any) -> bool:
-        return type(subject) is Served
-
-    def calls(self, samples: Samples) -> Iterable[Call]:
-        return ()  # a scheduler makes them
 
 
 def _engine_of(cls: Any) -> str:

@@ -6,14 +6,14 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from tokstress._core.calls import SERVE, Call
+from tokstress._core.calls import Call
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Breakdown
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
 from tokstress._kinds.engines import diagnosis, playing, served
-from tokstress._kinds.engines.history import Client, Event, Played, Row, Seen, Setup
+from tokstress._kinds.engines.history import SERVE, Client, Event, Played, Row, Seen, Setup
 from tokstress._plans import findings, shrink
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault

@@ -1,28 +1,31 @@
 """`Turnover`: requests that have finished must leave nothing behind that goes on growing."""
 
-import gc
-import sys
-import time
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokstress._core.errors import Inconclusive
+from tokstress._core.cures import Cure
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, count
 from tokstress._kinds.engines import playing, served
 from tokstress._kinds.engines.history import Client, Event, Setup
-from tokstress._plans import findings
+from tokstress._kinds.engines.schedulers.scheduler import Scheduler
+from tokstress._kinds.logits.churn import KEPT_PER_REQUEST, MOST_BYTES
+from tokstress._plans import leaks
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._tracing.state import Watch
 
 _BATCH = 32
-_WINDOWS = (256, 256, 1024, 2048, 4096, 4096, 4096, 4096)
-"""Requests. Together they are more than a cache of requests is likely to hold."""
-_SECONDS = 45.0
+_ENOUGH_REQUESTS = 16_000
+"""A bounded cache of requests is unlikely to hold more than this."""
+_CURE = Cure(
+    "keep state by slot or by row, so that the next request overwrites it; or on the request.\n"
+    "Where nothing tells of a request's end, bound it, and drop what was used longest ago"
+)
 
 
 @dataclass(frozen=True)
@@ -34,24 +37,20 @@ class Turnover(Plan):
     type: Literal["turnover"] = "turnover"
 
     def run(self, attempt: Attempt) -> None:
-        requests, objects, changes = attempt.lab.run(turn_over, self)
-        attempt.calls += requests
-        attempt.returned += requests
-        if not requests:
-            attempt.skip("it raises under traffic, which engine.requests tells")
-        if not objects:
+        if (seen := attempt.lab.run(_turn_over, self, room=MOST_BYTES)) is None:
+            attempt.skip("it raises under traffic, which engine.requests reports")
             return
-        summary = f"After {count(requests, 'request')} it had kept {objects:,} more objects, and still grew"
-        if requests < sum(_WINDOWS):
-            raise Inconclusive(f"{summary}; it is too slow for us to see whether there is a bound")
-        cure = (
-            "keep state by slot or by row, so that the next request overwrites it; or on the request.\n"
-            "Where nothing tells of a request's end, bound it, and drop what was used longest ago"
+        trend, changes = seen
+        attempt.calls += trend.total.requests
+        attempt.returned += trend.total.requests
+        summary = (
+            f"After {count(trend.total.requests, 'request')} it had kept {trend.total.objects:,} more "
+            f"objects and {max(trend.total.bytes, 0) / leaks.MIB:,.0f} MiB, and was still growing"
         )
-        states = [each.state for each in changes] or ["memory kept for each request"]
-        attempt.add(
-            findings.make("unbounded-growth", states, summary=summary, changes=changes, cure=cure, plan=self)
-        )
+        if finding := leaks.finding_for(
+            trend, self, summary=summary, cause=KEPT_PER_REQUEST(), cure=_CURE, changes=changes
+        ):
+            attempt.add(finding)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield f"{_BATCH} requests arrive, take two steps and finish; again and again"
@@ -64,27 +63,44 @@ def batch_of(clients: Sequence[Client], size: int, number: int, width: int) -> l
     return [replace(e, prompt=(n % width, n // width % width, *e.prompt[2:])) for n, e in picked]
 
 
-def turn_over(build: Build, plan: Turnover) -> tuple[int, int, tuple[Write, ...]]:
-    """The requests served; the objects kept, if their number still grew; and the containers that did."""
+class _Raised(Exception):
+    """The processor raised while it was served."""
+
+
+class _Batches(leaks.Load):
+    """Serves whole batches, whose requests all finish after two steps. A window is a number of requests."""
+
+    first_window, largest_window, room = 256, 4096, MOST_BYTES
+
+    def __init__(self, scheduler: Scheduler, plan: Turnover) -> None:
+        self._scheduler, self._plan, self._numbers = scheduler, plan, itertools.count()
+
+    def serve_one(self) -> None:
+        events = [*(Event("arrive", n) for n in range(_BATCH)), Event("step"), Event("step")]
+        clients = batch_of(self._plan.clients, _BATCH, next(self._numbers), self._plan.setup.width)
+        player = playing.Player(self._scheduler, records=False)
+        if playing.played(player, player.play(clients, events)).error:
+            raise _Raised
+
+    def run(self, window: int, is_out_of_room: Callable[[], bool]) -> tuple[int, int]:
+        requests = 0
+        while requests < window and not (requests and is_out_of_room()):
+            self.serve_one()
+            requests += _BATCH
+        return requests, 2 * requests
+
+    def is_past_any_bound(self, total: leaks.Growth) -> bool:
+        return total.requests >= _ENOUGH_REQUESTS or total.bytes > MOST_BYTES
+
+
+def _turn_over(build: Build, plan: Turnover) -> tuple[leaks.Trend, tuple[Write, ...]] | None:
+    """Return the trend and the containers that grew, or None if the processor raised."""
     scheduler = served.start(build(), replace(plan.setup, slots=_BATCH, length=2))
-    events = [*(Event("arrive", n) for n in range(_BATCH)), Event("step"), Event("step")]
-    requests, readings, end = 0, list[int](), time.process_time() + _SECONDS
-    for window in _WINDOWS:
-        for number in range(requests // _BATCH, (requests + window) // _BATCH):
-            player = playing.Player(scheduler, records=False)
-            clients = batch_of(plan.clients, _BATCH, number, plan.setup.width)
-            if playing.played(player, player.play(clients, events)).error:
-                return 0, 0, ()
-        if not requests:
-            watch = Watch(scheduler.objects(plan.clients))
-        requests += window
-        gc.collect()
-        readings.append(sys.getallocatedblocks())
-        if readings[1:] and readings[-1] - readings[-2] < window / 4:
-            return requests, 0, ()
-        if time.process_time() > end:
-            break
-    grown = (
-        each for each in watch.changes() if each[2].endswith(" items") and int(each[2].split()[0]) > _BATCH
-    )
-    return requests, readings[-1] - readings[0], tuple(Write(*each, None, "serving") for each in grown)
+    load = _Batches(scheduler, plan)
+    try:
+        load.serve_one()
+        watch = Watch(scheduler.objects(plan.clients))
+        trend = leaks.follow(load)
+    except _Raised:
+        return None
+    return trend, leaks.grown_containers(watch, "serving", larger_than=_BATCH)

@@ -8,12 +8,13 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from tokstress._core.errors import UsageError
 from tokstress._core.jobs import Build
 from tokstress._core.subject import Recipe
 from tokstress._core.wording import first_sentence
 from tokstress._kinds.logits import decoding
 from tokstress._kinds.logits.loops import CallStyle, Convention, Decoded, Request
+from tokstress._kinds.logits.numbers import Numbers
+from tokstress._kinds.offer import WrongKind
 from tokstress._plans import findings
 from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
@@ -31,10 +32,6 @@ _LONGEST_PROMPT = 4096
 _FILLER = 1
 _PROMPT_LENGTH = 5
 _PROMPT_IDS = 200
-INERT = (
-    "it changed no score, so nothing was learnt; say what makes it act with --leading-ids, --prompt-ids "
-    "or --logits-width"
-)
 _SPELT = {"batch": "(input_ids, scores)", "row": "(token_ids, logits)"}
 
 
@@ -53,8 +50,8 @@ def request_for(
     return Request(convention=style.convention, width=style.width, seed=seed, **options)
 
 
-def discover(references: References) -> CallStyle:
-    search = _Search(references)
+def discover(references: References, numbers: Numbers) -> CallStyle:
+    search = _Search(references, numbers)
     try:
         style = search.batch_size(search.occasion(search.run()))
         request = request_for(style, references.lab.recipe, 0)
@@ -66,7 +63,8 @@ def discover(references: References) -> CallStyle:
 class _Search:
     last: Request
 
-    def __init__(self, references: References) -> None:
+    def __init__(self, references: References, numbers: Numbers) -> None:
+        self._numbers = numbers
         self._lab, self._profile = references.lab, references.profile
         self._problems: dict[Convention, str] = {}
         self._given: Any = {"leading": self._lab.recipe.leading_ids, "ending": self._lab.recipe.prompt_ids}
@@ -95,7 +93,7 @@ class _Search:
             f"as {_SPELT.get(name, '(prompt_ids, token_ids, logits)')} {why}"
             for name, why in self._problems.items()
         )
-        raise UsageError(
+        raise WrongKind(
             f"{self._lab.recipe} gave a {self._profile.type_name}, which fails as a logits processor: "
             f"{'; '.join(tried)}. If it needs logits of one width, give --logits-width"
         )
@@ -104,7 +102,7 @@ class _Search:
         """Some processors wait for a token to lead, for something in the prompt, or for a length."""
         if self._acts(self._try(style)):
             return style
-        numbers = (*self._profile.tokens[:_MOST_GUESSES], *self._profile.numbers[:_MOST_GUESSES])
+        numbers = (*self._numbers.tokens[:_MOST_GUESSES], *self._numbers.others[:_MOST_GUESSES])
         guesses = [replace(style, leading=(*style.leading, each)) for each in numbers]
         if style.prompt_length is None and style.convention != "row":
             guesses.append(replace(style, prompt_length=1))
@@ -175,13 +173,13 @@ class _Search:
 
     def _widths(self, mentioned: list[int], most: int) -> Iterator[int]:
         """What an error mentions is tried next."""
-        recipe, own = self._lab.recipe, self._profile.widths
+        recipe, own = self._lab.recipe, self._numbers.widths
         if recipe.logits_width:
             yield recipe.logits_width
             return
         least = max(recipe.vocab_size or 0, max((-1, *recipe.leading_ids, *recipe.prompt_ids)) + 1)
         # Its own ids should be among the columns.
-        usual = sorted(_USUAL_WIDTHS, key=lambda n: n <= max(self._profile.tokens, default=0))
+        usual = sorted(_USUAL_WIDTHS, key=lambda n: n <= max(self._numbers.tokens, default=0))
         padded = [-(-least // n) * n for n in (64, 128)] if recipe.vocab_size else []
         waiting = [recipe.vocab_size or 0, *own, *padded, *usual, least]
         tried: set[int] = set()
@@ -196,7 +194,7 @@ class _Search:
         self.last = request_for(style, self._lab.recipe, 0, steps=_STEPS, **options)
         seen = self._lab.run(decoding.in_full, self.last)
         if seen.error and seen.error.text.startswith("UsageError: "):  # such as that torch is missing
-            raise UsageError(seen.error.text.partition(": ")[2])
+            raise WrongKind(seen.error.text.partition(": ")[2])
         return seen
 
     @staticmethod

@@ -1,39 +1,36 @@
 """`Churn`: a logits processor's memory must stop growing as requests come and go."""
 
-import gc
 import random
-import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
-from tokstress._core.calls import Call, Place
-from tokstress._core.errors import Inconclusive
+from tokstress._core.calls import Call
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, count
 from tokstress._kinds.logits import decoding
 from tokstress._kinds.logits.loops import Request, request_of
-from tokstress._plans import findings
+from tokstress._plans import findings, leaks
 from tokstress._plans.attempt import Attempt
+from tokstress._plans.leaks import MIB, Growth, Trend
 from tokstress._plans.plan import Plan
-from tokstress._tracing import memory_use
 from tokstress._tracing.hooks import WriteLog, listening
 from tokstress._tracing.state import Watch
 
-_MIB = 1 << 20
-_FIRST_WINDOW = 512
-_LARGEST_WINDOW = 8192
+KEPT_PER_REQUEST = CauseType("kept-per-request", "memory kept for each request")
+ENOUGH_STEPS = 10_000
+"""A bounded cache of masks is unlikely to have more entries than this."""
+MOST_BYTES = 1536 * MIB
+_MOST_STEPS, _SECONDS = 200_000, 12.0
+"""A quick processor that is still growing gets up to this many steps, or CPU seconds, to reach its bound."""
 _WINDOW_SECONDS = 2.0
 _FEWEST_REQUESTS = 3
-ENOUGH_STEPS = 10_000
-"""More than a bounded cache of masks is likely to have entries."""
-MOST_BYTES = 1536 * _MIB
-_MOST_STEPS = 200_000
-_SECONDS = 12.0
-_MOST_SECONDS = 45.0
+_CURE = Cure("bound the cache in bytes, and drop the entry that was used longest ago")
 
 
 @dataclass(frozen=True)
@@ -46,88 +43,69 @@ class Churn(Plan):
     def run(self, attempt: Attempt) -> None:
         if not attempt.offers(self.request):
             return
-        seen = attempt.lab.run(_grow, request_of(self.request), attempt.share_end, room=MOST_BYTES)
-        attempt.calls += seen.requests
-        attempt.returned += seen.requests
-        attempt.other_work["step"] += seen.steps
+        trend, changes = attempt.lab.run(_churn, request_of(self.request), attempt.share_end, room=MOST_BYTES)
+        total = trend.total
+        attempt.calls += total.requests
+        attempt.returned += total.requests
+        attempt.other_work["step"] += total.steps
         attempt.measurements.append(
-            {"name": "memory growth", "value": seen.grown, "unit": "bytes", "steps": seen.steps}
+            {"name": "memory growth", "value": total.bytes, "unit": "bytes", "steps": total.steps}
         )
-        if not seen.still_growing:
-            return
         summary = (
-            f"After {count(seen.requests, 'request')} ({count(seen.steps, 'step')}) it had kept "
-            f"{seen.objects:,} more objects and {max(seen.grown, 0) / _MIB:,.0f} MiB, "
-            "and was still growing"
+            f"After {count(total.requests, 'request')} ({count(total.steps, 'step')}) it had kept "
+            f"{total.objects:,} more objects and {max(total.bytes, 0) / MIB:,.0f} MiB, and was still growing"
         )
-        if seen.steps < ENOUGH_STEPS and seen.grown < MOST_BYTES:
-            raise Inconclusive(f"{summary}; it is too slow for us to see whether there is a bound")
-        finding = findings.make(
-            "unbounded-growth",
-            [each.state for each in seen.changes] or ["memory kept for each request"],
-            summary=summary,
-            where=findings.lines(seen.place),
-            changes=tuple(replace(each, place=seen.place) for each in seen.changes[:1]),
-            cure="bound the cache in bytes, and drop the entry that was used longest ago",
-            plan=self,
-        )
-        attempt.add(finding)
+        where = findings.lines(*(each.place for each in changes))
+        if finding := leaks.finding_for(
+            trend, self, summary=summary, cause=KEPT_PER_REQUEST(), cure=_CURE, changes=changes, where=where
+        ):
+            attempt.add(finding)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield f"{names.spell(self.request)}   # again and again, with other tokens"
 
 
-@dataclass(frozen=True)
-class Growth:
-    steps: int
-    requests: int
-    grown: int
-    """Bytes."""
-    objects: int
-    still_growing: bool
-    changes: tuple[Write, ...] = ()
-    place: Place | None = None
+class _Requests(leaks.Load):
+    """Decodes requests with random prompts. A window is a number of steps."""
 
+    first_window, largest_window, room = 512, 8192, MOST_BYTES
 
-def _grow(build: Build, request: Request, end: float) -> Growth:
-    """Ends after the first stretch of requests with none, or when no bound is in sight."""
-    subject, rng = build(), random.Random(request.seed)
-    ids = sorted(
-        {token for prompt in request.prompts for token in prompt} | {*range(min(request.width, 200))}
-    )
-    steps = requests = 0
+    def __init__(self, subject: Any, request: Request, end: float) -> None:
+        self._subject, self._request, self._end = subject, request, end
+        self._rng, self._started = random.Random(request.seed), time.process_time()
+        own = {token for prompt in request.prompts for token in prompt}
+        self._ids = sorted(own | {*range(min(request.width, 200))})
 
-    def another() -> int:
-        prompts = [rng.choices(ids, k=len(prompt)) for prompt in request.prompts]
-        return max(1, decoding.serve(subject, replace(request, prompts=prompts, seed=rng.getrandbits(31))))
+    def serve_one(self) -> int:
+        prompts = [self._rng.choices(self._ids, k=len(prompt)) for prompt in self._request.prompts]
+        request = replace(self._request, prompts=prompts, seed=self._rng.getrandbits(31))
+        return max(1, decoding.serve(self._subject, request))
 
-    def reading() -> tuple[int, int]:
-        gc.collect()
-        return sys.getallocatedblocks(), memory_use.held()
-
-    another()
-    watch, first, started = Watch(subject), reading(), time.process_time()
-    last, window = first, _FIRST_WINDOW
-    while True:
-        made = taken = 0
-        opened = time.process_time()
-        while made < _FEWEST_REQUESTS or (taken < window and time.process_time() - opened < _WINDOW_SECONDS):
-            made, taken = made + 1, taken + another()
-            if made % 8 == 0 and memory_use.held() - first[1] > MOST_BYTES:
+    def run(self, window: int, is_out_of_room: Callable[[], bool]) -> tuple[int, int]:
+        requests, steps, end = 0, 0, time.process_time() + _WINDOW_SECONDS
+        while requests < _FEWEST_REQUESTS or (steps < window and time.process_time() < end):
+            requests, steps = requests + 1, steps + self.serve_one()
+            if requests % 8 == 0 and is_out_of_room():
                 break
-        steps, requests, now = steps + taken, requests + made, reading()
-        # Every entry of a cache is at least one object. Native memory shows only in the bytes.
-        growing = now[0] - last[0] >= max(made / 2, 8) or now[1] - last[1] >= max(_MIB, 64 * taken)
-        used, grown = time.process_time() - started, now[1] - first[1]
-        is_late = used > _SECONDS or time.monotonic() > end
-        is_enough = steps >= ENOUGH_STEPS and (is_late or steps >= _MOST_STEPS or grown > MOST_BYTES / 2)
-        if (not growing and last is not first) or is_enough or grown > MOST_BYTES or used > _MOST_SECONDS:
-            break
-        last, window = now, min(2 * window, _LARGEST_WINDOW)
-    changes = tuple(Write(*each, None, "decoding") for each in watch.changes() if each[2].endswith(" items"))
-    place = None
-    if growing and changes:
-        with listening(log := WriteLog(subject)):
-            another()
-        place = next((each.place for each in log.writes if each.state == changes[0].state), None)
-    return Growth(steps, requests, grown, now[0] - first[0], growing, changes, place)
+        return requests, steps
+
+    def is_past_any_bound(self, total: Growth) -> bool:
+        return total.steps >= ENOUGH_STEPS or total.bytes > MOST_BYTES
+
+    def wants_more(self, total: Growth) -> bool:
+        is_late = time.process_time() - self._started > _SECONDS or time.monotonic() > self._end
+        return not is_late and total.steps < _MOST_STEPS and total.bytes <= MOST_BYTES / 2
+
+
+def _churn(build: Build, request: Request, end: float) -> tuple[Trend, tuple[Write, ...]]:
+    """Return the trend, and the containers that grew, each with the line that adds to it."""
+    load = _Requests(subject := build(), request, end)
+    load.serve_one()
+    watch = Watch(subject)
+    trend = leaks.follow(load)
+    if not trend.is_growing or not (changes := leaks.grown_containers(watch, "decoding")):
+        return trend, ()
+    with listening(log := WriteLog(subject)):
+        load.serve_one()
+    places = {each.state: each.place for each in reversed(log.writes)}
+    return trend, tuple(replace(each, place=places.get(each.state)) for each in changes)

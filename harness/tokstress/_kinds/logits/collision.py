@@ -7,21 +7,24 @@ from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any, Literal
 
-from tokstress._core.calls import DECODE, Call, Outcome, Place
+from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.jobs import Build
-from tokstress._core.oracle import Violation
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, contrast, spell
 from tokstress._kinds.logits import processors
+from tokstress._kinds.logits.loops import DECODE
 from tokstress._plans import findings, serial
+from tokstress._plans.api.both_orders import depends_on_order
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._plans.references import References
-from tokstress._plans.serial import Serial
 from tokstress._subjects.invoke import ask
 from tokstress._tracing.frames import subject_file
 
 _HASHED_REQUESTS = 4
+_KEYED_BY_A_HASH = CauseType("keyed-by-hash", "state keyed by a hash alone")
 _BY_VALUE = "key the cache by the value itself, such as the tuple of ids or the grammar's state, and bound it"
 
 
@@ -36,11 +39,14 @@ class Collision(Plan):
     type: Literal["collision"] = "collision"
 
     def run(self, attempt: Attempt) -> None:
-        if attempt.offers(self.requests[0]):
-            if self.requests[0].method == DECODE:
-                _by_hash(attempt, self.requests[:_HASHED_REQUESTS])
-            if not attempt.findings:
-                _by_order(attempt, self.requests)
+        if not attempt.offers(self.requests[0]):
+            return
+        are_loops = self.requests[0].method == DECODE
+        if are_loops:
+            _by_hash(attempt, self.requests[:_HASHED_REQUESTS])
+        if not attempt.findings and (finding := depends_on_order(attempt, self.requests)):
+            cure = Cure(f"one request's state or mask reaches the next;\n{_BY_VALUE}")
+            attempt.add(replace(finding, remedy=cure) if are_loops else finding)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         return names.some(self.requests)
@@ -69,46 +75,17 @@ def _by_hash(attempt: Attempt, calls: tuple[Call, ...]) -> None:
     expected, actual = usual[wrong], colliding.outcomes[wrong]
     finding = findings.make(
         "wrong-result",
-        ["state keyed by a hash alone"],
+        [_KEYED_BY_A_HASH()],
         [place.function for place in colliding.places],
         summary=f"When its hashes collide, {spell(calls[wrong])} "
         + contrast(expected, actual, "otherwise it")[0],
         where=tuple(map(str, colliding.places)),
         expected=findings.stored(expected),
         actual=findings.stored(actual),
-        cure=_BY_VALUE,
+        remedy=Cure(_BY_VALUE),
         plan=Collision(calls[: wrong + 1]),
     )
     attempt.add(finding)
-
-
-def _by_order(attempt: Attempt, calls: tuple[Call, ...]) -> None:
-    """Two runs do for all references: of two requests that collide, the second gets the wrong answer."""
-    forward, backward = _in_order(attempt.references, calls), _in_order(attempt.references, calls[::-1])[::-1]
-    attempt.count([*forward, *backward])
-    index = next(
-        (n for n, pair in enumerate(zip(forward, backward, strict=True)) if pair[0] != pair[1]), None
-    )
-    if index is None:
-        return
-    victim, expected = calls[index], attempt.outcome(calls[index])
-    attempt.references.require_repeatable(victim)
-    is_forward = forward[index] != expected
-    earlier, actual = (calls[:index], forward[index]) if is_forward else (calls[:index:-1], backward[index])
-    while len(earlier) > 1:
-        halves = earlier[: len(earlier) // 2], earlier[len(earlier) // 2 :]
-        guilty = next(
-            (half for half in halves if _in_order(attempt.references, (*half, victim))[-1] != expected), None
-        )
-        if guilty is None:
-            break
-        earlier = guilty
-    lead_up = (*earlier, victim)
-    found = serial.history(attempt.references, lead_up)
-    found = found or findings.of_chance(Serial(lead_up), Violation(len(earlier), victim, expected, actual))
-    if victim.method == DECODE:
-        found = replace(found, cure=f"one request's state or mask reaches the next;\n{_BY_VALUE}")
-    attempt.add(found)
 
 
 def with_other_hashes(build: Build, calls: Sequence[Call], collide: bool) -> Hashed:

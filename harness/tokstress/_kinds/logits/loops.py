@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, Literal
 
-from tokstress._core.calls import DECODE, Call, Outcome
+from tokstress._core.calls import Call, Outcome
 
+DECODE = "logits:decode"
+"""The `Call.method` of a whole decoding loop. The call's options are the fields of a `Request`."""
 Convention = Literal["batch", "row", "row-with-prompt"]
 Rows = Sequence[Sequence[int]]
 BANNED = -1e4

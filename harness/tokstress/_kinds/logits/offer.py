@@ -1,41 +1,60 @@
 """A logits processor, as a scenario sees it."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tokstress._core.calls import Call
 from tokstress._core.errors import Skip
-from tokstress._kinds.logits.call_style import request_for
-from tokstress._kinds.logits.loops import CallStyle, request_of
+from tokstress._core.settings import Settings
+from tokstress._kinds.logits import numbers
+from tokstress._kinds.logits.call_style import discover, request_for
+from tokstress._kinds.logits.calls import LogitsProcessor
+from tokstress._kinds.logits.loops import request_of
+from tokstress._kinds.offer import Offer, WrongKind
 from tokstress._plans.references import References
 
 _MOST_LEADING, _MOST_NUMBERS = 2, 8
+_INERT = (
+    "it changed no score, so nothing was learnt; say what makes it act with --leading-ids, --prompt-ids "
+    "or --logits-width"
+)
 
 
-class Logits:
-    def __init__(self, references: References, style: CallStyle, seed: int) -> None:
+class LogitsOffer(Offer):
+    """Makes decoding loops that suit the processor, once it has found out by trying how to call it."""
+
+    description = "a logits processor"
+    may_run_side_by_side = True
+    first_scenarios = ("logits.batch", "logits.requests")
+
+    def __init__(
+        self, references: References, settings: Settings, refusals: Sequence[WrongKind] = ()
+    ) -> None:
+        super().__init__(references, settings)
         recipe = references.lab.recipe
+        references.profile = LogitsProcessor().describe(references.profile)
+        self._numbers = references.lab.run(numbers.of_the_subject)
+        self.style = style = discover(references, self._numbers)
+        self.unmet = "" if style.acts else _INERT
         self.takes_batches = style.convention == "batch"
         """Otherwise it is called on one row at a time."""
         self.is_shared = recipe.sharing == "shared"
         self.vocab_size = recipe.vocab_size
         """If the user says that it is a constraint."""
         self.device = recipe.device
-        own = [each for each in references.profile.tokens if each < style.width][:_MOST_LEADING]
+        own = [each for each in self._numbers.tokens if each < style.width][:_MOST_LEADING]
         self.leading = style.leading or tuple(own)
         """Tokens that it may be waiting for, to pass as `leading`; empty if it names none."""
-        self._references = references
-        self._style = style
-        self._seed = seed
+        self._seed = settings.seed
 
     def on_each_number(self, number: int = 0, **options: Any) -> Iterator[Call]:
         """A request for each number in its code and state that may be a rare token, with that one leading."""
-        profile, recipe = self._references.profile, self._references.lab.recipe
-        numbers = dict.fromkeys([*profile.tokens, *sorted(profile.numbers, reverse=True)])
-        for token in list(numbers)[:_MOST_NUMBERS]:
+        recipe = self._references.lab.recipe
+        tokens = dict.fromkeys([*self._numbers.tokens, *sorted(self._numbers.others, reverse=True)])
+        for token in list(tokens)[:_MOST_NUMBERS]:
             call = self.request(number, **options, leading=(token,))
-            if token >= self._style.width:
+            if token >= self.style.width:
                 if recipe.logits_width or recipe.vocab_size:
                     continue
                 call = request_of(call).call(width=token + 1)
@@ -51,18 +70,18 @@ class Logits:
         `leading`; and `same_prompt`, for several samples of one. With `own=True`, the subject itself serves
         it. A batch is cut down to the size that it was built for.
         """
-        if self._style.rows > 1 and rows not in (None, self._style.rows):
-            raise Skip(f"it takes only batches of {self._style.rows} rows")
-        if rows and (most := self._style.most_rows) and not options.get("apart"):
+        if self.style.rows > 1 and rows not in (None, self.style.rows):
+            raise Skip(f"it takes only batches of {self.style.rows} rows")
+        if rows and (most := self.style.most_rows) and not options.get("apart"):
             if most == 1 < rows:
-                raise Skip(f"it serves one row, and refuses two: {self._style.refusal}")
+                raise Skip(f"it serves one row, and refuses two: {self.style.refusal}")
             rows = min(rows, most)
         same_prompt = options.pop("same_prompt", False)
         seed = zlib.crc32(f"{self._seed} {number}".encode()) % 100_000 if self._seed else number
-        request = request_for(self._style, self._references.lab.recipe, seed, rows, **options)
+        request = request_for(self.style, self._references.lab.recipe, seed, rows, **options)
         prompts = [request.prompts[0]] * len(request.prompts) if same_prompt else request.prompts
-        if request.apart and not same_prompt and self._style.prompt_length is None:
-            end = len(prompts[0]) - len(self._style.ending)  # requests differ in length
+        if request.apart and not same_prompt and self.style.prompt_length is None:
+            end = len(prompts[0]) - len(self.style.ending)  # requests differ in length
             prompts = [[*p[:end], *p[:row], *p[end:]] for row, p in enumerate(prompts)]
         return request.call(prompts=prompts)
 
@@ -80,4 +99,4 @@ class Logits:
 
     def affordable(self, seconds: float, most: int, least: int = 1) -> int:
         """How many short requests fit into this much CPU time. A factory that loads a tokenizer is slow."""
-        return max(least, min(most, int(seconds / max(self._style.seconds, 1e-6))))
+        return max(least, min(most, int(seconds / max(self.style.seconds, 1e-6))))

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.errors import Skip, UsageError
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
@@ -23,6 +25,10 @@ from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing.hooks import line_of
 
 _OFFLOAD = "processor = tokstress.offload.CpuOffload(processor)   # CpuOffload.per_row for one-row processors"
+_RETURN_IT = "return the tensor that was written to: .cpu() and .numpy() copy scores from a device"
+_ON_THE_DEVICE = CauseType("tokens-on-device", "other tokens on the device")
+_WHEN_OFFLOADED = CauseType("tokens-when-offloaded", "other tokens when offloaded")
+_WORK_PER_ROW = CauseType("work-per-row", "work on the device for each row")
 WARM_UP = 2
 _READS = {"tolist", "item", "numpy", "__bool__", "__int__", "__float__", "__index__", "__array__"}
 
@@ -120,12 +126,11 @@ def _other_tokens(expected: Placed, seen: Placed, way: str, device: str, plan: O
         why = f", and then raised {first_sentence(seen.error.text)}" if seen.error and at == len(got) else ""
         return findings.make(
             "wrong-result",
-            ["other tokens on the device" if way == "direct" else "other tokens when offloaded"],
+            [_ON_THE_DEVICE() if way == "direct" else _WHEN_OFFLOADED()],
             summary=f"{how}, row {row} chose {brief(list(got))}{why}; "
             f"on the CPU it chooses {brief(list(want))}",
             where=findings.lines(seen.place),
-            cure="return the tensor that was written to: .cpu() and .numpy() copy scores from a device"
-            + f";\nor: {_OFFLOAD}" * (way == "direct"),
+            remedy=Cure(_RETURN_IT, afterword=f"or: {_OFFLOAD}" if way == "direct" else ""),
             plan=plan,
         )
     return None
@@ -144,8 +149,8 @@ def _row_by_row(small: Placed, large: Placed, device: str, plan: OnDevice) -> Fi
     if compilations := large.counts.get("compilations"):
         summary += f".\nAfter warm-up it still compiles {compilations:.2g} graphs a step"
     where = findings.lines(large.place)
-    fields = {"summary": summary, "where": where, "cure": _OFFLOAD, "plan": plan}
-    return findings.make("slowdown", ["work on the device for each row"], [], **fields)
+    fields: dict[str, Any] = {"summary": summary, "where": where, "remedy": Cure(_OFFLOAD), "plan": plan}
+    return findings.make("slowdown", [_WORK_PER_ROW()], **fields)
 
 
 def _counting(crossings: Counter[str], users: Counter[Place]) -> Any:

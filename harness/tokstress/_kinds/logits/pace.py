@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tokstress._core.calls import Call
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
@@ -19,6 +21,7 @@ from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 
 _SAMPLED_STEPS = 8
+_GROWING_WORK = CauseType("growing-work", "work that grows with the sequence")
 _LONGER = 8
 _MORE_WORK = 4
 _NEGLIGIBLE_LINES = 200
@@ -63,11 +66,13 @@ class Pace(Plan):
                 f"A step runs {short[1]:,.0f} lines of Python at {short[0]} tokens, and {long[1]:,.0f} at "
                 f"{long[0]:,}, so a request's cost grows with the square of its length"
             )
-            fields = {"summary": summary, "where": attempt.references.where(self.short, None), "plan": self}
+            fields: dict[str, Any] = {
+                "summary": summary,
+                "where": attempt.references.where(self.short, None),
+                "plan": self,
+            }
             cure = "keep each sequence's state, and move it on by the newest token alone"
-            attempt.advise(
-                findings.make("slowdown", ["work that grows with the sequence"], [], cure=cure, **fields)
-            )
+            attempt.advise(findings.make("slowdown", [_GROWING_WORK()], remedy=Cure(cure), **fields))
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         return names.some((self.short, self.long))

@@ -2,30 +2,17 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable
 from typing import Any
 
-from tokstress._core.calls import Call
-from tokstress._core.subject import LOGITS
 from tokstress._signatures import positional
-from tokstress._subjects.kind import Samples, SubjectKind
+from tokstress._subjects import building
 from tokstress._tracing import state
 
-strategy: Callable[[Any], Any] | None = None
+LOGITS = "logits-processor"
 spares: list[Any] = []
 """One made ahead by the template. Most forks need only one, and a factory may load a tokenizer."""
 is_slow = False
 _SLOW = 0.005
-
-
-class LogitsProcessor(SubjectKind):
-    name = LOGITS
-
-    def claims(self, subject: Any) -> bool:
-        return looks_like_a_processor(subject)
-
-    def calls(self, samples: Samples) -> Iterable[Call]:
-        return ()  # its calls are whole decoding loops, whose shape is found by trying
 
 
 def new_processor() -> Any:
@@ -39,6 +26,7 @@ def new_processor() -> Any:
     if is_slow:  # there would be millions of lines to pause at
         sys.settrace(None)
     try:
+        strategy = building.strategy_in_use
         return strategy(factory()) if strategy else factory()
     finally:
         if is_slow:

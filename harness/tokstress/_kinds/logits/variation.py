@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tokstress._core.calls import Call, Outcome
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, brief, count, first_sentence, spell
 from tokstress._kinds.logits import decoding
@@ -33,12 +35,12 @@ _CURES = {
     "rows": f"rows are different sequences; {_PER_SEQUENCE}",
 }
 _CAUSES = {
-    "dtype": "logits that are not float32",
-    "layout": "logits that are not contiguous",
-    "padding": "ids past the vocabulary",
-    "beams": "state that follows the row",
-    "apart": "state shared between requests",
-    "rows": "state shared between rows",
+    "dtype": CauseType("logits-dtype", "logits that are not float32"),
+    "layout": CauseType("logits-layout", "logits that are not contiguous"),
+    "padding": CauseType("logits-padding", "ids past the vocabulary"),
+    "beams": CauseType("state-follows-row", "state that follows the row"),
+    "apart": CauseType("state-between-requests", "state shared between requests"),
+    "rows": CauseType("state-between-rows", "state shared between rows"),
 }
 
 
@@ -75,10 +77,10 @@ class Variation(Plan):
         place = problem.error.place if problem.error else None
         finding = findings.make(
             "exception" if problem.error else "wrong-result",
-            [_CAUSES[aspect]],
+            [_CAUSES[aspect]()],
             summary=f"At step {problem.step + 1}, {problem.what}",
             where=(str(place),) if place else attempt.references.where(request.call(steps=1), None),
-            cure=_CURES[aspect],
+            remedy=Cure(_CURES[aspect]),
             plan=Variation(request.call(steps=problem.step + 1)),
         )
         attempt.add(findings.by_error(finding, problem.error))

@@ -7,8 +7,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from tokstress._core.calls import USE, Call
+from tokstress._core.calls import Call
 from tokstress._core.jobs import Build
+from tokstress._kinds.objects.calls import USE, handed_out
 from tokstress._kinds.objects.objects import is_streamer
 from tokstress._kinds.tokenizers.catalog import is_named_like_a_change
 from tokstress._plans.findings import Fault
@@ -16,7 +17,6 @@ from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._signatures import signature_of
 from tokstress._subjects.kind import Samples
-from tokstress._subjects.operations import handed_out
 from tokstress._tracing import sandbox
 from tokstress._tracing.anatomy import is_tokenizer_class
 from tokstress._tracing.frames import is_wrapper_code

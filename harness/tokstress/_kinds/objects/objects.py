@@ -2,42 +2,40 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from types import FunctionType
 from typing import Any
 
 from tokstress._core.calls import CALL, Call
-from tokstress._core.subject import OBJECT, Profile
-from tokstress._kinds.tokenizers.libraries import extends
-from tokstress._subjects.kind import Samples, SubjectKind
+from tokstress._core.subject import Profile
+from tokstress._subjects.classes import extends, is_library_model
+from tokstress._subjects.kind import BuiltInKind, Samples
 from tokstress._tracing import graph
 from tokstress._tracing.anatomy import ATOMS, is_any_tokenizer, is_array, unwrapped
 from tokstress._tracing.state import Watch
 
+OBJECT = "object"
 _MOST_LOOKED_AT = 20_000
 _GUARDS = ("_thread", "queue", "_queue", "concurrent", "asyncio", "threading", "_contextvars")
 
 
-class Object(SubjectKind):
-    """It claims the libraries' own. Any other is known for one only once calling it has given no ids."""
+class Object(BuiltInKind):
+    """This kind claims libraries' models. Any other object gets it once a call has given no token ids."""
 
     name = OBJECT
 
     def claims(self, subject: Any) -> bool:
-        return is_a_librarys(subject) or is_streamer(subject)
+        return is_library_model(subject) or is_streamer(subject)
 
     def calls(self, s: Samples) -> Iterator[Call]:
-        return iter(())  # they depend on its class, so see `calls_of`
+        return iter(())  # they depend on its class, so see `calls_for`
 
+    def calls_for(self, profile: Profile, samples: Samples) -> Iterator[Call]:
+        return _library_calls(profile, samples)
 
-def is_a_librarys(subject: Any) -> bool:
-    models = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
-    return extends(subject, "transformers", "Pipeline") or extends(subject, "sentence_transformers", *models)
-
-
-def is_a_part(member: Any) -> bool:
-    """It can be called, and is no method."""
-    return is_any_tokenizer(member) or extends(member, "torch", "Module")
+    def describe(self, profile: Profile) -> Profile:
+        return replace(profile, kind=OBJECT, root="tokenizer", has_costly_calls=True)
 
 
 def is_streamer(subject: Any) -> bool:
@@ -45,7 +43,7 @@ def is_streamer(subject: Any) -> bool:
     return all(callable(getattr(subject.__class__, name, None)) for name in ("put", "end"))
 
 
-def calls_of(profile: Profile, s: Samples) -> Iterator[Call]:
+def _library_calls(profile: Profile, s: Samples) -> Iterator[Call]:
     """Those of the libraries' objects among it and its parts. Other methods are guessed from signatures."""
     cut = {"truncation": True, "max_length": 8}
     for name, method in profile.methods.items():
@@ -79,7 +77,7 @@ def usage_of(owner: Any, name: str) -> str:
         return next((usage for word, usage in kinds.items() if word in words), "pipeline")
     if extends(owner, "sentence_transformers", "CrossEncoder"):
         return {"predict": "pairs", "rank": "rank"}.get(name, "")
-    return "embed" if is_a_librarys(owner) and name == "encode" else ""
+    return "embed" if is_library_model(owner) and name == "encode" else ""
 
 
 def name_of(subject: Any) -> str:
@@ -102,7 +100,7 @@ def contents(subject: Any) -> tuple[tuple[str, ...], bool]:
     for path, value in islice(graph.walk(subject, _with_closures), _MOST_LOOKED_AT):
         if unwrapped(value) is not value:  # what it holds comes next
             continue
-        if is_a_librarys(value):
+        if is_library_model(value):
             public.setdefault(id(unwrapped(value.tokenizer)), f"{path}.tokenizer")
         elif is_any_tokenizer(value):
             paths.setdefault(id(value), path.partition(".__closure__")[0])
@@ -122,7 +120,7 @@ def open_parts(subject: Any, has_methods: bool) -> dict[str, Any]:
     An object of the user's that has methods may mean them to be the only way in. That is taken to be so of
     its bare tokenizers, and of all its parts if it holds a lock or the like.
     """
-    if is_a_librarys(subject):
+    if is_library_model(subject):
         return {"tokenizer": subject.tokenizer}
     if is_streamer(subject):
         return {}

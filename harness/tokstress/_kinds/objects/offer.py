@@ -2,14 +2,18 @@
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from tokstress._core.calls import CALL, Call, Outcome
 from tokstress._core.errors import UsageError
+from tokstress._core.report import Finding
 from tokstress._core.settings import Settings
+from tokstress._core.subject import Profile
 from tokstress._core.traits import Traits, distance, floats_in, in_force
-from tokstress._kinds.objects import handouts, skeleton
+from tokstress._kinds.objects import cures, handouts, skeleton
+from tokstress._kinds.objects.profile import describe_object
+from tokstress._kinds.offer import WrongKind
 from tokstress._kinds.tokenizers import catalog
 from tokstress._kinds.tokenizers.offer import NoTokenizer, TokenizerCalls
 from tokstress._plans import serial
@@ -17,7 +21,6 @@ from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._subjects.kind import Samples
-from tokstress._subjects.profile import describe_object
 
 _ROUNDING = {"double": 1e-9, "single": 3e-5, "half": 1e-2}
 """What summing in another order may change, as when a server batches requests, by the results' precision."""
@@ -27,11 +30,22 @@ _REPEATS, _MARGIN, _MOST_NOISE = 6, 10, 1e-3
 
 
 class ObjectCalls(TokenizerCalls):
-    def __init__(self, references: References, settings: Settings, why_not: str = "") -> None:
-        """`why_not` says why it is no tokenizer."""
-        references.profile = references.lab.run(describe_object, references.profile)
-        self._why_not = why_not
+    """The calls that an object accepts. They are found as a tokenizer's are, but need not give ids."""
+
+    description = "an object that holds a tokenizer"
+    is_a_tokenizer = False
+
+    def __init__(
+        self, references: References, settings: Settings, refusals: Sequence[WrongKind] = ()
+    ) -> None:
+        self._why_not = next((str(each) for each in refusals if isinstance(each, NoTokenizer)), "")
         super().__init__(references, settings)
+
+    def _profile_of(self, references: References) -> Profile:
+        return references.lab.run(describe_object, references.profile)
+
+    def adapt(self, finding: Finding) -> Finding:
+        return cures.for_a_holder(finding, self.profile)
 
     @property
     def takes_options(self) -> bool:

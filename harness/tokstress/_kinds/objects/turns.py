@@ -4,19 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokstress._core.calls import USE, Call
+from tokstress._core.calls import Call
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import violations
 from tokstress._core.programs import Actor, Point, Program, Run, Turn
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
+from tokstress._kinds.objects.calls import USE
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._runner.runner import Runner
 from tokstress._tracing import hooks
 
+_SHARED_BY_STREAMS = CauseType("shared-by-streams", "what two streams share")
 _QUIET = 0.3
 _WATCHED = 16
 """Turns. What the streams share shows in their first few."""
@@ -55,10 +59,10 @@ class Turns(Plan):
         changes = findings.most_relevant_writes(list(reversed(firsts.values())))
         finding = findings.make(
             wrong.kind,
-            [each.state for each in changes] or ["what two streams share"],
+            findings.states_of(changes) or [_SHARED_BY_STREAMS()],
             **findings.evidence(f"In turns, {'AB'[wrong.step]}", wrong, [each.place for each in changes]),
             changes=tuple(changes),
-            cure=self._cure(" and ".join(each.state for each in changes) or "its position"),
+            remedy=Cure(self._advice(" and ".join(each.state for each in changes) or "its position")),
             plan=self,
         )
         # What is kept for each thread serves a server of threads well enough.
@@ -73,7 +77,7 @@ class Turns(Plan):
             patience=2 * max(each.asleep for each in alone),
         )
 
-    def _cure(self, state: str) -> str:
+    def _advice(self, state: str) -> str:
         if self.a.method != USE:
             return f"keep {state} in a local variable of the generator; no lock around a call can cure this"
         if not self.a.args[0]:

@@ -9,13 +9,17 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from tokstress._core.calls import REQUEST, Call, is_change
-from tokstress._core.errors import UsageError
+from tokstress._core.errors import OtherKind, UsageError
 from tokstress._core.jobs import Build
+from tokstress._core.report import Finding
 from tokstress._core.settings import Settings
 from tokstress._core.subject import Profile
 from tokstress._core.traits import Traits, in_force
 from tokstress._core.wording import first_sentence
+from tokstress._kinds.objects import cures
 from tokstress._kinds.objects.offer import traits_of
+from tokstress._kinds.objects.profile import describe_object
+from tokstress._kinds.offer import Offer, WrongKind
 from tokstress._kinds.tokenizers import catalog
 from tokstress._kinds.tokenizers.arguments import Drawer, worth_making
 from tokstress._plans.findings import Fault
@@ -24,7 +28,6 @@ from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 from tokstress._subjects import declared, invoke, requests
 from tokstress._subjects.building import blaming
-from tokstress._subjects.profile import describe_object
 from tokstress._tracing.state import Watch
 
 _MOST_CALLS, _FEWEST_EACH = 48, 12
@@ -38,11 +41,19 @@ class _Drawn(NamedTuple):
     """What the user's functions call it."""
 
 
-class RequestCalls:
-    def __init__(self, references: References, settings: Settings) -> None:
-        self._references, self._file = references, references.lab.recipe.requests
+class RequestCalls(Offer):
+    """The calls of the functions in the user's file, with arguments drawn for each."""
+
+    may_run_side_by_side = True
+    first_scenarios = ("requests.repeat", "requests.overlap", "requests.cancel")
+
+    def __init__(
+        self, references: References, settings: Settings, refusals: Sequence[WrongKind] = ()
+    ) -> None:
+        super().__init__(references, settings)
+        self._file = references.lab.recipe.requests
         claimed = references.profile
-        self.is_tokenizer = bool(claimed.attributes)  # such as its padding_side
+        self._is_a_tokenizer = bool(claimed.attributes)  # such as its padding_side
         self.notes: list[str] = []
         profile = references.lab.run(describe_object, claimed)
         samples = catalog.samples_for(profile, [])
@@ -65,6 +76,20 @@ class RequestCalls:
         references.traits = Traits(references.profile.name)
         with suppress(Fault), in_force(references.traits):  # the scenarios will report it
             self._try_alone(stated)
+
+    def why_not(self, wanted: str) -> str:
+        return "--requests says what to call, and this scenario makes calls of its own"
+
+    def tolerated_in_transit(self, transports: Sequence[str], *, is_asked_for: bool) -> Sequence[str]:
+        if self._is_a_tokenizer or is_asked_for:
+            return ()
+        # Most services are never sent anywhere, and one that is would fail loudly at once.
+        if tuple(transports) != ("fork",) and not self._can_be_pickled:
+            raise OtherKind("it cannot be pickled, which is a fault only if you name a --transport")
+        return "unpicklable", "hang"
+
+    def adapt(self, finding: Finding) -> Finding:
+        return cures.for_a_holder(finding, self._references.profile)
 
     def _worth_making(self, drawn: Sequence[Call]) -> list[Call]:
         methods, chosen = dict.fromkeys(each.method for each in drawn), list[Call]()
@@ -96,7 +121,7 @@ class RequestCalls:
         references.traits = traits_of(references, self.plainest)
 
     @cached_property
-    def can_be_pickled(self) -> bool:
+    def _can_be_pickled(self) -> bool:
         with suppress(BrokeDown):
             return self._references.lab.run(_can_be_pickled)
         return False

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tokstress._core.calls import CALL, DECODE_STREAM, Call
+from tokstress._core.calls import CALL, Call
 from tokstress._core.guesses import Guesses
-from tokstress._core.subject import OBJECT, OTHER_TOKENIZERS, TOKENIZER, Parameter, Profile
+from tokstress._core.subject import Parameter, Profile
 from tokstress._core.values import MARK
-from tokstress._kinds.objects import objects
+from tokstress._kinds.tokenizers.libraries import is_another_librarys
+from tokstress._kinds.tokenizers.operations import DECODE_STREAM
+from tokstress._kinds.tokenizers.tokenizer import TOKENIZER
 from tokstress._subjects import kinds
 from tokstress._subjects.constants import is_marker
-from tokstress._subjects.kind import Samples
+from tokstress._subjects.kind import BuiltInKind, Samples
+from tokstress._subjects.profile import TOKENIZER_METHODS
 
 TEXT = (
     "The harbour keeper said that the boats come back before the rain, and the market by the old stone "
@@ -25,13 +28,7 @@ _MOST_WORDS, _MOST_VALUES = 24, 5
 _NESTED = ({"return_tensors": "np"}, {"truncation": True, "max_length": 8})
 """An option's value may be a dictionary of further options."""
 
-KNOWN_METHODS = (
-    *(CALL, "encode", "tokenize", "encode_plus", "batch_encode_plus", "encode_batch", "batch_encode"),
-    *("apply_chat_template", "get_prompt_ids", "encode_message_with_chat_template"),
-    *("decode", "batch_decode", "decode_batch", "pad"),
-    *("convert_ids_to_tokens", "convert_tokens_to_ids", "convert_tokens_to_string", "id_to_token"),
-    *("token_to_id", "get_special_tokens_mask", "num_special_tokens_to_add", DECODE_STREAM),
-)
+KNOWN_METHODS = (*TOKENIZER_METHODS, DECODE_STREAM)
 
 _KNOWN_TO_SCENARIOS = (
     "add_tokens",
@@ -70,14 +67,12 @@ def is_not_to_be_guessed(parameter: str) -> bool:
     return bool(_A_PLACE.search(parameter) or _PACE.search(parameter))
 
 
-def guesses(profile: Profile, declared: Iterable[Call]) -> Guesses:
+def guesses(profile: Profile, declared: Iterable[Call], is_a_tokenizer: bool) -> Guesses:
     """Tells the calls that libraries have, or the user has declared, from those that we only guess."""
     samples = samples_for(profile, [])
     own_kinds = list(usual(profile, samples))
     methods = {*KNOWN_METHODS, *_KNOWN_TO_SCENARIOS, "__len__", *(each.method for each in own_kinds)}
-    is_called_like_a_library = profile.kind != OBJECT and (
-        profile.kind != TOKENIZER or "encode" in profile.methods
-    )
+    is_called_like_a_library = is_a_tokenizer and (profile.kind != TOKENIZER or "encode" in profile.methods)
     if not is_called_like_a_library and not (CALL in profile.methods and profile.methods[CALL].usage):
         methods.discard(CALL)  # anything may be callable
     options = (name for each in (*own_kinds, *kinds.named(TOKENIZER).calls(samples)) for name in each.options)
@@ -119,9 +114,8 @@ def by_name(s: Samples) -> dict[str, Any]:
 
 
 def usual(profile: Profile, samples: Samples) -> Iterable[Call]:
-    if profile.kind == OBJECT:
-        return objects.calls_of(profile, samples)
-    return kinds.named(profile.kind).calls(samples)
+    kind = kinds.named(profile.kind)
+    return kind.calls_for(profile, samples) if isinstance(kind, BuiltInKind) else kind.calls(samples)
 
 
 def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
@@ -136,7 +130,7 @@ def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
             is_unknown and (method.is_constructor or is_named_like_a_change(name))
         ):
             continue
-        if profile.kind in OTHER_TOKENIZERS and not method.is_added:
+        if is_another_librarys(profile) and not method.is_added:
             continue
         calls = by_method.get(name, [])
         required = [each for each in method.parameters if each.required]

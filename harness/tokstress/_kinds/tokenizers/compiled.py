@@ -4,23 +4,13 @@ import pickle
 from base64 import b64encode
 from collections.abc import Iterator
 from dataclasses import replace
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from tokstress._core import values
 from tokstress._core.calls import CALL, Call
-from tokstress._core.subject import COMPILED
-from tokstress._subjects.kind import Samples, SubjectKind
+from tokstress._kinds.tokenizers.libraries import OtherLibrary
+from tokstress._subjects.kind import Samples
 from tokstress._tracing.anatomy import is_compiled, is_tokenizer_class
-
-
-def load(source: Path | str, *, offline: bool = False) -> Any:
-    """Compile a tokenizer.json, given as a file, as its folder, or by a name on the hub."""
-    cls = import_module("tokenizers").Tokenizer  # not by `import`: a type checker would see the old class
-    if isinstance(source, str):
-        return cls.from_pretrained(source, local_files_only=offline).compile()
-    return cls.from_file(source / "tokenizer.json" if source.is_dir() else source).compile()
 
 
 def _option(class_name: str, arguments: tuple[Any, ...], shown: str) -> dict[str, str]:
@@ -47,8 +37,8 @@ def calls_with_options(s: Samples) -> Iterator[Call]:
     yield Call("encode_batch", (s.texts,), {"padding": _PADDING})
 
 
-class Compiled(SubjectKind):
-    name = COMPILED
+class Compiled(OtherLibrary):
+    name = "tokenizers-1"
 
     def claims(self, subject: Any) -> bool:
         return is_compiled(subject)

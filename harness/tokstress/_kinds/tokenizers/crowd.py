@@ -3,32 +3,33 @@
 Copies are counted, and not bytes, so the answer is the same for a small vocabulary and a large one.
 """
 
-import gc
 import os
 import weakref
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import psutil
 
 from tokstress._core import versions
 from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.causes import CauseType
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
-from tokstress._plans import findings
+from tokstress._plans import cures, leaks
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._subjects import holding
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing.state import Watch
 
-_TRIAL = 6
-"""Copies can be costly, so a few are tried first: a subject that lets those go needs no more."""
+_FIRST_WINDOW = 6
+"""Copies can be costly, so this few are tried first. A subject that lets those go needs no more."""
 _QUIET = 0.3
 _THREADS_PER_COPY = 2
-_MIB = 1 << 20
+_KEPT_COPIES = CauseType("kept-copies", "copies of the tokenizer")
+_CURE = cures.or_use_ours("bound the copies, and let callers wait or drop the extra ones;")
 
 
 @dataclass(frozen=True)
@@ -49,21 +50,18 @@ class Crowd(Plan):
             attempt.skip(holding.UNREACHED)
             return
         attempt.count(seen.outcomes)
-        attempt.overlaps += (len(seen.outcomes) - 1) * self.together
+        if self.together:
+            attempt.overlaps += len(seen.outcomes) - 1
+        total = seen.trend.total
         attempt.measurements.append(
-            {"name": "copies kept", "value": seen.kept, "threads": len(seen.outcomes)}
+            {"name": "copies kept", "value": total.objects, "threads": total.requests}
         )
-        # Running out of room means the same as reaching the limit, if next to none of the copies was let go.
-        if seen.kept >= seen.limit - 2 or (seen.out_of_room and seen.kept >= max(seen.made - 2, 3)):
-            summary = (
-                f"After its threads had ended, it kept {seen.kept} of the {seen.made} copies of the "
-                f"tokenizer that it made for them ({max(seen.grown, 0) / _MIB:,.0f} MiB), and showed no bound"
-            )
-            cure = f"bound the copies, and let callers wait or drop the extra ones;\n{findings.IN_ITS_PLACE}"
-            where, cause = attempt.references.where(self.call, seen.place), "copies of the tokenizer"
-            attempt.add(
-                findings.make("unbounded-growth", [cause], summary=summary, where=where, cure=cure, plan=self)
-            )
+        summary = (
+            f"After its threads had ended, it kept {total.objects} of the {seen.made} copies of the "
+            f"tokenizer that it made for them ({max(total.bytes, 0) / leaks.MIB:,.0f} MiB), with no bound"
+        )
+        if finding := leaks.finding_for(seen.trend, self, summary=summary, cause=_KEPT_COPIES(), cure=_CURE):
+            attempt.add(replace(finding, where=attempt.references.where(self.call, seen.place)))
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield f"new threads, {'all at once' if self.together else 'one by one'}: {names.spell(self.call)}"
@@ -71,61 +69,74 @@ class Crowd(Plan):
 
 @dataclass(frozen=True)
 class CopyCount:
-    """The copies of the tokenizer that a `Crowd` met."""
+    """What a `Crowd` saw. The objects in its trend are copies of the tokenizer."""
 
+    trend: leaks.Trend
     held: int
     """How many calls were caught inside the tokenizer."""
     made: int
-    kept: int
-    grown: int
-    """Resident bytes."""
-    limit: int
-    """No bound is looked for beyond this many copies."""
-    out_of_room: bool
     outcomes: tuple[Outcome, ...]
     place: Place | None
 
 
-def count_copies(build: Build, plan: Crowd, longest: float, room: int) -> CopyCount:
-    """Stop at a bound, at more copies than any bound allows, or once memory has grown by `room`."""
-    holding.catch_new_threads()
-    subject = build()
-    limit = max(64, 2 * (os.cpu_count() or 1)) + 8
-    watch, process = Watch(subject), psutil.Process()
-    originals = watch.backends + watch.tokenizers
-    start = process.memory_info().rss
-    copies: list[weakref.ref[Any]] = []
-    outcomes: list[Outcome] = []
-    place, caught = None, 0
-    full = False
+class _Threads(leaks.Load):
+    """Starts threads that each make one call. A window is a number of new copies to provoke."""
 
-    def alive() -> int:
-        return sum(ref() is not None for ref in copies)
+    first_window = _FIRST_WINDOW
 
-    def note(replica: Any) -> None:
-        if replica is not None and not any(replica is each for each in originals):
-            witness = versions.witness(replica)
-            if not any(witness is ref() for ref in copies):
-                copies.append(weakref.ref(witness))
+    def __init__(self, subject: Any, plan: Crowd, longest: float, room: int) -> None:
+        self.room = room
+        self.largest_window = max(64, 2 * (os.cpu_count() or 1)) + 8
+        """No bound is looked for beyond this many copies."""
+        self.copies: list[weakref.ref[Any]] = []
+        self.outcomes: list[Outcome] = []
+        self.held = 0
+        self.place: Place | None = None
+        self._subject, self._plan, self._longest = subject, plan, longest
+        watch = Watch(subject)
+        self._originals = watch.backends + watch.tokenizers
 
-    for goal in (_TRIAL, limit):
+    def run(self, window: int, is_out_of_room: Callable[[], bool]) -> tuple[int, int]:
         inside: list[holding.Held] = []
-        made = len(copies)
-        for _ in range(_THREADS_PER_COPY * (limit if plan.together else goal)):
-            inside.append(held := holding.Held(subject, plan.call, _QUIET, longest))
-            place, caught = held.hold.place or place, caught + held.inside
-            note(held.hold.replica)
-            held.hold.replica = None
-            full = process.memory_info().rss - start > room
-            if not plan.together:
-                outcomes.append(outcome_of(inside.pop().finish()))
-            if held.waiting or full or len(copies) - made >= goal or alive() >= limit:
+        copies_before, calls_before = len(self.copies), len(self.outcomes)
+        for _ in range(_THREADS_PER_COPY * (self.largest_window if self._plan.together else window)):
+            inside.append(caller := holding.Held(self._subject, self._plan.call, _QUIET, self._longest))
+            self._note(caller)
+            is_enough = len(self.copies) - copies_before >= window or is_out_of_room()
+            if not self._plan.together:
+                self.outcomes.append(outcome_of(inside.pop().finish()))
+            if caller.waiting or is_enough or self.count_objects() >= self.largest_window:
                 break
         for each in inside:
             each.hold.release()
-        outcomes += [outcome_of(each.finish()) for each in inside]
-        gc.collect()
-        if full or alive() < _TRIAL - 1:
-            break
-    grown = process.memory_info().rss - start
-    return CopyCount(caught, len(copies), alive(), grown, limit, full, tuple(outcomes), place)
+        self.outcomes += [outcome_of(each.finish()) for each in inside]
+        calls = len(self.outcomes) - calls_before
+        return calls, calls
+
+    def _note(self, caller: holding.Held) -> None:
+        self.held += caller.inside
+        self.place = caller.hold.place or self.place
+        replica, caller.hold.replica = caller.hold.replica, None  # our own reference would keep it alive
+        if replica is not None and not any(replica is each for each in self._originals):
+            witness = versions.witness(replica)
+            if not any(witness is ref() for ref in self.copies):
+                self.copies.append(weakref.ref(witness))
+
+    def count_objects(self) -> int:
+        return sum(ref() is not None for ref in self.copies)
+
+    def has_grown(self, window: leaks.Growth, total: leaks.Growth) -> bool:
+        """A wrapper that drops its extra copies may still keep a few, which is no growth."""
+        return window.objects >= _FIRST_WINDOW - 1 or self.is_past_any_bound(total)
+
+    def is_past_any_bound(self, total: leaks.Growth) -> bool:
+        # Running out of room means the same as reaching the limit, if hardly any copy was let go.
+        keeps_nearly_all = total.objects >= max(len(self.copies) - 2, 3)
+        return total.objects >= self.largest_window - 2 or (total.bytes > self.room and keeps_nearly_all)
+
+
+def count_copies(build: Build, plan: Crowd, longest: float, room: int) -> CopyCount:
+    holding.catch_new_threads()
+    load = _Threads(build(), plan, longest, room)
+    trend = leaks.follow(load)
+    return CopyCount(trend, load.held, len(load.copies), tuple(load.outcomes), load.place)

@@ -1,21 +1,25 @@
 """Tokenizers that are not Hugging Face's, each with the calls that it really takes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from tokstress._core.calls import Call
-from tokstress._core.subject import MISTRAL, SENTENCEPIECE, TIKTOKEN
-from tokstress._subjects.kind import Samples, SubjectKind
+from tokstress._core.subject import Profile
+from tokstress._subjects import kinds
+from tokstress._subjects.classes import extends
+from tokstress._subjects.kind import BuiltInKind, Samples
 
 
-def extends(subject: Any, package: str, *names: str) -> bool:
-    """By `__class__`, so that a pool passes for what it holds."""
-    bases = subject.__class__.__mro__
-    return any(e.__module__.partition(".")[0] == package and e.__name__ in names for e in bases)
+class OtherLibrary(BuiltInKind):
+    """A tokenizer that knows none of transformers' options."""
+
+    def describe(self, profile: Profile) -> Profile:
+        return replace(profile, root="tokenizer", has_costly_calls=True)
 
 
-class Tiktoken(SubjectKind):
-    name = TIKTOKEN
+class Tiktoken(OtherLibrary):
+    name = "tiktoken"
 
     def claims(self, subject: Any) -> bool:
         return extends(subject, "tiktoken", "Encoding")
@@ -39,8 +43,8 @@ class Tiktoken(SubjectKind):
         yield Call("decode_single_token_bytes", (s.ids[0],))
 
 
-class SentencePiece(SubjectKind):
-    name = SENTENCEPIECE
+class SentencePiece(OtherLibrary):
+    name = "sentencepiece"
 
     def claims(self, subject: Any) -> bool:
         return extends(subject, "sentencepiece", "SentencePieceProcessor")
@@ -55,8 +59,8 @@ class SentencePiece(SubjectKind):
         yield from (Call(method, (s.tokens,)) for method in ("decode_pieces", "piece_to_id"))
 
 
-class Mistral(SubjectKind):
-    name = MISTRAL
+class Mistral(OtherLibrary):
+    name = "mistral-common"
 
     def claims(self, subject: Any) -> bool:
         return extends(subject, "mistral_common", "MistralTokenizer")
@@ -72,3 +76,7 @@ class Mistral(SubjectKind):
             yield Call("encode_chat_completion", (request,))
         yield Call("encode_fim", ({"prompt": s.text, "suffix": s.other_text},))
         yield Call("decode", (s.ids,))
+
+
+def is_another_librarys(profile: Profile) -> bool:
+    return isinstance(kinds.named(profile.kind), OtherLibrary)

@@ -6,13 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokstress._core.calls import CALL, EDIT, READ, RELOAD, VIA_PROCESSOR, WRITE, Call, Outcome
+from tokstress._core.calls import CALL, EDIT, READ, WRITE, Call, Outcome
+from tokstress._core.causes import Cause, CauseType
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation
 from tokstress._core.report import Finding
 from tokstress._core.wording import LISTED, Names, count, first_sentence, spell
 from tokstress._kinds.tokenizers.catalog import TEXT
-from tokstress._plans import findings, shrink
+from tokstress._kinds.tokenizers.operations import RELOAD, VIA_PROCESSOR
+from tokstress._plans import cures, findings, shrink
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._plans.references import References
@@ -32,6 +34,18 @@ _QUIET = 0.004
 """Taking a slow call for a waiting one only makes a step less crowded, so this can be short."""
 _LONGEST = 0.5
 _CROWD = 2
+_SAVED_CLASS = CauseType("saved-class", "the saved class name")
+_DISAGREEMENT = CauseType("disagreement", "disagreement in {name}")
+_CHANGE_NOT_READ = CauseType("change-not-read", "changes unseen by {name}")
+_CHANGE_LOST = CauseType("change-lost", "changes that do not reach calls")
+_EDIT_LOST = CauseType("edit-lost", "edits in place that do not reach calls")
+_PASS_CHANGES_ON = replace(
+    cures.or_use_ours(
+        "pass each change on to every copy and cache, or refuse it by raising\n"
+        "(with --frozen, changes are not tried);"
+    ),
+    afterword="tok = tokstress.wrappers.with_cache(tok)   # if you need the cache",
+)
 
 
 @dataclass(frozen=True)
@@ -169,12 +183,13 @@ def _judge_saved_class(attempt: Attempt, call: Call, outcome: Outcome) -> None:
         return
     finding = findings.make(
         "wrong-result",
-        ["the saved class name"],
+        [_SAVED_CLASS()],
         summary=f"save_pretrained wrote the class name {name!r}, which AutoTokenizer cannot load",
         where=(),
         actual=findings.stored(outcome),
-        cure="save through the original class, or call register_for_auto_class on this one;\n"
-        + findings.IN_ITS_PLACE,
+        remedy=cures.or_use_ours(
+            "save through the original class, or call register_for_auto_class on this one;"
+        ),
         plan=Mirror((Step(call),)),
     )
     # A class that can be imported can still load what it saved, and a tokenizer may well have its own.
@@ -211,32 +226,23 @@ def _finding(references: References, steps: _Steps, seen: Violation) -> Finding:
     who = spell(seen.call)
     changed = [step.call for step in best if step.is_change]
     if changed:
-        state = (
-            f"changes unseen by {_name(seen.call)}"
-            if seen.call.method in (READ, "__len__", "get_vocab")
-            else ""
-        )
-        is_edit = changed[-1].method == EDIT
-        state = (
-            "edits in place that do not reach calls"
-            if is_edit
-            else state or "changes that do not reach calls"
-        )
         who = f"After {first_sentence(spell(changed[-1]))}, {who}"
-        cure = (
-            "pass each change on to every copy and cache, or refuse it by raising\n"
-            f"(with --frozen, changes are not tried); {findings.IN_ITS_PLACE}\n"
-            "tok = tokstress.wrappers.with_cache(tok)   # if you need the cache"
-        )
+        cause, cure = _cause_after(changed[-1], seen.call), _PASS_CHANGES_ON
     else:
-        state = (
-            "the saved class name" if seen.call.method == RELOAD else f"disagreement in {_name(seen.call)}"
-        )
-        cure = f"pass each argument and result through as it is, {findings.IN_ITS_PLACE}"
+        cause = _SAVED_CLASS() if seen.call.method == RELOAD else _DISAGREEMENT(_name(seen.call))
+        cure = cures.or_use_ours("pass each argument and result through as it is,")
     where = references.where(seen.call, seen.actual.place)
     return findings.of_difference(
-        state, who, seen.expected, seen.actual, _NORM, where=where, cure=cure, plan=Mirror(best)
+        cause, who, seen.expected, seen.actual, _NORM, where=where, remedy=cure, plan=Mirror(best)
     )
+
+
+def _cause_after(change: Call, wrong: Call) -> Cause:
+    if change.method == EDIT:
+        return _EDIT_LOST()
+    if wrong.method in (READ, "__len__", "get_vocab"):
+        return _CHANGE_NOT_READ(_name(wrong))
+    return _CHANGE_LOST()
 
 
 def _name(call: Call) -> str:

@@ -2,25 +2,30 @@
 
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from tokstress._core.calls import CALL, Call
+from tokstress._core.cures import Guard
 from tokstress._core.errors import Inconclusive, OutOfBudget, Skip, UsageError, unknown
+from tokstress._core.report import Finding
 from tokstress._core.settings import Settings
-from tokstress._core.subject import OBJECT, OTHER_TOKENIZERS, PROCESSOR, TOKENIZER
+from tokstress._core.subject import Profile
 from tokstress._core.traits import floats_in
 from tokstress._core.wording import first_sentence, spell
+from tokstress._kinds.offer import Offer, WrongKind
 from tokstress._kinds.tokenizers import arguments, branches, catalog, hidden_options, tokenizer
 from tokstress._kinds.tokenizers.generate import generate, on_texts, with_text
+from tokstress._kinds.tokenizers.libraries import is_another_librarys
+from tokstress._kinds.tokenizers.tokenizer import PROCESSOR, TOKENIZER
 from tokstress._plans import serial
 from tokstress._plans.findings import Fault
 from tokstress._plans.references import References, in_the_sandbox
 from tokstress._processes.child import BrokeDown
-from tokstress._subjects import declared, kind
+from tokstress._subjects import declared, kind, kinds
 from tokstress._tracing.frames import in_users_wrapper
 
 _LONGEST_TEXT = 10_000
@@ -29,17 +34,30 @@ _MOST_DRAWN = 16
 _WORDS = len(catalog.OTHER_TEXT.split())
 
 
-class NoTokenizer(UsageError):
-    """It gives no ids for a text. It may still be an object that holds a tokenizer."""
+class NoTokenizer(WrongKind):
+    """The subject gives no ids for a text. It may still be an object that holds a tokenizer."""
 
 
-class TokenizerCalls:
-    def __init__(self, references: References, settings: Settings) -> None:
-        self._references = references
+def has_calls_of_its_own(profile: Profile) -> bool:
+    """Whether it is another library's tokenizer or of a plugin's kind, which bring their own calls."""
+    return profile.kind in kinds.added() or is_another_librarys(profile)
+
+
+class TokenizerCalls(Offer):
+    """The calls that a tokenizer accepts, found by trying them. All the scenarios of a run share it."""
+
+    description = "a tokenizer"
+    may_run_side_by_side = True
+    first_scenarios = ("race.truncation", "parity.texts")
+    is_a_tokenizer = True
+    """If so, methods such as `encode` mean what they mean in tokenizer libraries."""
+
+    def __init__(
+        self, references: References, settings: Settings, refusals: Sequence[WrongKind] = ()
+    ) -> None:
+        super().__init__(references, settings)
         self._settings = settings
-        self.profile = references.profile
-        self.unmet = ""
-        """Why no scenario can earn a pass; empty if one can."""
+        self.profile = references.profile = self._profile_of(references)
         self._hidden: list[tuple[str, int, dict[str, Any]]] = []
         """A method, which of its candidates, and options for it that no signature shows."""
         self._from_annotations: dict[str, list[tuple[Call, Call]]] = {}
@@ -49,13 +67,33 @@ class TokenizerCalls:
         # Of scenarios side by side, one does each for all.
         self._finding, self._drawing = threading.RLock(), threading.RLock()
         self._expect_guesses()
-        is_general = self.profile.kind in (TOKENIZER, PROCESSOR, OBJECT)
-        self.encoders, ids = self._find_encoders() if is_general else self._main_call()
+        self.encoders, ids = (
+            self._main_call() if has_calls_of_its_own(self.profile) else self._find_encoders()
+        )
         self.samples = catalog.samples_for(self.profile, ids)
         self.refused: list[str] = []
         self._drawn: dict[int, tuple[Call, ...]] = {}
         for source, call in zip(settings.calls, self._declared(self.samples), strict=True):
             self._require(source, call)
+
+    def _profile_of(self, references: References) -> Profile:
+        claimed = references.profile
+        if claimed.kind == PROCESSOR or has_calls_of_its_own(claimed):
+            return claimed
+        return replace(claimed, kind=TOKENIZER, root=TOKENIZER)  # its signature may have suggested another
+
+    def public_methods(self) -> list[str]:
+        methods, names = self.profile.methods, super().public_methods()
+        if CALL in methods and methods[CALL].parameters:
+            names.insert(0, CALL)
+        # The wrapper's own come first, since a user can act on those; and among them, any that encode.
+        return sorted(names, key=lambda name: (methods[name].parameters is None, not catalog.encodes(name)))
+
+    def adapt(self, finding: Finding) -> Finding:
+        plugins_cure = kinds.named(self.profile.kind).cure
+        if plugins_cure and finding.remedy.guard:
+            return replace(finding, remedy=replace(finding.remedy, guard=Guard(instead=plugins_cure)))
+        return finding
 
     def _draw_from_annotations(self) -> dict[str, list[tuple[Call, Call]]]:
         """For the methods that take records, which no guess from a parameter's name can make."""
@@ -78,7 +116,9 @@ class TokenizerCalls:
     def _expect_guesses(self) -> None:
         """From here on, jobs make each call that is neither known nor declared in a sandbox."""
         lab, samples = self._references.lab, catalog.samples_for(self.profile, [])
-        lab.guard.expect(guesses := catalog.guesses(self.profile, self._declared(samples)))
+        lab.guard.expect(
+            guesses := catalog.guesses(self.profile, self._declared(samples), self.is_a_tokenizer)
+        )
         self._from_annotations = self._draw_from_annotations()
         candidates = self._candidates(samples).values()
         if any(guesses.guess_in(call) for calls in candidates for call in calls):
@@ -89,7 +129,7 @@ class TokenizerCalls:
     @property
     def takes_options(self) -> bool:
         """Whether it may know transformers' options, such as `truncation`."""
-        return self.profile.kind not in OTHER_TOKENIZERS
+        return not is_another_librarys(self.profile)
 
     def _declared(self, samples: kind.Samples) -> list[Call]:
         values, methods = catalog.by_name(samples), self.profile.methods
@@ -111,9 +151,7 @@ class TokenizerCalls:
             drawn = [pair[samples.text != catalog.TEXT] for pair in pairs]
             # A tokenizer's methods keep their usual calls. For any other, a guess by name would only raise.
             usual = (
-                candidates.get(method, [])
-                if self.profile.kind != OBJECT and method in catalog.KNOWN_METHODS
-                else []
+                candidates.get(method, []) if self.is_a_tokenizer and method in catalog.KNOWN_METHODS else []
             )
             candidates[method] = [*usual, *drawn]
         for call in reversed(self._declared(samples)):
@@ -182,8 +220,8 @@ class TokenizerCalls:
         with suppress(Fault):  # the scenarios will report it
             if reason := self._references.refusal(call, traced=True):
                 raise UsageError(f"{taken} {reason}")
-            is_ours = self.profile.kind in OTHER_TOKENIZERS
-            return [call.method], tokenizer.ids_in(self._references.outcome(call).value) * is_ours
+            if is_another_librarys(self.profile):
+                return [call.method], tokenizer.ids_in(self._references.outcome(call).value)
         return [call.method], []
 
     def _find_encoders(self) -> tuple[list[str], list[int]]:
@@ -269,7 +307,7 @@ class TokenizerCalls:
         plainest = (
             calls[0]
             for name, calls in self._candidates(self.samples).items()
-            if (name not in catalog.KNOWN_METHODS or self.profile.kind == OBJECT)
+            if (name not in catalog.KNOWN_METHODS or not self.is_a_tokenizer)
             and (methods[name].is_added or methods[name].usage)
             and name not in (each.method for each in stated)
         )

@@ -1,22 +1,27 @@
 """Tokenizers, wrappers of them and processors that hold one: the calls that they usually offer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from tokstress._core.calls import CALL, DECODE_STREAM, Call
-from tokstress._core.subject import PROCESSOR, TOKENIZER
+from tokstress._core.calls import CALL, Call
+from tokstress._core.subject import Profile
 from tokstress._kinds.tokenizers import compiled
+from tokstress._kinds.tokenizers.operations import DECODE_STREAM
+from tokstress._subjects import kinds
 from tokstress._subjects.invoke import held_tokenizer
-from tokstress._subjects.kind import Samples, SubjectKind
+from tokstress._subjects.kind import BuiltInKind, Samples
+
+TOKENIZER, PROCESSOR = kinds.UNCLAIMED, "processor"
 
 
-class Tokenizer(SubjectKind):
-    """It claims whatever is left, and calling it settles whether that was right."""
+class Tokenizer(BuiltInKind):
+    """This kind gets whatever no other claims. Calling the subject then settles whether that was right."""
 
     name = TOKENIZER
 
     def claims(self, subject: Any) -> bool:
-        return True
+        return False
 
     def calls(self, samples: Samples) -> Iterator[Call]:
         return _usual(samples)
@@ -27,6 +32,9 @@ class Processor(Tokenizer):
 
     def claims(self, subject: Any) -> bool:
         return held_tokenizer(subject) is not None
+
+    def describe(self, profile: Profile) -> Profile:
+        return replace(profile, forwards_unknown_methods=True)
 
     def calls(self, samples: Samples) -> Iterator[Call]:
         yield from _usual(samples)

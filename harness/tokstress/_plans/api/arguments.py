@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core import operations
+from tokstress._core.calls import Call, Outcome
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, brief, contrast, spell
-from tokstress._kinds.logits import decoding
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
@@ -17,6 +19,11 @@ from tokstress._subjects.invoke import arguments_of, perform
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat, hooks
 from tokstress._tracing.frames import in_wrapper
+
+_EDITED_ARGUMENTS = CauseType("edited-arguments", "the arguments of {name}")
+_EDIT_A_COPY = Cure(
+    "edit a copy: copy.deepcopy(messages) for a chat, since a shallow one shares each message"
+)
 
 
 @dataclass(frozen=True)
@@ -41,15 +48,14 @@ class Arguments(Plan):
                 summary += f".\nGiven the same objects again, it {contrast(first, again, 'at first it')[0]}"
             finding = findings.make(
                 "wrong-result",
-                [f"the arguments of {call.method}"],
+                [_EDITED_ARGUMENTS(call.method)],
                 findings.writers(changes),
                 summary=summary,
                 where=tuple(dict.fromkeys(str(each.place) for each in changes if each.place)),
                 changes=tuple(changes),
                 expected=findings.stored(first) if again != first else None,
                 actual=findings.stored(again) if again != first else None,
-                cure="edit a copy: copy.deepcopy(messages) for a chat, since a shallow one shares each "
-                "message",
+                remedy=_EDIT_A_COPY,
                 plan=Arguments((call,)),
             )
             attempt.add(finding)
@@ -71,10 +77,9 @@ def with_kept_arguments(build: Build, calls: Sequence[Call]) -> list[Edited]:
     subject, seen = build(), []
     for step, call in enumerate(calls):
         heartbeat.mark(step)
-        kept, decoding.edits = arguments_of(call), []
+        kept = arguments_of(call)
+        writes = list(operations.of(call).edits_of_its_input(subject, call))
         first = outcome_of(perform(subject, call, kept))
-        writes = [Write("ids", *each, _first_line(subject, call), "the call") for each in decoding.edits[:1]]
-        decoding.edits = None
         if outcome_of(kept) != outcome_of(arguments_of(call)):  # only now is it worth following each line
             log = hooks.WriteLog(watched := arguments_of(call))
             with hooks.listening(log):
@@ -86,13 +91,3 @@ def with_kept_arguments(build: Build, calls: Sequence[Call]) -> list[Edited]:
             ]
         seen.append(Edited(first, outcome_of(perform(subject, call, kept)), tuple(writes)))
     return seen
-
-
-def _first_line(subject: Any, call: Call) -> Place | None:
-    (tracer := hooks.Tracer(subject)).open()
-    with hooks.listening(tracer):
-        perform(subject, call)
-    places = [pause.place for pause in tracer.trace().pauses]
-    return next(
-        (each for each in places if each.function in ("__call__", "forward")), next(iter(places), None)
-    )

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
-from tokstress._core import oracle
-from tokstress._core.calls import DECODE, FLOOD, Call, Outcome
+from tokstress._core import operations, oracle
+from tokstress._core.calls import FLOOD, Call, Outcome
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.errors import Inconclusive, require_one_of
 from tokstress._core.history import Breakdown, Trace, Trial
 from tokstress._core.jobs import Build
@@ -17,7 +19,7 @@ from tokstress._core.programs import Actor, Ending, Program, Run
 from tokstress._core.report import Finding
 from tokstress._core.schedules import Schedule
 from tokstress._core.wording import Names, spell
-from tokstress._plans import findings
+from tokstress._plans import cures, findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
@@ -34,15 +36,22 @@ _PATIENCE = 0.01
 """Taking a sleeping B for a blocked one only lets A go on sooner, which is a fair schedule too."""
 _SECONDS, _FEWEST = 6.0, 6
 """Of CPU, for one plan: a wrapper that makes deep copies for each change gets fewer pauses, but this many."""
-_CURE = (
+_CURE = cures.or_use_ours(
     "hold one lock from the start of a change to its end, and let nothing that was read before a change\n"
-    f"be stored after it (with --frozen, changes are not tried); {findings.IN_ITS_PLACE}"
+    "be stored after it (with --frozen, changes are not tried);"
 )
-_CACHE_CURE = (
+_CACHE_CURE = Cure(
     "another call dropped or replaced what this one was about to use; read a cache's entry in one step,\n"
     "as with .get(), and hold one lock while you reorder or evict; or use functools.lru_cache"
 )
-_CAUSES = {"both": "two changes at once", "neither": "what a call keeps for the next"}
+_CHANGE_BESIDE_A_CALL = CauseType("change-beside-call", "a change beside a call")
+_CAUSES = {
+    "a": _CHANGE_BESIDE_A_CALL,
+    "b": _CHANGE_BESIDE_A_CALL,
+    "both": CauseType("two-changes", "two changes at once"),
+    "neither": CauseType("cache-race", "what a call keeps for the next"),
+}
+"""By which of the two calls are changes."""
 _Answers = dict[int, Outcome]
 """By the call's place in the schedule."""
 
@@ -123,7 +132,7 @@ class Contest(Plan):
 def _schedules(references: References, whole: Schedule, most: int) -> Sequence[Schedule]:
     trace = references.lab.run(survey, whole)
     pauses = [each for each in trace.pauses if each.visit == 1 or each in trace.near_writes]
-    if whole.a.method == DECODE:  # all requests begin alike, so a flood puts a first step's entry back
+    if operations.of(whole.a).is_a_loop:  # loops all begin alike, so a flood restores a first step's entry
         pauses = list({each.place: each for each in sorted(trace.pauses, key=lambda e: e.visit)}.values())
     # Our own pool runs hundreds of costly lines, which would crowd out those of a wrapper around it.
     theirs = [each for each in pauses if not each.place.is_ours]
@@ -136,13 +145,13 @@ def _finding(plan: Contest, schedule: Schedule, trial: Trial, wrong: Violation) 
     actual = wrong.actual
     who = dict(enumerate("AB", len(plan.before))).get(wrong.step, f"Then {spell(wrong.call)}")
     return findings.of_difference(
-        _CAUSES.get(plan.changes, "a change beside a call"),
+        _CAUSES[plan.changes](),
         f"Neither order of A and B explains this.\n{who}",
         wrong.expected,
         actual,
         "in the nearest order it",
         where=findings.lines(schedule.pause.place, actual.place),
-        cure=_CACHE_CURE if plan.changes == "neither" else _CURE,
+        remedy=_CACHE_CURE if plan.changes == "neither" else _CURE,
         blocked=trial.blocked,
         deterministic=not trial.blocked,
         plan=plan,

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tokstress._core.calls import Call, Outcome, Place
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation, violations
 from tokstress._core.programs import Actor, Point, Program, Turn
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, spell
-from tokstress._plans import findings
+from tokstress._plans import cures, findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._processes.child import BrokeDown
@@ -23,7 +25,9 @@ from tokstress._tracing.state import Watch
 
 _TIMES, _FEWEST, _SECONDS = 72, 10, 0.5
 """More than any pool has replicas, so that one that loses them runs dry; fewer if each costs a copy."""
-_CURE = "give back, release and restore in `finally` or `with`: `except Exception` misses an interrupt"
+_CURE = Cure("give back, release and restore in `finally` or `with`: `except Exception` misses an interrupt")
+_HELD = CauseType("held-by-interrupted-call", "what an interrupted call held")
+_LEFT = CauseType("left-by-interrupt", "{name} left by an interrupt")
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,8 @@ class Interrupt(Plan):
         except BrokeDown as error:
             replace(self, point="nowhere")._try(attempt)  # or the interrupt is not to blame
             found = findings.of_breakdown(error.breakdown, replace(self, probes=self.probes[:1]))
-            named = findings.make(found.kind, ["what an interrupted call held"])
             summary = f"After {spell(self.call)} was interrupted, a later call {error.breakdown.what}"
-            attempt.add(replace(found, id=named.id, cause=named.cause, summary=summary, cure=_CURE))
+            attempt.add(replace(findings.with_cause(found, _HELD()), summary=summary, remedy=_CURE))
             return
         if not seen.outcomes:
             attempt.skipped |= dict.fromkeys([holding.UNREACHED] * (self.point == "entry"))
@@ -77,10 +80,10 @@ class Interrupt(Plan):
         is_wrapped = seen.place is not None and in_wrapper(seen.place)
         return findings.make(
             wrong.kind,
-            [f"{each.state} left by an interrupt" for each in own] or ["state left by an interrupt"],
+            [_LEFT(each.state) for each in own] or [_LEFT()],
             **findings.evidence(f"After an interrupt, {spell(wrong.call)}", wrong, [seen.place]),
             changes=tuple(own),
-            cure=_CURE if is_wrapped else findings.POOL,
+            remedy=_CURE if is_wrapped else cures.MAKE_THREAD_SAFE,
             plan=self,
         )
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tokstress._core.calls import Call, Outcome
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import LISTED, Names, contrast, spell
@@ -17,6 +19,7 @@ from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat
 
 _EDITED = 8
+_SHARED_RESULT = CauseType("shared-result", "a result that callers share")
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,12 @@ class Reuse(Plan):
             how = contrast(first, wrong, "at first it")[0]
             finding = findings.make(
                 "wrong-result",
-                ["a result that callers share"],
+                [_SHARED_RESULT()],
                 summary=f"After a caller had edited its result, {spell(call)} {how}",
                 where=attempt.references.where(call, wrong.place),
                 expected=findings.stored(first),
                 actual=findings.stored(wrong),
-                cure="store a copy in the cache and hand out copies, or return a tuple",
+                remedy=Cure("store a copy in the cache and hand out copies, or return a tuple"),
                 plan=Reuse((call,)),
             )
             attempt.advise(finding)

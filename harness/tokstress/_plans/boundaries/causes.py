@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tokstress._core.calls import Outcome
+from tokstress._core.causes import STATE, Cause, CauseType
+from tokstress._core.cures import Cure, Guard
 from tokstress._core.history import Write
 from tokstress._core.report import Finding
+from tokstress._core.subject import Profile
 from tokstress._core.wording import contrast, first_sentence
-from tokstress._plans import findings
-from tokstress._plans.plan import Plan
+from tokstress._plans import cures, findings
+from tokstress._plans.told import Told
 from tokstress._transports import registry
 from tokstress._transports.arrival import Arrival, Culprit
 
-OPT_OUT = "If you never send it this way, name the ways that you do: --transport NAME, or --transport none."
 _REMAKE = "leave it out in __getstate__, and make it anew in __setstate__"
 _OBSTACLES = {
     "local": ("{name}, which is defined inside a function", "define it at the top level of a module"),
@@ -46,14 +48,34 @@ _NOT_IMPORTABLE = (
     "install that module wherever workers run, or load it there before the object arrives;\n"
     "with cloudpickle, cloudpickle.register_pickle_by_value(module) sends the code along"
 )
-_HARMS_THE_ORIGINAL = "pickling harms the original"
-_EDIT_A_COPY = "let __getstate__ edit a copy, and leave the object and all that it holds as they were"
+_HARMS_THE_ORIGINAL = CauseType("pickling-harms-original", "pickling harms the original")
+_LEFT_BEHIND = CauseType("lost-in-pickling", "state that pickling leaves behind")
+_SHARED_WITH_A_COPY = CauseType("shared-with-copy", "{name} that a shallow copy shares")
+_EDIT_A_COPY = Cure("let __getstate__ edit a copy, and leave the object and all that it holds as they were")
 _COMPONENTS = (".normalizer", ".pre_tokenizer", ".post_processor", ".decoder", ".get_added_tokens_decoder()")
 _SHOWN_CHANGES = 3
 
 
-def troubles(arrival: Arrival, root: str, sent: Mapping[str, str], plan: Plan | None) -> Iterator[Finding]:
-    """Why no copy answered; nothing if one did. `root` is what the subject is called in paths."""
+@dataclass(frozen=True)
+class Root:
+    """The first word of an attribute path into the subject."""
+
+    in_ids: str
+    shown: str
+
+    @classmethod
+    def of(cls, profile: Profile) -> "Root":
+        return cls(profile.root, profile.name or profile.root)
+
+    def cause(self, path: str) -> Cause:
+        return STATE(self.in_ids + path, shown_as=self.shown + path)
+
+    def __str__(self) -> str:
+        return self.shown
+
+
+def troubles(arrival: Arrival, root: Root, sent: Mapping[str, str], plan: Told | None) -> Iterator[Finding]:
+    """Yield the reasons why no copy answered, or nothing if one did."""
     for culprit in arrival.culprits:
         yield _undumpable(arrival.transport, root, culprit, plan)
     if arrival.unloadable:
@@ -65,22 +87,22 @@ def troubles(arrival: Arrival, root: str, sent: Mapping[str, str], plan: Plan | 
         yield replace(
             found,
             summary=f"Sent by {arrival.transport}, it {arrival.breakdown.what}",
-            cure=f"{findings.AFTER_FORK if forked else cure}\n{OPT_OUT}",
+            remedy=cures.AFTER_A_FORK if forked else Cure(cure, can_opt_out=True),
         )
 
 
-def _undumpable(transport: str, root: str, culprit: Culprit, plan: Plan | None) -> Finding:
+def _undumpable(transport: str, root: Root, culprit: Culprit, plan: Told | None) -> Finding:
     what, cure = (each.format(name=culprit.name) for each in _OBSTACLES[culprit.obstacle])
     summary = f"{transport} cannot copy {root}{culprit.path}: it is {what}.\n{first_sentence(culprit.error)}"
     if registry.channel(transport) == "queue":
         summary += ".\nput() succeeds, only a background thread logs this, and the consumer waits for ever"
     where = findings.lines(culprit.place)
-    fields = {"summary": summary, "where": where, "cure": f"{cure}\n{OPT_OUT}", "plan": plan}
-    return findings.make("unpicklable", [root + culprit.path], [], **fields)
+    fields = {"summary": summary, "where": where, "remedy": Cure(cure, can_opt_out=True), "plan": plan}
+    return findings.make("unpicklable", [root.cause(culprit.path)], [], **fields)
 
 
 def _unloadable(
-    arrival: Arrival, error: Outcome, root: str, sent: Mapping[str, str], plan: Plan | None
+    arrival: Arrival, error: Outcome, root: Root, sent: Mapping[str, str], plan: Told | None
 ) -> Finding:
     path, name = _holder(sent, arrival.suspect)
     if error.text.startswith(("ModuleNotFoundError", "ImportError")) or "<module" in error.text:
@@ -92,10 +114,10 @@ def _unloadable(
         why, cure = "loading it raises", "let __setstate__ or __reduce__ rely on nothing but what was dumped"
     return findings.make(
         "unpicklable",
-        [root + path],
+        [root.cause(path)],
         summary=f"{arrival.transport} dumps {root}{path}, but {why}.\n{first_sentence(error.text)}",
         where=findings.lines(error.place),
-        cure=f"{cure}\n{OPT_OUT}",
+        remedy=Cure(cure, can_opt_out=True),
         plan=plan,
     )
 
@@ -112,28 +134,30 @@ def _holder(sent: Mapping[str, str], suspect: str) -> tuple[str, str]:
 def of_difference(
     who: str,
     outcomes: tuple[Outcome, Outcome],
-    root: str,
+    root: Root,
     changes: Sequence[Write],
-    plan: Plan | None,
+    plan: Told | None,
     *,
     is_original: bool = False,
 ) -> Finding:
     """`outcomes` are the right one and the other. The first of the changes is taken for the cause."""
     expected, actual = outcomes
-    shown = tuple(replace(e, state=root + e.state, by="the round trip") for e in changes[:_SHOWN_CHANGES])
-    cause = shown[0].state if shown else "state that pickling leaves behind"
+    shown = tuple(
+        replace(e, state=root.shown + e.state, by="the round trip") for e in changes[:_SHOWN_CHANGES]
+    )
+    cause = root.cause(changes[0].state) if changes else _LEFT_BEHIND()
     if is_original:
-        cause, cure = _HARMS_THE_ORIGINAL, _EDIT_A_COPY
+        cause, cure = _HARMS_THE_ORIGINAL(), _EDIT_A_COPY
     elif not shown:
-        cure = "its answers depend on something outside it, such as a global or a hash; carry that along"
-    elif not changes[0].state:
-        cure = "let __reduce__ name a function that builds the object again, and returns it"
-    elif cause.endswith("encode_special_tokens"):
-        cure = (
-            f"a backend's own pickle leaves this flag out; set it again after loading, or:\n{findings.POOL}"
+        cure = Cure(
+            "its answers depend on something outside it, such as a global or a hash; carry that along"
         )
+    elif not changes[0].state:
+        cure = Cure("let __reduce__ name a function that builds the object again, and returns it")
+    elif changes[0].state.endswith("encode_special_tokens"):
+        cure = Cure("a backend's own pickle leaves this flag out; set it again after loading, or:", Guard())
     else:
-        cure = f"carry {cause} in __getstate__ or __reduce__"
+        cure = Cure(f"carry {cause.words} in __getstate__ or __reduce__")
     fields: dict[str, Any] = {"expected": findings.stored(expected), "actual": findings.stored(actual)}
     return findings.make(
         "wrong-result",
@@ -141,7 +165,7 @@ def of_difference(
         summary=f"{who} {contrast(expected, actual, 'before, it' if is_original else 'the original')[0]}",
         where=findings.lines(actual.place),
         changes=shown,
-        cure=cure,
+        remedy=cure,
         plan=plan,
         **fields,
     )
@@ -156,28 +180,26 @@ def edits_of_a_tokenizer(moved: Sequence[Write]) -> list[Write]:
     ]
 
 
-def of_an_edit(transport: str, root: str, edits: Sequence[Write], plan: Plan) -> Finding:
+def of_an_edit(transport: str, root: Root, edits: Sequence[Write], plan: Told) -> Finding:
     return findings.make(
         "wrong-result",
-        [_HARMS_THE_ORIGINAL],
+        [_HARMS_THE_ORIGINAL()],
         summary=f"Sending it by {transport} changes how the original tokenizes",
         changes=tuple(
-            replace(each, state=root + each.state, by="the round trip") for each in edits[:_SHOWN_CHANGES]
+            replace(each, state=root.shown + each.state, by="the round trip")
+            for each in edits[:_SHOWN_CHANGES]
         ),
-        cure=_EDIT_A_COPY,
+        remedy=_EDIT_A_COPY,
         plan=plan,
     )
 
 
-def of_sharing(finding: Finding, root: str, moved: Sequence[Write]) -> Finding:
+def of_sharing(finding: Finding, root: Root, moved: Sequence[Write]) -> Finding:
     """The original went wrong once its shallow copy had been used."""
-    shown = tuple(replace(each, state=root + each.state, by="the copy") for each in moved[:_SHOWN_CHANGES])
-    state = re.sub(r"(\.\w+).*", r"\1", shown[0].state) if shown else "state"
-    named = findings.make(finding.kind, [f"{state} that a shallow copy shares"])
-    return replace(
-        finding,
-        id=named.id,
-        cause=named.cause,
-        changes=shown,
-        cure=f"define __copy__, and give the copy {'a ' + state if shown else state} of its own\n{OPT_OUT}",
+    shown = tuple(
+        replace(each, state=root.shown + each.state, by="the copy") for each in moved[:_SHOWN_CHANGES]
     )
+    attribute = re.sub(r"(\.\w+).*", r"\1", shown[0].state) if shown else ""
+    advice = f"define __copy__, and give the copy {'a ' + attribute if shown else 'state'} of its own"
+    finding = findings.with_cause(finding, _SHARED_WITH_A_COPY(attribute))
+    return replace(finding, changes=shown, remedy=Cure(advice, can_opt_out=True))

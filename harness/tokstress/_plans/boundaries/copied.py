@@ -4,17 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure, Guard
 from tokstress._core.errors import Inconclusive, Skip, UsageError
 from tokstress._core.report import Finding
 from tokstress._core.schedules import Schedule
 from tokstress._core.wording import Names
-from tokstress._plans import findings
+from tokstress._plans import findings, serial
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
 from tokstress._plans.race import races
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.race.races import Race
-from tokstress._plans.references import References
+
+_UNSAFE_COPY = CauseType("unsafe-copy", "a copy that is not thread-safe")
+_CURE = Cure("let __reduce__ and __deepcopy__ give the copy guards of its own, or:", Guard())
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Copied(Plan):
     def run(self, attempt: Attempt) -> None:
         try:
             with attempt.lab.of_copy(self.transport) as lab:
-                of_copy = References(lab, attempt.profile)
+                of_copy = serial.references_for(lab, attempt.profile)
                 if races.goes_wrong(on_copy := Attempt(of_copy, attempt.share_end), self.races):
                     if races.goes_wrong(Attempt(attempt.references), self.races):
                         raise Skip("the original is not thread-safe either")
@@ -43,11 +47,8 @@ class Copied(Plan):
         attempt.absorb(on_copy)
         for found in on_copy.findings.values():
             shown = found.plan if isinstance(found.plan, Interleaving) else None
-            named = findings.make(found.kind, ["a copy that is not thread-safe"])
-            cure = f"let __reduce__ and __deepcopy__ give the copy guards of its own, or:\n{findings.POOL}"
-            attempt.add(
-                replace(found, id=named.id, cause=named.cause, cure=cure, plan=replace(self, shown=shown))
-            )
+            found = findings.with_cause(found, _UNSAFE_COPY())
+            attempt.add(replace(found, remedy=_CURE, plan=replace(self, shown=shown)))
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str | Schedule]:
         yield f"tok = a copy of it, by {self.transport}"

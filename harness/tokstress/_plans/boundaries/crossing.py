@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, cast
 
-from tokstress._core.calls import Call
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Breakdown
 from tokstress._core.report import Finding
@@ -14,7 +13,7 @@ from tokstress._core.wording import Names, spell
 from tokstress._plans import shrink
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.boundaries import causes, sending
-from tokstress._plans.boundaries.sending import Original, Unsent
+from tokstress._plans.boundaries.sending import Journey, Original, Unsent
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
 from tokstress._plans.references import References
@@ -27,22 +26,12 @@ from tokstress._transports.remote import RemoteTask
 
 
 @dataclass(frozen=True)
-class Crossing(Plan):
+class Crossing(Journey, Plan):
     """Make the calls `before` and the `changes`, and send the subject over each transport.
 
     Each copy, and the original afterwards, must answer the `probes` as a subject does that was never sent.
     """
 
-    transports: tuple[str, ...]
-    probes: tuple[Call, ...]
-    before: tuple[Call, ...] = ()
-    changes: tuple[Call, ...] = ()
-    twice: bool = False
-    """The far side sends its copy round once more. For pickle and cloudpickle only, as is `beside`."""
-    beside: Call | None = None
-    """Other threads make this call while the subject is dumped."""
-    held: bool = False
-    """They stand still inside the tokenizer, and do not run on."""
     type: Literal["crossing"] = "crossing"
 
     def __post_init__(self) -> None:
@@ -95,7 +84,7 @@ def _cross(attempt: Attempt, plans: Sequence[Crossing]) -> None:
             | {name: round(cost, 6) for name, cost in costs.items() if cost is not None}
         )
         for finding in found:
-            if finding.cause not in attempt.findings:
+            if finding.causes not in attempt.findings:
                 with attempt.lab.overtime():
                     attempt.add(_smallest(attempt.references, home, finding))
 
@@ -156,7 +145,7 @@ def _asleep(home: Unsent, part: Crossing) -> float:
 
 def _judge(references: References, home: Unsent, trip: _Trip) -> Iterator[Finding]:
     plan, arrival = replace(trip.plan, transports=(trip.arrival.transport,)), trip.arrival
-    root = references.profile.root
+    root = causes.Root.of(references.profile)
     stayed = home.after((*plan.before, *plan.changes), plan.probes)
     sure = plan.beside is None or plan.held
     for finding in causes.troubles(arrival, root, stayed.state, plan):

@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tokstress._core.calls import Call, Outcome
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure, Guard
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
+from tokstress._plans.boundaries.causes import Root
 from tokstress._plans.plan import Plan
 from tokstress._subjects.invoke import ask
 from tokstress._tracing import graph
@@ -19,6 +22,8 @@ from tokstress._transports import dumping, registry
 
 _BYTES = "Its pickled bytes change with use ({:,} before, {:,} after), so a cache keyed on them misses"
 _FINGERPRINT = "Its fingerprint changes with use, so {} misses its cache and does the work again"
+_SETTINGS_LEFT = CauseType("settings-in-pickle", "settings left behind on the backend")
+_DRIFTING_BYTES = CauseType("drifting-bytes", "pickled bytes that drift")
 _SETTINGS = (".truncation", ".padding")
 
 
@@ -39,20 +44,20 @@ class Drift(Plan):
         attempt.other_work["dump"] += 2
         if seen.same:
             return
-        root = attempt.profile.root
+        root = Root.of(attempt.profile).shown
         changes = [replace(each, state=root + each.state, by="use") for each in seen.changes]
         left = [each for each in changes if each.state.endswith(_SETTINGS)]
         is_relied_on = registry.named(self.transport).on_request
         summary = _FINGERPRINT.format(self.transport) if is_relied_on else _BYTES.format(*seen.sizes)
-        cure = "leave caches and counters out in __getstate__, or key your cache on something else"
+        cure = Cure("leave caches and counters out in __getstate__, or key your cache on something else")
         if left:
             summary += ".\nA call's settings stay on the backend, and travel with the copy "
             summary += "to whoever uses that directly"
-            cure = f"pickle it before it is used, or:\n{findings.POOL}"
-        cause = "settings left behind on the backend" if left else "pickled bytes that drift"
+            cure = Cure("pickle it before it is used, or:", Guard())
+        cause = _SETTINGS_LEFT() if left else _DRIFTING_BYTES()
         shown = tuple(left or changes)[:3]
         report = attempt.add if is_relied_on else attempt.advise
-        report(findings.make("drift", [cause], summary=summary, changes=shown, cure=cure, plan=self))
+        report(findings.make("drift", [cause], summary=summary, changes=shown, remedy=cure, plan=self))
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield f"before = dumps(tok)   # {self.transport}"

@@ -5,40 +5,35 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tokstress._core.calls import Call
+from tokstress._core.causes import CauseType
+from tokstress._core.cures import Cure, Guard
 from tokstress._core.history import Breakdown
 from tokstress._core.report import Finding
 from tokstress._core.schedules import Pause
 from tokstress._core.wording import Names, spell
-from tokstress._plans import findings
+from tokstress._plans import cures, findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.boundaries import forking
-from tokstress._plans.boundaries.causes import OPT_OUT
-from tokstress._plans.boundaries.forking import Forked
+from tokstress._plans.boundaries.forking import Forked, ForkSetup
 from tokstress._plans.boundaries.sending import Unsent
 from tokstress._plans.plan import Plan
 from tokstress._plans.references import References
 from tokstress._tracing.frames import in_wrapper
 
 _MOST_FORKS = 24
-_NO_PARALLELISM = (
+_NO_PARALLELISM = Cure(
     "the child has none of the backend's threads; leave TOKENIZERS_PARALLELISM unset or false,\n"
-    f"or fork before the first call, or start workers with spawn; or:\n{findings.POOL}"
+    "or fork before the first call, or start workers with spawn; or:",
+    Guard(),
+    can_opt_out=True,
 )
+_SPOILT_BY_A_FORK = CauseType("spoilt-by-fork", "state that a fork shares or cuts short")
 
 
 @dataclass(frozen=True)
-class Fork(Plan):
+class Fork(ForkSetup, Plan):
     """Make the calls `before`, and fork. Child and parent must answer the `probes` as if nobody had."""
 
-    probes: tuple[Call, ...]
-    before: tuple[Call, ...] = ()
-    beside: Call | None = None
-    """Another thread is making this call: paused at each of its lines in turn, or `running`."""
-    running: bool = False
-    crowded: bool = False
-    """Several threads stand still in that call instead, as many as the subject lets in."""
-    parallel: bool = False
-    """`TOKENIZERS_PARALLELISM` is on."""
     type: Literal["fork"] = "fork"
 
     def run(self, attempt: Attempt) -> None:
@@ -70,13 +65,13 @@ class Fork(Plan):
             elif (wrong := home.first_wrong(self.before, (), self.probes, forked.outcomes)) is not None:
                 expected, actual = stayed.outcomes[wrong], forked.outcomes[wrong]
                 finding = findings.of_difference(
-                    "state that a fork shares or cuts short",
+                    _SPOILT_BY_A_FORK(),
                     f"{who} {spell(self.probes[wrong])}",
                     expected,
                     actual,
                     "unforked it",
                     where=findings.lines(forked.place, actual.place),
-                    cure=f"{findings.AFTER_FORK}\n{OPT_OUT}",
+                    remedy=cures.AFTER_A_FORK,
                     plan=self,
                 )
                 report(finding)
@@ -93,7 +88,7 @@ def _broken(breakdown: Breakdown, plan: Fork, who: str) -> Finding:
     return replace(
         findings.of_breakdown(breakdown, plan),
         summary=f"{who} calls {breakdown.what}",
-        cure=f"{_NO_PARALLELISM if plan.parallel else findings.AFTER_FORK}\n{OPT_OUT}",
+        remedy=_NO_PARALLELISM if plan.parallel else cures.AFTER_A_FORK,
         deterministic=not plan.running,
     )
 

@@ -1,7 +1,5 @@
 """The job of a `Fork`."""
 
-from __future__ import annotations
-
 import os
 import sys
 import threading
@@ -11,9 +9,10 @@ from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, replace
 from multiprocessing import Pipe
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tokstress._core.calls import DECODE, Call, Outcome, Place
+from tokstress._core import operations
+from tokstress._core.calls import Call, Outcome, Place
 from tokstress._core.history import Breakdown
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.programs import Actor, Program, Turn
@@ -27,9 +26,6 @@ from tokstress._tracing.idleness import comes_true
 from tokstress._transports.arrival import Timeouts
 from tokstress._transports.remote import PARALLELISM, in_background, report_stacks_to, watchdog
 
-if TYPE_CHECKING:
-    from tokstress._plans.boundaries.fork import Fork
-
 _CROWD = 8
 _QUIET = 0.02
 _CHANCES = 12
@@ -39,6 +35,21 @@ _ENOUGH_IN_TIME = 4
 _NEARLY_ALL = 0.9
 _HEAD_START = 0.003
 """The CPU seconds after which a call that was let go at the backend's door is well inside."""
+
+
+@dataclass(frozen=True)
+class ForkSetup:
+    """What happens before, beside and after a fork."""
+
+    probes: tuple[Call, ...]
+    before: tuple[Call, ...] = ()
+    beside: Call | None = None
+    """Another thread is making this call: paused at each of its lines in turn, or `running`."""
+    running: bool = False
+    crowded: bool = False
+    """Several threads stand still in that call instead, as many as the subject lets in."""
+    parallel: bool = False
+    """`TOKENIZERS_PARALLELISM` is on."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +100,12 @@ class _Forking:
 
 
 def fork(
-    build: Build, emit: Emit[Forked], plan: Fork, pauses: Sequence[Pause], patience: Timeouts, strict: bool
+    build: Build,
+    emit: Emit[Forked],
+    plan: ForkSetup,
+    pauses: Sequence[Pause],
+    patience: Timeouts,
+    strict: bool,
 ) -> None:
     """Emit a `Forked` for each child, until one breaks down, and last one for the parent."""
     warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads, which is the point
@@ -111,20 +127,20 @@ def fork(
     emit(Forked(ask(plan.probes, subject)))
 
 
-def _forks(subject: Any, plan: Fork, patience: Timeouts, strict: bool) -> Generator[Forked, None, None]:
+def _forks(subject: Any, plan: ForkSetup, patience: Timeouts, strict: bool) -> Generator[Forked, None, None]:
     if plan.beside is None:
         yield _Forking(subject, plan.probes, patience).answer.result()
     elif plan.crowded:
         yield _beside_a_crowd(subject, plan, plan.beside, patience)
-    elif plan.running and plan.beside.method == DECODE:
+    elif plan.running and operations.of(plan.beside).is_a_loop:
         chances = _CHANCES_FOR_A_VERDICT if strict else _CHANCES
-        yield from _beside_decoding(subject, plan, plan.beside, patience, chances)
+        yield from _beside_a_loop(subject, plan, plan.beside, patience, chances)
     else:
         yield from _beside_running(subject, plan, plan.beside, patience)
 
 
 def _beside_paused(
-    runner: Runner, plan: Fork, pauses: Sequence[Pause], patience: Timeouts
+    runner: Runner, plan: ForkSetup, pauses: Sequence[Pause], patience: Timeouts
 ) -> Generator[Forked, None, None]:
     assert plan.beside
     forks: list[_Forking] = []
@@ -139,7 +155,7 @@ def _beside_paused(
     runner.close()
 
 
-def _beside_a_crowd(subject: Any, plan: Fork, call: Call, patience: Timeouts) -> Forked:
+def _beside_a_crowd(subject: Any, plan: ForkSetup, call: Call, patience: Timeouts) -> Forked:
     with holding.crowd(subject, call, _CROWD, _QUIET, patience.busy) as inside:
         if not inside:
             return Forked(())
@@ -147,7 +163,7 @@ def _beside_a_crowd(subject: Any, plan: Fork, call: Call, patience: Timeouts) ->
     return replace(forking.answer.result(), beside=True)
 
 
-def _beside_running(subject: Any, plan: Fork, call: Call, patience: Timeouts) -> Iterator[Forked]:
+def _beside_running(subject: Any, plan: ForkSetup, call: Call, patience: Timeouts) -> Iterator[Forked]:
     """Nothing holds a call still inside the backend, and on a busy machine it may end before the fork.
 
     So forks are repeated until the call's own CPU time shows that one fell inside it. That never shows
@@ -170,17 +186,19 @@ def _beside_running(subject: Any, plan: Fork, call: Call, patience: Timeouts) ->
             return
 
 
-def _fork_after(seconds: float, hold: holding.Hold, subject: Any, plan: Fork, patience: Timeouts) -> _Forking:
+def _fork_after(
+    seconds: float, hold: holding.Hold, subject: Any, plan: ForkSetup, patience: Timeouts
+) -> _Forking:
     hold.release()
     comes_true(lambda: hold.cpu_seconds() > seconds, _QUIET, patience.busy)
     (forking := _Forking(subject, plan.probes, patience, hold.cpu_seconds)).wait_for_the_fork()
     return forking
 
 
-def _beside_decoding(
-    subject: Any, plan: Fork, call: Call, patience: Timeouts, chances: int
+def _beside_a_loop(
+    subject: Any, plan: ForkSetup, call: Call, patience: Timeouts, chances: int
 ) -> Iterator[Forked]:
-    """No line stops inside a native engine. But one lets go of the GIL, so that is where a fork finds it."""
+    """A loop cannot be held inside native code. That code releases the GIL, so a fork often meets it."""
     threading.setprofile(None)
     with running(subject, call):
         for _ in range(chances):

@@ -1,7 +1,5 @@
 """The jobs that send a subject, and the subject that stays at home to compare it with."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import sys
@@ -11,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokstress._core.calls import READ, Call, Outcome
 from tokstress._core.errors import Inconclusive
@@ -34,12 +32,25 @@ from tokstress._transports.arrival import Arrival, Packet, Timeouts
 from tokstress._transports.remote import PARALLELISM, RemoteTask, in_background
 from tokstress._transports.transport import Task
 
-if TYPE_CHECKING:
-    from tokstress._plans.boundaries.crossing import Crossing
-
 _CROWD = 8
 _QUIET = 0.02
 _SWITCH_INTERVAL = 1e-4
+
+
+@dataclass(frozen=True)
+class Journey:
+    """What is done to a subject, how it is sent, and what its copy is asked."""
+
+    transports: tuple[str, ...]
+    probes: tuple[Call, ...]
+    before: tuple[Call, ...] = ()
+    changes: tuple[Call, ...] = ()
+    twice: bool = False
+    """The far side sends its copy round once more. For pickle and cloudpickle only, as is `beside`."""
+    beside: Call | None = None
+    """Other threads make this call while the subject is dumped."""
+    held: bool = False
+    """They stand still inside the tokenizer, and do not run on."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +103,7 @@ def _remote_task(recipe: Recipe, probes: Sequence[Call], related: bool) -> Remot
 def send(
     build: Build,
     emit: Emit[RemoteTask | Packet | Arrival | Original],
-    plan: Crossing,
+    plan: Journey,
     recipe: Recipe,
     patience: Timeouts,
     longest: float,

@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from tokstress._core.calls import Call, Outcome, is_change
+from tokstress._core.causes import STATE, Cause, CauseType
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Breakdown, Write
 from tokstress._core.programs import LOOP, Actor, Program, Run
@@ -18,6 +19,9 @@ from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 
 _A_QUEUES_COUNT = "Queue.unfinished_tasks"
+_BACKGROUND_ERROR = CauseType("background-error", "{name}")
+_LEFT_WHEN_CUT_SHORT = CauseType("left-when-cut-short", "{name} left by a request that was cut short")
+_SHARED_BY_REQUESTS = CauseType("shared-by-requests", "what requests that overlap share")
 _BRIEFLY = jobs.Pace(compute=1.0, stuck_after=0.5)
 
 
@@ -54,13 +58,15 @@ def with_its_cause(references: References, call: Call, hang: Finding) -> Finding
     ):
         run = next(runs)[0]
         for stray in run.stray_errors[:1] if run.is_stuck and hang.kind == "hang" else ():
-            named = findings.make("hang", [_name_of(stray)])
             summary, where = (
                 f"{hang.summary}.\n{_ended_with(stray)}",
                 findings.lines(stray.place, run.stuck_at),
             )
             return replace(
-                hang, id=named.id, cause=named.cause, summary=summary, where=where, cure=cures.DEAD_WORKER
+                findings.with_cause(hang, _background_error(stray)),
+                summary=summary,
+                where=where,
+                remedy=cures.DEAD_WORKER,
             )
     return hang
 
@@ -109,7 +115,7 @@ def _finding(trials: Trials, tried: Tried, writes: Sequence[Write]) -> Finding:
         findings.writers(blamed),
         **fields,
         changes=tuple(changes),
-        cure=cures.cure_for(tried, changes, stray),
+        remedy=cures.cure_for(tried, changes, stray),
         plan=Scheduled(tried.programs, run.turns),
     )
 
@@ -119,15 +125,16 @@ def _ended_with(error: Outcome) -> str:
     return f"A background task or thread had ended with {first_sentence(error.text)}{where}"
 
 
-def _name_of(stray: Outcome) -> str:
-    return f"{stray.text.partition(':')[0]} in {stray.place.function if stray.place else 'the background'}"
+def _background_error(stray: Outcome) -> Cause:
+    error, function = stray.text.partition(":")[0], stray.place.function if stray.place else ""
+    return _BACKGROUND_ERROR(f"{error}@{function}", shown_as=f"{error} in {function or 'the background'}")
 
 
-def _cause(tried: Tried, states: Sequence[str], stray: Outcome | None, is_serial: bool) -> list[str]:
+def _cause(tried: Tried, states: Sequence[str], stray: Outcome | None, is_serial: bool) -> list[Cause]:
     if stray:
-        return [_name_of(stray)]
+        return [_background_error(stray)]
     if is_serial:
-        return [*map(findings.left_over, states)] or [findings.UNSEEN]
+        return [*map(findings.LEFT_OVER, states)] or [findings.UNSEEN_LEFT_OVER()]
     if cures.was_cut_short(tried):
-        return [f"{each} left by a request that was cut short" for each in states or ["state"]]
-    return [*states] or ["what requests that overlap share"]
+        return [*map(_LEFT_WHEN_CUT_SHORT, states)] or [_LEFT_WHEN_CUT_SHORT()]
+    return [*map(STATE, states)] or [_SHARED_BY_REQUESTS()]

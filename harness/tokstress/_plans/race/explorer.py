@@ -4,14 +4,12 @@ It never writes into the subject to reset it. Each schedule starts by making one
 leaves a state that the subject can really be in. What only a new subject does is `first-use`'s job.
 """
 
-from __future__ import annotations
-
 import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import Literal
 
 from tokstress._core.calls import Call, Place
 from tokstress._core.history import Trace, Trial
@@ -21,10 +19,6 @@ from tokstress._plans.race.stage import Stage
 from tokstress._tracing import heartbeat, hooks
 from tokstress._tracing.frames import in_users_wrapper, in_wrapper
 
-if TYPE_CHECKING:
-    from tokstress._plans.race.races import Race
-
-
 _WARM_SPIN = 0.005
 _NEAR_WRITES = 24
 _SHARES_OF_OURS = 7
@@ -32,7 +26,28 @@ _SAMPLES = 3
 """Pauses spread over a call in which no write can be seen: its state may be native or out of reach."""
 
 
+Depth = Literal[
+    "every-line",
+    "wrapper-lines",
+    "writes",
+    "first-use",
+    "within-lines",
+    "two-pauses",
+    "three-threads",
+    "first-writes",
+]
 DEEP = ("within-lines", "two-pauses", "three-threads")
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two calls to interleave, and the lines at which to pause them. `Race` explains the depths."""
+
+    a: Call
+    b: Call
+    depth: Depth = "every-line"
+    most: int | None = None
+    """For costly calls: about this many schedules each way round, those next to a write first."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +72,7 @@ class Surveyed:
 def explore(
     build: Build,
     emit: Emit[Batch | Surveyed | list[Trial]],
-    races: Sequence[Race],
+    races: Sequence[Pair],
     share_end: float,
     hard_end: float,
     seconds_each: float,
@@ -84,7 +99,7 @@ def explore(
         if expiring := tuple(replace(each, expire=True) for each in timed if not each.expire):
             run(replace(batch, schedules=expiring), end)
 
-    def survey(index: int, race: Race, primer: Call) -> tuple[Trace, float]:
+    def survey(index: int, race: Pair, primer: Call) -> tuple[Trace, float]:
         tracer = hooks.Tracer(stage.subject)
         run(Batch(index, (Schedule(race.a, race.b, None, (primer,)),), True), float("inf"), tracer)
         return tracer.trace(), stage.b_seconds
@@ -131,7 +146,7 @@ def explore(
 
 
 def _schedules(
-    race: Race, after_b: Trace, after_a: Trace | None, patience: float
+    race: Pair, after_b: Trace, after_a: Trace | None, patience: float
 ) -> tuple[tuple[Schedule, ...], tuple[Schedule, ...]]:
     a, b = race.a, race.b
     essential: list[Schedule] = []
@@ -159,7 +174,7 @@ def _schedules(
 
 
 def _deeper(
-    race: Race, of_a: Trace, of_b: Trace, patience: float
+    race: Pair, of_a: Trace, of_b: Trace, patience: float
 ) -> tuple[tuple[Schedule, ...], tuple[Schedule, ...]]:
     plain = Schedule(race.a, race.b, None, (race.b,), (race.a,), patience)
     if race.depth == "within-lines":
@@ -178,7 +193,7 @@ def _deeper(
     return tuple(schedules[:most]), tuple(schedules[most:])
 
 
-def first_writes(race: Race, of_a: Trace, of_b: Trace, *, patience: float) -> list[Schedule]:
+def first_writes(race: Pair, of_a: Trace, of_b: Trace, *, patience: float) -> list[Schedule]:
     """Both callers find that there is something to build, and so one writes while the other is using it."""
     written = {each.place for each in of_a.writes if each.place and not each.place.is_ours}
     own = [each for each in of_a.pauses if in_wrapper(each.place) and each.visit == 1]

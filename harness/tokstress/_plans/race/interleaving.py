@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokstress._core.calls import DECODE, Call
+from tokstress._core import operations
+from tokstress._core.calls import Call
+from tokstress._core.cures import Cure
 from tokstress._core.history import Trial, Write
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation, violations
 from tokstress._core.report import Finding
 from tokstress._core.schedules import Schedule
 from tokstress._core.wording import Names, spell
-from tokstress._plans import findings, serial, shrink
+from tokstress._plans import cures, findings, serial, shrink
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
@@ -154,30 +156,32 @@ def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: 
     who = role or f"{'Then' if violation.step > len(schedule.before) else 'First'} {spell(violation.call)}"
     return findings.make(
         violation.kind,
-        states,
+        findings.states_of(changes),
         functions,
         **findings.evidence(who, violation, [pause, *(each.place for each in changes)]),
         changes=tuple(changes),
-        cure=_race_cure(schedule, changes, wrapped),
+        remedy=_race_cure(schedule, changes, wrapped),
         blocked=trial.blocked,
         plan=plan,
     )
 
 
-def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> str:
+def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> Cure:
+    state = " and ".join(each.state for each in changes)
     is_set_on_a_pool = bool(changes) and all(each.place and each.place.is_ours for each in changes)
     if schedule.a.settings or schedule.b.settings or is_set_on_a_pool:
-        return findings.CURES["lease"]
+        return cures.LEASE
     if schedule.expire:
-        return findings.CURES["timed-out"]
+        return cures.TIMED_OUT
     if any(each.state == FILE for each in changes):
-        return findings.CURES["file"]
-    if schedule.a.method == DECODE and not any(each.state.startswith("backend.") for each in changes):
-        return findings.CURES["logits"].format(
-            state=" and ".join(each.state for each in changes) or "its state"
-        )
+        return cures.SHARED_FILE
+    is_the_backends = any(each.state.startswith("backend.") for each in changes)
+    if not is_the_backends and (own := operations.of(schedule.a).cure_for_a_race(state or "its state")):
+        return own
     if changes and all(each.place and in_wrapper(each.place) for each in changes):
-        return findings.CURES["own-state"].format(state=" and ".join(each.state for each in changes))
+        return cures.own_state(state)
     if schedule.pause is None:
-        return findings.CURES["no-pause"]
-    return findings.CURES["wrapped" if changes else "unseen"] if wrapped else findings.POOL
+        return cures.NO_OVERLAP_NEEDED
+    if not wrapped:
+        return cures.MAKE_THREAD_SAFE
+    return cures.THROUGH_A_WRAPPER if changes else cures.UNSEEN_STATE

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import get_args
 
 from tokstress._core.calls import Call, Place
 from tokstress._core.errors import Inconclusive, OutOfBudget, require_one_of
@@ -16,14 +16,13 @@ from tokstress._core.jobs import Build, Emit
 from tokstress._core.oracle import Violation, violations
 from tokstress._core.report import Finding
 from tokstress._core.schedules import Schedule
-from tokstress._core.subject import OBJECT, OTHER_TOKENIZERS
 from tokstress._core.wording import Names
 from tokstress._plans import findings, serial
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
 from tokstress._plans.race import explorer, interleaving
-from tokstress._plans.race.explorer import DEEP, Batch, Surveyed
+from tokstress._plans.race.explorer import DEEP, Batch, Depth, Pair, Surveyed
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
@@ -37,25 +36,14 @@ _KEPT_PER_RACE = 3
 _REMEMBERED_CALLS = 5000
 _SECONDS_EACH = 0.15
 """Of CPU, for the lines of one race that are not next to a write, where a call may run a model."""
-_COSTLY = (OBJECT, *OTHER_TOKENIZERS)
 _COLD_PAUSES = 6
 
 
-Depth = Literal[
-    "every-line",
-    "wrapper-lines",
-    "writes",
-    "first-use",
-    "within-lines",
-    "two-pauses",
-    "three-threads",
-    "first-writes",
-]
 _COLD = ("first-use", "first-writes")
 
 
 @dataclass(frozen=True)
-class Race(Plan):
+class Race(Pair, Plan):
     """Pause `a` at one line, run `b` whole, resume `a`; for each line in turn, and with the roles swapped.
 
     `depth` chooses the lines:
@@ -69,12 +57,6 @@ class Race(Plan):
     - `three-threads`: the same, and a third thread runs `b` whole while both stand still
     - `first-writes`: on a subject that has never been called, both stop; and `a` may stop again after a write
     """
-
-    a: Call
-    b: Call
-    depth: Depth = "every-line"
-    most: int | None = None
-    """For costly calls: about this many schedules each way round, those next to a write first."""
 
     def __post_init__(self) -> None:
         require_one_of("depth", self.depth, get_args(Depth))
@@ -134,7 +116,7 @@ class _Exploration:
         batch = Batch(0, (), True)
         recent: deque[Schedule] = deque(maxlen=2)
         made: deque[Call] = deque(maxlen=_REMEMBERED_CALLS)
-        cut, seconds = False, _SECONDS_EACH if self.attempt.profile.kind in _COSTLY else math.inf
+        cut, seconds = False, _SECONDS_EACH if self.attempt.profile.has_costly_calls else math.inf
         try:
             ends = self.attempt.share_end, lab.end
             for item in lab.stream(explorer.explore, races, *ends, seconds, self._samples_ours):

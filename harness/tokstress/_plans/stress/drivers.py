@@ -1,7 +1,5 @@
 """Stress drivers: real threads, processes and asyncio tasks. They record and never judge."""
 
-from __future__ import annotations
-
 import asyncio
 import faulthandler
 import multiprocessing
@@ -15,18 +13,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any, Literal
 
-from tokstress._core.calls import Outcome
+from tokstress._core.calls import Call, Outcome
 from tokstress._core.errors import WorkerDied
 from tokstress._core.history import Event
 from tokstress._core.jobs import Build
 from tokstress._subjects import invoke, requests
 from tokstress._subjects.outcomes import outcome_of
 
-if TYPE_CHECKING:
-    from tokstress._plans.stress.stress import Stress
-
+Driver = Literal["threads", "processes", "asyncio", "mixed"]
 _SWITCH_INTERVAL = 2e-5
 _MIXED_PROCESSES = 2
 _LONGEST_RUN = 4
@@ -35,7 +31,18 @@ _FEWEST_CALLS = 5
 """Each worker makes this many even if time is up, so that a slow first call cannot end the round."""
 
 
-def stress(build: Build, plan: Stress, seconds: float) -> list[Event]:
+@dataclass(frozen=True)
+class Round:
+    """One round of stress: who makes which calls, and how many."""
+
+    driver: Driver
+    calls: tuple[Call, ...]
+    workers: int = 8
+    calls_each: int = 200
+    seed: int = 0
+
+
+def stress(build: Build, plan: Round, seconds: float) -> list[Event]:
     """The events of one round, whose workers stop repeating calls after `seconds`."""
     workers = range(plan.workers)
     if plan.driver == "threads":
@@ -53,7 +60,7 @@ class _Workers:
     """The threads and tasks of one process, which share one subject."""
 
     subject: Any
-    plan: Stress
+    plan: Round
     seconds: float
     process: int = 0
     _end: float = 0.0
@@ -139,7 +146,7 @@ _inherited: tuple[Build, Any, Sequence[IO[bytes]]]
 """How a pool worker builds its subject, the barrier that it starts on, and where each reports a crash."""
 
 
-def _in_processes(build: Build, plan: Stress, seconds: float, shares: list[_Share]) -> list[Event]:
+def _in_processes(build: Build, plan: Round, seconds: float, shares: list[_Share]) -> list[Event]:
     global _inherited
     # Safe here: this process comes from the preloaded server, and has no subject and no threads.
     context = multiprocessing.get_context("fork")
@@ -158,7 +165,7 @@ def _in_processes(build: Build, plan: Stress, seconds: float, shares: list[_Shar
         raise WorkerDied(next((each.exitcode for each in workers if each.exitcode != -15), -15)) from None
 
 
-def _work(plan: Stress, seconds: float, process: int, share: _Share) -> list[Event]:
+def _work(plan: Round, seconds: float, process: int, share: _Share) -> list[Event]:
     build, barrier, dumps = _inherited
     faulthandler.enable(dumps[process], all_threads=True)
     events = _Workers(build(), plan, seconds, process).run(*share, wait=barrier.wait)

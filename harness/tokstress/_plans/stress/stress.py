@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from tokstress._core import oracle
-from tokstress._core.calls import DECODE, Call
+from tokstress._core import operations, oracle
+from tokstress._core.calls import Call
+from tokstress._core.causes import CauseType
 from tokstress._core.errors import Inconclusive, OutOfBudget, Skip, require_one_of
 from tokstress._core.history import Event
 from tokstress._core.oracle import Violation
 from tokstress._core.report import Finding
 from tokstress._core.wording import LISTED, Names, count
-from tokstress._plans import findings, serial
+from tokstress._plans import cures, findings, serial
 from tokstress._plans.attempt import ROUND_SECONDS, Attempt
 from tokstress._plans.findings import Fault
 from tokstress._plans.plan import Plan
@@ -21,6 +22,7 @@ from tokstress._plans.race import races
 from tokstress._plans.race.races import Race
 from tokstress._plans.references import References
 from tokstress._plans.stress import drivers
+from tokstress._plans.stress.drivers import Driver, Round
 from tokstress._processes.child import BrokeDown
 from tokstress._tracing.frames import in_users_wrapper
 
@@ -31,20 +33,13 @@ _RETRIES = 3
 _OFTEN = 10
 """An error that shows this often in a round will show in a replay."""
 _MOST_FOR_A_LOOP = 60
-
-
-Driver = Literal["threads", "processes", "asyncio", "mixed"]
+_SHARED_BY_PROCESSES = CauseType("shared-by-processes", "what processes share")
 
 
 @dataclass(frozen=True)
-class Stress(Plan):
+class Stress(Round, Plan):
     """Let `workers` make `calls_each` calls apiece, all at once, in an order that `seed` decides."""
 
-    driver: Driver
-    calls: tuple[Call, ...]
-    workers: int = 8
-    calls_each: int = 200
-    seed: int = 0
     type: Literal["stress"] = "stress"
 
     def __post_init__(self) -> None:
@@ -150,7 +145,7 @@ def _guesses(plan: Stress, events: list[Event], wrong: list[Violation]) -> list[
 
     victims = {victim.call: calls for victim, calls in reversed(list(zip(sample, nearby, strict=True)))}
     raises = {victim.call: victim.expected.raised for victim in sample}
-    guesses, most = [], _MOST_FOR_A_LOOP if plan.calls[0].method == DECODE else None
+    guesses, most = [], _MOST_FOR_A_LOOP if operations.of(plan.calls[0]).is_a_loop else None
     for victim in sorted(raises, key=lambda call: (raises[call], awkward(call)))[:_VICTIMS]:
         partners = sorted(victims[victim], key=lambda call: (awkward(call), -sightings[call]))
         guesses += [Race(victim, partner, "wrapper-lines", most) for partner in partners[:_PARTNERS]]
@@ -160,13 +155,17 @@ def _guesses(plan: Stress, events: list[Event], wrong: list[Violation]) -> list[
 def _for_a_coroutine(references: References, finding: Finding, call: Call) -> Finding:
     """The explorer cannot let another task in at an `await`, so what the call writes is only suspected."""
     method = references.profile.methods.get(call.method)
-    if finding.deterministic or finding.cure != findings.POOL or not (method and method.is_coroutine):
+    if (
+        finding.deterministic
+        or finding.remedy != cures.MAKE_THREAD_SAFE
+        or not (method and method.is_coroutine)
+    ):
         return finding
     with references.lab.overtime(), suppress(OutOfBudget, Fault):
         writes = findings.notable(references.trace(call).writes)
         if own := {e.state: e.place for e in writes if in_users_wrapper(e.place)}:
-            cure = findings.CURES["awaited"].format(state=" and ".join(own))
-            return replace(finding, where=findings.lines(*own.values()), cure=cure)
+            cure = cures.across_an_await(" and ".join(own))
+            return replace(finding, where=findings.lines(*own.values()), remedy=cure)
     return finding
 
 
@@ -174,4 +173,4 @@ def _by_chance(plan: Stress, violation: Violation) -> Finding:
     finding = findings.of_chance(plan, violation)
     if plan.driver != "processes" or violation.is_borrow:
         return finding
-    return replace(finding, cause="what processes share", cure=findings.CURES["processes"])
+    return replace(finding, causes=(_SHARED_BY_PROCESSES(),), remedy=cures.BETWEEN_PROCESSES)

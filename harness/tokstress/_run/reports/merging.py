@@ -80,6 +80,6 @@ def _told_once(results: Sequence[Result]) -> tuple[Result, ...]:
     told = []
     for result in results:
         for finding in result.findings:
-            known.append(replace(finding, cause=session.merged(finding, known).cause))
+            known.append(replace(finding, causes=session.merged(finding, known).causes))
         told.append(replace(result, findings=tuple(known[len(known) - len(result.findings) :])))
     return tuple(told)

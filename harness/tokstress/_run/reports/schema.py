@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tokstress._core.report import FORMAT, Report
-from tokstress._plans import stored
+from tokstress._run.reports import plans
 from tokstress._run.reports.storage import POOLED
 
 PATH = Path(__file__).parents[2] / "report.schema.json"
@@ -20,11 +20,12 @@ def schema() -> dict[str, Any]:
     one = _bare(TypeAdapter(Report).json_schema())
     types, fields = one.pop("$defs"), one["properties"]
     del fields["path"]
-    plans = _bare(TypeAdapter[Any](reduce(or_, stored.OURS)).json_schema())
-    ours = {"enum": [vars(each)["type"] for each in stored.OURS]}
+    any_plan: Any = reduce(or_, plans.OURS)
+    of_plans = _bare(TypeAdapter[Any](any_plan).json_schema())
+    ours = {"enum": [vars(each)["type"] for each in plans.OURS]}
     plugged = {"type": "object", "properties": {"type": {"not": ours}}}
-    types |= plans["$defs"]
-    types["Finding"]["properties"]["plan"] = {"anyOf": [*plans["anyOf"], plugged, {"type": "null"}]}
+    types |= of_plans["$defs"]
+    types["Finding"]["properties"]["plan"] = {"anyOf": [*of_plans["anyOf"], plugged, {"type": "null"}]}
     fields["format"] = {"const": FORMAT}
     one["required"].insert(0, "format")
     part = {

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from tokstress._core.errors import UsageError
-from tokstress._core.report import FORMAT, TIMED, Code, Finding, Report, Result, combined, overall
-from tokstress._plans import stored
+from tokstress._core.report import FORMAT, Finding, Report, Result, combined, overall
+from tokstress._run import migrations
+from tokstress._run.reports import plans
 
 POOLED = ("results", "measurements")
 """A file of several reports keeps these at the top too, so a script reads it as it reads a file of one."""
@@ -156,6 +157,8 @@ def _parts(data: dict[str, Any], name: str) -> list[dict[str, Any]]:
 def _checked(data: dict[str, Any], name: str) -> Report:
     from pydantic import TypeAdapter, ValidationError
 
+    if isinstance(data.get("results"), list):
+        data = data | {"results": [migrations.upgrade_result(each) for each in data["results"]]}
     try:
         report = TypeAdapter(Report).validate_python(data)
         report = replace(report, results=tuple(map(_with_plans, report.results)))
@@ -164,13 +167,12 @@ def _checked(data: dict[str, Any], name: str) -> Report:
         raise UsageError(f"{name} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     if contradiction := _contradiction(report):
         raise UsageError(f"{name} cannot be trusted: {contradiction}")
-    pairs = zip(report.results, data["results"], strict=True)
-    return replace(report, results=tuple(each if "code" in raw else _coded(each) for each, raw in pairs))
+    return report
 
 
 def _with_plans(result: Result) -> Result:
     def typed(finding: Finding) -> Finding:
-        return replace(finding, plan=None if finding.plan is None else stored.load(finding.plan))
+        return replace(finding, plan=None if finding.plan is None else plans.load(finding.plan))
 
     return replace(
         result,
@@ -178,19 +180,6 @@ def _with_plans(result: Result) -> Result:
         advisories=tuple(map(typed, result.advisories)),
         waived=tuple(replace(each, finding=typed(each.finding)) for each in result.waived),
     )
-
-
-def _coded(result: Result) -> Result:
-    """For a result that was stored without a code. These are its words, whatever ours are now."""
-    code: Code = ""
-    if result.reason.endswith(("this scenario is for tokenizers", "this scenario is for logits processors")):
-        code = "other-kind" if result.verdict == "skipped" else ""
-    elif result.scenario in TIMED and result.reason.startswith(("inconclusive:", "advisory:")):
-        code = "undecided"
-    elif result.reason.endswith("the budget ran out first; raise --budget"):
-        code = "out-of-budget"
-    stress = ("stress.", "logits.threads", "logits.asyncio", "logits.processes", "logits.mixed")
-    return replace(result, code=code, sampled=result.scenario.startswith(stress) and bool(result.calls))
 
 
 def _contradiction(report: Report) -> str | None:

@@ -8,12 +8,11 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tokstress._core import values
-from tokstress._core.calls import CALL, DECODE, EDIT, IGNORED, READ, REQUEST, USE, WRITE, Call
+from tokstress._core import operations, values
+from tokstress._core.calls import CALL, EDIT, IGNORED, READ, WRITE, Call
 from tokstress._core.errors import UsageError
 from tokstress._core.subject import STRATEGIES, Recipe
 from tokstress._core.wording import spell
-from tokstress._kinds.logits.loops import request_of
 from tokstress._subjects import builtin
 
 _INLINE = 40
@@ -126,7 +125,7 @@ class Calls:
     """A function for each call, and a constant for each long argument."""
 
     def __init__(self, subject: str) -> None:
-        self._subject = subject
+        self.subject = subject
         self._constants: dict[str, str] = {}
         self._names: dict[Call, str] = {}
         self.functions: list[str] = []
@@ -139,7 +138,7 @@ class Calls:
         if wanted or call not in self._names:
             name = wanted or f"call_{len(self.functions) + 1}"
             self._names.setdefault(call, name)
-            self.functions.append(_function(f"{name}({self._subject})", list(self._body(call))))
+            self.functions.append(_function(f"{name}({self.subject})", list(self._body(call))))
         return wanted or self._names[call]
 
     def listed(self, calls: Sequence[Call]) -> str:
@@ -155,47 +154,33 @@ class Calls:
             return repr(value)
         return self._constants.setdefault(_formatted(value), f"TEXT_{len(self._constants) + 1}")
 
-    def _arguments(self, args: Sequence[Any], options: Mapping[str, Any]) -> list[str]:
+    def attribute(self, on: str, path: str) -> str:
+        return _attribute(on, path)
+
+    def arguments(self, args: Sequence[Any], options: Mapping[str, Any]) -> list[str]:
         named = (
             f"{name}={self._value(each)}" if is_name(name) else f"**{ {name: each}!r}"
             for name, each in options.items()
         )
         return [*map(self._value, args), *named]
 
-    def _made(self, on: str, method: str, args: Sequence[Any], options: Mapping[str, Any]) -> str:
+    def call(self, on: str, method: str, args: Sequence[Any], options: Mapping[str, Any]) -> str:
         return (
-            f"{on if method == CALL else _attribute(on, method)}({', '.join(self._arguments(args, options))})"
+            f"{on if method == CALL else _attribute(on, method)}({', '.join(self.arguments(args, options))})"
         )
 
-    def _step(self, on: str, step: Sequence[Any]) -> str:
-        name, *given = step
-        if name == "put" and given:
-            return f"{on}.put(numpy.array({given[0][0]!r}))"
-        if name == "__iter__":
-            return f"''.join(map(str, {on}))"
-        return self._made(on, name, given[0], {}) if given else _attribute(on, name)
-
     def _body(self, call: Call) -> Iterator[str]:
-        tok, args = self._subject, call.args
+        tok, args = self.subject, call.args
         yield from (f"{_attribute(tok, name)} = {each!r}" for name, each in call.settings.items())
         packed = [each for each in (*args, *call.options.values()) if values.is_packed(each)]
         needed = sorted(
             {name for each in packed for name in (("numpy",) if "image" in each else ("base64", "pickle"))}
         )
         yield from (*(f"import {each}" for each in needed), "") if needed else ()
-        if call.method.startswith(REQUEST):
-            function = _attribute("requests()", call.method.removeprefix(REQUEST))
-            yield f"return {function}({', '.join([tok, *self._arguments((), call.options)])})"
-        elif call.method == DECODE:
-            r = request_of(call)
-            given = r.convention, r.width, r.prompts, r.steps, r.seed, list(r.leading)
-            yield f"return decode({tok if r.own else 'build()'}, {', '.join(map(repr, given))})"
-        elif call.method == USE:
-            yield from ["import numpy", ""] * any(each[0] == "put" for each in args[1])
-            yield from (f"it = {self._step(tok, args[0]) if args[0] else tok}", "yield None")
-            yield from (f"yield {self._step('it', each)}" for each in args[1])
+        if body := operations.of(call).source(call, self):
+            yield from body
         elif call.method in (EDIT, IGNORED):
-            yield self._made(tok, args[0], args[1:], call.options)
+            yield self.call(tok, args[0], args[1:], call.options)
         elif call.method == READ:
             yield f"return {_attribute(tok, args[0])}"
         elif call.method == WRITE:
@@ -203,4 +188,4 @@ class Calls:
         elif call.leased or ":" in call.method:
             raise UsageError(f"a script cannot make the call {spell(call)}")
         else:
-            yield f"return {self._made(tok, call.method, args, call.options)}"
+            yield f"return {self.call(tok, call.method, args, call.options)}"

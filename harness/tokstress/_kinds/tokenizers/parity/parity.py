@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tokstress._core.calls import WRITE, Call, Outcome
+from tokstress._core.causes import Cause, CauseType
+from tokstress._core.cures import Cure
 from tokstress._core.errors import Inconclusive
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
@@ -29,6 +31,20 @@ from tokstress._tracing import heartbeat
 _EFFORT = 10
 """A text is cut down character by character, which takes more tries than dropping calls does."""
 _BEFORE, _SHOWN, _ESCAPED = 2, 8, 24
+_AFTER_A_CHANGE = CauseType("differs-after-change", "a difference after {name}")
+_AFTER_A_WRITE = CauseType("differs-after-write", "a difference after a new {name}")
+_AFTER_OTHER_OPTIONS = CauseType("differs-after-options", "a difference after a call with other options")
+_AFTER_A_TEXT = CauseType("differs-after-text", "a difference after an earlier text")
+_IN_A_METHOD = CauseType("differs-in-method", "a difference in {name}")
+_WITH_OPTIONS = CauseType("differs-with-options", "a difference with {name}")
+_ON_A_TEXT = CauseType("differs-on-text", "a difference on {name}")
+_KINDS_OF_TEXT = {
+    "added": "an added token",
+    "normalised": "text that the reference normalises",
+    "non-ascii": "characters outside ASCII",
+    "control": "control characters",
+    "plain": "plain text",
+}
 _KEEP = "keep the reference, at least for such {}; a model was trained on its ids"
 
 
@@ -163,27 +179,26 @@ def _finding(lab: Lab, reference: Lab, calls: History) -> Finding:
     who = "The last call" if calls[1:] else "It"
     norm = "the baseline" if reference is lab.baseline else "the reference"
     where, plan = findings.lines(actual.place), Parity(calls, tokens)
-    return findings.of_difference(cause, who, expected, actual, norm, where=where, cure=cure, plan=plan)
+    return findings.of_difference(cause, who, expected, actual, norm, where=where, remedy=cure, plan=plan)
 
 
-def _cause(calls: History, kind: str) -> tuple[str, str]:
+def _cause(calls: History, kind_of_text: str) -> tuple[Cause, Cure]:
     *earlier, last = calls
     if changes := [each for each in earlier if is_change(each)]:
-        return (
-            f"a difference after {_shape(changes[-1])}",
-            "drop every cache, and rebuild the engine, at a change",
-        )
+        change = changes[-1]
+        cause = _AFTER_A_WRITE(change.args[0]) if change.method == WRITE else _AFTER_A_CHANGE(_shape(change))
+        return cause, Cure("drop every cache, and rebuild the engine, at a change")
     if other := {key for each in earlier for key in each.options.keys() ^ last.options.keys()}:
-        cure = f"the calls differ in {', '.join(sorted(other))}; key the cache by every option"
-        return "a difference after a call with other options", cure
+        advice = f"the calls differ in {', '.join(sorted(other))}; key the cache by every option"
+        return _AFTER_OTHER_OPTIONS(), Cure(advice)
     if earlier:
-        cure = "reuse ids only up to an added token; anywhere else, tokens merge across the cut"
-        return "a difference after an earlier text", cure
+        advice = "reuse ids only up to an added token; anywhere else, tokens merge across the cut"
+        return _AFTER_A_TEXT(), Cure(advice)
     if not texts_in(last):
-        return f"a difference in {_shape(last)}", _KEEP.format("calls")
+        return _IN_A_METHOD(_shape(last)), Cure(_KEEP.format("calls"))
     if last.options:
-        return f"a difference with {', '.join(sorted(last.options))}", _KEEP.format("calls")
-    return f"a difference on {kind}", _KEEP.format("texts")
+        return _WITH_OPTIONS(", ".join(sorted(last.options))), Cure(_KEEP.format("calls"))
+    return _ON_A_TEXT(kind_of_text, shown_as=_KINDS_OF_TEXT[kind_of_text]), Cure(_KEEP.format("texts"))
 
 
 def _looked_up(build: Build, ids: list[list[int]], calls: History) -> tuple[tuple[tuple[str, ...], ...], str]:
@@ -194,10 +209,10 @@ def _looked_up(build: Build, ids: list[list[int]], calls: History) -> tuple[tupl
     backend, text = texts.native_tokenizer(tok), "".join(given)
     added = [each.content for each in backend.get_added_tokens_decoder().values()] if backend else []
     kinds = {
-        "an added token": any(each in text for each in added),
-        "text that the reference normalises": texts.is_normalised_away(backend, text),
-        "characters outside ASCII": not text.isascii(),
-        "control characters": not "".join(text.split()).isprintable(),
+        "added": any(each in text for each in added),
+        "normalised": texts.is_normalised_away(backend, text),
+        "non-ascii": not text.isascii(),
+        "control": not "".join(text.split()).isprintable(),
     }
 
     def spelt(number: int) -> str:
@@ -209,4 +224,4 @@ def _looked_up(build: Build, ids: list[list[int]], calls: History) -> tuple[tupl
     rows = [["..."] * bool(start) + [*map(spelt, each[start : start + _SHOWN])] for each in ids]
     width = max(map(len, rows)) * (ids[0] != ids[1])
     tokens = tuple((*each, *[""] * (width - len(each))) for each in rows if width)
-    return tokens, next((name for name, holds in kinds.items() if holds), "plain text")
+    return tokens, next((name for name, holds in kinds.items() if holds), "plain")

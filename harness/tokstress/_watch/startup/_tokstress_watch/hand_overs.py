@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import order
 from .order import HANDED, Job, News, Permit, local, me
 from .patching import around, replace, safely
-from .stacks import is_a_librarys, is_a_tokenizer, users_line
+from .stacks import is_a_tokenizer, is_library_model, users_line
 
 if TYPE_CHECKING:
     from . import AfterImport
@@ -66,7 +66,7 @@ def _on_threads(threading: Any) -> None:
 def _on_futures(futures: Any) -> None:
     def got_result(future: Any, _: object) -> None:
         # A server's own loop, such as gunicorn's, is called back for every request and waits for none.
-        if not (future._done_callbacks and is_a_librarys(sys._getframe())):
+        if not (future._done_callbacks and is_library_model(sys._getframe())):
             _take(future)
 
     around(futures.Future, "set_result", _leave)

@@ -102,7 +102,7 @@ def is_a_tokenizers(frame: FrameType) -> bool:
     return _first_owner(frame, "python", "cure") == "tokenizer"
 
 
-def is_a_librarys(frame: FrameType) -> bool:
+def is_library_model(frame: FrameType) -> bool:
     return _first_owner(frame, "python") == "library"
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from tokstress._bench.workloads import PICKLE, MemoryLoad, Prompts, TimedCall, Work, Workloads
 from tokstress._core.calls import REQUEST, Call
 from tokstress._kinds.requests.offer import RequestCalls
 from tokstress._kinds.tokenizers import catalog
 from tokstress._kinds.tokenizers.generate import with_text
+from tokstress._kinds.workloads import PICKLE, MemoryLoad, Prompts, TimedCall, Work, Workloads
 from tokstress._processes.lab import Lab
 from tokstress._subjects import invoke
 from tokstress._subjects.outcomes import Raised

@@ -10,7 +10,11 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from tokstress._bench.workloads import (
+from tokstress._core.calls import CALL, Call
+from tokstress._kinds.tokenizers import catalog, operations
+from tokstress._kinds.tokenizers.generate import with_text
+from tokstress._kinds.tokenizers.offer import TokenizerCalls
+from tokstress._kinds.workloads import (
     LONGEST_TEXT,
     PICKLE,
     PROCESSES,
@@ -21,14 +25,9 @@ from tokstress._bench.workloads import (
     Work,
     Workloads,
 )
-from tokstress._core.calls import CALL, Call
-from tokstress._core.subject import OBJECT
-from tokstress._kinds.tokenizers import catalog
-from tokstress._kinds.tokenizers.generate import with_text
-from tokstress._kinds.tokenizers.offer import TokenizerCalls
 from tokstress._plans.findings import Fault
 from tokstress._processes.lab import Lab
-from tokstress._subjects import invoke, operations
+from tokstress._subjects import invoke
 from tokstress._subjects.outcomes import Raised
 
 SHORT, LONG, VERY_LONG, BATCH = "short prompt", "long prompt", "very long prompt", "batch"
@@ -78,7 +77,7 @@ def workloads_for(offer: TokenizerCalls, lab: Lab, text: str) -> "TokenizerWorkl
         seen[call.method] += 1
         own[f"{call.method}()" if seen[call.method] == 1 else f"{call.method}() {seen[call.method]}"] = call
     works = [Work(name) for name in own]
-    if own and offer.profile.kind == OBJECT:
+    if own and not offer.is_a_tokenizer:
         return TokenizerWorkloads(Prompts(text), [*works, PICKLE], own)
     return TokenizerWorkloads(Prompts(text), [*WORKS, *works], own)
 

@@ -7,20 +7,9 @@ from typing import Any
 from tokstress._core import plugins
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
-from tokstress._kinds.engines.delivery import Delivery
-from tokstress._kinds.engines.lag import Lag
-from tokstress._kinds.engines.traffic import Traffic
-from tokstress._kinds.engines.turnover import Turnover
-from tokstress._kinds.logits.churn import Churn
-from tokstress._kinds.logits.collision import Collision
-from tokstress._kinds.logits.on_device import OnDevice
-from tokstress._kinds.logits.pace import Pace
-from tokstress._kinds.logits.variation import Variation
-from tokstress._kinds.objects.turns import Turns
-from tokstress._kinds.tokenizers.crowd import Crowd
-from tokstress._kinds.tokenizers.mirror import Mirror
-from tokstress._kinds.tokenizers.parity.parity import Parity
+from tokstress._kinds.choice import all_checks
 from tokstress._plans.api.arguments import Arguments
+from tokstress._plans.api.both_orders import BothOrders
 from tokstress._plans.api.contest import Contest
 from tokstress._plans.api.interrupt import Interrupt
 from tokstress._plans.api.reuse import Reuse
@@ -38,15 +27,28 @@ from tokstress._plans.serial import Serial
 from tokstress._plans.stress.stress import Stress
 
 OURS = (
-    *(Interleaving, Serial, Stress, Mirror, Contest, Reuse, Arguments, Crowd, Stall, Cancel),
-    *(Interrupt, Turns, Scheduled, Traffic, Turnover, Delivery, Lag, Parity),
-    *(Crossing, Drift, Copied, Fork, Variation, Collision, Churn, Pace, OnDevice),
+    *(
+        Interleaving,
+        Serial,
+        BothOrders,
+        Stress,
+        Contest,
+        Reuse,
+        Arguments,
+        Stall,
+        Cancel,
+        Interrupt,
+        Scheduled,
+    ),
+    *(Crossing, Drift, Copied, Fork),
+    *(plan for checks in all_checks() for plan in checks.plans),
 )
+"""The built-in plans that a finding may hold."""
 SIDE_BY_SIDE = (
-    *(Race, Serial, Turns, Mirror, Contest, Reuse, Arguments, Interrupt, Parity, Explore),
-    *(Crossing, Drift, Copied, Fork, Variation, Collision),
+    *(Race, Serial, BothOrders, Contest, Reuse, Arguments, Interrupt, Explore, Crossing, Drift, Copied, Fork),
+    *(plan for checks in all_checks() for plan in checks.side_by_side),
 )
-"""They time nothing, and need no two cores of their own, so other work does not change what they find."""
+"""These plans time nothing and do not need two cores, so other work does not change what they find."""
 
 
 class UnknownPlan(dict[str, Any]):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from tokstress._bench.workloads import MemoryLoad, TimedCall, Work, Workloads
 from tokstress._core.errors import UsageError
 from tokstress._kinds.engines import served
 from tokstress._kinds.engines.history import Client, Event, Load
@@ -13,6 +12,7 @@ from tokstress._kinds.engines.offer import Engine
 from tokstress._kinds.engines.playing import Player
 from tokstress._kinds.engines.schedulers.scheduler import Scheduler
 from tokstress._kinds.engines.turnover import batch_of
+from tokstress._kinds.workloads import MemoryLoad, TimedCall, Work, Workloads
 from tokstress._processes.lab import Lab
 
 _STEADY = Work("steady batch", is_loop=True)

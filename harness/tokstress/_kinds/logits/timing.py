@@ -7,7 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from tokstress._bench.workloads import (
+from tokstress._kinds.logits import decoding
+from tokstress._kinds.logits.call_style import request_for
+from tokstress._kinds.logits.loops import CallStyle, Request
+from tokstress._kinds.workloads import (
     PICKLE,
     PROCESSES,
     SLOW_SECONDS,
@@ -17,9 +20,6 @@ from tokstress._bench.workloads import (
     Work,
     Workloads,
 )
-from tokstress._kinds.logits import decoding
-from tokstress._kinds.logits.call_style import request_for
-from tokstress._kinds.logits.loops import CallStyle, Request
 from tokstress._processes.lab import Lab
 from tokstress._subjects import devices
 

@@ -1,0 +1,59 @@
+"""Causes as data. A finding's id is made from their codes and names, so their wording is free to change."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+AND = " + "
+"""This stands between the causes of one finding."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One reason for a fault. Findings with the same causes are one fault."""
+
+    code: str
+    """Which type of cause it is. Waivers depend on it, so a code never changes."""
+    name: str = ""
+    """The subject's own name for the attribute, method or option at fault."""
+    words: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class CauseType:
+    """Makes the causes of one code. `wording` may hold `{name}`."""
+
+    code: str
+    wording: str
+
+    def __call__(self, name: str = "", *, shown_as: str = "") -> Cause:
+        return Cause(self.code, name, self.wording.format(name=shown_as or name or "state"))
+
+
+STATE = CauseType("state", "{name}")
+"""The named state is at fault: calls share it, or a copy loses it."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """All that a finding's id is made from, besides its kind. It has no seed, input, line number or path."""
+
+    causes: tuple[Cause, ...] = ()
+    functions: tuple[str, ...] = ()
+    """The subject's functions that wrote the state, or that hung."""
+    error: str = ""
+    """The exception and where it was raised, as `Type@module.function`, if that is part of the id."""
+
+    def id(self, kind: str) -> str:
+        places = [self.error] if self.error else self.functions
+        return digest(kind, [_key(each) for each in self.causes], list(places))
+
+
+def _key(cause: Cause) -> str:
+    if cause.code == STATE.code:
+        return cause.name
+    return f"{cause.code}:{cause.name}" if cause.name else cause.code
+
+
+def digest(kind: str, keys: list[str], functions: list[str]) -> str:
+    hashed = repr((kind, sorted(set(keys)), sorted(set(functions))))
+    return hashlib.sha256(hashed.encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,61 @@
+"""`BothOrders`: a cache must not take one call for another."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tokstress._core.calls import Call, Outcome
+from tokstress._core.oracle import Violation
+from tokstress._core.report import Finding
+from tokstress._core.wording import Names
+from tokstress._plans import findings, serial
+from tokstress._plans.attempt import Attempt
+from tokstress._plans.plan import Plan
+from tokstress._plans.references import References
+from tokstress._plans.serial import Serial
+
+
+@dataclass(frozen=True)
+class BothOrders(Plan):
+    """Make the calls forwards on one fresh subject and backwards on another. Each must answer alike."""
+
+    calls: tuple[Call, ...]
+    type: Literal["both-orders"] = "both-orders"
+
+    def run(self, attempt: Attempt) -> None:
+        if attempt.offers(self.calls[0]) and (finding := depends_on_order(attempt, self.calls)):
+            attempt.add(finding)
+
+    def tell(self, finding: Finding, names: Names) -> Iterator[str]:
+        return names.some(self.calls)
+
+
+def _in_order(references: References, calls: Sequence[Call]) -> list[Outcome]:
+    return references.lab.run(serial.in_order, calls, math.inf)
+
+
+def depends_on_order(attempt: Attempt, calls: tuple[Call, ...]) -> Finding | None:
+    """Two runs are enough: where two calls share a cache entry, the later one gets the wrong answer."""
+    forward, backward = _in_order(attempt.references, calls), _in_order(attempt.references, calls[::-1])[::-1]
+    attempt.count([*forward, *backward])
+    index = next(
+        (n for n, pair in enumerate(zip(forward, backward, strict=True)) if pair[0] != pair[1]), None
+    )
+    if index is None:
+        return None
+    victim, expected = calls[index], attempt.outcome(calls[index])
+    attempt.references.require_repeatable(victim)
+    is_forward = forward[index] != expected
+    earlier, actual = (calls[:index], forward[index]) if is_forward else (calls[:index:-1], backward[index])
+    while len(earlier) > 1:
+        halves = earlier[: len(earlier) // 2], earlier[len(earlier) // 2 :]
+        guilty = next(
+            (half for half in halves if _in_order(attempt.references, (*half, victim))[-1] != expected), None
+        )
+        if guilty is None:
+            break
+        earlier = guilty
+    lead_up = (*earlier, victim)
+    found = serial.history(attempt.references, lead_up)
+    return found or findings.of_chance(Serial(lead_up), Violation(len(earlier), victim, expected, actual))

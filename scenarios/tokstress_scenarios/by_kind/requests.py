@@ -1,0 +1,34 @@
+"""The material for a subject whose calls come from a file of requests.
+
+A scenario for which this overrides nothing asks the subject for calls of its own, and so is skipped.
+"""
+
+from collections.abc import Iterator
+
+from tokstress.scenarios import Call, Crossing, Skip
+from tokstress_scenarios.by_kind.material import Material, Probes
+
+
+class ForRequests(Material):
+    def probes(self) -> Probes:
+        """A subject that has a `setup` is sent before that, and is set up on the far side."""
+        requests = self.tok.requests
+        probes = tuple(requests.answered)
+        use = () if requests.has_setup else probes
+        return Probes(probes, use, (), probes, requests.plainest[0], probes[-1])
+
+    def stress_calls(self, seed: int) -> tuple[Call, ...]:
+        if not (calls := tuple(self.tok.requests.on_any_thread)):
+            raise Skip("its requests are generators, which share one thread")
+        return calls
+
+    def crossings(self, transports: tuple[str, ...]) -> Iterator[Crossing]:
+        asked = self.probes()
+        yield Crossing(transports[-1:], asked.probes)
+        if asked.use:
+            yield Crossing(transports[-1:], asked.probes, asked.use)
+
+    def calls_that_must_not_show_in_a_pickle(self) -> tuple[Call, ...]:
+        if self.tok.requests.has_setup:
+            raise Skip("it is sent only before its setup")
+        return self.probes().use
