@@ -7,7 +7,6 @@ from tokstress._kinds.logits.collision import Collision
 from tokstress._kinds.logits.on_device import OnDevice
 from tokstress._kinds.logits.pace import Pace
 from tokstress._kinds.logits.variation import Variation
-from tokstress._kinds.objects.turns import Turns
 from tokstress._kinds.tokenizers.crowd import Crowd
 from tokstress._kinds.tokenizers.mirror import Mirror, Step
 from tokstress._kinds.tokenizers.operations import DECODE_STREAM, RELOAD, VIA_PROCESSOR
@@ -24,6 +23,7 @@ from tokstress._plans.event_loop import Cancel, Stall
 from tokstress._plans.plan import Plan
 from tokstress._plans.programs.explore import Explore
 from tokstress._plans.race.races import Race
+from tokstress._plans.race.turns import Turns
 from tokstress._plans.serial import Serial
 from tokstress._plans.stress.stress import Stress
 from tokstress._run.discovery import scenario

@@ -13,9 +13,9 @@ from tokstress import check, render
 from tokstress._bench.gate import faults
 from tokstress._core.settings import Settings, Waiver
 from tokstress._processes.lab import Lab
-from tokstress._run import discovery, replay
+from tokstress._run import discovery, migrations, replay
 from tokstress._run.loop import run_check
-from tokstress._run.reports import storage
+from tokstress._run.reports import plans, storage
 from tokstress._run.session import references_for
 from tokstress.scenarios import builtin_tokenizer
 
@@ -36,7 +36,7 @@ def test_a_report_opens_whole(path):
 
 
 def test_there_is_a_report_for_each_kind_of_plan_that_it_had():
-    plans = {type(storage.load(str(path)).findings[0].plan) for path in REPORTS}
+    stored = {type(storage.load(str(path)).findings[0].plan) for path in REPORTS}
     later = {
         "Arguments",
         "BothOrders",
@@ -49,7 +49,7 @@ def test_there_is_a_report_for_each_kind_of_plan_that_it_had():
         "Parity",
         "Scheduled",
     }
-    assert {each.__name__ for each in set(plans.OURS) - plans} == later
+    assert {each.__name__ for each in set(plans.OURS) - stored} == later
 
 
 def test_reason_codes_are_worked_out_for_it():
@@ -69,11 +69,13 @@ def test_its_finding_replays_and_a_waiver_of_its_id_still_holds(path, server):
     finding, scenario = report.findings[0], report.results[0].scenario
     with closing(Lab(server, report.subject, timeout=5)) as lab:
         again = replay.replay(references_for(lab), finding, None)
-    assert again.shown or again.moved.id == finding.id  # a control's lines may have moved since
+    assert again.shown or finding.id in migrations.ids_of(
+        again.moved
+    )  # a control's lines may have moved since
     if finding.deterministic:  # otherwise luck decides which of its ids a run meets
         settings = Settings(timeout=5, **waiving(finding.id))
         *_, now = run_check(server, report.subject, discovery.select([scenario]), settings)
-        assert finding.id in [each.finding.id for each in now.results[0].waived], render(now)
+        assert finding.id in [each.waiver for each in now.results[0].waived], render(now)
 
 
 def waiving(*ids):

@@ -48,6 +48,8 @@ class Operation:
     needs_listing = True
     """A subject offers the operation only if `offered_by` lists it."""
     why_not_offered = ""
+    may_be_kept_per_thread = False
+    """A subject may keep this operation's state for each thread, which suits a server of threads."""
 
     def offered_by(self, subject: Any) -> Mapping[str, Method]:
         """Return the entries to add to the subject's profile. This must not call the subject."""
@@ -100,7 +102,7 @@ class Operation:
         """Make the call, and return the subject's edits of any input that the operation itself supplies."""
         return ()
 
-    def cure_for_a_race(self, state: str) -> Cure | None:
+    def cure_for_a_race(self, call: Call, state: str) -> Cure | None:
         """Return the cure for two such calls that share this state, if the general one does not suit."""
         return None
 

@@ -128,7 +128,9 @@ def of_chance(plan: Told, violation: Violation) -> Finding:
     if violation.is_borrow:  # it is raised at whichever line meets the other call, so no line is in its id
         return make("exception", [ALREADY_BORROWED()], **seen, remedy=cures.ALREADY_BORROWED)
     place = violation.actual.place
-    remedy = operations.of(violation.call).cure_for_a_race("its state") or cures.MAKE_THREAD_SAFE
+    remedy = (
+        operations.of(violation.call).cure_for_a_race(violation.call, "its state") or cures.MAKE_THREAD_SAFE
+    )
     return make(violation.kind, [], [place.function] if place else [], **seen, remedy=remedy)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 from tokstress._core.calls import Outcome, Place
 from tokstress._core.history import Breakdown
@@ -69,3 +69,11 @@ class Packet:
 
     arrival: Arrival
     payload: bytes | None = field(default=None, repr=False)
+
+
+class Pickling(Protocol):
+    """The part of a `Transport` that says how it pickles."""
+
+    name: str
+
+    def pickler(self) -> tuple[Any, int | None]: ...

@@ -6,17 +6,14 @@ import io
 import re
 import traceback
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokstress._core.calls import Place
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import graph
 from tokstress._tracing.frames import subject_file
-from tokstress._transports.arrival import Culprit, Obstacle
+from tokstress._transports.arrival import Culprit, Obstacle, Pickling
 from tokstress.wrappers import _backends
-
-if TYPE_CHECKING:
-    from tokstress._transports.transport import Transport
 
 _MOST_CULPRITS = 4
 _PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
@@ -24,7 +21,7 @@ _NOT_FOUND = re.compile(r"Can't get (?:local )?attribute '([\w.<>]+)' on <module
 _NO_ATTRIBUTE = re.compile(r"module '([\w.]+)' has no attribute '([\w.]+)'")
 
 
-def undumpable(subject: Any, transport: Transport, error: BaseException) -> tuple[Culprit, ...]:
+def undumpable(subject: Any, transport: Pickling, error: BaseException) -> tuple[Culprit, ...]:
     """Return the parts of the subject that cannot be pickled, up to a limit.
 
     We pickle the subject again and note the last object that the pickler touched. Then we leave that object
@@ -47,7 +44,7 @@ def undumpable(subject: Any, transport: Transport, error: BaseException) -> tupl
 
 
 def _try_to_pickle(
-    subject: Any, transport: Transport, left_out: list[Any]
+    subject: Any, transport: Pickling, left_out: list[Any]
 ) -> tuple[BaseException, list[Any]] | None:
     """Pickle the subject without the `left_out` objects. On failure, return the error and the objects
     touched.

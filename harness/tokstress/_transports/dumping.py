@@ -7,33 +7,30 @@ import pickle
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokstress._core.calls import Outcome
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import graph, heartbeat
 from tokstress._transports import culprits
-from tokstress._transports.arrival import Arrival, Packet
-
-if TYPE_CHECKING:
-    from tokstress._transports.transport import Transport
+from tokstress._transports.arrival import Arrival, Packet, Pickling
 
 Ask = Callable[[Any], tuple[Outcome, ...]]
 """A function that makes the test calls on an object, and returns their outcomes."""
 
 
-def dumps(subject: Any, transport: Transport) -> bytes:
+def dumps(subject: Any, transport: Pickling) -> bytes:
     pickler, protocol = transport.pickler()
     pickler(file := io.BytesIO(), protocol).dump(subject)
     return file.getvalue()
 
 
-def refused(subject: Any, transport: Transport, error: BaseException) -> Arrival:
+def refused(subject: Any, transport: Pickling, error: BaseException) -> Arrival:
     """Return the record of a subject that could not be sent, with the parts that are to blame."""
     return Arrival(transport.name, culprits=culprits.undumpable(subject, transport, error))
 
 
-def pack(subject: Any, transport: Transport) -> Packet:
+def pack(subject: Any, transport: Pickling) -> Packet:
     """Pickle the subject as the transport would, and record the size and the time, or the failure."""
     # We measure CPU time, because other jobs run meanwhile.
     started = time.thread_time()
@@ -48,7 +45,7 @@ def pack(subject: Any, transport: Transport) -> Packet:
     )
 
 
-def unpack(packet: Packet, ask: Ask, again: Transport | None = None) -> Arrival:
+def unpack(packet: Packet, ask: Ask, again: Pickling | None = None) -> Arrival:
     """Unpickle a packet and call the copy. With `again`, the copy first makes a second round trip
     that way.
     """

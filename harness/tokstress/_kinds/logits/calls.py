@@ -103,7 +103,7 @@ class Decode(Operation):
         place = self.line_to_blame(lines) or next(iter(lines), None)
         return [Write("ids", before, after, place, "the call") for before, after in edits[:1]]
 
-    def cure_for_a_race(self, state: str) -> Cure:
+    def cure_for_a_race(self, call: Call, state: str) -> Cure:
         return Cure(
             f"two requests use {state} at once; make it anew for each request or call, or key it\n"
             "by the sequence and hold a lock from each write to its last use"

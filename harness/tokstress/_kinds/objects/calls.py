@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from tokstress._core.calls import Call
+from tokstress._core.cures import Cure
 from tokstress._core.operations import Operation, SourceWriter, Speller
 from tokstress._kinds.objects.objects import Object, is_streamer
 from tokstress._subjects.outcomes import outcome_of
@@ -24,6 +25,7 @@ class Use(Operation):
 
     method = USE
     needs_listing = False
+    may_be_kept_per_thread = True
 
     def perform(self, subject: Any, method: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
         return _use(subject, *args)
@@ -31,6 +33,11 @@ class Use(Operation):
     def guessed_name(self, call: Call) -> str:
         source = call.args[0]
         return str(source[0]) if source else "put()"
+
+    def cure_for_a_race(self, call: Call, state: str) -> Cure:
+        if source := call.args[0]:
+            return Cure(f"let {source[0]} make a new object each time; no lock around a call can cure this")
+        return Cure("it serves one request; make a new one for each, around make_thread_safe(tokenizer)")
 
     def spell(self, call: Call, speller: Speller) -> str:
         source, steps = call.args

@@ -7,7 +7,6 @@ from tokstress._core.traits import Traits
 from tokstress._kinds.objects.objects import OBJECT
 from tokstress._kinds.objects.offer import ObjectCalls
 from tokstress._kinds.objects.profile import describe_object
-from tokstress._kinds.objects.turns import Turns
 from tokstress._kinds.offer import Checks, Fit
 from tokstress._kinds.tokenizers.timing import workloads_for
 from tokstress._plans.references import References
@@ -26,7 +25,5 @@ CHECKS = Checks(
     fit=_fit,
     offer=ObjectCalls,
     workloads=workloads_for,
-    plans=(Turns,),
-    side_by_side=(Turns,),
     prepare_replay=_prepare_replay,
 )

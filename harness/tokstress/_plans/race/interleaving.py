@@ -176,7 +176,8 @@ def _race_cure(schedule: Schedule, changes: list[Write], wrapped: bool) -> Cure:
     if any(each.state == FILE for each in changes):
         return cures.SHARED_FILE
     is_the_backends = any(each.state.startswith("backend.") for each in changes)
-    if not is_the_backends and (own := operations.of(schedule.a).cure_for_a_race(state or "its state")):
+    own = operations.of(schedule.a).cure_for_a_race(schedule.a, state or "its state")
+    if own and not is_the_backends:
         return own
     if changes and all(each.place and in_wrapper(each.place) for each in changes):
         return cures.own_state(state)

@@ -23,29 +23,23 @@ from tokstress._plans.programs.explore import Explore
 from tokstress._plans.programs.scheduled import Scheduled
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.race.races import Race
+from tokstress._plans.race.turns import Turns
 from tokstress._plans.serial import Serial
 from tokstress._plans.stress.stress import Stress
 
+_IN_ONE_PROCESS = (Serial, BothOrders, Contest, Reuse, Arguments, Interrupt, Turns)
+_ACROSS_PROCESSES = (Crossing, Drift, Copied, Fork)
 OURS = (
-    *(
-        Interleaving,
-        Serial,
-        BothOrders,
-        Stress,
-        Contest,
-        Reuse,
-        Arguments,
-        Stall,
-        Cancel,
-        Interrupt,
-        Scheduled,
-    ),
-    *(Crossing, Drift, Copied, Fork),
+    *_IN_ONE_PROCESS,
+    *_ACROSS_PROCESSES,
+    *(Interleaving, Scheduled, Stress, Stall, Cancel),
     *(plan for checks in all_checks() for plan in checks.plans),
 )
 """The built-in plans that a finding may hold."""
 SIDE_BY_SIDE = (
-    *(Race, Serial, BothOrders, Contest, Reuse, Arguments, Interrupt, Explore, Crossing, Drift, Copied, Fork),
+    *_IN_ONE_PROCESS,
+    *_ACROSS_PROCESSES,
+    *(Race, Explore),
     *(plan for checks in all_checks() for plan in checks.side_by_side),
 )
 """These plans time nothing and do not need two cores, so other work does not change what they find."""

@@ -14,12 +14,12 @@ from tokstress._core.programs import Actor, Program, Stop
 from tokstress._core.report import Finding
 from tokstress._core.schedules import Pause
 from tokstress._core.subject import Recipe
-from tokstress._kinds.objects.turns import Turns
 from tokstress._plans.boundaries.crossing import Crossing
 from tokstress._plans.boundaries.drift import Drift
 from tokstress._plans.programs.scheduled import Scheduled
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._plans.race.stage import program_of
+from tokstress._plans.race.turns import Turns
 from tokstress._plans.serial import Serial
 from tokstress._run.reproducer import source
 from tokstress._transports import registry

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tokstress._core import operations
 from tokstress._core.calls import Call
 from tokstress._core.causes import CauseType
 from tokstress._core.cures import Cure
@@ -13,7 +14,6 @@ from tokstress._core.oracle import violations
 from tokstress._core.programs import Actor, Point, Program, Run, Turn
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
-from tokstress._kinds.objects.calls import USE
 from tokstress._plans import findings
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
@@ -62,11 +62,13 @@ class Turns(Plan):
             findings.states_of(changes) or [_SHARED_BY_STREAMS()],
             **findings.evidence(f"In turns, {'AB'[wrong.step]}", wrong, [each.place for each in changes]),
             changes=tuple(changes),
-            remedy=Cure(self._advice(" and ".join(each.state for each in changes) or "its position")),
+            remedy=self._cure(" and ".join(each.state for each in changes) or "its position"),
             plan=self,
         )
-        # What is kept for each thread serves a server of threads well enough.
-        (attempt.advise if self.one_thread and self.a.method == USE else attempt.add)(finding)
+        if self.one_thread and operations.of(self.a).may_be_kept_per_thread:
+            attempt.advise(finding)
+        else:
+            attempt.add(finding)
 
     def _program(self, attempt: Attempt) -> Program:
         alone = [attempt.references.solo(each) for each in self.calls]
@@ -77,12 +79,9 @@ class Turns(Plan):
             patience=2 * max(each.asleep for each in alone),
         )
 
-    def _advice(self, state: str) -> str:
-        if self.a.method != USE:
-            return f"keep {state} in a local variable of the generator; no lock around a call can cure this"
-        if not self.a.args[0]:
-            return "it serves one request; make a new one for each, around make_thread_safe(tokenizer)"
-        return f"let {self.a.args[0][0]} make a new object each time; no lock around a call can cure this"
+    def _cure(self, state: str) -> Cure:
+        advice = f"keep {state} in a local variable of the generator; no lock around a call can cure this"
+        return operations.of(self.a).cure_for_a_race(self.a, state) or Cure(advice)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield from (f"{who}: {names.spell(call)}" for who, call in zip("AB", self.calls, strict=True))
