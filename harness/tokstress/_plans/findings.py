@@ -25,7 +25,7 @@ UNSEEN_LEFT_OVER = CauseType("unseen-left-over", "unseen state left over")
 _LARGEST_VALUE = 20_000
 
 
-def make(kind: str, causes: Iterable[Cause], functions: Iterable[str] = (), **fields: Any) -> Finding:
+def make(kind: str, causes: Iterable[Cause], functions: Iterable[str] = (), /, **fields: Any) -> Finding:
     """Make a finding, whose id comes from these three alone. With no cause known, it names the functions."""
     signature = Signature(tuple(sorted(set(causes), key=lambda e: e.words)), tuple(sorted(set(functions))))
     in_functions = tuple(Cause(kind, each, f"{kind} in {each}") for each in signature.functions)
