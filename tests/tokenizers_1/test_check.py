@@ -1,5 +1,7 @@
 """`check` on tokenizers 1.0 and on wrappers of it, in an environment that has nothing else."""
 
+from pathlib import Path
+
 import pytest
 
 from tokstress import UsageError
@@ -55,3 +57,17 @@ def test_a_target_that_cannot_work_there_is_refused_with_the_cause(check, target
 def test_a_missing_environment_is_refused_with_the_option_that_named_it(check, option):
     with pytest.raises(UsageError, match=f"--{option.replace('_', '-')} nowhere: no such program"):
         check("tokenizer.json", **{option: "nowhere"})
+
+
+REQUESTS = """
+def request_stream(service, ids, tokens):
+    yield [service.tokenizer.token_to_id(each) + 1 for each in tokens]
+    stream = service.tokenizer.decode_stream()
+    for each in ids:
+        yield stream.step(each)
+"""
+
+
+def test_a_file_of_requests_gets_ids_and_tokens_from_the_compiled_tokenizer(check):
+    Path("streams.py").write_text(REQUESTS)
+    assert check("new_app:Service", "requests.repeat", requests="streams.py").verdict == "pass"

@@ -173,8 +173,8 @@ def _draw(build: Build, profile: Profile, seed: int, corpus: Sequence[str]) -> _
             invoke.set_up(subject)
         samples = catalog.samples_for(profile, [])
         for backend in Watch(subject).backends[:1]:
-            encoded = backend.encode(samples.text, add_special_tokens=False)
-            samples = replace(catalog.samples_for(profile, encoded.ids), tokens=encoded.tokens[:6])
+            ids = backend.encode(samples.text, add_special_tokens=False).ids
+            samples = replace(catalog.samples_for(profile, ids), tokens=[*map(backend.id_to_token, ids[:6])])
         with blaming("its teardown raised"):
             requests.tear_down(quietly=False)
         drawer = Drawer(samples, seed, corpus)
