@@ -1,7 +1,7 @@
-"""Splits the subschemas that apply to one value into cases, in which no choice or reference is left.
+"""This module splits the subschemas that apply to one value into cases that have no choice or reference left.
 
 A value is valid if it is valid in any one case. What a case asks of a value's members stays a list of
-subschemas, and is split only when it is reached, so recursion needs no special care.
+subschemas, and is split only when it is reached, so recursive schemas need no special care.
 """
 
 import json
@@ -19,7 +19,7 @@ from tokstress.offload._dialect._strings import Spelling
 from tokstress.offload._grammar import Language
 
 Subschemas = tuple[Subschema, ...]
-"""All of them apply."""
+"""Several subschemas that all apply to the same value."""
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
@@ -39,7 +39,7 @@ _UNSUPPORTED = {
     *("not", "if", "contains", "uniqueItems", "unevaluatedItems", "unevaluatedProperties"),
     *("dependencies", "dependentRequired", "dependentSchemas", "$dynamicRef", "$recursiveRef"),
 }
-_SIDES = (
+_BOUND_KEYWORDS = (
     ("minimum", "exclusiveMinimum", operator.ge, operator.gt),
     ("maximum", "exclusiveMaximum", operator.le, operator.lt),
 )
@@ -48,12 +48,16 @@ _MOST_CASES = 10_000
 
 @dataclass(frozen=True)
 class Case:
+    """One way for a value to be valid: the subschemas that it must satisfy once every choice is made."""
+
     parts: Subschemas = ()
-    """Their own keywords count. Those that choose or refer are already dealt with."""
+    """The subschemas whose own keywords apply. Their `$ref`, `allOf`, `anyOf` and `oneOf` are already
+    expanded.
+    """
     one_ofs: tuple[tuple[Subschema, int], ...] = ()
-    """Each `oneOf` that led here, and the branch taken. No other branch may hold."""
+    """Each `oneOf` that led to this case, with the index of the branch taken. No other branch may hold."""
     types: list[str] = field(init=False, compare=False)
-    """Those that a valid value may have. An integer counts as a number."""
+    """The JSON types that a valid value may have. An integer counts as a number."""
 
     def __post_init__(self) -> None:
         lists = [["number" if name == "integer" else name for name in each] for each in self._type_lists()]
@@ -79,18 +83,20 @@ class Case:
         return [part for part in self.parts if keyword in part.body]
 
     def enums(self, name: str) -> list[list[Any]]:
-        """Of each `enum`, the values of one type."""
+        """Return, for each `enum` in this case, those of its values that have the JSON type `name`."""
         return [[v for v in part.body["enum"] if type(v) in _TYPES[name]] for part in self.having("enum")]
 
     def shared_values(self, name: str) -> list[Any] | None:
-        """The strings or booleans that are in every `enum`. None if there is no `enum`."""
+        """Return the values of the JSON type `name` that are in every `enum`, or None if there is
+        no `enum`.
+        """
         if not (enums := self.enums(name)):
             return None
         shared = set.intersection(*map(set, enums))
         return [each for each in enums[0] if each in shared]
 
     def sizes(self, of: str) -> tuple[int, int | None]:
-        """The range of `Length`, `Items` or `Properties`."""
+        """Return the tightest minimum and maximum, where `of` is "Length", "Items" or "Properties"."""
         least, most = ([_count(p, side + of) for p in self.having(side + of)] for side in ("min", "max"))
         return max(least, default=0), min(most, default=None)
 
@@ -113,16 +119,26 @@ class Case:
         return list(dict.fromkeys(name for part in self.parts for name in part.get(keyword, dict, {})))
 
     def for_key(self, name: str, *, beyond_doubt: bool = False) -> Subschemas:
-        """If dialects disagree on a pattern, both outcomes apply, or with `beyond_doubt` neither."""
+        """Return the subschemas that apply to the value of the property `name`.
+
+        Python and ECMA-262 may disagree on whether a pattern matches the name. Then the subschemas for both
+        answers apply, or with `beyond_doubt` only those that apply under either answer.
+        """
         patterns = self.keys_under("patternProperties")
         sure, possible = (
-            {each for each in patterns if _is_found(each, reading, name)}
+            {each for each in patterns if _pattern_matches_key(each, reading, name)}
             for reading in (Reading.SURE, Reading.POSSIBLE)
         )
-        return self.for_member(name, *((sure, possible) if beyond_doubt else (possible, sure)))
+        if beyond_doubt:
+            return self.for_member(name, applying=sure, covering=possible)
+        return self.for_member(name, applying=possible, covering=sure)
 
     def for_member(self, name: str | None, applying: set[str], covering: set[str]) -> Subschemas:
-        """A key that a `covering` pattern matches is not additional."""
+        """Return the subschemas that apply to a property's value, given the patterns that its key matches.
+
+        The subschemas of the `applying` patterns are included. A `covering` pattern exempts the key from
+        `additionalProperties`. `name` is None for a key that is not listed in `properties`.
+        """
         found = []
         for part in self.parts:
             patterns = part.get("patternProperties", dict, {})
@@ -138,6 +154,7 @@ class Case:
         return max((len(each) for each in lists if isinstance(each, list)), default=0)
 
     def for_item(self, index: int) -> Subschemas:
+        """Return the subschemas that apply to an array's item at this index."""
         found = []
         for part in self.parts:
             is_in_prefix = index < len(part.get("prefixItems", list, []))
@@ -155,8 +172,12 @@ class Case:
 
 
 def cases_of(subschemas: Iterable[Subschema], *, beyond_doubt: bool = False) -> list[Case]:
-    """A keyword that the draft ignores counts, since its author meant it, except with `beyond_doubt`."""
-    known: dict[Subschema, list[Case] | None] = {}  # None while it is being split
+    """Return the cases in which a value satisfies all the subschemas.
+
+    A keyword that the schema's draft ignores is still applied, since its author meant it. With
+    `beyond_doubt`, such a keyword is ignored, as a validator would ignore it.
+    """
+    known: dict[Subschema, list[Case] | None] = {}  # The value is None while that subschema is being split.
 
     def split(schema: Subschema) -> list[Case]:
         if schema not in known:
@@ -170,6 +191,7 @@ def cases_of(subschemas: Iterable[Subschema], *, beyond_doubt: bool = False) -> 
 
 
 def _product(factors: Iterable[list[Case]]) -> list[Case]:
+    """Return every way to combine one case from each factor, leaving out those that no type can satisfy."""
     cases = [Case()]
     for factor in factors:
         if len(cases) * len(factor) > _MOST_CASES:
@@ -222,7 +244,11 @@ def _split(schema: Subschema, split: Callable[[Subschema], list[Case]], beyond_d
 
 
 def _constants(schema: Subschema, keyword: str, values: list[Any]) -> list[Case]:
-    """One case for all the scalars, and one for each array or object, which becomes a schema of its shape."""
+    """Turn the values of an `enum` or `const` into cases.
+
+    All the scalars share one case. Each array or object gets its own, with a schema that only that value
+    matches.
+    """
     bodies: list[dict[str, Any]] = [{"enum": [each for each in values if not isinstance(each, list | dict)]}]
     for value in values:
         if isinstance(value, list):
@@ -245,7 +271,7 @@ def _count(part: Subschema, keyword: str) -> int:
 
 
 def _bounds(part: Subschema) -> Iterator[Bound]:
-    for inclusive, exclusive, reaches, passes in _SIDES:
+    for inclusive, exclusive, reaches, passes in _BOUND_KEYWORDS:
         flag = part.body.get(exclusive)  # in draft 4, it is true or false
         if inclusive in part.body:
             yield passes if flag is True else reaches, part.get(inclusive, int | Decimal)
@@ -254,6 +280,8 @@ def _bounds(part: Subschema) -> Iterator[Bound]:
 
 
 @lru_cache(maxsize=1024)
-def _is_found(pattern: str, reading: Reading, text: str) -> bool:
-    """The engine is asked, because `re` can take exponential time."""
+def _pattern_matches_key(pattern: str, reading: Reading, text: str) -> bool:
+    """Return whether the pattern is found in the text. We ask the engine, as `re` can take
+    exponential time.
+    """
     return bool(Language(Spelling().matching(pattern, reading)).among([json.dumps(text)]))

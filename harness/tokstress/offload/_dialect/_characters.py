@@ -1,7 +1,7 @@
-r"""Lists the characters that one item of a regex matches, so that the engine has nothing to interpret.
+r"""This module lists the characters that one item of a regex matches, leaving the engine nothing to decide.
 
-`\d`, `\w` and `\s` have two readings. One is `re`'s. The other is ECMA-262's in a schema, and ASCII
-elsewhere, because nobody who writes `\d{4}` wants Tamil digits.
+`\d`, `\w` and `\s` have two readings. One is that of `re`. The other is ECMA-262's in a schema, and ASCII in
+a plain regex, because nobody who writes `\d{4}` wants Tamil digits.
 """
 
 import functools
@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 Spans = tuple[tuple[int, int], ...]
-"""Ranges of code points, both ends included."""
+"""A set of characters, as ranges of code points with both ends included."""
 
 SURROGATES = range(0xD800, 0xE000)
 EVERY: Spans = ((0, SURROGATES.start - 1), (SURROGATES.stop, sys.maxunicode))
-"""UTF-8 has no surrogates."""
+"""Every character that UTF-8 can encode, which leaves out the surrogates."""
 NOTHING = r"[^\x00-\U0010FFFF]"
 _ASCII: dict[str, Spans] = {
     "d": ((0x30, 0x39),),
@@ -28,27 +28,30 @@ _ASCII: dict[str, Spans] = {
 _WIDE_SPACES = (0xA0, 0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, 0xFEFF)
 _ECMASCRIPT = _ASCII | {"s": _ASCII["s"] + tuple((each, each) for each in _WIDE_SPACES)}
 _TURKISH_I: Spans = ((0x130, 0x131),)
-"""Only `re` takes these two for cases of `i`."""
+"""The Turkish dotted and dotless i. When case is ignored, `re` matches them to `i`, and ECMA-262 does not."""
 
 
 class Reading(Enum):
+    """The rule for a character on which two regex dialects disagree."""
+
     PLAIN = auto()
-    """What matches with and without `re.ASCII`."""
+    """For a plain regex: a character must match both with and without `re.ASCII`."""
     SURE = auto()
-    """What matches under both `re` and ECMA-262."""
+    """For a schema's pattern: a character must match under both `re` and ECMA-262."""
     POSSIBLE = auto()
-    """What matches under either."""
+    """For a schema's pattern: a character may match under either `re` or ECMA-262."""
 
 
 class Characters(NamedTuple):
-    """What stands between `[` and `]`."""
+    """A parsed character class: what stands between `[` and `]` in a regex."""
 
     ranges: Spans = ()
     shorthands: str = ""
-    """Such as "dW"."""
+    r"""The letters of the class's shorthands, such as "dW" for `\d` and `\W`."""
     is_negated: bool = False
     flags: int = 0
-    """With neither `re.ASCII` nor `re.UNICODE`, the shorthands have both readings."""
+    """The flags of `re`. Without `re.ASCII` or `re.UNICODE`, the `Reading` decides what a shorthand matches.
+    """
 
 
 def union(spans: Iterable[tuple[int, int]]) -> Spans:
@@ -72,26 +75,28 @@ def intersection(some: Spans, others: Spans) -> Spans:
 
 
 def escaped(code: int) -> str:
-    """`re` and the engine read this alike, and no grammar's own syntax is in it."""
+    """Return a regex for one character that `re` and the engine read alike, and that is safe inside a
+    grammar.
+    """
     if code < 0x80 and chr(code).isalnum():
         return chr(code)
     return f"\\x{code:02X}" if code < 0x100 else f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"
 
 
 def members(spans: Spans) -> str:
-    """What to put between `[` and `]`."""
+    """Return the text that lists these characters between `[` and `]` in a regex."""
     return "".join(escaped(low) + (f"-{escaped(high)}" if high > low else "") for low, high in spans)
 
 
 def one_of(spans: Spans) -> str:
-    """The regex of one of these characters."""
+    """Return a regex that matches any one of these characters."""
     if len(spans) == 1 and spans[0][0] == spans[0][1]:
         return escaped(spans[0][0])
     return f"[{members(spans)}]" if spans else NOTHING
 
 
 def overlap(some: frozenset[Characters], others: frozenset[Characters]) -> bool:
-    """Whether any reading takes a character for both."""
+    """Return whether some character belongs to both sets of classes, under any reading."""
     if not some or not others:
         return False
     one, other = (union(s for c in each for s in listed(c, Reading.POSSIBLE)) for each in (some, others))
@@ -100,6 +105,7 @@ def overlap(some: frozenset[Characters], others: frozenset[Characters]) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def listed(item: Characters, reading: Reading) -> Spans:
+    """Return the characters that a class matches under this reading."""
     if item.flags & (re.ASCII | re.UNICODE):
         return intersection(_matched(item), EVERY)
     other = _in_the_other_reading(item, reading)
@@ -120,11 +126,15 @@ def _in_the_other_reading(item: Characters, reading: Reading) -> Spans:
 
 
 def _matched(item: Characters) -> Spans:
-    """As `re` reads it. Asking takes milliseconds, and most items need none."""
+    """Return the characters that `re` matches with this class.
+
+    Asking `re` itself takes milliseconds, so that is done only for shorthands and when case is ignored.
+    """
     mode = "a" if item.flags & re.ASCII else "u"
     if item.flags & re.IGNORECASE and (item.ranges or item.shorthands):
         shorthands = "".join(f"\\{each}" for each in item.shorthands)
-        return _found_by_re(f"(?{mode}i:[{'^' * item.is_negated}{members(item.ranges)}{shorthands}])")
+        negation = "^" if item.is_negated else ""
+        return _found_by_re(f"(?{mode}i:[{negation}{members(item.ranges)}{shorthands}])")
     spans = item.ranges + tuple(s for each in item.shorthands for s in _found_by_re(f"(?{mode}:\\{each})"))
     return complement(spans) if item.is_negated else union(spans)
 

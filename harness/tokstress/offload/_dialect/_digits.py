@@ -1,4 +1,4 @@
-"""Writes the regex of a range of digit strings. Numbers and `\\uXXXX` escapes are both made of these."""
+"""These functions write regexes for ranges of digit strings, as in numbers and `\\uXXXX` escapes."""
 
 import functools
 from collections.abc import Iterable
@@ -9,16 +9,18 @@ DECIMAL, HEXADECIMAL = "0123456789", "0123456789abcdef"
 
 
 def either(regexes: Iterable[str]) -> str:
-    """It may be repeated or joined as it is."""
+    """Return a regex that matches any of the given ones, grouped so that it can be repeated or
+    concatenated.
+    """
     choices = list(dict.fromkeys(regexes))
     return f"(?:{'|'.join(choices)})" if choices else NOTHING
 
 
 @functools.lru_cache(maxsize=4096)
 def between(low: str, high: str, digits: str = DECIMAL, *, may_stop: bool = False) -> str:
-    """The strings from `low` to `high`, which have one length.
+    """Return a regex for the digit strings from `low` to `high`, which must have the same length.
 
-    With `may_stop`, zeros at the end may be left out, as in a fraction. The first digit is always there.
+    With `may_stop`, trailing zeros may be left out, as in a fraction. The first digit is always required.
     """
     if not low:
         return ""
@@ -48,7 +50,7 @@ def between(low: str, high: str, digits: str = DECIMAL, *, may_stop: bool = Fals
 
 
 def naturals(low: int, high: int) -> str:
-    """The whole numbers from `low` to `high`, with no sign and no leading zero."""
+    """Return a regex for the whole numbers from `low` to `high`, with no sign and no leading zero."""
     if low > high:
         return NOTHING
     start, end = str(low), str(high)
@@ -61,9 +63,10 @@ def naturals(low: int, high: int) -> str:
 
 
 def _of_one_length(low: str, high: str) -> str:
-    """`between` nests once for each digit, and the engine's parser takes only so much of that.
+    """Return a regex for the numbers from `low` to `high`, which have the same number of digits.
 
-    So of a very long bound only the start is compared, and other numbers that share it are left out.
+    `between` nests once for each digit, and the engine's parser limits nesting. So only the first 40 digits
+    of a longer bound are compared, and other numbers that share those digits with the bound may be left out.
     """
     kept, cut = 40, len(low) - 40
     if cut <= 0:

@@ -1,4 +1,6 @@
-"""The subschemas of a schema, each with its draft and its base URI, and where a `$ref` among them leads."""
+"""This module models the subschemas of a JSON schema, with their drafts and base URIs, and
+resolves `$ref`.
+"""
 
 import re
 from collections import defaultdict
@@ -10,12 +12,14 @@ from urllib.parse import unquote, urljoin
 _DRAFT = re.compile(r"https?://json-schema\.org/(?:draft-0(\d)|draft/(2019)-09)/")
 _NEWEST = 2020
 _ROOT_URI = "https://schema.invalid/"
-"""It gives relative URIs something to be joined to. Nothing is ever fetched."""
+"""A made-up base against which relative URIs are resolved. Nothing is ever fetched."""
 _BY_NAME = {"properties", "patternProperties", "definitions", "$defs"}
+"""The keywords whose value maps names to schemas."""
 _IN_PLACE = {
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contains"),
     *("items", "prefixItems", "additionalItems", "additionalProperties", "propertyNames"),
 }
+"""The keywords whose value is a schema or a list of schemas."""
 _SINCE = {
     "$defs": 2019,
     "prefixItems": 2020,
@@ -40,25 +44,32 @@ class _Index(NamedTuple):
 
 
 class Subschema:
-    """There is one instance for each place in the schema, so they compare by identity."""
+    """One schema within a schema document. Each place has exactly one instance, so they compare
+    by identity.
+    """
 
     def __init__(self, body: Any, parent: "Subschema | None" = None, keys: tuple[Any, ...] = ()) -> None:
         self.root: Subschema = parent.root if parent else self
         self.path: str = "/".join([parent.path, *map(str, keys)]) if parent else "#"
         if not isinstance(body, dict | bool):
             raise self.refusal("a schema", f"must be an object, true or false, and is {body!r:.80}")
-        self.body: dict[str, Any] = body if isinstance(body, dict) else {} if body else {"type": []}
+        if isinstance(body, bool):
+            body = {} if body else {"type": []}  # `true` allows anything, and `false` nothing.
+        self.body: dict[str, Any] = body
         self._children: dict[tuple[Any, ...], Subschema] = {}
         self._index: _Index | None = None
         self.draft: int = self._draft(parent)
         self.is_standard: bool = not parent or (parent.is_standard and parent._holds_schema_at(keys))
-        """Whether its draft expects a schema here. Elsewhere, validators disagree on what `$id` does."""
+        """Whether the draft expects a schema at this place. Elsewhere, validators disagree on what `$id`
+        does.
+        """
         self.base: str | None = parent.base if parent else _ROOT_URI
         self.names: list[str] = [] if parent else [_ROOT_URI]
-        """The URIs by which a `$ref` can name it."""
+        """The URIs by which a `$ref` can name this subschema."""
         self._identify()
 
     def refusal(self, keyword: str, reason: str) -> ValueError:
+        """Return the error for a keyword of this subschema that cannot be used."""
         return ValueError(f"{keyword} at {self.path:.200} {reason}")
 
     def get(self, keyword: str, kind: Any, default: Any = None) -> Any:
@@ -78,34 +89,38 @@ class Subschema:
         return self._children[keys]
 
     def stand_in(self, name: str, body: dict[str, Any]) -> "Subschema":
-        """A schema that says in other keywords what one of this one's says."""
+        """Return a generated child schema, whose `body` restates one of this schema's keywords in other
+        keywords.
+        """
         if (None, name) not in self._children:
             self._children[None, name] = Subschema(body, self, (name,))
         return self._children[None, name]
 
     def target(self) -> "Subschema":
-        """Where its `$ref` leads."""
+        """Return the subschema that this subschema's `$ref` names."""
         reference = self.get("$ref", str)
         if self.base is None:
             raise self.refusal("$ref", "is under an $id that its draft does not expect there. Remove the $id")
         address, _, fragment = reference.partition("#")
         uri, fragment = _joined(self.base, address), unquote(fragment)
         is_pointer = fragment[:1] in ("", "/")
-        found = self._whole().named.get(uri if is_pointer else f"{uri}#{fragment}", [])
+        found = self._root_index().named.get(uri if is_pointer else f"{uri}#{fragment}", [])
         if len(found) > 1:
             raise self.refusal("$ref", f"names {len(found)} schemas with one $id or anchor. Make each unique")
         keys = [each.replace("~1", "/").replace("~0", "~") for each in fragment.split("/")[1:]]
-        if not found or not (target := found[0]._at(keys) if is_pointer else found[0]):
+        if not found or not (target := found[0]._follow_pointer(keys) if is_pointer else found[0]):
             raise self.refusal(
                 "$ref", f"names {reference!r:.80}, which is not in the schema. Put it in $defs"
             )
         return target
 
     def oldest_draft(self) -> int:
-        """In the whole schema. One that mixes drafts is held to what is safe in all of them."""
-        return self._whole().oldest_draft
+        """Return the oldest draft in the whole document. One that mixes drafts is held to what is safe in
+        all.
+        """
+        return self._root_index().oldest_draft
 
-    def _whole(self) -> "_Index":
+    def _root_index(self) -> "_Index":
         if self.root._index is None:
             subschemas, named = list(self.root._descendants()), defaultdict(list)
             for each in subschemas:
@@ -123,6 +138,7 @@ class Subschema:
         return draft
 
     def _identify(self) -> None:
+        """Work out this subschema's base URI and names from its `$id` and anchors."""
         identifier = self.body.get("id" if self.draft == 4 else "$id")
         # Up to draft 7, nothing beside `$ref` counts.
         if not isinstance(identifier, str) or (self.draft <= 7 and "$ref" in self.body):
@@ -157,7 +173,7 @@ class Subschema:
                 elif keyword in _IN_PLACE and isinstance(value, dict):
                     found.append(each.child(keyword))
 
-    def _at(self, pointer: list[str]) -> "Subschema | None":
+    def _follow_pointer(self, pointer: list[str]) -> "Subschema | None":
         schema, body, is_past_an_id = self, self.body, False
         keys: tuple[Any, ...] = ()
         for segment in pointer:

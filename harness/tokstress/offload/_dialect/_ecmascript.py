@@ -1,4 +1,6 @@
-"""Covers the syntax in which ECMA-262, the dialect of JSON Schema's patterns, differs from `re`."""
+"""This module handles the syntax in which ECMA-262, the dialect of JSON Schema's patterns,
+differs from `re`.
+"""
 
 import functools
 import re
@@ -22,7 +24,7 @@ _SURROGATE_PAIR = r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F]"
 
 
 def check_alike(pattern: str) -> None:
-    """Refuses what both can read, and take for different things."""
+    """Raise `ValueError` if the pattern has syntax that both dialects accept, but with different meanings."""
     for found in re.findall(rf"(?s)\\.|{_CLASS}", pattern):
         if found in ("[]", "[^]"):
             raise ValueError(
@@ -33,7 +35,7 @@ def check_alike(pattern: str) -> None:
 
 
 def in_pythons_syntax(pattern: str, reading: Reading) -> str:
-    r"""For a pattern that `re` cannot read: one with `\p{L}`, `(?<name>...)`, `\u{1F600}` or `[\w-.]`."""
+    r"""Translate into the syntax of `re` a pattern with `\p{L}`, `(?<name>...)`, `\u{1F600}` or `[\w-.]`."""
     is_wide = reading is Reading.POSSIBLE
 
     def rewritten(found: re.Match[str]) -> str:
@@ -48,7 +50,11 @@ def in_pythons_syntax(pattern: str, reading: Reading) -> str:
 
 
 def _class(text: str, *, is_wide: bool) -> str:
-    """Validators know different versions of Unicode, so only a wide property has the newest characters."""
+    """Translate one character class into the syntax of `re`.
+
+    Validators know different versions of Unicode. So characters that Python's version has not assigned match
+    every property if `is_wide`, and otherwise match none.
+    """
 
     def rewritten(found: re.Match[str]) -> str:
         escape, hyphen = (found[1], r"\-") if found[1] else (found[0], "")
@@ -83,6 +89,6 @@ def _with_property(escape: str) -> Spans:
 
 @functools.cache
 def _unassigned() -> Spans:
-    """In Python's own version of Unicode."""
+    """Return the code points that Python's version of Unicode has not assigned."""
     flags = bytes(category == "Cn" for category in map(unicodedata.category, every_character()))
     return tuple((run.start(), run.end() - 1) for run in re.finditer(b"\x01+", flags))

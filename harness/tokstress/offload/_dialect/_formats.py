@@ -1,6 +1,7 @@
-"""The values of `format` that can be kept to, as patterns.
+"""This module defines a pattern for each value of JSON Schema's `format` that `Guided` supports.
 
-Where validators disagree, a pattern keeps to what all of them take: there is no year 0 and no leap second.
+Where validators disagree, a pattern allows only what all of them accept: there is no year 0 and no leap
+second.
 """
 
 from typing import NamedTuple
@@ -37,7 +38,8 @@ def _ipv6() -> str:
     return f"(?:{'|'.join(choices)})"
 
 
-# A label has at most 63 characters. Two hyphens after its first two would promise valid Punycode.
+# A label has at most 63 characters. Hyphens in both its third and fourth places are banned, because they
+# would mark it as Punycode, which must then be valid.
 _END = "[a-zA-Z0-9]"
 _INNER = "[a-zA-Z0-9-]"
 _LABEL_REST = f"(?:{_INNER}{{0,2}}{_END}|{_INNER}(?:{_END}{_INNER}|-{_END}){_INNER}{{0,58}}{_END})?"

@@ -1,4 +1,4 @@
-"""Reads a schema's `x-guidance`: where whitespace may go, and which escapes a string may have."""
+"""This module reads a schema's `x-guidance` options, which control whitespace and escapes in the output."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ from tokstress.offload._dialect._strings import ESCAPES, Spelling
 from tokstress.offload._grammar import Language, compiles, rule_of
 
 _SPACE = r"[\x20\t\n\r]*"
-# Given free whitespace, a weak model can write nothing else until it runs out of tokens.
+# Whitespace is limited by default, because a weak model may write nothing else until it runs out of tokens.
 _DEFAULTS: dict[str, Any] = {
     "whitespace_flexible": False,
     "whitespace_pattern": "",
@@ -25,8 +25,10 @@ _SHAPES = {
 
 
 class Layout(NamedTuple):
+    """The rules for writing a JSON text's punctuation and strings."""
+
     marks: dict[str, str]
-    """For each of `{}[],:`, the source of a lexeme that has it and the whitespace around it."""
+    """Maps each of `{}[],:` to the source of a lexeme for that mark and the whitespace around it."""
     spelling: Spelling
 
 
@@ -60,7 +62,7 @@ def _check(name: str, value: Any) -> None:
     if name == "json_allowed_escapes" and not set(value) <= set(ESCAPES):
         raise ValueError(f"x-guidance's {name} may have only these letters: {ESCAPES}")
     if name in _SHAPES and (value or name != "whitespace_pattern"):
-        # The mark keeps the empty text from counting as no text.
+        # A "!" is put in front, because `Language` cannot handle the empty text.
         texts, shape = f'"!" {rule_of(value or "(?:)")}', f"/!{_SHAPES[name]}/"
         if (
             not compiles(texts)

@@ -1,7 +1,7 @@
-"""Spells the numbers that keep to `multipleOf`.
+"""This module writes the grammar for numbers under `multipleOf`.
 
-A float holds 0.01 only roughly, so that 0.07 / 0.01 is not whole, and validators reject 0.07. Such a multiple
-is banned like any other invalid number, with a warning, because its author will not expect that.
+A float holds 0.01 only roughly, so 0.07 / 0.01 is not whole, and validators reject 0.07. Such a multiple is
+banned like any other invalid number, with a warning, because the schema's author will not expect that.
 """
 
 import json
@@ -21,14 +21,18 @@ from tokstress.offload._dialect._rules import Rules, Symbol
 _MOST_LISTED = 10_001
 _MOST_ENDINGS = 1000
 _MOST_REMAINDERS = 400
-"""The engine searches them all for each digit, and with many more it runs out of fuel in mid-text."""
+"""The most remainders for the engine's automaton. With many more, it runs out of fuel in the middle of a
+text.
+"""
 
 
 def multiples(numbers: Numbers, rules: Rules) -> list[list[Symbol]]:
-    """They have at most 15 digits, which any float holds."""
+    """Return the grammar's choices for the valid multiples, up to 15 digits long, which any float
+    can hold.
+    """
     divisors = [*map(Fraction, numbers.divisors), *([Fraction(1)] if numbers.is_integer else [])]
     step = Fraction(math.lcm(*(e.numerator for e in divisors)), math.gcd(*(e.denominator for e in divisors)))
-    (start, end), largest = numbers.decimal_range(), Fraction(10**15 - 1, 10 ** _places(step))
+    (start, end), largest = numbers.decimal_range(), Fraction(10**15 - 1, 10 ** _decimal_places(step))
     low, high = math.ceil(max(start, -largest) / step), math.floor(min(end, largest) / step)
     keyword = f"multipleOf {' with '.join(map(str, numbers.divisors))}"
     is_exact = all(Fraction(rounded(each)) == each for each in numbers.divisors)
@@ -40,7 +44,7 @@ def multiples(numbers: Numbers, rules: Rules) -> list[list[Symbol]]:
             for sign, first, last in by_sign(low, high)
             for regex in _by_their_endings(numbers, step, unit, range(first, last + 1), is_exact=is_exact)
         ]
-    elif is_exact and step * 10 ** _places(step) <= _MOST_REMAINDERS:
+    elif is_exact and step * 10 ** _decimal_places(step) <= _MOST_REMAINDERS:
         return list(_by_their_remainders(numbers, rules, step, low, high))
     elif high - low < _MOST_LISTED:
         regexes = numbers.listed([_decimal(each * step) for each in range(low, high + 1)])
@@ -63,11 +67,12 @@ def multiples(numbers: Numbers, rules: Rules) -> list[list[Symbol]]:
 def _by_their_endings(
     numbers: Numbers, step: Fraction, unit: int, counts: range, *, is_exact: bool
 ) -> Iterator[str]:
-    """For a step that divides `unit`, a power of ten. A multiple is a number of units, and then an ending.
+    """Yield regexes for the multiples of a `step` that divides `unit`, which is a power of ten.
 
-    The numbers of units are taken in runs, each with the endings that are valid at both of its ends. In a
-    run, neither a value nor its quotient passes a power of two. So an ending is always rounded in one way,
-    the quotient's error is linear, and what is valid at both ends is valid in between.
+    Such a multiple is a whole number of units, followed by one of a few endings. The numbers of units are
+    taken in runs, each with the endings that are valid at both of its ends. Within a run, neither a value nor
+    its quotient passes a power of two. So an ending is always rounded in the same way, the quotient's error
+    is linear, and what is valid at both ends is valid in between.
     """
     per_unit = int(unit / step)
     start, end = counts[0] // per_unit, counts[-1] // per_unit
@@ -78,7 +83,7 @@ def _by_their_endings(
         edges += [2**n * eighths // 8 for n in range(17) for eighths in range(8, 16)]
     cuts = {cut for each in edges for cut in (each, each + 1) if start <= cut <= end + 1}
     divisors = list(map(rounded, numbers.divisors))
-    # With one unit before it, an ending has its leading zeros.
+    # Adding one unit and then dropping its "1" gives each ending its leading zeros.
     endings = [f"{_decimal(unit + each * step):f}"[1:] for each in range(per_unit)]
     for low, stop in pairwise(sorted(cuts)):
         valid = list(range(per_unit))
@@ -93,7 +98,10 @@ def _by_their_endings(
 
 
 def _any_of(endings: list[str], is_integer: bool) -> str:
-    """Each may end in a spare zero or two. Fractions are grouped, to keep the regex short."""
+    """Return a regex for any of the endings, allowing spare trailing zeros after the point.
+
+    Fractions that differ only in their last digit are grouped, to keep the regex short.
+    """
     wholes = [each if is_integer else rf"{each}(?:\.00?)?" for each in endings if "." not in each]
     last_digits: dict[str, str] = defaultdict(str)
     for each in endings:
@@ -105,7 +113,7 @@ def _any_of(endings: list[str], is_integer: bool) -> str:
 def _by_their_remainders(
     numbers: Numbers, rules: Rules, step: Fraction, low: int, high: int
 ) -> Iterator[list[Symbol]]:
-    """No short regex says "divisible by 7", but the engine's own schemas have an automaton for it."""
+    """Yield choices that use the engine's own `multipleOf`, since no short regex says "divisible by 7"."""
     is_whole = step.denominator == 1
     convert = int if is_whole else float
     for sign, first, last in by_sign(low, high):
@@ -116,16 +124,17 @@ def _by_their_remainders(
             "maximum": convert(last * step),
             "x-guidance": {"whitespace_flexible": False},
         }
-        symbols: list[Symbol] = [rules.lexeme('"-"')] if sign else []  # before 1.8, it knows no sign
+        # We write the sign ourselves, because before llguidance 1.8 its `multipleOf` knows no sign.
+        symbols: list[Symbol] = [rules.lexeme('"-"')] if sign else []
         symbols.append(rules.embedded(f"%json {json.dumps(schema)}"))
         yield symbols
         if is_whole and not numbers.is_integer:
             yield [*symbols, rules.lexeme('".0"')]
 
 
-def _places(number: Fraction) -> int:
+def _decimal_places(number: Fraction) -> int:
     return next(each for each in count() if number * 10**each % 1 == 0)
 
 
 def _decimal(number: Fraction) -> Decimal:
-    return Decimal(f"{number * 10 ** _places(number)}e-{_places(number)}")
+    return Decimal(f"{number * 10 ** _decimal_places(number)}e-{_decimal_places(number)}")

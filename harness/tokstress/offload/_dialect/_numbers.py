@@ -1,7 +1,7 @@
-"""Works out which numbers a schema allows, and how they are spelt.
+"""This module works out which numbers a schema allows, and writes regexes for their spellings.
 
-A number is read in two ways: as the decimal that it is, and as `json.loads` rounds it. The schema's own
-numbers are too. A number is written only if it is valid in both readings.
+A number can be read in two ways: as an exact decimal, and as the float to which `json.loads` rounds it. So
+can the schema's own numbers. A number is allowed only if it is valid in both readings.
 """
 
 import functools
@@ -18,12 +18,13 @@ from tokstress.offload._dialect._digits import between, either, naturals
 
 Number = int | Decimal
 Bound = tuple[Callable[[Any, Any], bool], Number]
-"""A comparison, and what a value is compared with."""
+"""A limit on a number, as a comparison and the value to compare with, such as `(operator.ge, 0)`."""
 
 _PLACES = 24
-"""The most digits after the point. `json.dumps` writes up to 20."""
+"""The most digits that we allow after the point. `json.dumps` writes up to 20."""
 _LARGEST = 10**308 - 1
-"""Without an exponent. A parser that has only floats would overflow soon after."""
+"""The largest number that we allow without an exponent. A parser that has only floats overflows soon after.
+"""
 _TINIEST = Fraction("5e-324")
 _FROM_BELOW = (operator.ge, operator.gt)
 
@@ -33,7 +34,7 @@ def rounded(number: Number) -> int | float:
 
 
 def read(text: str) -> Number:
-    """A number of the schema's."""
+    """Parse a number in a schema exactly, and refuse one that is beyond the range of a float."""
     if not math.isfinite(float(text)) or Decimal(text).adjusted() < -400:
         raise ValueError(f"the number {text:.40} is beyond the range of a 64-bit float")
     return int(text) if text.lstrip("-").isdigit() else Decimal(text)
@@ -44,7 +45,7 @@ _READINGS: tuple[Callable[[Number], Any], ...] = (Fraction, rounded)
 
 @dataclass(frozen=True)
 class Numbers:
-    """All that the subschemas for one value ask of a number."""
+    """The combined constraints that the subschemas for one value put on a number."""
 
     is_integer: bool
     bounds: list[Bound]
@@ -52,7 +53,7 @@ class Numbers:
     enums: list[list[Number]]
 
     def may_exist(self) -> bool:
-        """False only if no number is valid in either reading."""
+        """Return False if no number can be valid in either reading, and True if one might be."""
         return any(map(self._may_exist, _READINGS))
 
     def _may_exist(self, reading: Callable[[Number], Any]) -> bool:
@@ -65,7 +66,7 @@ class Numbers:
         return all(above(high, low) and below(low, high) for above, low in lows for below, high in highs)
 
     def listed(self, values: list[Number]) -> list[str]:
-        """The regexes of those that are valid."""
+        """Return a regex for each valid spelling of the given values."""
         spellings = (text for each in values for text in _spellings(each))
         enums = [(reading, set(map(reading, each))) for each in self.enums for reading in _READINGS]
         return [
@@ -99,17 +100,24 @@ class Numbers:
         return low, high
 
     def decimal_range(self) -> tuple[Fraction, Fraction]:
-        """The ends are the outermost floats that are valid. Rounding keeps order, so all between is valid."""
+        """Return the lowest and the highest valid float. Rounding keeps order, so all between
+        them is valid.
+        """
         low, high = -sys.float_info.max, sys.float_info.max
         for bound in self.bounds:
             holds, edge = bound[0], float(bound[1])
             while math.isfinite(edge) and not self._is_within(Decimal(repr(edge)), bound):
                 edge = math.nextafter(edge, math.inf if holds in _FROM_BELOW else -math.inf)
-            low, high = (max(low, edge), high) if holds in _FROM_BELOW else (low, min(high, edge))
-        return (Fraction(repr(low)), Fraction(repr(high))) if low <= high else (Fraction(1), Fraction(0))
+            if holds in _FROM_BELOW:
+                low = max(low, edge)
+            else:
+                high = min(high, edge)
+        if low > high:
+            return Fraction(1), Fraction(0)  # An empty range.
+        return Fraction(repr(low)), Fraction(repr(high))
 
     def in_range(self) -> list[str]:
-        """The regexes of all numbers within the bounds."""
+        """Return regexes that together match the numbers within the bounds."""
         regexes = [sign + naturals(low, high) for sign, low, high in by_sign(*self._whole_range())]
         if self.is_integer:
             return regexes
@@ -121,7 +129,7 @@ class Numbers:
 
 
 def divides(divisor: float, number: float) -> bool:
-    """As validators work it out."""
+    """Return whether a validator, which divides floats, would take `number` to be a multiple of `divisor`."""
     if isinstance(divisor, int):
         return number % divisor == 0
     return divisor != 0 and (number / divisor).is_integer()
@@ -133,7 +141,9 @@ def _spellings(number: Number) -> list[str]:
 
 
 def by_sign(low: Any, high: Any, smallest: Any = 1) -> Iterator[tuple[str, Any, Any]]:
-    """Splits a range into ranges of magnitudes."""
+    """Split a range at zero, and yield the sign and the range of magnitudes of each part that is
+    not empty.
+    """
     if max(low, 0) <= high:
         yield "", max(low, 0), high
     if max(-high, smallest) <= -low:
@@ -172,7 +182,9 @@ def _with_a_point(low: Fraction, high: Fraction) -> Iterator[str]:
 
 
 def _scientific(low: Fraction, high: Fraction) -> Iterator[str]:
-    """One digit from 1 to 9, perhaps a fraction, and an exponent. None of these rounds to zero."""
+    """Yield regexes for the numbers from `low` to `high` in scientific notation, none of which rounds to
+    zero.
+    """
     low = max(low, _TINIEST)
     if low > high:
         return

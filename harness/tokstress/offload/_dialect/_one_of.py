@@ -1,4 +1,4 @@
-"""Proves that the branches of a `oneOf` exclude each other, so that it can be written as an `anyOf`."""
+"""This module proves that the branches of a `oneOf` exclude each other, so that it can act as an `anyOf`."""
 
 from decimal import Decimal
 from typing import Any
@@ -7,13 +7,15 @@ from tokstress.offload._dialect._cases import Case, Subschemas, cases_of
 from tokstress.offload._dialect._document import Subschema
 
 _Tags = dict[str | None, set[Any]]
-"""The constants that a value may be, under None, or that each of its required properties may be."""
+"""Maps each required property to the constants that it may be. The key None stands for the value itself."""
 _DEPTH = 4
-"""How far into required properties the proof looks."""
+"""How many levels of required properties the proof looks into."""
 
 
 class Exclusion:
-    """For one schema. It remembers what it has worked out."""
+    """A prover that no value can match two branches of a `oneOf`. It caches its work, so it serves one
+    schema.
+    """
 
     def __init__(self) -> None:
         self._cases: dict[Subschemas, list[Case]] = {}
@@ -21,10 +23,14 @@ class Exclusion:
         self._branches: dict[Subschema, list[tuple[int, Case, _Tags]]] = {}
 
     def check(self, case: Case) -> None:
+        """Raise `ValueError` if a value of this case might also match another branch of a `oneOf` that it
+        took.
+        """
         for schema, taken in case.one_ofs:
             tags = self._tags(case)
             for other, rival, theirs in self._branches_of(schema):
-                # Every pair of branches comes here, so the usual proof is tried first and is quick.
+                # This runs for every pair of branches, so the quick proof by differing constants is tried
+                # first.
                 if other == taken or any(tags[key].isdisjoint(theirs[key]) for key in tags if key in theirs):
                     continue
                 if self._may_hold(case & rival, _DEPTH):
@@ -48,7 +54,9 @@ class Exclusion:
         if case.types == ["object"]:
             places |= {key: self._cases_of(case.for_key(key, beyond_doubt=True)) for key in case.required()}
         return {
-            key: {_coarse(value) for each in cases for name in each.types for value in each.enums(name)[0]}
+            key: {
+                _as_compared(value) for each in cases for name in each.types for value in each.enums(name)[0]
+            }
             for key, cases in places.items()
             if all(each.having("enum") and not {"array", "object"} & set(each.types) for each in cases)
         }
@@ -59,7 +67,7 @@ class Exclusion:
         return self._cases[subschemas]
 
     def _may_hold(self, case: Case, depth: int) -> bool:
-        """False only if no validator takes any value."""
+        """Return False if no validator would accept any value under this case, and True if one might."""
         return any(self._may_be(name, case, depth) for name in case.types)
 
     def _may_be(self, name: str, case: Case, depth: int) -> bool:
@@ -84,6 +92,6 @@ class Exclusion:
         return self._known[subschemas, depth]
 
 
-def _coarse(value: Any) -> Any:
-    """Numbers that any parser takes for equal become equal."""
+def _as_compared(value: Any) -> Any:
+    """Turn a number into a float, so that numbers which some parser reads as equal compare as equal."""
     return float(value) if isinstance(value, int | Decimal) else value

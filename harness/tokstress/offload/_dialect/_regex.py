@@ -1,7 +1,7 @@
-"""Rewrites a pattern of Python's `re` for the engine, whose dialect is Rust's and differs in many small ways.
+"""This module translates a pattern of Python's `re` for the engine, whose dialect is Rust's.
 
-`re`'s own parser reads the pattern. What comes out has no flags, comments, shorthands or anchors: only listed
-characters, choices and repeats, which mean the same in both.
+The two dialects differ in many small ways, so `re`'s own parser reads the pattern. The result has no flags,
+comments, shorthands or anchors: only listed characters, choices and repeats, which mean the same in both.
 """
 
 import functools
@@ -25,7 +25,7 @@ from tokstress.offload._dialect._ecmascript import check_alike, in_pythons_synta
 from tokstress.offload._grammar import compiles, rule_of
 
 Pieces = tuple[str | Spans, ...]
-"""A regex, as its syntax and the characters of its items. JSON spells the characters in its own way."""
+"""A regex as pieces of syntax and sets of characters, kept apart so that JSON can escape the characters."""
 
 _parser = import_module("re._parser")  # it has no public name and no types
 
@@ -35,7 +35,7 @@ _SHORTHANDS = {
     for negation in ("", "NOT_")
 }
 _STARTS, _ENDS = ("AT_BEGINNING", "AT_BEGINNING_STRING"), ("AT_END", "AT_END_STRING")
-_LACKING = {
+_UNSUPPORTED = {
     "AT": r"word boundaries, \b and \B",
     "ATOMIC_GROUP": "atomic groups",
     "GROUPREF": "backreferences",
@@ -46,17 +46,17 @@ _ASKS_FOR_UNICODE = re.compile(r"(?:\(\?[a-z]+\))*\(\?[a-z]*u[a-z]*\)")
 _ESCAPE_COMMENT_OR_CLASS = r"(?s)\\.|\(\?#[^)]*\)|(\[\^?\]?(?:\\.|[^\]])*\])"
 _POSSESSIVE = "the engine lacks possessive quantifiers, and here one may change what matches; drop its +"
 _LINE_ENDS: Spans = ((0x0A, 0x0A), (0x0D, 0x0D), (0x2028, 0x2029))
-"""ECMA-262's `.` takes none of these. That of `re` takes all but the first."""
+"""The line ends that ECMA-262's `.` does not match. In `re`, `.` matches all of them but the first."""
 
 
 class _Edge(Enum):
-    """What lies on one side of a part of a pattern."""
+    """The kinds of thing that may lie on one side of a part of a pattern."""
 
     INSIDE = auto()
     ANY_TEXT = auto()
     END = auto()
     LAST_NEWLINE = auto()
-    """The end, or a newline and then the end, as after `$` in `re`."""
+    """The text ends here, or has one more newline, as `$` allows in `re`."""
 
 
 _Edges = tuple[_Edge, _Edge]
@@ -64,25 +64,30 @@ _PADDING: dict[_Edge, Pieces] = {_Edge.ANY_TEXT: (EVERY, "*"), _Edge.LAST_NEWLIN
 
 
 class _Part(NamedTuple):
+    """A translated part of a pattern, with the classes of characters that can come `first` in it."""
+
     pieces: Pieces = ()
     first: frozenset[Characters] = frozenset()
     may_be_empty: bool = True
-    grasps: frozenset[Characters] = frozenset()
-    """What a possessive repeat at its end would take next. If that cannot follow, it is a plain repeat."""
+    possessive_next: frozenset[Characters] = frozenset()
+    """The characters that a possessive repeat at the end of this part would go on to consume.
+
+    If none of them can follow the part, the repeat behaves like a plain one, which the engine supports.
+    """
 
 
 def regex_rule(pattern: Any) -> str:
-    """The grammar of the texts that match as a whole."""
+    """Return the grammar rule for the texts that the pattern matches in full."""
     flags = 0
     if isinstance(pattern, re.Pattern):
         pattern, flags = pattern.pattern, pattern.flags & ~int(re.UNICODE | re.DEBUG)
     if not isinstance(pattern, str):
         raise TypeError(f"expected a regex as a str, or compiled from one; got {pattern!r:.80}")
-    return rule_of(_whole(pattern, flags))
+    return rule_of(_translate_fullmatch(pattern, flags))
 
 
 @functools.lru_cache(maxsize=64)
-def _whole(pattern: str, flags: int) -> str:
+def _translate_fullmatch(pattern: str, flags: int) -> str:
     try:
         try:
             return rendered(_translated(pattern, flags, Reading.PLAIN, _Edge.END), one_of) or "(?:)"
@@ -94,7 +99,7 @@ def _whole(pattern: str, flags: int) -> str:
 
 @functools.lru_cache(maxsize=128)
 def searched(pattern: str, reading: Reading) -> Pieces:
-    """The texts in which a schema's pattern is found."""
+    """Translate a schema's pattern into a regex for all the texts in which that pattern can be found."""
     try:
         check_alike(pattern)
         try:
@@ -117,7 +122,10 @@ def _translated(pattern: str, flags: int, reading: Reading, edge: _Edge) -> Piec
 
 
 def _in_rusts_dialect(pattern: str, error: Exception) -> str:
-    r"""For what `re` cannot read, such as `\p{L}`. `rule_of` drops a last backslash and escapes newlines."""
+    r"""Pass on unchanged a pattern that `re` cannot read, such as `\p{L}`, for the engine to read.
+
+    Refuse it if `rule_of` would change its meaning, by dropping a last backslash or by escaping whitespace.
+    """
     if re.search(r"(?<!\\)(\\\\)*\\\Z", pattern):
         raise ValueError(str(error))
     if re.search(r"\(\?[a-zA-Z]*x", pattern) and re.search("[\t\n\r]", pattern):
@@ -126,8 +134,13 @@ def _in_rusts_dialect(pattern: str, error: Exception) -> str:
 
 
 def _check_classes(pattern: str, *, is_verbose: bool) -> None:
-    """`re` takes these for plain characters, which is seldom what was meant, and warns that it may stop."""
-    for found in filter(None, re.findall(_ESCAPE_COMMENT_OR_CLASS + r"|#[^\n]*" * is_verbose, pattern)):
+    """Refuse a class with `[`, `&&`, `--` or `~~`, which are operators to Rust and plain
+    characters to `re`.
+    """
+    scanner = _ESCAPE_COMMENT_OR_CLASS
+    if is_verbose:
+        scanner += r"|#[^\n]*"
+    for found in filter(None, re.findall(scanner, pattern)):
         odd = re.search(r"\[|&&|--|~~", re.sub(r"(?s)\\.", "_", found[1:]))
         if odd and compiles(rule_of(pattern)):
             raise ValueError(
@@ -150,13 +163,15 @@ def _sequence(tree: Iterable[tuple[Any, Any]], flags: int, reading: Reading, edg
     for index, (op, value) in enumerate(items):
         sides = left if index == 0 else _Edge.INSIDE, right if index == len(items) - 1 else _Edge.INSIDE
         part = _item(op, value, flags, reading, sides)
-        if overlap(whole.grasps, part.first):
+        if overlap(whole.possessive_next, part.first):
             raise ValueError(_POSSESSIVE)
         pieces += part.pieces
         whole = _Part(
             first=whole.first | part.first if whole.may_be_empty else whole.first,
             may_be_empty=whole.may_be_empty and part.may_be_empty,
-            grasps=whole.grasps | part.grasps if part.may_be_empty else part.grasps,
+            possessive_next=whole.possessive_next | part.possessive_next
+            if part.may_be_empty
+            else part.possessive_next,
         )
     return whole._replace(pieces=tuple(pieces))
 
@@ -182,28 +197,30 @@ def _item(op: str, value: Any, flags: int, reading: Reading, edges: _Edges) -> _
             return _padded(part, edges)
         case "SUBPATTERN":
             _, added, removed, items = value
-            flags &= ~_READINGS if added & _READINGS else -1
+            if added & _READINGS:  # A group's own `a` or `u` flag replaces the outer one.
+                flags &= ~_READINGS
             return _sequence(items, (flags | added) & ~removed, reading, edges)
         case "BRANCH":
             parts = [_sequence(each, flags, reading, edges) for each in value[1]]
-            choices, firsts, empties, grasps = zip(*parts, strict=True)
+            choices, firsts, empties, possessive_next = zip(*parts, strict=True)
             pieces = [piece for choice in choices for piece in ("|", *choice)][1:]
             union = frozenset[Characters]().union
-            return _Part(("(?:", *pieces, ")"), union(*firsts), any(empties), union(*grasps))
+            return _Part(("(?:", *pieces, ")"), union(*firsts), any(empties), union(*possessive_next))
         case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
             least, most, items = value
             body = _sequence(items, flags, reading, (_Edge.INSIDE, _Edge.INSIDE))
-            if most > 1 and overlap(body.grasps, body.first):
+            if most > 1 and overlap(body.possessive_next, body.first):
                 raise ValueError(_POSSESSIVE)
             if op == "POSSESSIVE_REPEAT":
                 if len(set(items.getwidth())) > 1:
                     raise ValueError(_POSSESSIVE)
-                body = body._replace(grasps=body.first) if least < most else body
+                if least < most:
+                    body = body._replace(possessive_next=body.first)
             repeat = ("(?:", *body.pieces, f"){{{least},{'' if most == _parser.MAXREPEAT else most}}}")
             return _padded(body._replace(pieces=repeat, may_be_empty=body.may_be_empty or not least), edges)
         case "AT" if value.name in _STARTS + _ENDS:
             raise ValueError("the engine takes ^ and $ only at the edges of a regex, outside any repeat")
-    raise ValueError(f"the engine lacks {_LACKING.get(op, 'look-ahead and look-behind')}")
+    raise ValueError(f"the engine lacks {_UNSUPPORTED.get(op, 'look-ahead and look-behind')}")
 
 
 def _characters(op: str, value: Any, flags: int, reading: Reading) -> Characters:

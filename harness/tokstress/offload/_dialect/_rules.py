@@ -1,4 +1,4 @@
-"""A context-free grammar as plain data, and its text in the engine's Lark."""
+"""This module holds a context-free grammar as plain data, and writes it in the engine's Lark syntax."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -17,9 +17,13 @@ Symbol = str | Repeat
 
 
 class Rules:
+    """A grammar under construction. Its methods add a lexeme or a rule, and return the name that it was
+    given.
+    """
+
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
-        """Of the lexemes and embedded grammars, by their source. Each of these matches some text."""
+        """Maps the source of each lexeme and embedded grammar to its name. Each of them matches some text."""
         self._choices: dict[str, list[list[Symbol]]] = {}
 
     def lexeme(self, source: str) -> str:
@@ -29,7 +33,7 @@ class Rules:
         return self._names.setdefault(source, f"e{len(self._names)}")
 
     def rule(self, *choices: list[Symbol]) -> str:
-        """More choices may be added later, so that a rule can refer to itself."""
+        """Add a rule, and return its name. More choices can be added later, so a rule can refer to itself."""
         if len(self._choices) >= _MOST_RULES:
             raise ValueError("it is too large. Use fewer properties, or fewer anyOf for one value")
         name = f"r{len(self._choices)}"
@@ -40,7 +44,7 @@ class Rules:
         self._choices[name] += choices
 
     def lark(self, start: str) -> str | None:
-        """What follows `start:`, or None if no text matches.
+        """Return the grammar's text that follows `start:`, or None if the grammar matches no text.
 
         A choice that no text can finish is left out, because the engine would let a model walk into it.
         """
@@ -65,7 +69,9 @@ class Rules:
         return "\n".join(lines)
 
     def _with_one_lexeme(self, choices: list[list[Symbol]], sources: dict[str, str]) -> list[list[Symbol]]:
-        """Joins the choices that are a lexeme alone. The parser keeps only so many choices open at once."""
+        """Merge the choices that are a single lexeme into one, as the parser limits how many may be open at
+        once.
+        """
         lexemes, others = [], []
         for choice in choices:
             inner = choice
@@ -82,6 +88,7 @@ class Rules:
         return [*others, [name]]
 
     def _productive(self) -> set[str]:
+        """Return the names of the symbols that match at least one text."""
         waiting: dict[str, list[tuple[str, set[str]]]] = defaultdict(list)
         for name, choices in self._choices.items():
             for missing in map(_needed, choices):

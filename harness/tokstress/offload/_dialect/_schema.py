@@ -1,8 +1,8 @@
-"""Compiles a JSON schema to a grammar in which every text is valid, or refuses it.
+"""This module compiles a JSON schema into a grammar that allows only valid texts, or refuses the schema.
 
-The engine has a compiler of its own. It cannot be told how numbers and keys may be spelt, and it reads some
-schemas wrongly, so it is given a plain grammar instead. No grammar can keep a key from repeating: that is
-left to `_json_guard.py`.
+The engine has a schema compiler of its own. But that cannot be told how numbers and keys may be spelt, and it
+reads some schemas wrongly, so the engine is given a plain grammar instead. No grammar can keep a key from
+repeating: that is left to `_json_guard.py`.
 """
 
 import functools
@@ -65,7 +65,7 @@ def _as_dict(value: Any) -> dict[Any, Any]:
 
 
 class _Slot(NamedTuple):
-    """A listed property, or an item of a tuple."""
+    """The grammar symbols for one listed property of an object, and whether that property is required."""
 
     symbols: list[Symbol]
     is_required: bool
@@ -77,7 +77,7 @@ class _Compiler:
         marks, self._spelling = layout_of(root.body.get("x-guidance", {}))
         self._marks = {mark: self._rules.lexeme(source) for mark, source in marks.items()}
         self._names: dict[Subschemas, str] = {}
-        """The rule of each case, by its parts."""
+        """Maps the parts of each case to the name of its rule."""
         self._waiting: list[Case] = []
         self._key_counts: list[int] = []
         self._language = functools.cache(Language)
@@ -96,6 +96,7 @@ class _Compiler:
         return JsonRule(rule, JsonKeys(fewest=min(self._key_counts, default=None)))
 
     def _value(self, subschemas: Subschemas) -> str:
+        """Return the name of a rule for the values that satisfy the subschemas, and queue any new cases."""
         names = []
         for case in self._cases(subschemas):
             if case.parts not in self._names:
@@ -135,7 +136,7 @@ class _Compiler:
         return [[self._rules.lexeme(f"/{either(regexes)}/")]] if regexes else []
 
     def _string(self, case: Case, spelling: Spelling) -> str | None:
-        """The source of a lexeme, or None if no string is valid."""
+        """Return the source of a lexeme for the case's valid strings, or None if no string is valid."""
         least, most = case.sizes("Length")
         patterns = [part.get("pattern", str) for part in case.having("pattern")]
         for part in case.having("format"):
@@ -180,7 +181,9 @@ class _Compiler:
         return [self._marks[","]] if count else []
 
     def _rest(self, member: str, count: int, least: int, most: int | None, closing: str) -> str:
-        """What follows the first `count` members: any more that are allowed, and the closing bracket."""
+        """Return a rule for what follows the first `count` members: any further ones, and the closing
+        bracket.
+        """
         rest = self._rules.rule()
         if count >= least:
             self._rules.add(rest, [closing])
@@ -194,7 +197,9 @@ class _Compiler:
         return rest
 
     def _object(self, case: Case) -> str:
-        """The listed properties in their order, and then the others."""
+        """Return a rule for an object after its `{`: the listed properties in their order, and then any
+        others.
+        """
         required = set(case.required())
         names = list(dict.fromkeys([*case.keys_under("properties"), *case.required()]))
         allowed = set(names)
@@ -207,7 +212,8 @@ class _Compiler:
             slots.append(_Slot([key, self._marks[":"], self._value(case.for_key(name))], name in required))
         least, most = case.sizes("Properties")
         extra = self._extra_member(case, names, needed=least - len(required))
-        # There is a rule for each slot and each count of members before it. Past `enough`, counts are alike.
+        # There is a rule for each slot and each count of members before it. Counts beyond `enough` share a
+        # rule.
         enough = max(least, 1) if most is None else most
         start = self._rules.rule()
         by_count = {0: start}
@@ -226,24 +232,31 @@ class _Compiler:
         return start
 
     def _key_sources(self, case: Case, spelling: Spelling) -> list[str]:
-        """A key must match one of these."""
+        """Return the sources of the lexemes that `propertyNames` allows. A key must match one of them."""
         cases = self._cases(tuple(part.child("propertyNames") for part in case.having("propertyNames")))
         sources = [self._string(each, spelling) for each in cases if "string" in each.types]
         return [each for each in sources if each]
 
     def _extra_member(self, case: Case, names: list[str], needed: int) -> str:
-        """A member whose key is none of `names`. The object may need that many of them."""
+        """Return a rule for a member whose key is not in `names`. The object may need `needed`
+        such members.
+        """
         patterns = case.keys_under("patternProperties")
 
         def key(matched: dict[str, bool], spelling: Spelling) -> str:
-            """A key in which only one dialect finds a pattern is neither matched nor unmatched."""
+            """Return the source of a lexeme for the keys that match just the patterns marked True.
+
+            A key on which Python and ECMA-262 disagree is left out.
+            """
             sources = [f"({' | '.join(f'({each})' for each in self._key_sources(case, spelling))})"]
             for pattern, is_matched in matched.items():
                 if is_matched:
                     sources.append(spelling.matching(pattern))
                 else:
                     sources.append(f"~{Spelling().matching(pattern, Reading.POSSIBLE)}")
-            return " & ".join([*sources, f"~{Spelling().listed(names)}"] if names else sources)
+            if names:
+                sources.append(f"~{Spelling().listed(names)}")
+            return " & ".join(sources)
 
         member, spellings = self._rules.rule(), self._spelling.unmixed()
         if not self._key_sources(case, spellings[0]):
@@ -273,7 +286,7 @@ class _Compiler:
     def _kinds_of_key(
         self, patterns: list[str], key: Callable[[dict[str, bool]], str]
     ) -> list[dict[str, bool]]:
-        """Each way in which a key can match some of the patterns and not the others."""
+        """Return each combination of matching and not matching the patterns that some key can have."""
         kinds: list[dict[str, bool]] = [{}]
         for pattern in patterns:
             both = [{**kind, pattern: is_matched} for kind in kinds for is_matched in (True, False)]

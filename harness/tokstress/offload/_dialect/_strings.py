@@ -1,4 +1,4 @@
-r"""Spells sets of strings as JSON, for the engine's lexer.
+r"""This module writes lexemes for sets of strings, as those strings are spelt in JSON.
 
 A character is spelt as `json.dumps` spells it, with or without `ensure_ascii`, and in no other way. So `"a"`
 is never `"\u0061"`, no surrogate stands alone, and a pattern or a length can be checked on the spelling.
@@ -25,7 +25,7 @@ ESCAPES = 'nrbtf"\\u'
 _SHORT = {"\n": "n", "\r": "r", "\b": "b", "\t": "t", "\f": "f", '"': '"', "\\": "\\"}
 _PLAIN: Spans = ((0x20, 0x21), (0x23, 0x5B), (0x5D, 0x7E))
 _CONTROLS: Spans = ((0x00, 0x07), (0x0B, 0x0B), (0x0E, 0x1F))
-"""Those that have no short escape."""
+"""The control characters that have no short escape."""
 _WIDE: Spans = ((0x7F, 0x10FFFF),)
 _SURROGATE = re.compile("[\\ud800-\\udfff]")
 _LITERAL = {code: escaped(code) for code in range(0x80)}
@@ -33,12 +33,14 @@ _LITERAL = {code: escaped(code) for code in range(0x80)}
 
 @dataclass(frozen=True)
 class Spelling:
-    """Each method gives the source of a lexeme, with its quotes."""
+    """The rules for spelling JSON strings. Its methods return the source of a lexeme, quotes included."""
 
     escapes: str = ESCAPES
     """The letters that may follow a backslash."""
     wide_as_is: bool = True
+    """Whether a character outside printable ASCII may be written as itself."""
     wide_as_escape: bool = True
+    r"""Whether such a character may be written as `\uXXXX`."""
 
     def of_length(self, least: int, most: int | None) -> str:
         return f'/"{_character(self, EVERY)}{{{least},{"" if most is None else most}}}"/'
@@ -54,7 +56,7 @@ class Spelling:
         return f"/{either(each.translate(_LITERAL) for each in dict.fromkeys(spellings))}/"
 
     def unmixed(self) -> list["Spelling"]:
-        """Those that give each text one spelling."""
+        """Split this spelling into spellings under each of which a text can be written in only one way."""
         as_is = Spelling(self.escapes, wide_as_escape=False)
         return [as_is, Spelling(self.escapes, wide_as_is=False)] if self.wide_as_escape else [as_is]
 
@@ -76,7 +78,7 @@ def _character(spelling: Spelling, spans: Spans) -> str:
 
 
 def _utf16(low: int, high: int) -> list[str]:
-    r"""What follows `\u` for a range of characters."""
+    r"""Return regexes for what follows `\u` in the JSON escapes of a range of characters."""
 
     def units(first: int, last: int) -> str:
         return between(f"{first:04x}", f"{last:04x}", HEXADECIMAL)
