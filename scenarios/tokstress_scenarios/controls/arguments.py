@@ -1,4 +1,4 @@
-"""Subjects whose fault takes more than a text and a plain option: an image, a record, a nested option."""
+"""These controls show their fault only when they are given an image, a record or a nested option."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -8,7 +8,9 @@ from tokstress.wrappers import make_thread_safe
 
 
 class KeepsAnImageLimit:
-    """A processor that writes one call's `max_pixels` into its own settings."""
+    """This processor wrongly writes one call's `max_pixels` into its own settings, where later
+    calls see it.
+    """
 
     attributes = ("tokenizer",)
 
@@ -41,7 +43,7 @@ class Completion:
 
 
 class KeepsAFieldOfARequest:
-    """Only one value of one optional field is written into the defaults."""
+    """This service writes into its shared defaults, but only when a request's `voice` is "formal"."""
 
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
@@ -63,7 +65,9 @@ class CopiesItsDefaults(KeepsAFieldOfARequest):
 
 
 class KeepsANestedOption:
-    """It copies its defaults, but not the dictionary inside them."""
+    """This wrapper makes a shallow copy of its defaults, so a call's options leak into the nested
+    dictionary.
+    """
 
     defaults: ClassVar[dict[str, dict[str, Any]]] = {"common_kwargs": {}}
 

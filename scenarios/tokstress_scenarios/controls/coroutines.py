@@ -1,4 +1,4 @@
-"""Async wrappers that are right until the loop is busy, or a task is cancelled."""
+"""These async wrappers go wrong when the event loop is busy, or when a task is cancelled."""
 
 import asyncio
 import copy
@@ -11,6 +11,8 @@ from tokstress.wrappers import AsyncTokenizer, make_thread_safe
 
 
 class EncodesOnTheLoop:
+    """This wrapper encodes on the event loop, and so blocks every other task."""
+
     def __init__(self) -> None:
         self._tokenizer = builtin_tokenizer()
 
@@ -19,7 +21,9 @@ class EncodesOnTheLoop:
 
 
 class LockAroundToThread:
-    """Cancelling the task frees the lock, while the thread goes on."""
+    """This wrapper releases its lock when a task is cancelled, although the task's thread is
+    still encoding.
+    """
 
     def __init__(self) -> None:
         self._tokenizer, self._lock = builtin_tokenizer(), asyncio.Lock()
@@ -30,7 +34,7 @@ class LockAroundToThread:
 
 
 class PoolThatRunsDry:
-    """A cancelled task never gives its copy back."""
+    """This pool loses a copy of the tokenizer each time that a task is cancelled."""
 
     def __init__(self) -> None:
         tokenizer = builtin_tokenizer()
@@ -54,6 +58,8 @@ def async_tokenizer() -> Any:
 
 
 class KeepsItsTextAcrossAnAwait:
+    """This wrapper keeps the text on `self` across an `await`, where another task can overwrite it."""
+
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
 
@@ -71,7 +77,7 @@ class KeepsItsTextInALocal(KeepsItsTextAcrossAnAwait):
 
 
 class CountsOnTheLoop:
-    """Its one worker thread truncates, while the loop uses the same tokenizer."""
+    """This wrapper truncates on its worker thread while the event loop uses the same tokenizer."""
 
     def __init__(self) -> None:
         self._tokenizer, self._worker = builtin_tokenizer(), ThreadPoolExecutor(1)

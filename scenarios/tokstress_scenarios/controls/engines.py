@@ -1,6 +1,6 @@
-"""Processors for serving engines, each broken in one way, after a sound one for the same engine.
+"""These are logits processors for serving engines: for each engine a sound one, and then broken ones.
 
-A request's `ban` lists tokens, which it may not have until it has generated `until` others.
+A request's `ban` parameter lists tokens, which are banned until the request has generated `until` tokens.
 """
 
 import logging
@@ -14,7 +14,7 @@ from tokstress.offload import for_engine
 
 _SOON = 4
 _WIDTH = 1024
-"""Ids beyond this are refused."""
+"""The width of the vocabulary against which a request's `ban` is validated."""
 
 
 def _ban(row: Any, params: Any, generated: int) -> None:
@@ -36,6 +36,8 @@ class _Validates:
 
 
 class Vllm(_Validates):
+    """This is a sound processor for vLLM, which keeps each request's parameters by its slot."""
+
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self.states, self.params = req_states, dict[int, Any]()
 
@@ -56,11 +58,15 @@ class Vllm(_Validates):
 
 
 class ClearsNoSlot(Vllm):
+    """A request with no parameters inherits those of the previous request in its slot."""
+
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         return not sampling_params.extra_args or super().add_request(req_idx, sampling_params)
 
 
 class LooksUpByRow(Vllm):
+    """This processor looks parameters up by a request's position in the batch, and not by its slot."""
+
     def apply(self, logits: Any, ctx: Any) -> Any:
         order = ctx.idx_mapping_np.tolist()
         for row, slot in self.rows(ctx):
@@ -69,16 +75,22 @@ class LooksUpByRow(Vllm):
 
 
 class SkipsDrafts(Vllm):
+    """This processor does not ban anything in the rows of draft tokens."""
+
     def rows(self, ctx: Any) -> Iterator[tuple[int, int]]:
         return (each for each in super().rows(ctx) if not ctx.expanded_local_pos[each[0]])
 
 
 class TakesOutputForPrompt(Vllm):
+    """This processor forgets how many tokens a request had generated before it was preempted."""
+
     def generated(self, row: int, slot: int, ctx: Any) -> int:
         return int(ctx.pos[row] + 1 - self.states.prefill_len.np[slot])
 
 
 class AssignsAScore(Vllm):
+    """This processor assigns a finite score to its tokens, which unmasks any that were already masked."""
+
     def apply(self, logits: Any, ctx: Any) -> Any:
         for row, slot in self.rows(ctx):
             logits[row, (self.params[slot] or {}).get("ban", [])] = -20.0
@@ -86,12 +98,16 @@ class AssignsAScore(Vllm):
 
 
 class AdmitsAnything(Vllm):
+    """This processor does not validate parameters, so bad ones raise inside the engine's batch."""
+
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
         pass
 
 
 class RaisesHalfWay(Vllm):
+    """This processor raises in the middle of one request, which ends the whole batch."""
+
     def generated(self, row: int, slot: int, ctx: Any) -> int:
         if (generated := super().generated(row, slot, ctx)) > _SOON and self.params.get(slot):
             raise RuntimeError("the grammar has reached its limit")
@@ -99,6 +115,8 @@ class RaisesHalfWay(Vllm):
 
 
 class RemembersEveryRequest(Vllm):
+    """This processor leaks memory by keeping the parameters of every request."""
+
     seen: ClassVar[list[Any]] = []
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
@@ -107,6 +125,8 @@ class RemembersEveryRequest(Vllm):
 
 
 class VllmV1(_Validates):
+    """This is a sound processor for vLLM's V1 interface, which follows each request from row to row."""
+
     order: tuple[str, ...] = ("remove", "add", "move")
 
     def __init__(self, vllm_config: Any, device: Any, is_pin_memory: bool) -> None:
@@ -140,20 +160,28 @@ class VllmV1(_Validates):
 
 
 class CountsAgain(VllmV1):
+    """This processor starts counting from zero when a preempted request comes back with its output."""
+
     def add(self, update: Any) -> None:
         self.rows |= {index: (params.extra_args, out, len(out)) for index, params, _, out in update.added}
 
 
 class MovesOneWay(VllmV1):
+    """This processor treats a swap of two rows as a move, and so loses one request's state."""
+
     def swaps(self, direction: Any) -> bool:
         return False
 
 
 class MovesFirst(VllmV1):
+    """This processor applies a batch's moves before its additions, which is the wrong order."""
+
     order = ("remove", "move", "add")
 
 
 class WaitsForARemoval(VllmV1):
+    """This processor keeps a row's old state when a request with no parameters takes the row over."""
+
     def add(self, update: Any) -> None:
         self.rows |= {
             n: (params.extra_args, out, 0) for n, params, _, out in update.added if params.extra_args
@@ -161,11 +189,15 @@ class WaitsForARemoval(VllmV1):
 
 
 class ClaimsToKeepTheLeader(VllmV1):
+    """This processor claims never to change the top token, although it may ban that token."""
+
     def is_argmax_invariant(self) -> bool:
         return True
 
 
 class Sglang:
+    """This is a sound processor for SGLang, which ends a request whose parameters are bad."""
+
     def __call__(self, logits: Any, custom_param_list: Any = None) -> Any:
         for row, params in zip(logits, custom_param_list, strict=True):
             try:
@@ -183,15 +215,21 @@ class Sglang:
 
 
 class LetsAnErrorOut(Sglang):
+    """This processor lets one request's error escape, which ends the whole batch."""
+
     def give_up(self, req: Any, error: Exception) -> None:
         raise error
 
 
 class IgnoresTheUncommitted(Sglang):
+    """This processor claims to handle uncommitted output ids, but does not count them."""
+
     supports_uncommitted_output_ids = True
 
 
 class UsesTheFirstRows(Sglang):
+    """This processor applies the first request's parameters to every row."""
+
     def __call__(self, logits: Any, custom_param_list: Any = None) -> Any:
         return super().__call__(logits, custom_param_list[:1] * len(logits))
 
@@ -204,12 +242,14 @@ class _Configurable(Sglang):
 
 
 def set_on_the_class() -> Any:
-    """dill sends a class that can be imported by its name, and so without this."""
+    """Return a class whose setting is lost in the worker, because dill sends an importable class by name."""
     _Configurable.factor = 2.0
     return _Configurable
 
 
 class Trtllm:
+    """This is a sound processor for TensorRT-LLM, which counts steps for each request and beam."""
+
     def __init__(self) -> None:
         self.steps: OrderedDict[object, int] = OrderedDict()
 
@@ -225,23 +265,31 @@ class Trtllm:
 
 
 class CountsOnTheObject(Trtllm):
+    """This processor shares its count of steps between requests."""
+
     def key(self, req_id: int, beam: int) -> object:
         return beam
 
 
 class CountsForAllBeams(Trtllm):
+    """This processor shares its count of steps between the beams of a request."""
+
     def key(self, req_id: int, beam: int) -> object:
         return req_id
 
 
 class BansARepeat:
+    """This processor bans the last token, which is the wrong one when the engine's ids lag by a step."""
+
     def __call__(self, req_id: int, logits: Any, token_ids: Any, stream_ptr: Any, client_id: Any) -> None:
         for row, tokens in zip(logits.view(len(token_ids), -1), token_ids, strict=True):
             row[tokens[-1]] = -torch.inf
 
 
 class Counts:
-    """For one request, and it trusts each call to be the next step."""
+    """This processor serves one request, and assumes that each call is the next step.
+    `for_engine` adapts it.
+    """
 
     def __init__(self, params: dict[str, Any]) -> None:
         self.params, self.calls = params, 0

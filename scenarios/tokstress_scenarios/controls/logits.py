@@ -1,6 +1,6 @@
-"""Logits processors that are broken in one way each. `Sound` is the twin of most.
+"""These logits processors are each broken in one way. `Sound` is the twin of most of them.
 
-They share a small grammar, in which the tokens allowed next depend on all that was generated.
+Most share a small grammar, in which the tokens that are allowed next depend on everything generated so far.
 """
 
 import copy
@@ -45,7 +45,7 @@ def banning(states: Sequence[int], width: int) -> Any:
 
 
 class Sound:
-    """One for each request. It keeps the state of the last step's sequences, by their ids."""
+    """This correct processor serves one request, and finds each sequence's state by the sequence's ids."""
 
     vocab_size = VOCAB_SIZE
 
@@ -70,6 +70,8 @@ class Sound:
 
 
 class OneMatcherForAllRows(Sound):
+    """This processor advances a single state with the tokens of every row in the batch."""
+
     state = 0
 
     def states(self, rows: list[tuple[int, ...]]) -> list[int]:
@@ -81,6 +83,8 @@ class OneMatcherForAllRows(Sound):
 
 
 class StateFollowsTheRow(Sound):
+    """This processor keeps its state by row number, which is wrong once beam search reorders the rows."""
+
     def __init__(self) -> None:
         super().__init__()
         self._by_row: dict[int, int] = {}
@@ -95,18 +99,22 @@ _PROTOTYPE = StateFollowsTheRow()
 
 
 def shallow_copy() -> Sound:
-    """Each request's copy shares the prototype's dictionary."""
+    """Return a shallow copy of a prototype, so that all requests share the prototype's dictionary."""
     return copy.copy(_PROTOTYPE)
 
 
 class StopsAtTheVocabulary(Sound):
+    """This processor does not ban the padding ids that lie past its vocabulary."""
+
     def masked(self, scores: Any, states: list[int]) -> Any:
         scores[:, :VOCAB_SIZE] = super().masked(scores[:, :VOCAB_SIZE], states)
         return scores
 
 
 class TakesItForFlatMemory(Sound):
-    """As a native kernel does, which is given a pointer and a shape."""
+    """This processor assumes that the scores are contiguous, like a native kernel given a pointer and a
+    shape.
+    """
 
     def masked(self, scores: Any, states: list[int]) -> Any:
         flat = scores.as_strided(scores.shape, (scores.shape[-1], 1))
@@ -115,11 +123,15 @@ class TakesItForFlatMemory(Sound):
 
 
 class AddsAFloat32Mask(Sound):
+    """This processor adds a float32 mask, which changes the dtype of 16-bit scores."""
+
     def masked(self, scores: Any, states: list[int]) -> Any:
         return scores + super().masked(torch.zeros(scores.shape), states)
 
 
 class KeepsEveryMask(Sound):
+    """This processor leaks memory by caching a tensor for every sequence that it has seen."""
+
     _masks: ClassVar[OrderedDict[tuple[int, ...], Any]] = OrderedDict()
     _lock = threading.Lock()
     most = float("inf")
@@ -139,6 +151,8 @@ class KeepsSomeMasks(KeepsEveryMask):
 
 
 class KeyedByAHash(Sound):
+    """This processor caches states by a sequence's hash alone, so two sequences can collide."""
+
     def __init__(self) -> None:
         super().__init__()
         self._by_hash: dict[int, int] = {}
@@ -148,11 +162,15 @@ class KeyedByAHash(Sound):
 
 
 class StartsOverAtEachStep(Sound):
+    """This processor replays the whole sequence at each step, so its cost grows with the length."""
+
     def states(self, rows: list[tuple[int, ...]]) -> list[int]:
         return list(map(state_of, rows))
 
 
 class SharesItsMaskBuffer(Sound):
+    """This processor builds its mask in one buffer that all threads share."""
+
     _buffer = torch.ones(8, VOCAB_SIZE, dtype=torch.bool)
 
     def masked(self, scores: Any, states: list[int]) -> Any:
@@ -161,6 +179,8 @@ class SharesItsMaskBuffer(Sound):
 
 
 class SharesAFileBetweenProcesses(Sound):
+    """This processor passes its states through one scratch file that all processes share."""
+
     _lock = threading.Lock()
 
     def states(self, rows: list[tuple[int, ...]]) -> list[int]:
@@ -173,6 +193,8 @@ class SharesAFileBetweenProcesses(Sound):
 
 
 class MasksRowByRowOnTheDevice(Sound):
+    """This processor builds a mask on the device for each row, which is slow on a lazy device."""
+
     def masked(self, scores: Any, states: list[int]) -> Any:
         for row, state in enumerate(states):
             mask = torch.full_like(scores[row], -torch.inf)
@@ -186,6 +208,8 @@ def row_by_row_offloaded() -> CpuOffload:
 
 
 class MasksACopy(Sound):
+    """This processor masks `scores.cpu()`, which has no effect unless the scores are on the CPU."""
+
     def masked(self, scores: Any, states: list[int]) -> Any:
         scores.cpu().masked_fill_(banning(states, scores.shape[-1]), -torch.inf)
         return scores
@@ -201,7 +225,7 @@ def _tokenizer(*, safe: bool) -> Any:
 
 
 class BansWords:
-    """It encodes with a tokenizer that the server also truncates prompts with."""
+    """This processor encodes its bad words with a tokenizer that other requests use with truncation."""
 
     def __init__(self, tokenizer: Any = None) -> None:
         self.tokenizer = _tokenizer(safe=False) if tokenizer is None else tokenizer
@@ -226,7 +250,7 @@ def guided_and_offloaded() -> CpuOffload:
 
 
 class HoldsAMatcher:
-    """A real engine's matcher, which cannot be pickled."""
+    """This processor holds an llguidance matcher, which cannot be pickled."""
 
     def __init__(self) -> None:
         import llguidance.hf
@@ -246,14 +270,16 @@ class HoldsAMatcher:
 
 
 class StartsOverInItsCopy(StateFollowsTheRow):
-    """It pickles, by leaving out where each row stands."""
+    """This processor can be pickled, but its copy loses the state of every row."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_by_row": dict.fromkeys(self._by_row, 0)}
 
 
 class EndsWithAPhrase:
-    """It does nothing until the end token leads, and then counts the tokens that it forces by row."""
+    """This processor forces a phrase once the end token leads, and wrongly tracks its progress by
+    row number.
+    """
 
     def __init__(self) -> None:
         self.eos_token_id, self.phrase = 5000, [11, 12, 13, 14]
@@ -282,6 +308,10 @@ class CopiesItsMatcher(StateFollowsTheRow):
 
 
 class EvictsMasksWithoutALock(Sound):
+    """This processor's shared cache can be cleared between its test for an entry and its read of
+    the entry.
+    """
+
     _masks: ClassVar[dict[int, Any]] = {}
 
     def masked(self, scores: Any, states: list[int]) -> Any:
@@ -296,7 +326,7 @@ class EvictsMasksWithoutALock(Sound):
 
 
 class BuildsItsBansTwice:
-    """It serves all requests. A second builder wipes the list after the first has filled it."""
+    """This shared processor builds its list with no lock, so a second builder can empty the finished list."""
 
     def __init__(self) -> None:
         self._banned: list[int] = []
@@ -330,7 +360,7 @@ def builds_once() -> Any:
 
 
 class IsArmedByARareToken:
-    """It always bans one id. Once a row has taken a rare token it bans another, and it keeps that by row."""
+    """This processor bans an extra id after a rare token, and wrongly remembers that token by row number."""
 
     def __init__(self) -> None:
         self.opener = 40_007

@@ -1,4 +1,4 @@
-"""Pools and caches that are safe from threads, and wrong in some other way."""
+"""These pools and caches keep concurrent calls apart, or appear to, but are wrong in some other way."""
 
 import copy
 import functools
@@ -12,7 +12,9 @@ from tokstress.wrappers import make_thread_safe, with_cache
 
 
 class _Copies:
-    """Calls go to copies. Attributes and changes go to the original, which the copies never hear from."""
+    """This wrapper makes each call on a copy, but adds tokens only to the original, so existing copies miss
+    them.
+    """
 
     def __init__(self, take: Callable[[Any], Any], give: Callable[[Any], None]) -> None:
         self._original, self._take, self._give = builtin_tokenizer(), take, give
@@ -47,7 +49,7 @@ def _growing(wrapper: type[_Copies]) -> Any:
 
 
 def copies_when_empty() -> Any:
-    """It keeps every copy that it ever made, and no change reaches them."""
+    """Return a pool that keeps every copy that it ever made, and never passes a change on to them."""
     return _growing(_Copies)
 
 
@@ -61,7 +63,9 @@ def refuses_changes() -> Any:
 
 
 def waits_for_one_of_two_copies() -> Any:
-    """The copies that are out when the process forks never come back in the child."""
+    """Return a pool that can hang after a fork, because copies that were in use never come back
+    in the child.
+    """
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for _ in range(2):
         idle.put(builtin_tokenizer())
@@ -69,6 +73,7 @@ def waits_for_one_of_two_copies() -> Any:
 
 
 def keeps_dead_threads_copies() -> Any:
+    """Return a wrapper that makes a copy for each thread, and keeps it after the thread has ended."""
     copies: dict[threading.Thread, Any] = {}
 
     def take(original: Any) -> Any:
@@ -80,7 +85,9 @@ def keeps_dead_threads_copies() -> Any:
 
 
 def swaps_the_class() -> Any:
-    """`save_pretrained` writes the name of a class that exists only in this function."""
+    """Return a tokenizer whose class exists only in this function, so `save_pretrained` writes a useless
+    name.
+    """
     tokenizer, lock = builtin_tokenizer(), threading.RLock()
     original: Any = type(tokenizer)
 
@@ -93,7 +100,9 @@ def swaps_the_class() -> Any:
 
 
 class _PassesForIt:
-    """Forwards everything, and `isinstance` takes it for the tokenizer."""
+    """This proxy forwards everything to a safe tokenizer, and passes `isinstance` checks for that
+    tokenizer.
+    """
 
     def __init__(self) -> None:
         vars(self)["_tokenizer"] = make_thread_safe(builtin_tokenizer())
@@ -116,20 +125,24 @@ class _PassesForIt:
 
 
 class DropsOptions(_PassesForIt):
-    """A processor passes its options by name, and loses them."""
+    """This proxy drops the keyword options of a call, such as those that a processor passes."""
 
     def __call__(self, text: Any = None, *args: Any, **options: Any) -> Any:
         return self._tokenizer(text, *args)
 
 
 class CachesForEver(_PassesForIt):
+    """This proxy reads the vocabulary and the special ids once, and so misses later changes to them."""
+
     def __init__(self) -> None:
         super().__init__()
         vars(self).update(vocab=self._tokenizer.get_vocab(), all_special_ids=self._tokenizer.all_special_ids)
 
 
 class CachesWhatItReadBeforeAChange(_PassesForIt):
-    """A change empties the cache, but a reader who is already under way fills it again."""
+    """This proxy clears its cache on a change, but a reader that started earlier then stores the
+    old value.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -149,7 +162,7 @@ class CachesWhatItReadBeforeAChange(_PassesForIt):
 
 
 class ChangesACopyAndSwapsIt:
-    """Calls never see half a change, but of two changes at once the later one wins."""
+    """This wrapper changes a copy and swaps it in, so one of two concurrent changes is lost."""
 
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
@@ -165,6 +178,8 @@ class ChangesACopyAndSwapsIt:
 
 
 class HandsOutItsCachedList:
+    """This wrapper gives every caller the same cached list, so one caller's edit reaches the others."""
+
     def __init__(self) -> None:
         self.encode = functools.lru_cache(make_thread_safe(builtin_tokenizer()).encode)
 
@@ -178,7 +193,7 @@ def pool_over_cache() -> Any:
 
 
 class ProcessorKeepsTheOriginal:
-    """Its `tokenizer` was replaced by a safe one after it had bound the original."""
+    """This processor has a safe `tokenizer`, but still calls a bound method of the unsafe original."""
 
     def __init__(self) -> None:
         original = builtin_tokenizer()
@@ -196,7 +211,9 @@ def safe_processor() -> Any:
 
 
 class LendsTheOriginalsList(_Copies):
-    """It hands out the original's list, and its calls go to a copy."""
+    """This wrapper hands out the original's `model_input_names`, so edits to that list never
+    reach its copy.
+    """
 
     def __init__(self) -> None:
         self._idle = queue.SimpleQueue[Any]()

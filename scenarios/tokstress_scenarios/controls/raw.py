@@ -1,4 +1,4 @@
-"""Real tokenizers that are unsafe to share as they are. Any strategy makes the sound twin."""
+"""These real tokenizers are unsafe to share as they are. Wrapping one in a strategy makes its sound twin."""
 
 import string
 from typing import Any
@@ -7,12 +7,12 @@ from tokstress.scenarios import builtin_tokenizer
 
 
 def shared() -> Any:
-    """One fast tokenizer for everybody."""
+    """Return a plain fast tokenizer, for all threads to share."""
     return builtin_tokenizer("bpe")
 
 
 def translator() -> Any:
-    """NLLB's tokenizer over an alphabet. It swaps its post-processor for the target language."""
+    """Return a tiny NLLB tokenizer, which swaps its post-processor whenever it changes language."""
     import transformers
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
@@ -22,7 +22,8 @@ def translator() -> Any:
     languages = {"src_lang": codes[0], "tgt_lang": codes[1]}
     if not transformers.__version__.startswith("4."):
         return transformers.NllbTokenizer(vocab=vocab, merges=[], extra_special_tokens=codes, **languages)
-    # There the fast tokenizer is a class of its own, and builds no backend from a vocabulary.
+    # In transformers 4 the fast tokenizer is a class of its own, and cannot build a backend from a
+    # vocabulary.
     backend = Tokenizer(models.BPE(vocab, [], unk_token="<unk>", fuse_unk=True))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     return transformers.NllbTokenizerFast(
@@ -36,7 +37,10 @@ class _SplitOnSpaces:
 
 
 def python_pre_tokenizer() -> Any:
-    """One call waits for the GIL with the backend locked, and another for the backend with the GIL held."""
+    """Return a tokenizer with a Python pre-tokenizer, on which two threads can deadlock.
+
+    One call waits for the GIL with the backend locked, while another waits for the backend with the GIL held.
+    """
     from tokenizers.pre_tokenizers import PreTokenizer
 
     tokenizer = builtin_tokenizer("wordpiece")

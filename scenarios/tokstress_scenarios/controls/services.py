@@ -1,4 +1,4 @@
-"""Objects that hold a tokenizer, or that hand out streams."""
+"""These controls are services that hold a tokenizer, or that hand out streams and detokenizers."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ class _Embedder:
 
 
 def splitter_beside_an_embedder() -> Any:
-    """One counts and one truncates, but only a long text."""
+    """Return a splitter and an embedder that share a tokenizer. Their race shows only on a long text."""
     tokenizer = builtin_tokenizer()
     return SimpleNamespace(splitter=_Splitter(tokenizer), embedder=_Embedder(tokenizer))
 
@@ -48,6 +48,8 @@ class _Detokenizer:
 
 
 class KeepsRequestsApart:
+    """This is a sound service, which gives each request its own detokenizer and its own stream."""
+
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
 
@@ -67,6 +69,8 @@ class KeepsRequestsApart:
 
 
 class HandsOutOneDetokenizer(KeepsRequestsApart):
+    """This service gives every request the same detokenizer."""
+
     def __init__(self) -> None:
         super().__init__()
         self._detokenizer = _Detokenizer(self._tokenizer)
@@ -77,6 +81,8 @@ class HandsOutOneDetokenizer(KeepsRequestsApart):
 
 
 class KeepsItsPositionOnSelf(KeepsRequestsApart):
+    """This service keeps a stream's position on `self`, where all streams share it."""
+
     def stream(self, ids: list[int]) -> Iterator[str]:
         self._position = 0
         while self._position < len(ids):
@@ -85,6 +91,8 @@ class KeepsItsPositionOnSelf(KeepsRequestsApart):
 
 
 class HasAGetterThatSets(KeepsRequestsApart):
+    """This service's `settings` looks like a getter, but changes how later calls encode."""
+
     _lowercase = False
 
     def encode(self, text: str) -> Any:
@@ -96,7 +104,9 @@ class HasAGetterThatSets(KeepsRequestsApart):
 
 
 class ReleasesOnErrorsAlone:
-    """`except Exception` does not catch an interrupt."""
+    """This wrapper keeps its lock for ever after a `KeyboardInterrupt`, which `except Exception` does not
+    catch.
+    """
 
     def __init__(self) -> None:
         self._tokenizer, self._lock = builtin_tokenizer(), threading.Lock()
@@ -113,7 +123,10 @@ class ReleasesOnErrorsAlone:
 
 
 class BuildsTwice(KeepsRequestsApart):
-    """One pause cannot show it: a caller who builds again puts back all that it wiped."""
+    """This service builds its prefix with no lock, so a second builder can empty the finished list.
+
+    One pause cannot show the fault, because a second builder that runs to its end refills the list.
+    """
 
     _is_built = False
 

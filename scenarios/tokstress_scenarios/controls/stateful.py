@@ -1,4 +1,4 @@
-"""Wrappers whose own state is at fault. The tokenizer inside each is safe."""
+"""These wrappers have a fault in their own state, such as a cache, a flag or a scratch file."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from tokstress.wrappers import make_thread_safe
 
 
 class CachesByTextAlone:
-    """The cache forgets the options, so a result depends on who asked first."""
+    """This wrapper's cache ignores the options, so a result depends on which call came first."""
 
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
@@ -29,7 +29,7 @@ class CachesByTextAlone:
 
 
 class CachesByTidiedText:
-    """Texts that differ only in the spaces around them share an entry."""
+    """This wrapper's cache gives one entry to texts that differ only in the spaces around them."""
 
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
@@ -40,7 +40,7 @@ class CachesByTidiedText:
 
 
 class EvictsWithoutALock:
-    """Each step on the cache is atomic, but the entry can go between two of them."""
+    """This wrapper's cache has no lock, so an entry can be evicted between `get` and `move_to_end`."""
 
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
@@ -65,7 +65,7 @@ class EvictsUnderALock(EvictsWithoutALock):
 
 
 class PublishesTooEarly:
-    """The table is there before it is filled."""
+    """This wrapper publishes its prefix list before filling it, so another thread can see it empty."""
 
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
@@ -79,7 +79,7 @@ class PublishesTooEarly:
 
 
 class SharesAScratchFile:
-    """Its lock keeps threads apart, but every process uses the same file."""
+    """This wrapper's lock keeps threads apart, but every process uses the same scratch file."""
 
     def __init__(self) -> None:
         self._tokenizer = builtin_tokenizer()
@@ -117,11 +117,13 @@ class _TakesTheDefaultForUnset:
 
 
 def leaks_out_of_a_lease() -> Any:
-    """Its setter cannot go back to the default, so a setting outlives the lease that made it."""
+    """Return a pool whose tokenizer cannot be set back to its default, so a setting outlives its lease."""
     return make_thread_safe(_TakesTheDefaultForUnset())
 
 
 class PassesTextThroughAQueue:
+    """This wrapper passes its text through a shared list, and so races within a single line."""
+
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
         self._pending: list[str] = []
@@ -132,6 +134,8 @@ class PassesTextThroughAQueue:
 
 
 class TestsAFlagAndThenSetsIt:
+    """This wrapper uses a flag as a lock, and two threads can both pass the test before either sets it."""
+
     def __init__(self) -> None:
         self._tokenizer = builtin_tokenizer()
         self._busy = False
@@ -147,6 +151,8 @@ class TestsAFlagAndThenSetsIt:
 
 
 class SharesWhenItRunsOut:
+    """This pool has two copies, and lets a third thread share one that is already in use."""
+
     def __init__(self) -> None:
         self._copies = [builtin_tokenizer(), builtin_tokenizer()]
         self._idle = list(self._copies)
@@ -176,6 +182,8 @@ class _Chats:
 
 
 class EditsTheSystemMessage(_Chats):
+    """This wrapper edits the caller's system message in place."""
+
     def apply_chat_template(self, messages: Any) -> Any:
         return self._noted(list(messages))
 
@@ -190,6 +198,8 @@ class _Defaults:
 
 
 class KeepsAnOptionOnAClass(_Chats):
+    """This wrapper merges a call's options into a class attribute, where later calls see them."""
+
     def encode(self, text: str, **options: Any) -> Any:
         merged = self._defaults()
         merged.update(options)
@@ -205,7 +215,7 @@ class MergesOptionsIntoACopy(KeepsAnOptionOnAClass):
 
 
 class WritesItsCacheInPlace(_Chats):
-    """The first call stores the ids of a prefix in the folder that it is run in."""
+    """This wrapper writes a cache file in place on first use, so another thread can read it half written."""
 
     def encode(self, text: str) -> Any:
         path = Path(f".{type(self).__name__}.json")
@@ -225,7 +235,7 @@ class ReplacesItsCacheWhole(WritesItsCacheInPlace):
 
 
 class GoesOnWithoutItsLock:
-    """After half a minute it stops waiting, and encodes all the same."""
+    """This wrapper waits half a minute for its lock, and then encodes without it."""
 
     def __init__(self) -> None:
         self._tokenizer, self._lock = builtin_tokenizer(), threading.Lock()

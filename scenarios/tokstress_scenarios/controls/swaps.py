@@ -1,4 +1,6 @@
-"""Faster stand-ins for a built-in tokenizer. Each is right when it is compared with itself alone."""
+"""These are faster replacements for a built-in tokenizer. Their faults show in a comparison with the
+original.
+"""
 
 from typing import Any
 
@@ -6,7 +8,9 @@ from tokstress.scenarios import builtin_tokenizer
 
 
 class CachesPrefixes:
-    """It keeps the ids of a text, and encodes only what a later one adds to it."""
+    """This tokenizer reuses the ids of an earlier text that is a prefix, although tokens may merge across its
+    end.
+    """
 
     def __init__(self) -> None:
         self._tok, self._known = builtin_tokenizer(), dict[str, list[int]]()
@@ -28,6 +32,8 @@ class CachesUpToASpecialToken(CachesPrefixes):
 
 
 class IgnoresAnOption:
+    """This tokenizer leaves `split_special_tokens` out of its cache key."""
+
     def __init__(self) -> None:
         self._tok, self._known = builtin_tokenizer(), dict[object, list[int]]()
 
@@ -50,12 +56,14 @@ class KeysByEveryOption(IgnoresAnOption):
 
 
 class OutlivesAChange(KeysByEveryOption):
+    """This tokenizer keeps its cache after `add_tokens`, and so returns stale ids."""
+
     def add_tokens(self, tokens: list[str]) -> None:
         self._tok.add_tokens(tokens)
 
 
 def skips_normalisation() -> Any:
-    """In place of `builtin:unigram`."""
+    """Return a replacement for `builtin:unigram` that does not normalise its text."""
     from tokenizers import normalizers
 
     tok = builtin_tokenizer("unigram")

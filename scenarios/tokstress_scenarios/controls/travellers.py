@@ -1,4 +1,4 @@
-"""Subjects that do not survive a process boundary, each beside a twin that does."""
+"""These controls do not survive pickling or a fork, and their twins do."""
 
 import importlib
 import os
@@ -18,7 +18,7 @@ from tokstress_scenarios.controls import raw
 
 
 class Holder:
-    """Sound, if what it holds is."""
+    """This plain wrapper is sound as long as the tokenizer that it holds is."""
 
     def __init__(self, tokenizer: Any = None) -> None:
         self.tokenizer = make_thread_safe(builtin_tokenizer()) if tokenizer is None else tokenizer
@@ -28,6 +28,7 @@ class Holder:
 
 
 def holds_a_local_class() -> Holder:
+    """Return a wrapper whose tokenizer has a class defined inside a function, which pickle cannot find."""
     tokenizer = builtin_tokenizer()
 
     class CachedTokenizer(type(tokenizer)):  # type: ignore[misc]
@@ -39,6 +40,8 @@ def holds_a_local_class() -> Holder:
 
 
 def caches_in_a_local_class() -> Holder:
+    """Return a wrapper whose local class has an `lru_cache`, which even cloudpickle cannot send."""
+
     class Lowering(Holder):
         @staticmethod
         @lru_cache(maxsize=16)
@@ -62,6 +65,8 @@ class CachesAtTheTopLevel(Holder):
 
 
 class HoldsALock(Holder):
+    """This wrapper holds a lock, which cannot be pickled."""
+
     def __init__(self) -> None:
         super().__init__(builtin_tokenizer())
         self._lock = threading.Lock()
@@ -72,7 +77,7 @@ class HoldsALock(Holder):
 
 
 class RemakesItsLock(HoldsALock):
-    """It pickles; but a fork while the lock is held leaves it held."""
+    """This wrapper can be pickled, but a fork while its lock is held leaves the lock held in the child."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {"tokenizer": self.tokenizer}
@@ -82,7 +87,7 @@ class RemakesItsLock(HoldsALock):
 
 
 class TravelsWithoutItsLock(HoldsALock):
-    """Its copy is the bare tokenizer's holder."""
+    """This wrapper is unpickled as a plain `Holder`, so its copy has no lock and is not thread-safe."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Holder, (self.tokenizer,)
@@ -93,6 +98,8 @@ def _rebuild(tokenizer: Any) -> None:
 
 
 class ComesBackAsNone(Holder):
+    """This wrapper is unpickled as None, because the function that rebuilds it returns nothing."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self.tokenizer,)
 
@@ -110,6 +117,7 @@ class _WrapsAnew(_WithPrefix):
 
 
 def drops_what_was_set() -> Holder:
+    """Return a wrapper whose copy loses an attribute that was set after construction."""
     wrapper = _WrapsAnew()
     wrapper.prefix = "user: "
     return wrapper
@@ -122,6 +130,7 @@ def keeps_what_was_set() -> Holder:
 
 
 def backend_that_splits_special_tokens() -> Any:
+    """Return a bare backend whose `encode_special_tokens` setting is lost in a pickle."""
     backend = builtin_tokenizer().backend_tokenizer
     backend.encode_special_tokens = True
     return backend
@@ -136,6 +145,7 @@ class AttachesItsPreTokenizerAgain(Holder):
 
 
 def from_downloaded_code() -> Any:
+    """Return a wrapper whose class another interpreter cannot import."""
     sys.path.append(str(Path(__file__).with_name("downloaded")))
     return importlib.import_module("model_code").ModelsOwnTokenizer(builtin_tokenizer())
 
@@ -147,6 +157,8 @@ def downloaded_code_by_value() -> Any:
 
 
 class OnAThreadOfItsOwn(Holder):
+    """This wrapper encodes on a worker thread, which a forked child does not have."""
+
     def __init__(self) -> None:
         super().__init__(builtin_tokenizer())
         self.start()
@@ -166,7 +178,9 @@ class StartsAfreshInTheChild(OnAThreadOfItsOwn):
 
 
 class HoldsAGenerator(Holder):
-    """No library can send that; dill does send a lock."""
+    """This wrapper holds a generator, which no library can pickle. A lock would not do, as dill
+    can send one.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -179,7 +193,9 @@ class _SplitsOnPipes:
 
 
 class DetachesItsPreTokenizer:
-    """To be pickled, it takes its Python component off. Only the copy gets one back."""
+    """This wrapper removes its Python pre-tokenizer in order to be pickled, and only the copy
+    gets one back.
+    """
 
     def __init__(self) -> None:
         self._backend = builtin_tokenizer("wordpiece").backend_tokenizer

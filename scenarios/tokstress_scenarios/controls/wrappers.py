@@ -1,4 +1,4 @@
-"""Wrappers that look safe and are not, each beside a twin that is."""
+"""These wrappers look thread-safe and are not, and their twins are."""
 
 import copy
 import queue
@@ -13,7 +13,7 @@ from tokstress.wrappers import make_thread_safe
 
 
 class _Forwarding:
-    """Hands every method to `run`, which decides which tokenizer it is called on."""
+    """This proxy passes every method call to `run`, which decides how and on which tokenizer to make it."""
 
     def __init__(self, tokenizer: Any, run: Callable[..., Any]) -> None:
         self._tokenizer = tokenizer
@@ -28,7 +28,7 @@ class _Forwarding:
 
 
 def retrying() -> Any:
-    """Retries on "Already borrowed", which current tokenizers never raise."""
+    """Return a wrapper that only retries on "Already borrowed", which current tokenizers never raise."""
     tokenizer = builtin_tokenizer()
 
     def run(name: str, /, *args: Any, **options: Any) -> Any:
@@ -55,7 +55,7 @@ def _per_thread(duplicate: Callable[[Any], Any]) -> Any:
 
 
 def shallow_copy_per_thread() -> Any:
-    """The copies share one backend."""
+    """Return a wrapper that makes a shallow copy for each thread, so that the copies share one backend."""
     return _per_thread(copy.copy)
 
 
@@ -76,7 +76,7 @@ def _locking(guarded: Callable[[str], bool]) -> Any:
 
 
 def locks_only_call() -> Any:
-    """`encode`, `tokenize` and the rest go round the lock."""
+    """Return a wrapper that locks `__call__`, but not `encode`, `tokenize` or any other method."""
     return _locking(lambda name: name == "__call__")
 
 
@@ -110,12 +110,12 @@ _ENCODING_METHODS = ("encode", "tokenize", "apply_chat_template")
 
 
 def pools_some_methods() -> Any:
-    """`tokenize` and `apply_chat_template` are not on the list, and race on the original."""
+    """Return a pool that leaves out `tokenize` and `apply_chat_template`, so they race on the original."""
     return _pooling(["encode"])
 
 
 def pools_a_missing_method() -> Any:
-    """Its list has a method that this tokenizer lacks."""
+    """Return a pool that offers `batch_encode`, a method that its tokenizer does not have."""
     return _pooling([*_ENCODING_METHODS, "batch_encode"])
 
 
@@ -124,7 +124,9 @@ def pools_every_method() -> Any:
 
 
 class SettingsPerThread:
-    """What a thread sets, it sets on its own copy; so set-then-call is safe from threads."""
+    """This wrapper sets attributes on each thread's own copy, so a thread can safely set one and
+    then call.
+    """
 
     def __init__(self) -> None:
         vars(self).update(_original=builtin_tokenizer(), _local=threading.local())
@@ -145,5 +147,7 @@ class SettingsPerThread:
 
 
 def pooled_by_us() -> Any:
-    """Every call is safe, but what one caller sets reaches all the others: that is what a lease is for."""
+    """Return our own pool. Each call is safe, but outside a lease an attribute that one caller sets reaches
+    all.
+    """
     return make_thread_safe(builtin_tokenizer())

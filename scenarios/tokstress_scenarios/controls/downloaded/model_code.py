@@ -1,4 +1,6 @@
-"""Stands for code that comes with a model: it can be imported only once its folder is put on the path."""
+"""This module stands for code that comes with a model. It can be imported only once its folder is on the
+path.
+"""
 
 from typing import Any
 

@@ -1,1 +1,3 @@
-"""Services that go wrong only over a whole request. Each module is also their file of requests."""
+"""These services go wrong only over a whole request. Each module is also the requests file for
+its services.
+"""

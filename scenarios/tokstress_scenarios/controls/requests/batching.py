@@ -1,4 +1,4 @@
-"""One task encodes for all callers, and dies when it answers one who has hung up."""
+"""In this service one task encodes for all callers, and it dies when it answers a cancelled caller."""
 
 import asyncio
 from typing import Any

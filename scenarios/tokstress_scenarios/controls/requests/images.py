@@ -1,4 +1,6 @@
-"""A front end sends each image to its engine only once."""
+"""This service is a front end that remembers which images it has sent to its engine, and sends each only
+once.
+"""
 
 import zlib
 from typing import Any
@@ -8,7 +10,9 @@ from tokstress.wrappers import make_thread_safe
 
 
 class MarksBeforeItChecks:
-    """The image of a prompt that is too long counts as sent."""
+    """This service marks an image as sent before it checks the prompt, so a refused request loses
+    the image.
+    """
 
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())

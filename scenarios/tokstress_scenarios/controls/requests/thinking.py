@@ -1,4 +1,4 @@
-"""One parser sorts every stream's pieces into thoughts and answer."""
+"""In this service one parser sorts the pieces of every stream into thoughts and answer."""
 
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -6,6 +6,8 @@ from typing import Any
 
 
 class KeepsThePhaseOnSelf:
+    """This parser keeps the current phase on `self`, where all streams share it."""
+
     def begin(self) -> Any:
         self.is_thinking = True
         return self
