@@ -1,5 +1,6 @@
-"""These functions read the signatures of users' callables. They import nothing of ours, so any layer may use
-them.
+"""These functions read the signatures of users' callables.
+
+They import nothing of ours, so any layer may use them.
 """
 
 import inspect

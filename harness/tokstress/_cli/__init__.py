@@ -17,6 +17,8 @@ from tokstress._views import terminal
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises `UsageError` in place of exiting, and accepts no abbreviations."""
+
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when an option is added.
         super().__init__(allow_abbrev=False, **options)
@@ -77,7 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _is_default(number: int) -> bool:
-    """Return whether the signal has its default action. One that is ignored, as under `nohup`,
-    must stay so.
+    """Return whether the signal has its default action.
+
+    One that is ignored, as under `nohup`, must stay so.
     """
     return signal.getsignal(number) == signal.SIG_DFL

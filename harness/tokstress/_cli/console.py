@@ -31,8 +31,9 @@ def say(words: str) -> None:
 
 
 class Progress:
-    """A status line on stderr that shows the elapsed time and the current step. It shows only on
-    a terminal.
+    """A status line on stderr that shows the elapsed time and the current step.
+
+    It shows only on a terminal.
     """
 
     def __init__(self) -> None:

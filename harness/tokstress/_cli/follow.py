@@ -1,6 +1,4 @@
-"""`check`, `bench` and `gate` share this loop, which stores each report as it grows and prints
-what is new.
-"""
+"""This loop stores each report as it grows, and prints what is new. `check`, `bench` and `gate` share it."""
 
 import argparse
 import time

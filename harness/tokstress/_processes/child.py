@@ -54,9 +54,7 @@ class Limits:
 
 
 class BrokeDown(Exception):
-    """A job ended without a result: its process hung, crashed or grew too large, or its subject failed to
-    build.
-    """
+    """A job gave no result, because its process hung, crashed or grew too large, or a rebuild failed."""
 
     def __init__(self, breakdown: Breakdown) -> None:
         super().__init__(breakdown.what)
@@ -64,8 +62,9 @@ class BrokeDown(Exception):
 
 
 class Child:
-    """A supervised child process that runs one job. It is forked when this object is made, and waits for
-    `start`.
+    """A supervised child process that runs one job.
+
+    It is forked when this object is made, and waits for `start`.
     """
 
     def __init__(self, forker: Forker, recipe: Recipe, leftovers: Leftovers) -> None:
@@ -243,8 +242,9 @@ class _Deadline:
     def update(
         self, processes: list[psutil.Process], beat: int
     ) -> tuple[Literal["hang", "unbounded-growth"], str] | None:
-        """Add the time since the last update. If a limit is now passed, return the fault and its
-        description.
+        """Add the time since the last update.
+
+        If a limit is now passed, return the fault and its description.
         """
         cpu, memory, wants_core = 0.0, 0, False
         for process in processes:

@@ -162,8 +162,6 @@ def _rebuild(recipe: Recipe) -> Any:
 
 
 def copied(subject: Any, recipe: Recipe) -> Any:
-    """Return the subject after a round trip over the recipe's transport, or as it is if the recipe names
-    none.
-    """
+    """Return the subject after a round trip over the recipe's transport, if the recipe names one."""
     with blaming(f"it does not survive {recipe.copied_by}"):
         return registry.round_trip(subject, recipe.copied_by) if recipe.copied_by else subject

@@ -54,17 +54,17 @@ class _Process:
     That thread writes its stack, and then makes its system call again.
     """
     waiting: deque[tuple[int, Request]] = field(default_factory=deque)
-    """The requests, each with its listener, that wait for the stack file. Only one thread can use it at a
-    time.
+    """The requests, each with its listener, that wait for the stack file.
+
+    Only one thread can use it at a time.
     """
 
 
 class Guard:
-    """A guard decides on the system calls of the sandboxed processes of one subject, its copies and
-    references.
+    """A guard allows or refuses the system calls that one subject's sandboxed processes make.
 
-    Only the guard's own thread touches `_processes` and `_readers`. `guesses` is replaced whole, under
-    `_lock`.
+    The subject's copies and references share its guard. Only the guard's own thread touches `_processes` and
+    `_readers`. `guesses` is replaced whole, under `_lock`.
     """
 
     def __init__(self) -> None:
@@ -93,8 +93,9 @@ class Guard:
         return list(self.guesses.left_alone.values()) if self.guesses else []
 
     def expect(self, guesses: Guesses) -> None:
-        """Have later jobs make these guessed calls in a sandbox. What earlier jobs showed about
-        them is kept.
+        """Have later jobs make these guessed calls in a sandbox.
+
+        What earlier jobs showed about them is kept.
         """
         with self._lock:
             known = self.guesses or guesses
@@ -158,9 +159,7 @@ class Guard:
         os.close(descriptor)
 
     def _register_process(self, connection: int) -> None:
-        """Take over the table, the stack file and any seccomp listener that a newly sandboxed
-        process sends.
-        """
+        """Receive the table, the stack file and any seccomp listener of a newly sandboxed process."""
         with suppress(OSError, ValueError), socket.socket(fileno=os.dup(connection)) as peer:
             pid, user, _ = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             if user == os.geteuid():

@@ -245,8 +245,9 @@ class Lab:
 
     @contextmanager
     def bounded(self) -> Iterator[float | None]:
-        """Put a time limit on one scenario if the run has no budget. Yield that limit in seconds, or else
-        None.
+        """Put a time limit on one scenario if the run has no budget.
+
+        Yield that limit in seconds, or else None.
         """
         most, end, last = self._longest_scenario, self.end, self._lane.last_moment
         if end == float("inf"):
@@ -358,9 +359,7 @@ class Lab:
 
     @contextmanager
     def of_copy(self, transport: str) -> Iterator["Lab"]:
-        """Yield a lab whose subject is a copy of this lab's subject, made by a round trip over
-        `transport`.
-        """
+        """Yield a lab for a copy of the subject, made by a round trip over `transport`."""
         recipe = replace(self.recipe, copied_by=transport, against=None)
         options: dict[str, Any] = {"timeout": self._timeout, "max_memory": self._memory >> 20}
         options["guard"] = self.guard

@@ -1,5 +1,4 @@
-"""This module removes the files that a job's calls created, so that the next job sees the subject's first
-use.
+"""This module removes the files that a job's calls created, so that each job sees the subject's first use.
 
 A file is removed only if the journal proves that a call created it, and that nobody else has written to it
 since. Any other file stays, and the report names it.

@@ -54,9 +54,7 @@ def in_force() -> str:
 
 
 def is_tight(size: int) -> bool:
-    """Return whether a process with `size` bytes of address space is so near its limit that it may fail for
-    that.
-    """
+    """Return whether a process with `size` bytes of address space is close enough to its limit to fail."""
     limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     least = min((each for each in limits if each != resource.RLIM_INFINITY), default=None)
     return least is not None and least - size < _ADDRESS_SPACE_NEEDED
@@ -66,16 +64,15 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def die_with_parent() -> None:
-    """Have Linux kill this process when its parent dies. This covers the case that the keeper itself is
-    killed.
+    """Have Linux kill this process when its parent dies.
+
+    This covers the case that the keeper itself is killed.
     """
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
 
 
 def adopt_orphans() -> None:
-    """Make this process, in place of init, the parent of orphaned descendants, so that no daemon
-    escapes it.
-    """
+    """Make this process the parent of its orphaned descendants, so that no daemon escapes to init."""
     if _prctl:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -1,5 +1,6 @@
-"""A template is the process that first builds a subject. If the subject can be forked, jobs run
-in its forks.
+"""A template is the process that first builds a subject.
+
+If the subject can be forked, jobs run in its forks.
 """
 
 import os
@@ -25,8 +26,7 @@ from tokstress._transports.remote import PARALLELISM
 _SLOW_IMPORTS = ("torch", "xgrammar", "llguidance", "outlines_core")
 """The modules that are worth importing once for all jobs. None of them starts a thread on import."""
 _HARMLESS_THREADS = ("jemalloc_bg_thd", "hf-xet", "fastokens")
-"""The names of threads that a fork can do without: those of pyarrow's allocator, hub downloads and fastokens.
-"""
+"""The names of the threads that a fork does not need: pyarrow's allocator, hub downloads and fastokens."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,7 @@ class Built:
     growth: int
     """The resident bytes that the build added."""
     unforkable: str
-    """The kind of resource, such as "threads", that the subject holds and a fork would lose or share, or "".
-    """
+    """The kind of resource, such as "threads", that makes the subject unsafe to fork, or "" if it is safe."""
     device: str
     """The device that the subject was asked to use, or `cuda` if the build has initialised CUDA."""
     imported: tuple[str, ...]
@@ -52,9 +51,7 @@ class Built:
 
     @property
     def rebuild_seconds(self) -> float:
-        """The seconds that a fresh subject costs on top of a fork: the build time if each job must rebuild
-        it.
-        """
+        """The seconds that each job spends on rebuilding the subject, which is 0 if it can be forked."""
         return self.seconds if self.unforkable else 0.0
 
 

@@ -1,5 +1,6 @@
-"""A `Performer` makes one actor's call, on a thread or as a task. The runner says when it starts
-and stops.
+"""A `Performer` makes one actor's call, on a thread or as a task.
+
+The runner says when it starts and stops.
 """
 
 import asyncio
@@ -128,8 +129,9 @@ class Performer:
         return True
 
     def place(self) -> Place | None:
-        """Return the line of the subject's code at which the call is waiting. The call must not
-        be running.
+        """Return the line of the subject's code at which the call is waiting.
+
+        The call must not be running.
         """
         if self.thread and not self.is_suspended:
             return holding.place_of(sys._current_frames().get(self.thread.ident or 0))

@@ -76,8 +76,9 @@ class Clock:
         return max(list(self.waits), key=lambda each: each.deadline, default=None)
 
     def wake_one_that_is_ready(self) -> bool:
-        """Wake one thread whose lock has become free or whose deadline has passed. Return whether any was
-        woken.
+        """Wake one thread whose lock has become free or whose deadline has passed.
+
+        Return whether any was woken.
         """
         for wait in sorted(self.waits, key=lambda each: each.deadline):
             if wait.deadline <= self.now or (wait.lock is not None and _is_free(wait.lock)):
@@ -99,10 +100,10 @@ class Clock:
             self.waits.pop().wake()
 
     def _controls(self, caller: FrameType) -> bool:
-        """Return whether a wait that `caller` makes runs on the virtual clock, as only the subject's waits
-        do.
+        """Return whether a wait that `caller` makes runs on the virtual clock.
 
-        Our own pools are left on real time: when one of their waits runs out, they merely check again.
+        Only the subject's waits do. Our own pools stay on real time, since they merely check again when a
+        wait runs out.
         """
         if not self.is_ours or threading.get_ident() == self._runner:
             return False

@@ -17,9 +17,7 @@ _ROUND_SECONDS = 1e-5
 
 
 class _Selector(selectors.DefaultSelector):
-    """A selector that gives the runner control between rounds. asyncio calls `select` once before
-    each round.
-    """
+    """A selector that gives the runner control between rounds, since asyncio selects before each round."""
 
     wake: Callable[[], None]
 
@@ -71,8 +69,9 @@ class SteppedLoop(asyncio.SelectorEventLoop):
             self._errors.append(error)
 
     def stray_errors(self) -> Iterator[BaseException]:
-        """Yield the errors of callbacks and tasks that nobody has retrieved. Each error is
-        yielded only once.
+        """Yield the errors of callbacks and tasks that nobody has retrieved.
+
+        Each error is yielded only once.
         """
         tasks, self._tasks = self._tasks, []
         for task in tasks:

@@ -1,6 +1,4 @@
-"""This module keeps a turn going: it passes the baton on, lets time pass, and notices when no
-thread can run.
-"""
+"""This module keeps a turn going: it passes the baton, lets time pass, and notices when no thread can run."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -11,8 +9,7 @@ from tokstress._tracing import heartbeat
 from tokstress._tracing.idleness import Signal, WaitDetector
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.002, 0.05
-"""The bounds, in seconds, on how often we poll a program that may be stuck or a lock that has a timed waiter.
-"""
+"""The bounds on the seconds between polls of a program that may be stuck, or of a lock with a timed wait."""
 _MOST_PASSES = 64
 """How often the baton may be passed in one turn while another actor is paused."""
 _SPIN_WEIGHT = 16
@@ -34,13 +31,16 @@ class Progress:
 
     def __init__(self, baton: Baton, clock: Clock, changed: Signal, spin: float) -> None:
         self.stuck_after: float | None = None
-        """The idle seconds after which a call raises `Stuck`. With None, the supervisor detects hangs
-        instead.
+        """The idle seconds after which a call raises `Stuck`.
+
+        With None, the supervisor detects hangs instead.
         """
         self.patience = 0.0
         """The `patience` of the program that is running."""
         self.asleep = 0.0
-        """The seconds for which actors have slept so far. Time spent waiting for a free core is not counted.
+        """The seconds for which actors have slept so far.
+
+        Time spent waiting for a free core is not counted.
         """
         self._baton, self._clock, self._changed = baton, clock, changed
         self._detector = WaitDetector(changed, spin)
@@ -72,8 +72,7 @@ class Progress:
     def run_until_blocked(
         self, is_over: Callable[[], bool], thread: Callable[[], int | None], *, is_patient: bool, expire: bool
     ) -> bool:
-        """Let threads run until `is_over()` or until all are blocked, in a turn that a paused actor may
-        block.
+        """Let threads run until `is_over()` or until all are blocked, perhaps by a paused actor.
 
         With `is_patient`, idle threads get `patience` seconds to wake by themselves. With `expire`, time
         skips ahead so that timed waits run out. Return whether any time was skipped.

@@ -168,8 +168,9 @@ class Runner:
         return Performer(self, actor.call, name, self._threads.get(actor.thread))
 
     def _ending(self, performer: Performer) -> Ending:
-        """Return how the performer's call ended. Equal outcomes share one object, so pickle sends it only
-        once.
+        """Return how the performer's call ended.
+
+        Equal outcomes share one object, so pickle sends it only once.
         """
         ending = performer.ending()
         outcome = ending.outcome and self._interned_outcomes.setdefault(ending.outcome, ending.outcome)
@@ -188,9 +189,7 @@ class Runner:
         ends: list[TurnEnd],
         while_stopped: Callable[[], None] | None = None,
     ) -> None:
-        """Run the schedule's turns, appending how each ended to `ends`, and then run every call
-        to its end.
-        """
+        """Run the schedule's turns and then finish every call. Each turn's end is appended to `ends`."""
         self._performers = performers
         self._pauses = [
             (performers[each.actor], each.until) for each in schedule if isinstance(each.until, Pause)
@@ -358,8 +357,9 @@ class Runner:
         return all(each.ident != me or each is current.performer.thread for each in self._threads.values())
 
     def _visit(self, current: _CurrentTurn, place: Place | None) -> None:
-        """Count a visit to the turn's stop. At the chosen visit, end the turn and pause the
-        calling thread.
+        """Count a visit to the turn's stop.
+
+        At the chosen visit, end the turn and pause the calling thread.
         """
         with self._mutex:
             if not current.count_visit():
@@ -376,8 +376,9 @@ class Runner:
             raise KeyboardInterrupt
 
     def _reach_point(self, kind: str) -> _CurrentTurn | None:
-        """Count a visit to a `Point` of this kind. Return the current turn if it stops at that
-        kind of point.
+        """Count a visit to a `Point` of this kind.
+
+        Return the current turn if it stops at that kind of point.
         """
         self.points[kind] = self.points.get(kind, 0) + 1
         current = self._current
@@ -418,9 +419,7 @@ class Runner:
     def _run_pool_job(
         self, work: Callable[[], Any], number: int, owner: Performer | None, place: Place
     ) -> Any:
-        """Run a job that the subject submitted to a thread pool, under the baton and with a stop
-        before it.
-        """
+        """Run a job that the subject gave to a thread pool, after taking the baton and offering a stop."""
         me = threading.get_ident()
         self._baton.jobs[me] = number
         self._baton.drop()

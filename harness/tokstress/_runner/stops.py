@@ -1,6 +1,4 @@
-"""These functions tell whether a thread has reached a stop in its schedule, and at which line it
-is waiting.
-"""
+"""These functions tell whether a thread has reached a stop in its schedule, and at which line it waits."""
 
 from types import FrameType
 from typing import Any
@@ -13,8 +11,7 @@ from tokstress._tracing.hooks import line_of
 from tokstress.wrappers._locked import link_of
 
 WORK = ("entry", "core", "model")
-"""The kinds of `Point` that need a profile hook, because they may be native calls, which a trace hook misses.
-"""
+"""The kinds of `Point` that may be native calls, which only a profile hook can see."""
 
 
 def is_in(pause: Pause, frame: FrameType) -> bool:
@@ -24,9 +21,7 @@ def is_in(pause: Pause, frame: FrameType) -> bool:
 
 
 def is_at(pause: Pause, frame: FrameType, event: str) -> bool:
-    """Return whether this trace event is a visit to the pause's line, or to its instruction if it
-    names one.
-    """
+    """Return whether this trace event is a visit to the pause's line, or to its instruction."""
     if frame.f_lineno != pause.place.line or not is_in(pause, frame):
         return False
     if pause.offset is None:
@@ -53,16 +48,12 @@ def is_at_work(point: str, frame: FrameType, event: str, arg: Any) -> bool:
 
 
 def _is_a_pools_probe(frame: FrameType) -> bool:
-    """Return whether the frame is one of our pools testing a new replica, which is not the call's
-    own work.
-    """
+    """Return whether the frame is one of our pools testing a new replica, and so not the call's work."""
     return str(frame.f_globals.get("__name__")) == "tokstress.wrappers._backends"
 
 
 def suspended_at(routine: Any) -> Place | None:
-    """Return the innermost line of the subject's code in a suspended coroutine or generator, or what it
-    awaits.
-    """
+    """Return the innermost line of the subject's code at which a coroutine or generator is suspended."""
     place = None
     while routine is not None:
         kind = next((each for each in ("cr", "ag", "gi") if hasattr(routine, f"{each}_frame")), None)

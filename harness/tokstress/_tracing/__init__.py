@@ -1,3 +1,1 @@
-"""This package follows a call line by line, watches the state that it can reach, and sandboxes
-guessed calls.
-"""
+"""This package follows a call line by line, watches the state that it reaches, and sandboxes guesses."""

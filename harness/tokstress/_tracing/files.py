@@ -1,6 +1,4 @@
-"""This module hooks Python's file functions, and records in the journal what a subject's calls do
-to files.
-"""
+"""This module hooks Python's file functions, to record in the journal what a subject's calls do to files."""
 
 import builtins
 import fcntl
@@ -29,10 +27,11 @@ _NATIVE_WRITES = re.compile(
 )
 
 lock = -1
-"""The file descriptor that is locked to keep other checks in the same folder from touching files meanwhile.
-"""
+"""The file descriptor that a job locks, so that other checks in the same folder wait to touch files."""
 is_watching = False
-"""Whether calls have begun. Files that the factory makes before then are the subject's, and are not recorded.
+"""Whether calls have begun.
+
+Files that the factory makes before then are the subject's, and are not recorded.
 """
 found: dict[str, None] = {}
 """The paths of the files that calls have read but did not make, as an ordered set."""
@@ -69,9 +68,7 @@ def install() -> None:
 
 
 def keep_logs_from_rotating() -> None:
-    """Turn off the rotation of `logging`'s files, or our thousands of calls would push the user's old logs
-    out.
-    """
+    """Turn off log rotation in `logging`, or our thousands of calls would push the user's old logs out."""
     logging.handlers.BaseRotatingHandler.emit = logging.FileHandler.emit  # type: ignore[method-assign]
 
 
@@ -228,9 +225,7 @@ def _hook_removal(original: Callable[..., Any]) -> Any:
 
 
 def _before_access(path: str, *, is_write: bool) -> None:
-    """Take the folder's lock, pretend that a hidden file is missing, and remember a path that
-    does not exist.
-    """
+    """Take the folder's lock, make a hidden file seem missing, and remember the path if it is missing."""
     global _hidden_was_sought
     while lock >= 0 and not _try_lock():
         heartbeat.beat()

@@ -1,6 +1,4 @@
-"""These functions tell whose code a frame runs, which decides where calls are paused and what
-findings show.
-"""
+"""These functions tell whose code a frame runs. That decides where calls pause, and what findings show."""
 
 import os
 import re

@@ -61,8 +61,7 @@ def walk(root: Any, edges: Edges) -> Iterator[tuple[str, Any]]:
 
 
 def parts(value: Any) -> Iterator[tuple[str, Any]]:
-    """Yield each item and attribute that `value` holds, with the step that leads to it, such as `.x` or
-    `[0]`.
+    """Yield each item and attribute of `value`, with the step that leads to it, such as `.x` or `[0]`.
 
     None of the value's own code is run.
     """
@@ -87,10 +86,9 @@ def parts(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def parts_and_code(value: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the value's parts that are not atoms, and also the classes, closures and globals that it refers
-    to.
+    """Yield the objects that a value holds, and the classes, closures and globals that it refers to.
 
-    cloudpickle may send any of those by value.
+    cloudpickle may send any of those by value. Plain values such as numbers and strings are left out.
     """
     yield from ((step, part) for step, part in parts(value) if type(part) not in ATOMS)
     cls = type(value)
@@ -117,9 +115,7 @@ def full_name(definition: Any) -> str:
 
 
 def describe(root: Any) -> dict[str, str]:
-    """Map each path within `root` to a short description that is the same in any process for the
-    same value.
-    """
+    """Map each path within `root` to a short description, which is the same in every process."""
     state: dict[str, str] = {}
     for path, value in islice(walk(root, _small_parts), _MOST_DESCRIBED):
         state[path] = _describe_value(value)
@@ -129,9 +125,7 @@ def describe(root: Any) -> dict[str, str]:
 
 
 def differences(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[Write, ...]:
-    """Return the differences between two results of `describe`, leaving out those inside a part
-    that differs.
-    """
+    """Return the outermost differences between two results of `describe`."""
     found: list[Write] = []
     for path in {**old, **new}:
         before, after = (state.get(path, "<missing>") for state in (old, new))

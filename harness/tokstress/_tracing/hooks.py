@@ -23,7 +23,9 @@ from tokstress._tracing.frames import file_of, is_loading, is_wrapper_code
 from tokstress._tracing.state import Watch
 
 _EARLY_VISITS = 2
-"""How many of a line's first visits become pauses. Its last visit does too; those between are much the same.
+"""The number of a line's first visits at which a call is paused.
+
+A call is also paused at its last visit to the line. The visits between are much the same.
 """
 _WATCHED_VISITS = 8
 """How many of a line's first visits are checked for writes to shared state."""
@@ -172,10 +174,9 @@ class WriteLog:
         self._busy = threading.Lock()  # This guards `_watch`. A thread that finds it taken skips its look.
 
     def look(self, next_line: _Line | None = None) -> bool:
-        """Record the changes since the last look as writes by the line that ran last. Return whether any
-        were.
+        """Record the changes since the last look as writes by the line that ran last.
 
-        `next_line` is the line that is about to run.
+        Return whether any were. `next_line` is the line that is about to run.
         """
         if not self._busy.acquire(blocking=False):
             return False
@@ -191,8 +192,9 @@ class WriteLog:
             self._busy.release()
 
     def turn_to(self, by: str, line: _Line | None) -> _Line | None:
-        """Attribute later writes to the call named `by`, which is at `line`. Return the previous
-        call's line.
+        """Attribute later writes to the call named `by`, which is at `line`.
+
+        Return the previous call's line.
         """
         left_at = self.last
         self.look(line)
@@ -272,9 +274,7 @@ class Tracer:
 
 
 class WrapperTracer(Tracer):
-    """A tracer that skips the tokenizer's own lines, and attributes their writes to the wrapper's calling
-    line.
-    """
+    """A tracer that skips the tokenizer's lines, and attributes their writes to the wrapper's line."""
 
     def wants(self, frame: FrameType) -> bool:
         return file_of(frame) is not None and is_wrapper_code(frame.f_code)

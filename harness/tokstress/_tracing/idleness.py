@@ -114,9 +114,7 @@ class WaitDetector:
     """A detector that tells when all other threads are blocked or spinning, and so need the caller to act."""
 
     def __init__(self, changed: Signal, spin: float) -> None:
-        """`spin` is the extra seconds of CPU after which threads count as spinning, since a spin is never
-        idle.
-        """
+        """Threads that use `spin` more seconds of CPU than usual are taken to be spinning on a lock."""
         self._changed = changed
         self._spin = spin
         self._spins = 0
@@ -125,8 +123,9 @@ class WaitDetector:
         return not runnable(os.getpid(), but=threading.get_native_id())
 
     def count_spin(self) -> None:
-        """Count one detected spin. After enough of them, `watch` no longer waits `spin` seconds
-        to be sure.
+        """Count one detected spin.
+
+        After enough of them, `watch` no longer waits `spin` seconds to be sure.
         """
         self._spins += 1
 

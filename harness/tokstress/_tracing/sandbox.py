@@ -1,5 +1,4 @@
-"""The sandbox keeps a guessed call from acting outside its process. This module is the part inside the
-process.
+"""The sandbox keeps a guessed call from acting outside its process. This is the part inside the process.
 
 The first guessed call puts the whole process under a seccomp filter, for good, since a call may leave work
 for another thread or a later call. The harness's guard then decides on each system call that could act
@@ -51,8 +50,7 @@ the segmentation fault, where the guard sees it.
 """
 _ROW, _ROWS = struct.Struct("iB251p"), 32_768
 LATEST_GUESS, _NATIVE_THREADS = -1, -2
-"""The keys of two special rows: the latest guessed call of any thread, and the default for rowless threads.
-"""
+"""The keys of two special rows: the latest guessed call, and the default for a thread that has no row."""
 _SIZE = _ROW.size * (_ROWS + 2)
 
 
@@ -64,8 +62,7 @@ class Role(IntEnum):
     HARNESS = 1
     """The thread runs our code. It may act outside, except in a subject's finaliser or pickling hook."""
     FREE = 2
-    """The thread may act outside: it is importing, logging, or making a known or declared call that does so.
-    """
+    """The thread may act outside: it imports, logs, or makes a known or declared call that does so."""
 
 
 class Row(NamedTuple):
@@ -99,8 +96,9 @@ _sealing = threading.Lock()
 
 
 def _row_offset(thread: int) -> int:
-    """Return the offset of a thread's row. If two threads get the same offset, the earlier one
-    loses its row.
+    """Return the offset of a thread's row.
+
+    If two threads get the same offset, the earlier one loses its row.
     """
     return _ROW.size * (2 + (thread if thread < 0 else thread % _ROWS))
 
@@ -240,8 +238,9 @@ def _guess_in(call: Call) -> Guess | None:
 
 
 def around(call: Call) -> AbstractContextManager[None]:
-    """Return the context in which to make the call and read its stream. Raise `LeftAlone` if it
-    is refused.
+    """Return the context in which to make the call and read its stream.
+
+    Raise `LeftAlone` if it is refused.
     """
     if terms is None:
         return nullcontext()
@@ -343,8 +342,9 @@ def _let_loading_and_logging_through() -> None:
 
 
 def _protect_mapped_files() -> None:
-    """Make shared file mappings read-only, so that the guard hears of any write to one. See
-    `MAPPED_WRITE`.
+    """Make shared file mappings read-only, so that the guard hears of any write to one.
+
+    See `MAPPED_WRITE`.
     """
     with open("/proc/self/maps", errors="replace") as maps:
         shared = [line.rstrip("\n").split(maxsplit=5) for line in maps if line.find(" rw-s ", 0, 40) > 0]

@@ -1,5 +1,4 @@
-"""This module builds a Linux seccomp filter that holds back each system call that could act outside the
-process.
+"""This module builds a seccomp filter, which holds back each system call that could act outside a process.
 
 The filter lists the calls that cannot. Any other call, including one that is newer than this list, waits
 until the holder of the filter's listener lets it go on. The filter covers all threads and descendants, and
@@ -21,8 +20,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 OWN_DESCRIPTOR = 1023
-"""The file descriptor that the sandbox reserves for itself. Writes to it, stdout and stderr are not held
-back.
+"""The file descriptor that the sandbox reserves for itself.
+
+Writes to it, stdout and stderr are not held back.
 """
 
 _HARMLESS_CALLS = """
@@ -173,17 +173,16 @@ def install() -> int | None:
 
 
 def is_held_back(thread: int) -> bool:
-    """Return whether a sleeping thread of this process may be waiting for the guard to allow a
-    system call.
-    """
+    """Return whether a sleeping thread of this process may be waiting for the guard's answer."""
     with suppress(OSError, ValueError), open(f"/proc/self/task/{thread}/syscall", "rb", buffering=0) as file:
         return name_of(int(file.read(16).split()[0])) not in _HARMLESS_CALLS.split()
     return False
 
 
 def receive(listener: int) -> Request | None:
-    """Read the next held-back system call from the listener. Return None if a signal has interrupted the
-    call.
+    """Read the next held-back system call from the listener.
+
+    Return None if a signal has interrupted the call.
     """
     try:
         fcntl.ioctl(listener, _RECEIVE, packed := bytearray(_REQUEST.size))

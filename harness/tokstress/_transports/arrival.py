@@ -32,8 +32,9 @@ class Culprit:
     """A part of a subject that cannot be pickled."""
 
     path: str
-    """The attribute path from the subject, such as `.tokenizer.__class__`. It is empty for the subject
-    itself.
+    """The attribute path from the subject, such as `.tokenizer.__class__`.
+
+    It is empty for the subject itself.
     """
     obstacle: Obstacle
     name: str

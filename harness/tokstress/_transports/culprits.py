@@ -46,8 +46,9 @@ def undumpable(subject: Any, transport: Pickling, error: BaseException) -> tuple
 def _try_to_pickle(
     subject: Any, transport: Pickling, left_out: list[Any]
 ) -> tuple[BaseException, list[Any]] | None:
-    """Pickle the subject without the `left_out` objects. On failure, return the error and the objects
-    touched.
+    """Pickle the subject without the `left_out` objects.
+
+    On failure, return the error and the objects touched.
     """
     base, protocol = transport.pickler()
     touched: list[Any] = []
@@ -136,9 +137,7 @@ def _place_of_definition(definition: Any) -> Place | None:
 
 
 def suspect(error: BaseException) -> str:
-    """Return the name of the module, class or function on which unpickling failed, or "" if that
-    is unknown.
-    """
+    """Return the name of the module, class or function on which unpickling failed, or "" if unknown."""
     if isinstance(error, ImportError) and error.name:
         return error.name
     if match := _NOT_FOUND.search(str(error)):

@@ -14,6 +14,8 @@ from tokstress._transports.transport import Task, Transport
 
 @dataclass
 class _Dataset:
+    """A dataset whose only item is the result of calling the subject in the loader's worker."""
+
     sent: Any
     remote_task: RemoteTask
     stacks: str

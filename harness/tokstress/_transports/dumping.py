@@ -46,8 +46,9 @@ def pack(subject: Any, transport: Pickling) -> Packet:
 
 
 def unpack(packet: Packet, ask: Ask, again: Pickling | None = None) -> Arrival:
-    """Unpickle a packet and call the copy. With `again`, the copy first makes a second round trip
-    that way.
+    """Unpickle a packet and call the copy.
+
+    With `again`, the copy first makes a second round trip that way.
     """
     if (payload := packet.payload) is None:
         return packet.arrival

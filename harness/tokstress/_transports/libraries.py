@@ -92,6 +92,8 @@ class Dill(_Library):
 
 @dataclass
 class _LoadedByDill:
+    """A wrapper that plain pickle can send, and that turns into the object which dill has serialised."""
+
     payload: bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -172,6 +174,8 @@ def _run_task_in_ray(task: Callable[[Any], Arrival], copy: Any) -> Arrival:
 
 
 class _Actor:
+    """A Ray actor that gets the subject as a constructor argument."""
+
     def __init__(self, task: Task, copy: Any) -> None:
         self._work = partial(_run_task_in_ray, task, copy)
 

@@ -50,8 +50,7 @@ class Channel(Transport):
 
 @dataclass(frozen=True)
 class Envelope:
-    """A wrapper around a subject that `multiprocessing` pickles as usual, but that arrives as a `Packet` of
-    bytes.
+    """A wrapper that has `multiprocessing` pickle a subject as usual, but deliver it as a `Packet` of bytes.
 
     A bare subject that failed to unpickle would end the worker with no message, and under spawn would leave
     the parent writing to a pipe for ever. Under fork, arguments are inherited, and the envelope arrives
@@ -74,6 +73,8 @@ def opened(sent: Packet | Envelope, ask: dumping.Ask) -> Arrival:
 
 
 class _Queue(multiprocessing.queues.Queue):  # type: ignore[type-arg]
+    """A `multiprocessing.Queue` that reports an item which could not be pickled."""
+
     dropped: BaseException | None = None
 
     def _on_queue_feeder_error(self, error: BaseException, _: Any) -> None:
@@ -100,9 +101,7 @@ def _receive(transport: Channel, sent: Any = None) -> Arrival:
 
 @contextmanager
 def _main_hidden() -> Iterator[None]:
-    """Hide the main script within this block, so that a spawned child does not run the user's
-    script again.
-    """
+    """Hide the main script within this block, so that a spawned child does not run it again."""
     main = sys.modules["__main__"]
     bare = ModuleType("__main__")
     sys.modules["__main__"] = bare

@@ -95,7 +95,5 @@ def carry(subject: Any, names: Sequence[str], task: Task) -> Iterator[Arrival]:
 
 
 def round_trip(subject: Any, name: str) -> Any:
-    """Return a copy of the subject, made in this process in the way that the named transport
-    would make it.
-    """
+    """Copy the subject within this process, in the way that the named transport would copy it."""
     return copy.deepcopy(subject) if name == "deepcopy" else pickle.loads(dumping.dumps(subject, named(name)))

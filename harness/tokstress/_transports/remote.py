@@ -42,9 +42,7 @@ class RemoteTask:
     terms: sandbox.Terms | None = field(default_factory=lambda: sandbox.terms, kw_only=True)
 
     def start(self) -> Callable[[Any], tuple[Outcome, ...]]:
-        """Prepare this process to receive copies, and return the function that makes the test
-        calls on one.
-        """
+        """Prepare this process to receive copies, and return the function that calls each copy."""
         sandbox.begin(self.terms)
         files.keep_logs_from_rotating()
         sys.path[:] = self.path

@@ -50,7 +50,9 @@ class Transport(Protocol):
     """A way in which programs copy an object or send it to another process, such as pickle or a queue."""
 
     name: str
-    """The name for `--transport`. If the transport has variants, the variant follows a colon: `queue:spawn`.
+    """The name for `--transport`.
+
+    If the transport has variants, the variant follows a colon: `queue:spawn`.
     """
     description: str
     is_bytes: bool = False
@@ -60,8 +62,9 @@ class Transport(Protocol):
 
     @abstractmethod
     def carry(self, subject: Any, task: Task) -> Arrival:
-        """Send the subject, and return what `task(copy)` returns at the far end. Raise if it
-        cannot be sent.
+        """Send the subject, and return what `task(copy)` returns at the far end.
+
+        Raise if it cannot be sent.
         """
 
     def missing(self) -> str:
@@ -69,15 +72,11 @@ class Transport(Protocol):
         return ""
 
     def pickler(self) -> tuple[Any, int | None]:
-        """Return the pickler class and protocol with which to look for the part of a subject that cannot be
-        sent.
-        """
+        """Return the pickler class and protocol for finding the part of a subject that cannot be sent."""
         return ForkingPickler, None
 
     def cache_key(self, subject: Any) -> str:
-        """Return the key under which the transport's library caches the subject's results, or "" if it has
-        none.
-        """
+        """Return the key under which this transport's library would cache the subject, or "" if none."""
         return ""
 
     def group(self) -> str:
@@ -99,9 +98,7 @@ class Transport(Protocol):
 
 
 def carried(transport: Transport, subject: Any, task: Task) -> Arrival:
-    """Call `transport.carry`, and turn an error into an `Arrival` that names the parts which
-    cannot be sent.
-    """
+    """Call `transport.carry`. If it fails, return an `Arrival` that names the parts that are to blame."""
     try:
         arrival = transport.carry(subject, task)
     except BaseException as error:

@@ -53,9 +53,7 @@ class BadWords:
 
 
 def _encodings(tokenizer: Any, word: str) -> list[tuple[int, ...]]:
-    """Return the ids of each way in which the tokenizer spells the word, with and without a space
-    before it.
-    """
+    """Return the ids of each of the tokenizer's spellings of a word, with and without a leading space."""
     if not isinstance(word, str):
         raise TypeError(f"a bad word must be a str; got {word!r:.80}")
     if not word.strip():

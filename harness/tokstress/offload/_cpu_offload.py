@@ -161,9 +161,7 @@ def stored(result: Any, target: Any) -> Any:
 
 
 def _within_range(scores: Any, dtype: Any) -> Any:
-    """Clamp each row whose best score would overflow in `dtype`, since softmax gives NaN for an
-    infinite one.
-    """
+    """Clamp each row whose best score would overflow in `dtype`, which would make softmax give NaN."""
     if scores.dtype == dtype or not scores.is_floating_point() or not scores.numel():
         return scores
     largest = torch.finfo(dtype).max

@@ -55,9 +55,7 @@ def _borrow_buffer(shape: Any, dtype: Any, *, pinned: bool) -> Any:
 
 
 def _after_fork() -> None:
-    """Set the parent's pinned buffers aside for good, since even freeing them would call on its
-    CUDA context.
-    """
+    """Set the parent's pinned buffers aside for good, since even freeing them would use its CUDA context."""
     _inherited.append(_idle[True])
     _idle[True] = deque(maxlen=_MOST_IDLE)
 

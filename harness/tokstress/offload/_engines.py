@@ -40,9 +40,7 @@ class _OfVllm(_Adapter):
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
-        """Try the factory on a request's parameters, so that bad ones fail that request and not
-        the engine.
-        """
+        """Try the factory on a request's parameters, so that bad ones fail only that request."""
         try:
             if sampling_params.extra_args:
                 Runner(cls.factory, sampling_params.extra_args)
@@ -78,9 +76,7 @@ class _Vllm(_OfVllm):
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self._config, self._states = vllm_config, req_states
         self._slots: dict[int, tuple[Isolated, list[int], list[int]]] = {}
-        """Maps each slot to its request's processors, prompt and committed output, as far as we have read
-        them.
-        """
+        """Maps each slot to its request's processors, and the prompt and committed output read so far."""
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         self._slots.pop(req_idx, None)
@@ -268,8 +264,9 @@ _ADAPTERS: dict[str, type[_Adapter]] = {
 
 
 class _Made(ABCMeta):
-    """The metaclass of `for_engine`'s classes, which cannot be imported by name and so pickle as
-    that call.
+    """The metaclass of the classes that `for_engine` makes.
+
+    Such a class cannot be imported by name, so it is pickled as the call that made it.
     """
 
     engine: str

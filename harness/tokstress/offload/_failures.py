@@ -16,10 +16,10 @@ from tokstress.offload._runner import Factory, Runner
 
 _log = logging.getLogger("tokstress")
 _ended: deque[tuple[int, int, int]] = deque(maxlen=4096)
-"""The recently failed requests, each as a hash of its parameters and prompt, and its output's length and
-hash.
+"""The requests that have recently failed.
 
-vLLM brings a preempted request back as a new one, which must not then go on as if it had never failed.
+Each is recorded as a hash of its parameters and prompt, its output's length, and a hash of that output. vLLM
+brings a preempted request back as a new one, which must not then go on as if it had never failed.
 """
 
 
@@ -30,25 +30,29 @@ class Ending(NamedTuple):
     """The tokens that add no text, such as padding, in order of preference."""
     stop_ids: Collection[int] = ()
     end: Callable[[str], None] | None = None
-    """A function that asks the engine to end the request with the given message, if the engine allows that.
-    """
+    """A function that asks the engine to end the request with a message, if the engine allows that."""
 
 
 class _Failure(NamedTuple):
+    """An error that a request's processors raised, and the output that the request had at the time."""
+
     output: list[int]
     error: BaseException
 
 
 class Isolated:
-    """A wrapper that runs one request's processors and catches their errors. Each beam has its own
-    processors.
+    """A wrapper that runs one request's processors and catches their errors.
+
+    Each beam has its own processors.
     """
 
     def __init__(self, factory: Factory, params: dict[str, Any], ending: Ending) -> None:
         self._factory, self._params, self._ending = factory, params, ending
         self._runners: dict[int, Runner] = {}
         self._failures: list[_Failure] = []
-        """The failures that are not yet final. One that follows a draft token is final once that is accepted.
+        """The failures that are not yet final.
+
+        One that follows a draft token is final once that is accepted.
         """
         self._has_begun = self._has_ended = False
         self._try([], lambda: self._runner(0))
@@ -97,9 +101,7 @@ class Isolated:
         return None
 
     def _failure_on(self, output: list[int], accepted: int) -> _Failure | None:
-        """Return the failure that occurred on the way to `output`, if any, and drop those after rejected
-        drafts.
-        """
+        """Return the failure on the way to `output`, if any. Failures after rejected drafts are dropped."""
         self._failures = [
             each for each in self._failures if each.output[:accepted] == output[:accepted][: len(each.output)]
         ]

@@ -31,14 +31,14 @@ class JsonKeys(NamedTuple):
     """The facts about a JSON schema that `JsonGuard` needs in order to ban repeated keys."""
 
     fewest: int | None
-    """The fewest keys with which an object can use up all that a key pattern allows. None if no key has one.
+    """The number of keys that the schema's most restrictive key pattern allows, or None if it has no pattern.
+
+    Counting stops at a limit, so the true number may be higher.
     """
 
 
 class Grammar(NamedTuple):
-    """A grammar as a hashable, picklable value: the token table, the stop tokens and llguidance
-    source text.
-    """
+    """A grammar as a hashable, picklable value: a token table, stop tokens and llguidance source text."""
 
     table: bytes
     stop_ids: tuple[int, ...]
@@ -240,9 +240,7 @@ def compiled(grammar: Grammar, *, afresh: bool = False) -> Compiled:
 
 
 def complaint(matcher: Any) -> str:
-    """Return llguidance's error in the user's terms, without its quotation of source text that we
-    generated.
-    """
+    """Return llguidance's error in the user's terms, without its quotation of our generated source."""
     text = re.split(r"\n +\d+ \| |\n<non-verbose/>", matcher.get_error())[0]
     if text.startswith("NoExtensionBias"):
         return "no token in the vocabulary spells what must come next"

@@ -13,8 +13,9 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 DEEPEST = 120
-"""The deepest nesting that we allow. serde_json stops at 128 levels, pydantic at 200, `json.loads` near
-1,000.
+"""The deepest nesting that we allow.
+
+Rust's serde_json stops at 128 levels, pydantic at 200, and `json.loads` near 1,000.
 """
 _SCANS_KEPT = 256
 _STRUCTURE = re.compile(rb'["{}\[\],]')
@@ -32,8 +33,7 @@ class Tokens:
         self.closing: dict[bytes, list[int]] = defaultdict(list)
         """The tokens that contain a quote, indexed by their text before that quote."""
         self.opening: dict[bytes, list[int]] = defaultdict(list)
-        """The tokens with a quote that may open a key, indexed by the text after it, up to any closing quote.
-        """
+        """The tokens with a quote that may open a key, indexed by the start of that key."""
         self.past_a_member: list[int] = []
         """The tokens that may end a key, hold its whole value, and go on towards the next key."""
         self.before_a_key: list[int] = []
@@ -79,9 +79,7 @@ def _brackets(text: bytes) -> int:
 
 
 def _string_end(text: bytes, start: int) -> int:
-    """Return the position of the string's closing quote, or of a trailing backslash, or else the
-    text's end.
-    """
+    """Return the position of a string's closing quote, or of a trailing backslash, or the text's end."""
     found = _STRING_BODY.match(text, start)
     return found.end() if found else start
 
@@ -103,13 +101,10 @@ class _Container(NamedTuple):
     depth: int
     is_object: bool
     keys: tuple[bytes, ...] = ()
-    """The object's keys so far, each with its closing quote, and spelt both with and without `ensure_ascii`.
-    """
+    """The object's keys so far, each with its closing quote, spelt with and without `ensure_ascii`."""
     key_count: int = 0
     suspects: frozenset[int] = frozenset()
-    """The tokens that could open a key and start to spell one that this container or an outer one already
-    has.
-    """
+    """The tokens that could start to repeat a key of this container or of an outer one."""
 
 
 class _Scan(NamedTuple):
@@ -144,8 +139,9 @@ class JsonGuard:
         return bool(self._matcher and self._matcher.is_error())
 
     def consume(self, ids: Sequence[int]) -> int:
-        """Advance over tokens that the grammar allows, until one is banned here. Return how many
-        were taken.
+        """Advance over tokens that the grammar allows, until one is banned here.
+
+        Return how many were taken.
         """
         for count, token in enumerate(ids):
             if (scan := self._scan_after_token(token)) is None:
@@ -181,8 +177,9 @@ class JsonGuard:
         return bytes(bits)
 
     def _suspects(self) -> Iterator[int]:
-        """Yield every token that this guard might ban now. Most tokens cannot be banned, and are
-        not tested.
+        """Yield every token that this guard might ban now.
+
+        Most tokens cannot be banned, and are not tested.
         """
         tokens, (container, place, written) = self._tokens, self._scans[-1]
         yield from container.suspects
@@ -305,7 +302,5 @@ class JsonGuard:
 
 
 def _completions_to_old_keys(container: _Container, written: bytes) -> list[bytes]:
-    """Return the texts that would complete the partly `written` key into one that the container
-    already has.
-    """
+    """Return the texts that would turn the partly `written` key into one that the container has already."""
     return [each[len(written) :] for each in container.keys if each.startswith(written)]

@@ -1,5 +1,4 @@
-"""This module applies packed bitmasks to scores: an allowed score keeps its value, and a banned one becomes
--inf.
+"""This module applies bitmasks to scores: an allowed score keeps its value, and a banned one becomes -inf.
 
 That holds for NaN and +inf too, which adding a mask of -inf would turn into NaN. The work is bound by memory
 bandwidth, so each bitmask is turned into the form that reads the least memory, and that form is cached.
@@ -29,8 +28,7 @@ _MINUS_INFINITY: dict[Any, Any] = {
 # For each value of a bitmask's byte, whether each of its eight tokens is allowed.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little").astype(bool)
 _SPARSE_RATIO = 64
-"""If at most about one token in this many differs from the rest, indexing those beats a pass over the mask.
-"""
+"""A mask is applied by a list of ids if it allows, or bans, at most about one token in this many."""
 _ENTRY_OVERHEAD = 1024
 
 cache: Cache[Kernel] = Cache(most_entries=256, most_bytes=32 * 2**20)

@@ -18,6 +18,8 @@ _OTHER_VOCABULARY = (
 
 
 class Row(NamedTuple):
+    """One row of a batch's ids, packed, and split into its prompt and its generated part."""
+
     prompt: bytes
     generated: bytes
     branches: bool
@@ -42,8 +44,9 @@ class Request:
         return Request, (self._first.get("prompts", ()), seen)
 
     def split(self, rows: list[bytes], *, advice: str, width: int = 0) -> list[Row]:
-        """Split each row into prompt and generated ids. Raise `ValueError`, with `advice`, for another
-        request's.
+        """Split each row into its prompt and its generated ids.
+
+        If a row cannot belong to this request, raise a `ValueError` that ends with `advice`.
         """
         if not rows:
             return []

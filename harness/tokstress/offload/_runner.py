@@ -36,8 +36,9 @@ class Runner:
         self._last: list[int] | None = None
 
     def __call__(self, prompt: Sequence[int], output: list[int], row: Any) -> None:
-        """Run the processors on one row of logits, in place. A token that was masked on entry
-        stays masked.
+        """Run the processors on one row of logits, in place.
+
+        A token that was masked on entry stays masked.
         """
         if not self._follow_ids:
             self._catch_up(prompt, output, row)
@@ -49,9 +50,7 @@ class Runner:
             raise ValueError("no token is left to choose: every score is -inf, or one is NaN")
 
     def _catch_up(self, prompt: Sequence[int], output: list[int], like: Any) -> None:
-        """Replay the steps before `output` that the processors have not seen, on new processors
-        if need be.
-        """
+        """Replay the steps that the processors have not seen, on new processors if the engine went back."""
         last, done = self._last, 0
         if last is not None and len(last) < len(output) and last == output[: len(last)]:
             done = len(last) + 1

@@ -26,7 +26,9 @@ class _State(NamedTuple):
     matcher: Any
     guard: JsonGuard | None
     consumed: int
-    """The number of tokens read. It is less than the sequence's length if that has a stop or a banned token.
+    """The number of tokens read.
+
+    It is less than the sequence's length if that has a stop or a banned token.
     """
 
     def copy(self) -> "_State":
@@ -41,7 +43,9 @@ class _Place:
     allowed: bytes
     has_ended: bool
     held: list[_State]
-    """A list of at most one state. Only the thread that pops the state may use its matcher, or even copy it.
+    """A list of at most one state.
+
+    Only the thread that pops the state may use its matcher, or even copy it.
     """
 
     def take(self) -> _State | None:
@@ -60,9 +64,7 @@ class _Place:
 
 
 class _EngineError(ValueError):
-    """llguidance gave up on a step, perhaps only because other requests had filled the lexer that
-    they share.
-    """
+    """llguidance gave up on a step, perhaps only because other requests had filled their shared lexer."""
 
 
 class Sequences:
@@ -132,9 +134,7 @@ class Sequences:
         return _State(grammar, grammar.start, grammar.guard, 0).copy()
 
     def _advance(self, ids: bytes, state: _State, shared: int) -> _Place:
-        """Roll the matcher back to the first `shared` ids, feed it the rest of `ids`, and compute
-        the mask.
-        """
+        """Roll the matcher back to the first `shared` ids, feed it the rest, and compute the mask."""
         grammar, matcher, guard, consumed = state
         # Otherwise both sequences ended at the same token, and the matcher is already there.
         if shared <= consumed:

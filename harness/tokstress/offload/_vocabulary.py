@@ -1,5 +1,4 @@
-"""A token table lists the bytes that each token adds to the text, which is all a grammar needs of a
-tokenizer.
+"""A token table lists the bytes that each token adds to the text. A grammar needs no more of a tokenizer.
 
 The table is one compressed `bytes` value, so it serves as its own cache key, and goes into a pickle as it is.
 """
@@ -49,8 +48,9 @@ def table_of(tokenizer: Any) -> bytes:
 
 
 def spellings(table: bytes) -> list[bytes]:
-    """Unpack a table into a list of spellings by token id. A token that adds no text has an empty
-    spelling.
+    """Unpack a table into a list of spellings by token id.
+
+    A token that adds no text has an empty spelling.
     """
     data = zlib.decompress(table)
     count = int.from_bytes(data[:4], "little")

@@ -8,9 +8,7 @@ from tokstress.wrappers import make_thread_safe
 
 
 class KeepsAnImageLimit:
-    """This processor wrongly writes one call's `max_pixels` into its own settings, where later
-    calls see it.
-    """
+    """This processor writes one call's `max_pixels` into its own settings, where later calls see it."""
 
     attributes = ("tokenizer",)
 
@@ -65,9 +63,7 @@ class CopiesItsDefaults(KeepsAFieldOfARequest):
 
 
 class KeepsANestedOption:
-    """This wrapper makes a shallow copy of its defaults, so a call's options leak into the nested
-    dictionary.
-    """
+    """This wrapper copies its defaults shallowly, so a call's options leak into the nested dictionary."""
 
     defaults: ClassVar[dict[str, dict[str, Any]]] = {"common_kwargs": {}}
 

@@ -21,9 +21,7 @@ class EncodesOnTheLoop:
 
 
 class LockAroundToThread:
-    """This wrapper releases its lock when a task is cancelled, although the task's thread is
-    still encoding.
-    """
+    """This wrapper releases its lock when a task is cancelled, while the task's thread still encodes."""
 
     def __init__(self) -> None:
         self._tokenizer, self._lock = builtin_tokenizer(), asyncio.Lock()

@@ -288,6 +288,7 @@ class BansARepeat:
 
 class Counts:
     """This processor serves one request, and assumes that each call is the next step.
+
     `for_engine` adapts it.
     """
 

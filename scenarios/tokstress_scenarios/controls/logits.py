@@ -112,9 +112,7 @@ class StopsAtTheVocabulary(Sound):
 
 
 class TakesItForFlatMemory(Sound):
-    """This processor assumes that the scores are contiguous, like a native kernel given a pointer and a
-    shape.
-    """
+    """This processor assumes that the scores are contiguous, as a native kernel may."""
 
     def masked(self, scores: Any, states: list[int]) -> Any:
         flat = scores.as_strided(scores.shape, (scores.shape[-1], 1))
@@ -277,9 +275,7 @@ class StartsOverInItsCopy(StateFollowsTheRow):
 
 
 class EndsWithAPhrase:
-    """This processor forces a phrase once the end token leads, and wrongly tracks its progress by
-    row number.
-    """
+    """This processor forces a phrase once the end token leads, and tracks its progress by row number."""
 
     def __init__(self) -> None:
         self.eos_token_id, self.phrase = 5000, [11, 12, 13, 14]
@@ -308,9 +304,7 @@ class CopiesItsMatcher(StateFollowsTheRow):
 
 
 class EvictsMasksWithoutALock(Sound):
-    """This processor's shared cache can be cleared between its test for an entry and its read of
-    the entry.
-    """
+    """This processor's shared cache can be cleared between testing for an entry and reading it."""
 
     _masks: ClassVar[dict[int, Any]] = {}
 

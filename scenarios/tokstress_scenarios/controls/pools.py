@@ -12,9 +12,7 @@ from tokstress.wrappers import make_thread_safe, with_cache
 
 
 class _Copies:
-    """This wrapper makes each call on a copy, but adds tokens only to the original, so existing copies miss
-    them.
-    """
+    """This wrapper makes each call on a copy, but adds tokens only to the original."""
 
     def __init__(self, take: Callable[[Any], Any], give: Callable[[Any], None]) -> None:
         self._original, self._take, self._give = builtin_tokenizer(), take, give
@@ -63,9 +61,7 @@ def refuses_changes() -> Any:
 
 
 def waits_for_one_of_two_copies() -> Any:
-    """Return a pool that can hang after a fork, because copies that were in use never come back
-    in the child.
-    """
+    """Return a pool that can hang after a fork, where the copies that were in use never come back."""
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for _ in range(2):
         idle.put(builtin_tokenizer())
@@ -85,9 +81,7 @@ def keeps_dead_threads_copies() -> Any:
 
 
 def swaps_the_class() -> Any:
-    """Return a tokenizer whose class exists only in this function, so `save_pretrained` writes a useless
-    name.
-    """
+    """Return a tokenizer of a local class, whose name `save_pretrained` writes and nobody can load."""
     tokenizer, lock = builtin_tokenizer(), threading.RLock()
     original: Any = type(tokenizer)
 
@@ -100,9 +94,7 @@ def swaps_the_class() -> Any:
 
 
 class _PassesForIt:
-    """This proxy forwards everything to a safe tokenizer, and passes `isinstance` checks for that
-    tokenizer.
-    """
+    """This proxy forwards everything to a safe tokenizer, and passes `isinstance` checks for its class."""
 
     def __init__(self) -> None:
         vars(self)["_tokenizer"] = make_thread_safe(builtin_tokenizer())
@@ -140,9 +132,7 @@ class CachesForEver(_PassesForIt):
 
 
 class CachesWhatItReadBeforeAChange(_PassesForIt):
-    """This proxy clears its cache on a change, but a reader that started earlier then stores the
-    old value.
-    """
+    """This proxy clears its cache on a change, but a reader that began earlier stores the old value."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -211,9 +201,7 @@ def safe_processor() -> Any:
 
 
 class LendsTheOriginalsList(_Copies):
-    """This wrapper hands out the original's `model_input_names`, so edits to that list never
-    reach its copy.
-    """
+    """This wrapper hands out the original's `model_input_names`, so edits never reach its copy."""
 
     def __init__(self) -> None:
         self._idle = queue.SimpleQueue[Any]()

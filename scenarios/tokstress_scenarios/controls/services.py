@@ -104,9 +104,7 @@ class HasAGetterThatSets(KeepsRequestsApart):
 
 
 class ReleasesOnErrorsAlone:
-    """This wrapper keeps its lock for ever after a `KeyboardInterrupt`, which `except Exception` does not
-    catch.
-    """
+    """This wrapper never releases its lock after a `KeyboardInterrupt`, which is not an `Exception`."""
 
     def __init__(self) -> None:
         self._tokenizer, self._lock = builtin_tokenizer(), threading.Lock()

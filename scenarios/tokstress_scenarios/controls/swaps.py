@@ -1,5 +1,6 @@
-"""These are faster replacements for a built-in tokenizer. Their faults show in a comparison with the
-original.
+"""These are faster replacements for a built-in tokenizer.
+
+Their faults show in a comparison with the original.
 """
 
 from typing import Any
@@ -8,9 +9,7 @@ from tokstress.scenarios import builtin_tokenizer
 
 
 class CachesPrefixes:
-    """This tokenizer reuses the ids of an earlier text that is a prefix, although tokens may merge across its
-    end.
-    """
+    """This tokenizer reuses the ids of a cached prefix, although tokens may merge across the prefix's end."""
 
     def __init__(self) -> None:
         self._tok, self._known = builtin_tokenizer(), dict[str, list[int]]()

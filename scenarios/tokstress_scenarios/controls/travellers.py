@@ -178,8 +178,9 @@ class StartsAfreshInTheChild(OnAThreadOfItsOwn):
 
 
 class HoldsAGenerator(Holder):
-    """This wrapper holds a generator, which no library can pickle. A lock would not do, as dill
-    can send one.
+    """This wrapper holds a generator, which no library can pickle.
+
+    A lock would not do, as dill can send one.
     """
 
     def __init__(self) -> None:
@@ -193,9 +194,7 @@ class _SplitsOnPipes:
 
 
 class DetachesItsPreTokenizer:
-    """This wrapper removes its Python pre-tokenizer in order to be pickled, and only the copy
-    gets one back.
-    """
+    """This wrapper removes its Python pre-tokenizer to be pickled, and only the copy gets one back."""
 
     def __init__(self) -> None:
         self._backend = builtin_tokenizer("wordpiece").backend_tokenizer

@@ -124,9 +124,7 @@ def pools_every_method() -> Any:
 
 
 class SettingsPerThread:
-    """This wrapper sets attributes on each thread's own copy, so a thread can safely set one and
-    then call.
-    """
+    """This wrapper sets attributes on each thread's own copy, so setting one and then calling is safe."""
 
     def __init__(self) -> None:
         vars(self).update(_original=builtin_tokenizer(), _local=threading.local())
@@ -147,7 +145,8 @@ class SettingsPerThread:
 
 
 def pooled_by_us() -> Any:
-    """Return our own pool. Each call is safe, but outside a lease an attribute that one caller sets reaches
-    all.
+    """Return our own pool.
+
+    Each call is safe, but outside a lease an attribute that one caller sets reaches all.
     """
     return make_thread_safe(builtin_tokenizer())

@@ -51,8 +51,9 @@ class Case:
     """One way for a value to be valid: the subschemas that it must satisfy once every choice is made."""
 
     parts: Subschemas = ()
-    """The subschemas whose own keywords apply. Their `$ref`, `allOf`, `anyOf` and `oneOf` are already
-    expanded.
+    """The subschemas whose own keywords apply.
+
+    Their `$ref`, `allOf`, `anyOf` and `oneOf` are already expanded.
     """
     one_ofs: tuple[tuple[Subschema, int], ...] = ()
     """Each `oneOf` that led to this case, with the index of the branch taken. No other branch may hold."""
@@ -87,8 +88,10 @@ class Case:
         return [[v for v in part.body["enum"] if type(v) in _TYPES[name]] for part in self.having("enum")]
 
     def shared_values(self, name: str) -> list[Any] | None:
-        """Return the values of the JSON type `name` that are in every `enum`, or None if there is
-        no `enum`.
+        """Return the values of the JSON type `name` that are in every `enum`.
+
+        None means that the case has no `enum`. An empty list means that its enums have no such value in
+        common.
         """
         if not (enums := self.enums(name)):
             return None
@@ -281,7 +284,8 @@ def _bounds(part: Subschema) -> Iterator[Bound]:
 
 @lru_cache(maxsize=1024)
 def _pattern_matches_key(pattern: str, reading: Reading, text: str) -> bool:
-    """Return whether the pattern is found in the text. We ask the engine, as `re` can take
-    exponential time.
+    """Return whether the pattern is found in the text.
+
+    We ask the engine, as `re` can take exponential time.
     """
     return bool(Language(Spelling().matching(pattern, reading)).among([json.dumps(text)]))

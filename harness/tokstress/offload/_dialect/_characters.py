@@ -50,7 +50,9 @@ class Characters(NamedTuple):
     r"""The letters of the class's shorthands, such as "dW" for `\d` and `\W`."""
     is_negated: bool = False
     flags: int = 0
-    """The flags of `re`. Without `re.ASCII` or `re.UNICODE`, the `Reading` decides what a shorthand matches.
+    """The flags of `re`.
+
+    Without `re.ASCII` or `re.UNICODE`, the `Reading` decides what a shorthand matches.
     """
 
 
@@ -75,12 +77,12 @@ def intersection(some: Spans, others: Spans) -> Spans:
 
 
 def escaped(code: int) -> str:
-    """Return a regex for one character that `re` and the engine read alike, and that is safe inside a
-    grammar.
-    """
+    """Return one character as a regex that `re` and the engine read alike, and that a grammar can embed."""
     if code < 0x80 and chr(code).isalnum():
         return chr(code)
-    return f"\\x{code:02X}" if code < 0x100 else f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"
+    if code < 0x100:
+        return f"\\x{code:02X}"
+    return f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"
 
 
 def members(spans: Spans) -> str:

@@ -9,9 +9,7 @@ DECIMAL, HEXADECIMAL = "0123456789", "0123456789abcdef"
 
 
 def either(regexes: Iterable[str]) -> str:
-    """Return a regex that matches any of the given ones, grouped so that it can be repeated or
-    concatenated.
-    """
+    """Return a regex that matches any of the given ones, in a group so that it can be repeated or joined."""
     choices = list(dict.fromkeys(regexes))
     return f"(?:{'|'.join(choices)})" if choices else NOTHING
 

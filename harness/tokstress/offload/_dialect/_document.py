@@ -1,6 +1,4 @@
-"""This module models the subschemas of a JSON schema, with their drafts and base URIs, and
-resolves `$ref`.
-"""
+"""This module models a JSON schema's subschemas, with their drafts and base URIs, and resolves `$ref`."""
 
 import re
 from collections import defaultdict
@@ -39,13 +37,16 @@ _KINDS = {
 
 
 class _Index(NamedTuple):
+    """Facts about a whole schema document: its subschemas by URI, and the oldest draft that it uses."""
+
     named: dict[str, list["Subschema"]]
     oldest_draft: int
 
 
 class Subschema:
-    """One schema within a schema document. Each place has exactly one instance, so they compare
-    by identity.
+    """One schema within a schema document.
+
+    Each place has exactly one instance, so they compare by identity.
     """
 
     def __init__(self, body: Any, parent: "Subschema | None" = None, keys: tuple[Any, ...] = ()) -> None:
@@ -60,8 +61,9 @@ class Subschema:
         self._index: _Index | None = None
         self.draft: int = self._draft(parent)
         self.is_standard: bool = not parent or (parent.is_standard and parent._holds_schema_at(keys))
-        """Whether the draft expects a schema at this place. Elsewhere, validators disagree on what `$id`
-        does.
+        """Whether the draft expects a schema at this place.
+
+        Elsewhere, validators disagree on what `$id` does.
         """
         self.base: str | None = parent.base if parent else _ROOT_URI
         self.names: list[str] = [] if parent else [_ROOT_URI]
@@ -89,9 +91,7 @@ class Subschema:
         return self._children[keys]
 
     def stand_in(self, name: str, body: dict[str, Any]) -> "Subschema":
-        """Return a generated child schema, whose `body` restates one of this schema's keywords in other
-        keywords.
-        """
+        """Return a generated child schema, whose `body` restates one of this schema's keywords."""
         if (None, name) not in self._children:
             self._children[None, name] = Subschema(body, self, (name,))
         return self._children[None, name]
@@ -115,8 +115,9 @@ class Subschema:
         return target
 
     def oldest_draft(self) -> int:
-        """Return the oldest draft in the whole document. One that mixes drafts is held to what is safe in
-        all.
+        """Return the oldest draft in the whole document.
+
+        One that mixes drafts is held to what is safe in all.
         """
         return self._root_index().oldest_draft
 

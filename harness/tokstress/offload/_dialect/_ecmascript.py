@@ -1,6 +1,4 @@
-"""This module handles the syntax in which ECMA-262, the dialect of JSON Schema's patterns,
-differs from `re`.
-"""
+"""This module handles the syntax in which ECMA-262, the dialect of a schema's patterns, differs from `re`."""
 
 import functools
 import re

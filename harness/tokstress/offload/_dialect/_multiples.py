@@ -21,15 +21,15 @@ from tokstress.offload._dialect._rules import Rules, Symbol
 _MOST_LISTED = 10_001
 _MOST_ENDINGS = 1000
 _MOST_REMAINDERS = 400
-"""The most remainders for the engine's automaton. With many more, it runs out of fuel in the middle of a
+"""The largest divisor, in units of its last digit, that we leave to the engine's own `multipleOf`.
+
+The engine searches every remainder for each digit, and with many more it runs out of fuel in the middle of a
 text.
 """
 
 
 def multiples(numbers: Numbers, rules: Rules) -> list[list[Symbol]]:
-    """Return the grammar's choices for the valid multiples, up to 15 digits long, which any float
-    can hold.
-    """
+    """Return the grammar's choices for the valid multiples. They have at most 15 digits, to fit a float."""
     divisors = [*map(Fraction, numbers.divisors), *([Fraction(1)] if numbers.is_integer else [])]
     step = Fraction(math.lcm(*(e.numerator for e in divisors)), math.gcd(*(e.denominator for e in divisors)))
     (start, end), largest = numbers.decimal_range(), Fraction(10**15 - 1, 10 ** _decimal_places(step))

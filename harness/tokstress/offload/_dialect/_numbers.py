@@ -23,7 +23,9 @@ Bound = tuple[Callable[[Any, Any], bool], Number]
 _PLACES = 24
 """The most digits that we allow after the point. `json.dumps` writes up to 20."""
 _LARGEST = 10**308 - 1
-"""The largest number that we allow without an exponent. A parser that has only floats overflows soon after.
+"""The largest number that we allow without an exponent.
+
+A parser that has only floats overflows soon after.
 """
 _TINIEST = Fraction("5e-324")
 _FROM_BELOW = (operator.ge, operator.gt)
@@ -100,8 +102,9 @@ class Numbers:
         return low, high
 
     def decimal_range(self) -> tuple[Fraction, Fraction]:
-        """Return the lowest and the highest valid float. Rounding keeps order, so all between
-        them is valid.
+        """Return the lowest and the highest valid float.
+
+        Rounding keeps order, so all between them is valid.
         """
         low, high = -sys.float_info.max, sys.float_info.max
         for bound in self.bounds:
@@ -141,9 +144,7 @@ def _spellings(number: Number) -> list[str]:
 
 
 def by_sign(low: Any, high: Any, smallest: Any = 1) -> Iterator[tuple[str, Any, Any]]:
-    """Split a range at zero, and yield the sign and the range of magnitudes of each part that is
-    not empty.
-    """
+    """Split a range at zero, and yield the sign and the range of magnitudes of each non-empty part."""
     if max(low, 0) <= high:
         yield "", max(low, 0), high
     if max(-high, smallest) <= -low:
@@ -182,9 +183,7 @@ def _with_a_point(low: Fraction, high: Fraction) -> Iterator[str]:
 
 
 def _scientific(low: Fraction, high: Fraction) -> Iterator[str]:
-    """Yield regexes for the numbers from `low` to `high` in scientific notation, none of which rounds to
-    zero.
-    """
+    """Yield regexes for the numbers from `low` to `high` in scientific notation. None rounds to zero."""
     low = max(low, _TINIEST)
     if low > high:
         return

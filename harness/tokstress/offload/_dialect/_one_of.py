@@ -13,8 +13,9 @@ _DEPTH = 4
 
 
 class Exclusion:
-    """A prover that no value can match two branches of a `oneOf`. It caches its work, so it serves one
-    schema.
+    """A checker that refuses a `oneOf` unless it can prove that no value matches two of its branches.
+
+    It caches its work, so each schema needs its own.
     """
 
     def __init__(self) -> None:
@@ -23,9 +24,7 @@ class Exclusion:
         self._branches: dict[Subschema, list[tuple[int, Case, _Tags]]] = {}
 
     def check(self, case: Case) -> None:
-        """Raise `ValueError` if a value of this case might also match another branch of a `oneOf` that it
-        took.
-        """
+        """Raise `ValueError` if a value of this case might match a second branch of one of its `oneOf`s."""
         for schema, taken in case.one_ofs:
             tags = self._tags(case)
             for other, rival, theirs in self._branches_of(schema):

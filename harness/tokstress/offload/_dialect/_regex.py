@@ -134,9 +134,7 @@ def _in_rusts_dialect(pattern: str, error: Exception) -> str:
 
 
 def _check_classes(pattern: str, *, is_verbose: bool) -> None:
-    """Refuse a class with `[`, `&&`, `--` or `~~`, which are operators to Rust and plain
-    characters to `re`.
-    """
+    """Refuse a class with `[`, `&&`, `--` or `~~`, which Rust reads as operators and `re` as characters."""
     scanner = _ESCAPE_COMMENT_OR_CLASS
     if is_verbose:
         scanner += r"|#[^\n]*"

@@ -8,6 +8,8 @@ _MOST_LEXEMES = 16
 
 
 class Repeat(NamedTuple):
+    """A symbol that occurs from `least` to `most` times. If `most` is None, there is no upper limit."""
+
     name: str
     least: int
     most: int | None
@@ -17,8 +19,9 @@ Symbol = str | Repeat
 
 
 class Rules:
-    """A grammar under construction. Its methods add a lexeme or a rule, and return the name that it was
-    given.
+    """A grammar under construction.
+
+    Its methods add a lexeme or a rule, and return the name that it was given.
     """
 
     def __init__(self) -> None:
@@ -69,9 +72,7 @@ class Rules:
         return "\n".join(lines)
 
     def _with_one_lexeme(self, choices: list[list[Symbol]], sources: dict[str, str]) -> list[list[Symbol]]:
-        """Merge the choices that are a single lexeme into one, as the parser limits how many may be open at
-        once.
-        """
+        """Merge the choices that are a single lexeme, because the parser limits how many choices are open."""
         lexemes, others = [], []
         for choice in choices:
             inner = choice

@@ -72,6 +72,8 @@ class _Slot(NamedTuple):
 
 
 class _Compiler:
+    """A compiler for one schema, which makes a grammar rule for each case that a value can reach."""
+
     def __init__(self, root: Subschema) -> None:
         self._root, self._rules, self._exclusion = root, Rules(), Exclusion()
         marks, self._spelling = layout_of(root.body.get("x-guidance", {}))
@@ -181,9 +183,7 @@ class _Compiler:
         return [self._marks[","]] if count else []
 
     def _rest(self, member: str, count: int, least: int, most: int | None, closing: str) -> str:
-        """Return a rule for what follows the first `count` members: any further ones, and the closing
-        bracket.
-        """
+        """Return a rule for the members after the first `count`, and the closing bracket."""
         rest = self._rules.rule()
         if count >= least:
             self._rules.add(rest, [closing])
@@ -197,9 +197,7 @@ class _Compiler:
         return rest
 
     def _object(self, case: Case) -> str:
-        """Return a rule for an object after its `{`: the listed properties in their order, and then any
-        others.
-        """
+        """Return a rule for an object after its `{`: the listed properties in order, and then any others."""
         required = set(case.required())
         names = list(dict.fromkeys([*case.keys_under("properties"), *case.required()]))
         allowed = set(names)
@@ -238,8 +236,9 @@ class _Compiler:
         return [each for each in sources if each]
 
     def _extra_member(self, case: Case, names: list[str], needed: int) -> str:
-        """Return a rule for a member whose key is not in `names`. The object may need `needed`
-        such members.
+        """Return a rule for a member whose key is not in `names`.
+
+        The object may need `needed` such members.
         """
         patterns = case.keys_under("patternProperties")
 

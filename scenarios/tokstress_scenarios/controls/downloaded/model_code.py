@@ -1,5 +1,6 @@
-"""This module stands for code that comes with a model. It can be imported only once its folder is on the
-path.
+"""This module stands for code that comes with a model.
+
+It can be imported only once its folder is on the path.
 """
 
 from typing import Any

@@ -1,3 +1,4 @@
-"""These services go wrong only over a whole request. Each module is also the requests file for
-its services.
+"""These services go wrong only over a whole request.
+
+Each module is also the requests file for its services.
 """

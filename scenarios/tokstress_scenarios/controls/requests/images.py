@@ -1,6 +1,4 @@
-"""This service is a front end that remembers which images it has sent to its engine, and sends each only
-once.
-"""
+"""This service is a front end that sends each image to its engine only once."""
 
 import zlib
 from typing import Any
@@ -10,9 +8,7 @@ from tokstress.wrappers import make_thread_safe
 
 
 class MarksBeforeItChecks:
-    """This service marks an image as sent before it checks the prompt, so a refused request loses
-    the image.
-    """
+    """This service marks an image as sent before it checks the prompt, so a refusal loses the image."""
 
     def __init__(self) -> None:
         self._tokenizer = make_thread_safe(builtin_tokenizer())
