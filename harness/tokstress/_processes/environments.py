@@ -1,4 +1,4 @@
-"""Runs subjects in another Python environment, which need not have tokstress: we lend it this one."""
+"""This module runs subjects in another Python environment, to which it lends this copy of tokstress."""
 
 import json
 import os
@@ -25,14 +25,14 @@ _DEPENDENCIES = (
     "jinja2",
     "markupsafe",
 )
-"""What our children import and a serving environment may lack. Its own versions come first."""
+"""The packages that our children import and a serving environment may lack. Its own versions come first."""
 _OLDEST_PYTHON = (3, 11)
 _TIMEOUT = 60
 
 
 @dataclass(frozen=True)
 class Interpreter:
-    """A Python, and what `probe` says of it."""
+    """A Python interpreter, with the facts that `probe` reports about its environment."""
 
     python: str
     path: Sequence[str]
@@ -43,7 +43,10 @@ class Interpreter:
 
 @dataclass(frozen=True)
 class Home:
-    """Where a server runs, if that is not where the harness does. It must find this very tokstress."""
+    """The interpreter, import path and working folder of a server that does not share the harness's.
+
+    The import path must lead to the same copy of tokstress that the harness runs.
+    """
 
     python: str
     path: tuple[str, ...]
@@ -55,12 +58,16 @@ def import_path() -> list[str]:
 
 
 def locate(python: str, option: str) -> str:
-    """The absolute path of a Python that `option` named by its program, or by its environment's folder."""
+    """Return the absolute path of the Python that the user named by its program or its environment's folder.
+
+    `option` is the command-line option that named it, for the error message.
+    """
     path = os.path.expanduser(python)
     found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
     if found is None:
         raise UsageError(f"{option} {python}: no such program; name an environment or its bin/python")
-    return os.path.abspath(found)  # not resolved: an environment's program is a link out of it
+    # Links are not resolved, because an environment's `python` is a link that leads out of the environment.
+    return os.path.abspath(found)
 
 
 def inspect(program: str | None, names: Iterable[str] = ()) -> Interpreter:
@@ -80,7 +87,7 @@ def inspect(program: str | None, names: Iterable[str] = ()) -> Interpreter:
 
 
 def _ask(program: str, *arguments: str, given: str = "") -> str:
-    """The last line of its output, since start-up files may print."""
+    """Run the program and return its last line of output, since start-up files may print earlier lines."""
     try:
         done = subprocess.run(
             [program, *arguments],
@@ -125,7 +132,9 @@ def lend(
 
 
 def _require_harness(python: str, path: Sequence[str]) -> None:
-    """Our psutil is compiled, so it may not load under another interpreter."""
+    """Raise `UsageError` unless that Python can import the harness. Our compiled psutil may not
+    load there.
+    """
     script = (
         "import json, sys; sys.path[:] = json.load(sys.stdin); import psutil, tokstress._processes.forkserver"
     )

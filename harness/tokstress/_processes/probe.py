@@ -1,6 +1,6 @@
-"""Says where an environment finds things, without importing them.
+"""This script reports where a Python environment would find modules, without importing those modules.
 
-Another interpreter runs this file as a script, so it needs the standard library alone.
+Another interpreter runs this file, so it may use only the standard library.
 """
 
 import json
@@ -14,7 +14,10 @@ from urllib.parse import unquote, urlsplit
 
 
 def probe(names: Iterable[str]) -> dict[str, Any]:
-    """`names` are top-level modules to look for, besides those of projects installed from a folder."""
+    """Return the import path, the locally installed projects, and where each top-level module is found.
+
+    The modules that are looked for are `names` and those of the local projects.
+    """
     projects = _local_projects()
     return {
         "path": sys.path,
@@ -27,7 +30,7 @@ def probe(names: Iterable[str]) -> dict[str, Any]:
 
 
 def _local_projects() -> dict[str, list[str]]:
-    """The folder or file that each came from, and its top-level modules as far as its records tell."""
+    """Map the folder or file of each locally installed project to its recorded top-level modules."""
     projects: dict[str, list[str]] = {}
     for each in metadata.distributions():
         with suppress(ValueError, KeyError, TypeError):
@@ -42,7 +45,7 @@ def _local_projects() -> dict[str, list[str]]:
 
 
 def _origin(name: str) -> str | None:
-    """A package's folder, or a module's file."""
+    """Return a package's folder or a module's file, or None if there is no such file."""
     with suppress(ImportError, ValueError):
         if spec := util.find_spec(name):
             return next(

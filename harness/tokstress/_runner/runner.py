@@ -304,11 +304,8 @@ class Runner:
         if any(each.offset is not None for each in own):
             sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if a frame asked
         hooks.hook_this_thread(bool(is_followed or own))
-        if (
-            (current := self._current)
-            and isinstance(current.until, Point)
-            and current.until.kind in stops.WORK
-        ):
+        current = self._current
+        if current and isinstance(current.until, Point) and current.until.kind in stops.WORK:
             sys.setprofile(partial(self._hear_call, current.until.kind))
 
     def wants(self, frame: FrameType) -> bool:
@@ -352,7 +349,7 @@ class Runner:
                 log.turn_to(name, hooks.line_of(frame))
 
     def _may_stop(self, current: _CurrentTurn) -> bool:
-        """Return whether the calling thread may be doing this turn's work, as any but another actor's may."""
+        """Return whether this turn may pause the calling thread, which must not be another actor's."""
         me = threading.get_ident()
         return all(each.ident != me or each is current.performer.thread for each in self._threads.values())
 
@@ -382,9 +379,9 @@ class Runner:
         """
         self.points[kind] = self.points.get(kind, 0) + 1
         current = self._current
-        return (
-            current if current and isinstance(current.until, Point) and current.until.kind == kind else None
-        )
+        if current and isinstance(current.until, Point) and current.until.kind == kind:
+            return current
+        return None
 
     def _hear_call(self, point: str, frame: FrameType, event: str, arg: Any) -> None:
         if stops.is_at_work(point, frame, event, arg):
@@ -407,7 +404,8 @@ class Runner:
     def _between_rounds(self) -> None:
         self._loop_thread = threading.get_ident()
         resting, self._resting_tasks = self._resting_tasks, []
-        ends_turn = (current := self._current) and current.performer in resting
+        current = self._current
+        ends_turn = current is not None and current.performer in resting
         if ends_turn:
             self._baton.drop()
         for each in resting:
