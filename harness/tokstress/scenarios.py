@@ -1,7 +1,7 @@
 """What a scenario plugin is written with. The built-in scenarios use nothing else."""
 
 from tokstress._core.calls import EDIT, FLOOD, READ, WRITE, Call
-from tokstress._core.errors import Skip
+from tokstress._core.errors import NotApplicable, Skip
 from tokstress._kinds.logits.churn import Churn
 from tokstress._kinds.logits.collision import Collision
 from tokstress._kinds.logits.on_device import OnDevice
@@ -53,6 +53,7 @@ __all__ = [
     "Fork",
     "Interrupt",
     "Mirror",
+    "NotApplicable",
     "OnDevice",
     "Pace",
     "Plan",

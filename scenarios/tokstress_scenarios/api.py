@@ -16,11 +16,11 @@ from tokstress.scenarios import (
     Contest,
     Interrupt,
     Mirror,
+    NotApplicable,
     Plan,
     Race,
     Reuse,
     Serial,
-    Skip,
     Step,
     Subject,
     scenario,
@@ -47,7 +47,7 @@ def agreement(tok: Subject) -> Iterator[Plan]:
 def _require_changes(tok: Subject) -> None:
     tok.require_tokenizer()
     if tok.frozen:
-        raise Skip("--frozen says that the tokenizer is never changed")
+        raise NotApplicable("--frozen says that the tokenizer is never changed")
 
 
 @scenario("api.changes")
@@ -113,7 +113,7 @@ def getters(tok: Subject) -> Iterator[Plan]:
     """
     plans = list(map(Serial, tok.flipped_getters()))
     if not plans:
-        raise Skip("it has no getter with a flag")
+        raise NotApplicable("it has no getter with a flag")
     yield from plans
 
 
@@ -125,7 +125,7 @@ def interrupts(tok: Subject) -> Iterator[Plan]:
     """
     calls = [call for call in tok.calls() if not tok.is_coroutine(call) and not tok.is_long(call)]
     if not calls:
-        raise Skip("its methods are coroutines, which asyncio.cancel covers")
+        raise NotApplicable("its methods are coroutines, which asyncio.cancel covers")
     ways = {(tok.wrapper_lines(call), tok.writes(call)): call for call in reversed(calls)}
     for call in reversed(ways.values()):
         probes = tuple(dict.fromkeys([*calls[:2], call] if tok.has_weights else calls))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokstress.scenarios import Call, Cancel, Explore, Plan, Skip, Stall, Subject, scenario
+from tokstress.scenarios import Call, Cancel, Explore, NotApplicable, Plan, Stall, Subject, scenario
 
 _LONG = 1000
 
@@ -33,7 +33,7 @@ def overlap(tok: Subject) -> Iterator[Plan]:
     """
     calls = [call for call in tok.calls() if tok.is_coroutine(call)]
     if not calls:
-        raise Skip("it has no coroutine")
+        raise NotApplicable("it has no coroutine")
     plainest = {call.method: call for call in reversed(calls)}
     firsts = [each for call in reversed(plainest.values()) for each in (call, tok.twin(call))]
     for seed in tok.rounds():

@@ -8,6 +8,7 @@ from tokstress.scenarios import (
     Call,
     Churn,
     Collision,
+    NotApplicable,
     Pace,
     Plan,
     Race,
@@ -48,7 +49,7 @@ def batch(tok: Subject) -> Iterator[Plan]:
     One matcher for all rows crosses their masks. Cure: keep state for each sequence.
     """
     if not tok.logits.takes_batches:
-        raise Skip("it is called on one row at a time")
+        raise NotApplicable("it is called on one row at a time")
     yield from _variations(tok, [{"rows": 2}, {"rows": 4, "same_prompt": True}, {"rows": 5}])
     if (rows := tok.logits.affordable(1.0, most=_PAST_USUAL_CHUNKS)) > 5:
         yield Variation(tok.logits.request(rows=rows, steps=2))
@@ -61,7 +62,7 @@ def beams(tok: Subject) -> Iterator[Plan]:
     State that follows the row then belongs to the wrong sequence. Cure: work it out from the row's ids.
     """
     if not tok.logits.takes_batches and not tok.logits.is_shared:
-        raise Skip("it serves one sequence")
+        raise NotApplicable("it serves one sequence")
     yield from _variations(tok, [{"rows": 4, "same_prompt": True, "beams": True}] * 3)
     # Sequences part ways once a token has armed it for some of them.
     for number in range(3):

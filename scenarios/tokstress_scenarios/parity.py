@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokstress.scenarios import Plan, Skip, Subject, scenario
+from tokstress.scenarios import NotApplicable, Plan, Subject, scenario
 
 
 @scenario("parity.texts")
@@ -42,5 +42,5 @@ def changes(tok: Subject) -> Iterator[Plan]:
     """
     comparison = tok.beside_its_reference(next(tok.rounds()))
     if tok.frozen:
-        raise Skip("--frozen says that it is never changed")
+        raise NotApplicable("--frozen says that it is never changed")
     yield from comparison.changes()

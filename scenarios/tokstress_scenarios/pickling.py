@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokstress import plugins
-from tokstress.scenarios import Copied, Crossing, Drift, Plan, Skip, Subject, scenario
+from tokstress.scenarios import Copied, Crossing, Drift, NotApplicable, Plan, Subject, scenario
 from tokstress_scenarios.by_kind import material_for
 
 
@@ -49,7 +49,7 @@ def shallow_copy(tok: Subject) -> Iterator[Plan]:
     Unless it says otherwise, both move one matcher. Cure: define __copy__.
     """
     if tok.logits.is_shared:
-        raise Skip("it serves all requests, so nobody copies it")
+        raise NotApplicable("it serves all requests, so nobody copies it")
     yield _used_and_changed(tok, tok.transports("copy"))
 
 

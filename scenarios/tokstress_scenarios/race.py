@@ -8,9 +8,9 @@ from typing import Literal
 from tokstress.scenarios import (
     DECODE_STREAM,
     Call,
+    NotApplicable,
     Plan,
     Race,
-    Skip,
     Subject,
     Turns,
     scenario,
@@ -196,7 +196,7 @@ def first_writes(tok: Subject) -> Iterator[Plan]:
     most = material.affordable(2.0, most=_FIRST_WRITES, least=6)
     pairs = {tok.writes(a): (a, b) for a, b in reversed(material.pairs_for_each_path()) if tok.keeps_state(a)}
     if not pairs:
-        raise Skip("its first calls write no state of a wrapper's")
+        raise NotApplicable("its first calls write no state of a wrapper's")
     for a, b in pairs.values():
         yield Race(a, b, "first-writes", most=most // len(pairs) // (4 if tok.has_weights else 1) or 1)
 
@@ -208,7 +208,7 @@ def streams(tok: Subject) -> Iterator[Plan]:
     A generator that keeps its position on `self` gives each the other's. Cure: keep it in a local variable.
     """
     if not (calls := tok.streams()):
-        raise Skip("none of its calls returns a stream")
+        raise NotApplicable("none of its calls returns a stream")
     for call in calls:
         yield from (Turns(call, tok.twin(call), one_thread) for one_thread in (False, True))
 
@@ -220,7 +220,7 @@ def handouts(tok: Subject) -> Iterator[Plan]:
     If both got the same one, their texts mix. Cure: make a new one for each request.
     """
     if not (uses := tok.uses()):
-        raise Skip("it hands out nothing that turns ids into text")
+        raise NotApplicable("it hands out nothing that turns ids into text")
     for a, b in uses:
         yield from (Turns(a, b, one_thread) for one_thread in (False, True))
 
@@ -237,7 +237,7 @@ def eviction(tok: Subject) -> Iterator[Plan]:
 def _deeper(tok: Subject, depth: Literal["within-lines", "two-pauses", "three-threads"]) -> Iterator[Race]:
     material = material_for(tok)
     if not (ways := material.pairs_for_each_path()):
-        raise Skip("it has no wrapper code, and one pause is enough for the tokenizer's own")
+        raise NotApplicable("it has no wrapper code, and one pause is enough for the tokenizer's own")
     for (a, b), most in zip(ways, _DEEP_SCHEDULES, strict=False):
         most = material.affordable(1.0, most, least=3)
         yield Race(a, b, depth, most=most // 12 if tok.has_weights else most)
@@ -273,7 +273,7 @@ def three_threads(tok: Subject) -> Iterator[Plan]:
 
 def _set_then_call(tok: Subject) -> Iterator[Race]:
     if not tok.setting("truncation_side"):
-        raise Skip("it shows no truncation_side to set")
+        raise NotApplicable("it shows no truncation_side to set")
     left, right = (replace(_truncating(tok), settings={"truncation_side": s}) for s in ("left", "right"))
     yield Race(left, right, "wrapper-lines")
     languages = [tok.setting("src_lang"), tok.setting("tgt_lang")]

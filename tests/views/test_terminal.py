@@ -12,7 +12,7 @@ from tokstress import render
 from tokstress._cli import main
 from tokstress._core.report import Waived
 from tokstress._run.reports import storage
-from tokstress._views import digest
+from tokstress._views import digest, summary
 
 REPORTS = Path(__file__).parents[2] / "reports"
 
@@ -45,6 +45,14 @@ def test_a_pass_is_short_and_says_what_it_left_out_and_verbose_lists_the_rest(ma
     assert "\nNot checked: race.padding, race.chat-template, race.tensors and " in short
     whole = told(report, "--verbose")
     assert [each for each in report.results if not each.code and f" {each.scenario} " not in whole] == []
+
+
+def test_a_pass_lists_no_scenario_or_call_that_did_not_apply(run):
+    scenarios = ("race.chat-template", "race.streams", "asyncio.cancel", "api.results", "pickle.deepcopy")
+    report = run("builtin:wordpiece", *scenarios, strategy="queue", transports=("pickle",))
+    assert [each.code for each in report.results if each.verdict == "skipped"].count("not-applicable") == 3
+    [line] = [each for each in summary.whole(report, verbose=False).splitlines() if "Not checked" in each]
+    assert line == f"Not checked: pickle.deepcopy; {len(report.unchecked)} public methods"
 
 
 def test_all_that_keeps_a_run_from_its_pass_is_told_and_one_reason_only_once(make, told):

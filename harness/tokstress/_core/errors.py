@@ -9,10 +9,18 @@ class UsageError(ValueError):
 
 
 class Skip(Exception):
-    """Raised by a scenario that does not apply to the subject. The message is the reason."""
+    """A scenario raises this, with the reason, if it cannot run. The run then lists it as unchecked."""
 
 
-class OtherKind(Skip):
+class NotApplicable(Skip):
+    """The subject has nothing for the scenario to check, so skipping it leaves no gap."""
+
+
+class Absent(str):
+    """A reason for skipping a call or a plan that leaves no gap: the subject has no such thing."""
+
+
+class OtherKind(NotApplicable):
     """The scenario is for another kind of subject."""
 
 

@@ -16,7 +16,7 @@ SPEED, SIZE, BENCH = TIMED = ("gate.speed", "gate.memory", "bench.workloads")
 """The results of `gate` and `bench`, which no scenario gives."""
 
 Verdict = Literal["pass", "fail", "inconclusive", "skipped", "error"]
-Code = Literal["", "other-kind", "out-of-budget", "undecided"]
+Code = Literal["", "other-kind", "not-applicable", "out-of-budget", "undecided"]
 """The reasons that code acts on. "undecided" is for figures that a gate could not judge."""
 WORST_FIRST: tuple[str, ...] = ("fail", "error", "inconclusive", "pass", "skipped")
 
@@ -83,6 +83,9 @@ class Result:
     schedules: int = 0
     wrong: int = 0
     skipped: tuple[str, ...] = ()
+    """Why calls were left out."""
+    not_applicable: tuple[str, ...] = ()
+    """Those of these reasons that leave no gap, because the subject has no such call."""
     findings: tuple[Finding, ...] = ()
     advisories: tuple[Finding, ...] = ()
     waived: tuple[Waived, ...] = ()

@@ -9,6 +9,7 @@ from typing import Any
 from tokstress._core.calls import Call, Outcome
 from tokstress._core.causes import STATE, Cause
 from tokstress._core.cures import Cure
+from tokstress._core.errors import Absent
 from tokstress._core.report import Code, Finding, Result, Verdict
 from tokstress._core.subject import Profile
 from tokstress._core.wording import count, spell
@@ -127,18 +128,23 @@ class Attempt:
         self, scenario: str, seconds: float, stopped: tuple[Verdict, str] | None, code: Code
     ) -> Result:
         verdict, reason = self._verdict(stopped)
+        skipped = tuple(dict.fromkeys([*self.skipped, *self.unoffered]))
+        if (verdict, reason) != stopped:
+            has_no_gap = verdict == "skipped" and all(isinstance(each, Absent) for each in self.skipped)
+            code = "not-applicable" if has_no_gap else ""
         return Result(
             scenario=scenario,
             verdict=verdict,
-            reason=reason,
-            code=code if (verdict, reason) == stopped else "",
+            reason=str(reason),
+            code=code,
             sampled=self.sampled,
             seconds=round(seconds, 3),
             calls=self.calls,
             overlaps=self.overlaps,
             schedules=self.schedules,
             wrong=self.wrong,
-            skipped=tuple(dict.fromkeys([*self.skipped, *self.unoffered])),
+            skipped=tuple(map(str, skipped)),
+            not_applicable=tuple(str(each) for each in skipped if isinstance(each, Absent)),
             findings=tuple(self.findings.values()),
             advisories=tuple(self.advisories),
         )

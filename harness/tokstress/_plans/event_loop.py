@@ -12,6 +12,7 @@ from typing import Any, Literal
 from tokstress._core.calls import Call, Outcome, Place
 from tokstress._core.causes import CauseType
 from tokstress._core.cures import Cure
+from tokstress._core.errors import Absent
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, count, spell
@@ -52,7 +53,7 @@ class Stall(Plan):
             stalled = (
                 f"from a thread, {spell(self.call)} stalled a loop for {seen.longest_stall * 1e3:.0f} ms"
             )
-            attempt.skip(f"it is synchronous, so its caller chooses the thread; {stalled}")
+            attempt.skip(Absent(f"it is synchronous, so its caller chooses the thread; {stalled}"))
             return
         seen = attempt.lab.run(stall, self.call, attempt.lab.longest)
         if not seen.held:
@@ -92,11 +93,11 @@ class Cancel(Plan):
         if not attempt.offers(self.a, self.b):
             return
         if not all(attempt.profile.methods[call.method].is_coroutine for call in (self.a, self.b)):
-            attempt.skip("it is synchronous, so there is no task of its own to cancel")
+            attempt.skip(Absent("it is synchronous, so there is no task of its own to cancel"))
             return
         seen = attempt.lab.run(cancel, self, attempt.lab.longest)
         if not seen.held:
-            attempt.skip("its work never leaves the event loop, so it cannot be cancelled half way")
+            attempt.skip(Absent("its work never leaves the event loop, so it cannot be cancelled half way"))
             return
         attempt.count(seen.outcomes)
         attempt.overlaps += seen.held

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from tokstress._core import operations
 from tokstress._core.calls import CALL, IGNORED, Call, Outcome, Place
-from tokstress._core.errors import Inconclusive
+from tokstress._core.errors import Absent, Inconclusive
 from tokstress._core.history import Breakdown, Solo, Trace
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
@@ -132,18 +132,25 @@ class References:
     def refusal(self, call: Call, *, traced: bool = False) -> str | None:
         """Why the subject does not offer this call; None if it does."""
         if call.leased and not self.profile.leasable:
-            return "it offers no lease"
+            return Absent("it offers no lease")
         operation = operations.of(call)
         if operation.needs_listing and call.method not in (*self.profile.methods, IGNORED):
             if call.method == CALL:
-                return "it is not callable"
-            return operation.why_not_offered or f"it has no {call.method}()"
+                return Absent("it is not callable")
+            return Absent(operation.why_not_offered or f"it has no {call.method}()")
         outcome = self.solo(call, traced=traced).outcome
         if reason := self.left_alone(call):
             return reason
         if outcome.raised and not call.may_raise:
-            return f"{spell(call)} raises even alone: {first_sentence(outcome.text)}"
+            reason = f"{spell(call)} raises even alone: {first_sentence(outcome.text)}"
+            # A method of the user's may only have been given the wrong arguments.
+            return Absent(reason) if self.is_library_method(call.method) else reason
         return None
+
+    def is_library_method(self, method: str) -> bool:
+        """Whether this is a method that a tokenizer library defines, so that we know how to call it."""
+        known = self.profile.methods.get(method)
+        return known is not None and known.parameters is None and ":" not in method
 
     def require_offered(self, calls: Iterable[Call]) -> None:
         for call in dict.fromkeys(calls):

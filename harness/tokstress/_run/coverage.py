@@ -38,8 +38,9 @@ class Coverage:
     def settle(self, result: Result, planned: dict[Call, bool]) -> None:
         """A planned call counts if its scenario ran, and the subject turned out to offer it."""
         for call, is_change in planned.items() if result.calls else ():
-            is_an_operation = operations.find(call.method) is not None
-            if _method(call) in self._missing and (is_change or is_an_operation or self._returns(call)):
+            # If a library's method raises, the subject lacks what it needs, such as a chat template.
+            needs_no_answer = operations.find(call.method) or self._references.is_library_method(call.method)
+            if _method(call) in self._missing and (is_change or needs_no_answer or self._returns(call)):
                 del self._missing[_method(call)]
 
     def _returns(self, call: Call) -> bool:

@@ -9,7 +9,15 @@ from typing import Any
 
 from tokstress._core.calls import Call
 from tokstress._core.causes import Cause
-from tokstress._core.errors import HarnessError, Inconclusive, OtherKind, OutOfBudget, Skip, UsageError
+from tokstress._core.errors import (
+    HarnessError,
+    Inconclusive,
+    NotApplicable,
+    OtherKind,
+    OutOfBudget,
+    Skip,
+    UsageError,
+)
 from tokstress._core.report import Code, Finding, Result, Verdict
 from tokstress._core.settings import Settings
 from tokstress._core.traits import in_force
@@ -137,7 +145,8 @@ class Session:
             attempt.add(fault.finding)
         except Skip as skip:
             stopped = None if attempt.calls else ("skipped", str(skip))
-            code = "other-kind" if isinstance(skip, OtherKind) else ""
+            if isinstance(skip, NotApplicable):
+                code = "other-kind" if isinstance(skip, OtherKind) else "not-applicable"
         except OutOfBudget as error:
             late = f"it had not ended after {bound or 0:.0f} s; give it longer with --budget"
             stopped = None if attempt.earned else ("inconclusive", str(error) if bound is None else late)

@@ -12,6 +12,8 @@ from tokstress._views import digest, figures, status, tabulation, terminal
 from tokstress._views.tabulation import Mark
 from tokstress._views.terminal import WIDTH, printable
 
+_NO_GAP = ("other-kind", "not-applicable")
+
 
 def render(report: Report) -> str:
     """The whole report as text: each scenario, each cause once, and the verdict."""
@@ -84,11 +86,15 @@ def _ran(report: Report) -> list[Result]:
 
 
 def _unchecked(report: Report) -> list[str]:
-    skipped = [e.scenario for e in report.results if e.verdict == "skipped" and terminal.applies(e)]
-    calls = {reason for result in _ran(report) for reason in result.skipped}
-    parts = [some(skipped), count(len(calls), "kind") + " of call" if calls else ""]
-    parts.append(count(len(report.unchecked), "public method") * bool(report.unchecked and not report.shard))
-    return [f"Not checked: {'; '.join(filter(None, parts))}"] * any(parts)
+    """Return the line that names the run's gaps. What did not apply to the subject is no gap."""
+    not_run = [e.scenario for e in report.results if e.verdict == "skipped" and e.code not in _NO_GAP]
+    calls = {each for result in _ran(report) for each in result.skipped if each not in result.not_applicable}
+    parts = [some(not_run)] if not_run else []
+    if calls:
+        parts.append(f"{count(len(calls), 'kind')} of call")
+    if report.unchecked and not report.shard:
+        parts.append(count(len(report.unchecked), "public method"))
+    return [f"Not checked: {'; '.join(parts)}"] if parts else []
 
 
 def _in_full(report: Report) -> Iterator[list[str]]:
@@ -115,7 +121,9 @@ def _next(told: digest.Digest, verbose: bool) -> list[str]:
         steps.append(f"apply each Cure above, then run {'its Replay line' if can_replay else 'this again'}")
     elif told.mark == "inconclusive":
         steps.append(
-            "see to the reasons above, then run this again" if report.complete else "run it to its end"
+            "do what each line above asks for, then run this again"
+            if report.complete
+            else "run it to its end"
         )
     if (
         not verbose

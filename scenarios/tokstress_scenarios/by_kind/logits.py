@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokstress.scenarios import FLOOD, Call, Contest, Crossing, Fork, Race, Skip
+from tokstress.scenarios import FLOOD, Call, Contest, Crossing, Fork, NotApplicable, Race
 from tokstress_scenarios.by_kind.material import PAST_USUAL_CACHES, Material, Probes
 
 
@@ -40,7 +40,7 @@ class ForLogits(Material):
 
     def races_on_a_copy(self) -> tuple[Race, ...]:
         if not self.tok.logits.is_shared:
-            raise Skip("it serves one request, so no threads share its copy")
+            raise NotApplicable("it serves one request, so no threads share its copy")
         asked = self.probes()
         return (Race(asked.marking, asked.plain, "wrapper-lines"),)
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tokstress.scenarios import FLOOD, Call, Contest, Crossing, Fork, Race, Skip, Subject
+from tokstress.scenarios import FLOOD, Call, Contest, Crossing, Fork, NotApplicable, Race, Subject
 
 PAST_USUAL_CACHES = 4200
 """This many new inputs push every entry out of a cache of the usual size."""
@@ -67,7 +67,7 @@ class Material(ABC):
         plainest = {call.method: call for call in reversed(tok.calls())}
         caching = [call for call in plainest.values() if call.args == (tok.text,) and tok.keeps(call)]
         if not caching:
-            raise Skip("it was not seen to keep a cache of texts")
+            raise NotApplicable("it was not seen to keep a cache of texts")
         for call in {tok.wrapper_lines(each): each for each in caching}.values():
             yield Contest(call, Call(FLOOD, (call.method, PAST_USUAL_CACHES)), "neither", (call,), (call,))
 

@@ -5,7 +5,7 @@ A scenario for which this overrides nothing asks the subject for calls of its ow
 
 from collections.abc import Iterator
 
-from tokstress.scenarios import Call, Crossing, Skip
+from tokstress.scenarios import Call, Crossing, NotApplicable
 from tokstress_scenarios.by_kind.material import Material, Probes
 
 
@@ -19,7 +19,7 @@ class ForRequests(Material):
 
     def stress_calls(self, seed: int) -> tuple[Call, ...]:
         if not (calls := tuple(self.tok.requests.on_any_thread)):
-            raise Skip("its requests are generators, which share one thread")
+            raise NotApplicable("its requests are generators, which share one thread")
         return calls
 
     def crossings(self, transports: tuple[str, ...]) -> Iterator[Crossing]:
@@ -30,5 +30,5 @@ class ForRequests(Material):
 
     def calls_that_must_not_show_in_a_pickle(self) -> tuple[Call, ...]:
         if self.tok.requests.has_setup:
-            raise Skip("it is sent only before its setup")
+            raise NotApplicable("it is sent only before its setup")
         return self.probes().use

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tokstress._core.calls import Call
-from tokstress._core.errors import Skip
+from tokstress._core.errors import NotApplicable
 from tokstress._core.settings import Settings
 from tokstress._kinds.logits import numbers
 from tokstress._kinds.logits.call_style import discover, request_for
@@ -71,10 +71,10 @@ class LogitsOffer(Offer):
         it. A batch is cut down to the size that it was built for.
         """
         if self.style.rows > 1 and rows not in (None, self.style.rows):
-            raise Skip(f"it takes only batches of {self.style.rows} rows")
+            raise NotApplicable(f"it takes only batches of {self.style.rows} rows")
         if rows and (most := self.style.most_rows) and not options.get("apart"):
             if most == 1 < rows:
-                raise Skip(f"it serves one row, and refuses two: {self.style.refusal}")
+                raise NotApplicable(f"it serves one row, and refuses two: {self.style.refusal}")
             rows = min(rows, most)
         same_prompt = options.pop("same_prompt", False)
         seed = zlib.crc32(f"{self._seed} {number}".encode()) % 100_000 if self._seed else number

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from tokstress._core.calls import Call
 from tokstress._core.causes import CauseType
 from tokstress._core.cures import Cure
+from tokstress._core.errors import Absent
 from tokstress._core.jobs import Build
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
@@ -48,7 +49,7 @@ class Pace(Plan):
         short, long = (sampled(call, True, part) for call, part in ends)
         if not short or not long or long[0] < _LONGER * short[0]:
             attempt.calls = attempt.returned = 0
-            attempt.skip("its sequences end before they are long")
+            attempt.skip(Absent("its sequences end before they are long"))
             return
         for (call, part), (length, lines) in zip(ends, (short, long), strict=True):
             seconds = (sampled(call, False, part) or (0, 0.0))[1]

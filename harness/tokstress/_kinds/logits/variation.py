@@ -7,6 +7,7 @@ from typing import Any, Literal
 from tokstress._core.calls import Call, Outcome
 from tokstress._core.causes import CauseType
 from tokstress._core.cures import Cure
+from tokstress._core.errors import Absent
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names, brief, count, first_sentence, spell
 from tokstress._kinds.logits import decoding
@@ -65,7 +66,7 @@ class Variation(Plan):
             attempt.skip(f"{spell(self.request)} raises, as a plain request does")
             return
         if problem and problem.error and trial.is_refused(problem):
-            attempt.skip(f"it refuses {spell(self.request)}: {first_sentence(problem.error.text)}")
+            attempt.skip(Absent(f"it refuses {spell(self.request)}: {first_sentence(problem.error.text)}"))
             return
         attempt.calls += (calls := sum(map(len, seen.steps)))
         attempt.returned += calls

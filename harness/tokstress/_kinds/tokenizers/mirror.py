@@ -8,6 +8,7 @@ from typing import Literal
 
 from tokstress._core.calls import CALL, EDIT, READ, WRITE, Call, Outcome
 from tokstress._core.causes import Cause, CauseType
+from tokstress._core.errors import Absent
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation
 from tokstress._core.report import Finding
@@ -79,7 +80,7 @@ class Mirror(Plan):
                 _judge_saved_class(attempt, call, outcome)
         if judged.skipped or not (judged.wrong or any(not each.raised for each in judged.compared)):
             why = (f"it raises as {_NORM} does: {first_sentence(each.text)}" for each in judged.compared)
-            attempt.skip(judged.skipped or next(why, "it offers none of these calls"))
+            attempt.skip(Absent(judged.skipped or next(why, "it offers none of these calls")))
             return
         attempt.count(judged.compared)
         attempt.overlaps += judged.subject.overlaps

@@ -11,7 +11,7 @@ from tokstress._core import operations, oracle
 from tokstress._core.calls import FLOOD, Call, Outcome
 from tokstress._core.causes import CauseType
 from tokstress._core.cures import Cure
-from tokstress._core.errors import Inconclusive, require_one_of
+from tokstress._core.errors import Absent, Inconclusive, require_one_of
 from tokstress._core.history import Breakdown, Trace, Trial
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation
@@ -96,7 +96,7 @@ class Contest(Plan):
         known = cache(serial)
         as_written = known(tuple(range(len(whole.calls))))
         if refused := [whole.calls[step] for step in (a, b) if as_written[step].raised]:
-            attempt.skip(f"it does not take {spell(refused[0])}")
+            attempt.skip(Absent(f"it does not take {spell(refused[0])}"))
             return
         most = min(self.most, max(_FEWEST, int(_SECONDS / max(costs[0], 1e-3))))
         schedules = [
@@ -104,7 +104,9 @@ class Contest(Plan):
             *_schedules(attempt.references, whole, most),
         ]
         if not schedules:
-            attempt.skip("it has no wrapper code, and a bare tokenizer is not to be changed while in use")
+            attempt.skip(
+                Absent("it has no wrapper code, and a bare tokenizer is not to be changed while in use")
+            )
             return
         jobs = [(Interleaving((each,)), False) for each in schedules]
         attempt.concurrent = True

@@ -8,6 +8,7 @@ from typing import Literal
 from tokstress._core.calls import Call, Outcome, Place
 from tokstress._core.causes import CauseType
 from tokstress._core.cures import Cure
+from tokstress._core.errors import Absent
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import Violation, violations
@@ -59,7 +60,8 @@ class Interrupt(Plan):
             attempt.add(replace(findings.with_cause(found, _HELD()), summary=summary, remedy=_CURE))
             return
         if not seen.outcomes:
-            attempt.skipped |= dict.fromkeys([holding.UNREACHED] * (self.point == "entry"))
+            if self.point == "entry":
+                attempt.skip(Absent(holding.UNREACHED))
             return
         attempt.count(seen.outcomes)
         attempt.other_work["interrupt"] += seen.times

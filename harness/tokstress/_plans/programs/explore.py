@@ -8,7 +8,7 @@ from itertools import chain, zip_longest
 from typing import Literal, get_args
 
 from tokstress._core.calls import Call, is_change
-from tokstress._core.errors import require_one_of
+from tokstress._core.errors import Absent, require_one_of
 from tokstress._core.history import Breakdown
 from tokstress._core.programs import LOOP, Program, Run
 from tokstress._core.report import Finding
@@ -126,7 +126,9 @@ class _Exploration:
         cast = self._surveyed(self._requests)
         directed = search.cut_short(cast, interrupts=bool(self._references.profile.holds))
         if not directed:
-            self._attempt.skip("it has no task to cancel, no stream to close and no tokenizer to interrupt")
+            self._attempt.skip(
+                Absent("it has no task to cancel, no stream to close and no tokenizer to interrupt")
+            )
             return
         can_cancel = [each for each in cast if each.thread]
         at_random = search.random_switches(cast, self._seed, _RANDOM * bool(can_cancel), cancels=True)

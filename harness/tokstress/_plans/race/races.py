@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from tokstress._core.calls import Call, Place
-from tokstress._core.errors import Inconclusive, OutOfBudget, require_one_of
+from tokstress._core.errors import Absent, Inconclusive, OutOfBudget, require_one_of
 from tokstress._core.history import Breakdown, Trial
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.oracle import Violation, violations
@@ -162,7 +162,7 @@ class _Exploration:
         schedules = list(self._cold_schedules())
         self.attempt.planned += len(schedules)
         if self.races and not self.surveys and not schedules:
-            self.attempt.skip("its first calls run no wrapper code and write no state")
+            self.attempt.skip(Absent("its first calls run no wrapper code and write no state"))
         for index, schedule in schedules:
             if len(self.sightings) >= _DIAGNOSES:
                 return
@@ -301,7 +301,7 @@ def explore(attempt: Attempt, races: Sequence[Race], *, generated: bool = False)
             exploration.require_first_use()
         if exploration.surveys and not (attempt.planned or exploration.sightings):
             attempt.calls = 0
-            attempt.skip("its calls have no such place to pause at")
+            attempt.skip(Absent("its calls have no such place to pause at"))
     except Fault as fault:
         attempt.add(fault.finding)
     except OutOfBudget:

@@ -8,6 +8,7 @@ from tokstress._core import operations
 from tokstress._core.calls import Call
 from tokstress._core.causes import CauseType
 from tokstress._core.cures import Cure
+from tokstress._core.errors import Absent
 from tokstress._core.history import Write
 from tokstress._core.jobs import Build
 from tokstress._core.oracle import violations
@@ -46,7 +47,7 @@ class Turns(Plan):
         run = attempt.lab.run(in_turns, program := self._program(attempt), False)[0]
         outcomes = run.outcomes
         if run.is_stuck or any(each.how == "waits" for each in run.turns):
-            attempt.skip("a stream makes the next one wait until it has ended")
+            attempt.skip(Absent("a stream makes the next one wait until it has ended"))
             return
         attempt.count(outcomes)
         attempt.overlaps += 1
