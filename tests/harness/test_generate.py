@@ -18,7 +18,9 @@ TEMPLATES = [
 def draw(server):
 
     lab = Lab(server, recipe_for("builtin:bpe"))
-    yield lambda seed, templates=TEMPLATES: lab.aside(generate, templates, TEXTS, [1, 2], ["<eos>"], seed)
+    yield lambda seed, templates=TEMPLATES: lab.run_without_subject(
+        generate, templates, TEXTS, [1, 2], ["<eos>"], seed
+    )
     lab.close()
 
 

@@ -218,12 +218,12 @@ class _Lap:
 
 def _calls(work: Work, call: Callable[[Any], Any], inputs: Sequence[Any], alone: bool) -> _Span:
     """CPU time alone would miss a call that sleeps, or waits for a lock or for another process."""
-    before, working, all_working = idleness.wait_for_a_core(), time.thread_time(), time.process_time()
+    before, working, all_working = idleness.run_queue_seconds(), time.thread_time(), time.process_time()
     lap = _Lap(work)
     for each in inputs:
         lap.ended(call(each))
     span, worked = lap.span(), time.thread_time() - working
-    waited = (idleness.wait_for_a_core() - before) * alone
+    waited = (idleness.run_queue_seconds() - before) * alone
     is_helped = alone and time.process_time() - all_working > _HELPED * worked
     return span._replace(waited=max(0.0, min(waited, span.end - span.start - worked)), is_helped=is_helped)
 

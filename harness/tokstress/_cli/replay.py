@@ -134,7 +134,7 @@ def _choose_for_script(
 
 def _write_script(path: str, finding: Finding, lab: Lab, *, showed: bool) -> None:
     """Write the finding as a script. If the replay `showed` the fault, check that the script shows it too."""
-    patience = lab.longest + _SCRIPT_STARTUP_SECONDS
+    patience = lab.cpu_timeout + _SCRIPT_STARTUP_SECONDS
     storage.write(path, script.text_of(finding, lab.recipe, forks=not lab.built.unforkable, timeout=patience))
     said = f"Wrote {path} for {finding.id}."
     if showed:

@@ -23,7 +23,7 @@ from tokstress._subjects import holding, invoke
 from tokstress._subjects.holding import Hold, unseen
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing.hooks import line_of
-from tokstress._tracing.idleness import comes_true
+from tokstress._tracing.idleness import wait_until
 
 _QUIET = 0.05
 _STALL = 0.5
@@ -55,7 +55,7 @@ class Stall(Plan):
             )
             attempt.skip(Absent(f"it is synchronous, so its caller chooses the thread; {stalled}"))
             return
-        seen = attempt.lab.run(stall, self.call, attempt.lab.longest)
+        seen = attempt.lab.run(stall, self.call, attempt.lab.cpu_timeout)
         if not seen.held:
             attempt.skip(holding.UNREACHED)
             return
@@ -95,7 +95,7 @@ class Cancel(Plan):
         if not all(attempt.profile.methods[call.method].is_coroutine for call in (self.a, self.b)):
             attempt.skip(Absent("it is synchronous, so there is no task of its own to cancel"))
             return
-        seen = attempt.lab.run(cancel, self, attempt.lab.longest)
+        seen = attempt.lab.run(cancel, self, attempt.lab.cpu_timeout)
         if not seen.held:
             attempt.skip(Absent("its work never leaves the event loop, so it cannot be cancelled half way"))
             return
@@ -141,7 +141,7 @@ def _start(subject: Any, call: Call) -> Future[Any]:
 
 def _loop_turns(longest: float) -> bool:
     turned = asyncio.run_coroutine_threadsafe(_a_few_turns(), invoke.event_loop())
-    return comes_true(turned.done, _STALL, longest)
+    return wait_until(turned.done, _STALL, longest)
 
 
 async def _a_few_turns() -> None:
@@ -150,7 +150,7 @@ async def _a_few_turns() -> None:
 
 
 def _caught(hold: Hold, running: Future[Any], quiet: float, longest: float) -> bool:
-    comes_true(lambda: hold.caught.is_set() or running.done(), quiet, longest)
+    wait_until(lambda: hold.caught.is_set() or running.done(), quiet, longest)
     return hold.caught.is_set()
 
 
@@ -213,7 +213,7 @@ def cancel(build: Build, plan: Cancel, longest: float) -> Awaited:
         return hold
 
     def answer(running: Future[Any]) -> bool:
-        if done := comes_true(running.done, longest / 5, longest):
+        if done := wait_until(running.done, longest / 5, longest):
             outcomes.append(outcome_of(running.result()))
         return done
 
@@ -224,7 +224,7 @@ def cancel(build: Build, plan: Cancel, longest: float) -> Awaited:
     _caught(second, beside, _QUIET, longest)
     second.disarm()
     first.release()
-    comes_true(lambda: False, _QUIET, longest)
+    wait_until(lambda: False, _QUIET, longest)
     second.release()
     answered = answer(beside)
     for _ in range(_CANCELLATIONS if answered and held else 0):
@@ -235,7 +235,7 @@ def cancel(build: Build, plan: Cancel, longest: float) -> Awaited:
         queued.cancel()
         hold.release()
         uncached = _start(subject, unseen(plan.b))
-        answered = comes_true(uncached.done, longest / 5, longest) and answer(_start(subject, plan.b))
+        answered = wait_until(uncached.done, longest / 5, longest) and answer(_start(subject, plan.b))
         if not answered:
             break
     return Awaited(tuple(outcomes), held, stuck=not answered, place=first.place)

@@ -91,10 +91,10 @@ def follow(load: Load) -> Trend:
 
     def reading(requests: int, steps: int) -> Growth:
         gc.collect()
-        return Growth(requests, steps, load.count_objects(), memory_use.held())
+        return Growth(requests, steps, load.count_objects(), memory_use.live_resident_bytes())
 
     def is_out_of_room() -> bool:
-        return memory_use.held() - first.bytes > load.room
+        return memory_use.live_resident_bytes() - first.bytes > load.room
 
     first = last = reading(0, 0)
     window, end = load.first_window, time.process_time() + _MOST_SECONDS

@@ -27,7 +27,7 @@ from tokstress._subjects.invoke import Streamed, perform
 from tokstress._subjects.outcomes import Raised, outcome_of
 from tokstress._tracing import hooks, sandbox
 from tokstress._tracing.frames import in_wrapper
-from tokstress._tracing.idleness import comes_true, wait_for_a_core
+from tokstress._tracing.idleness import run_queue_seconds, wait_until
 from tokstress._tracing.sandbox import LeftAlone
 
 _REMEMBERED = 512
@@ -73,7 +73,7 @@ class References:
     def learn(self, calls: Sequence[Call]) -> None:
         """Trace many calls side by side, which `solo` would one by one. None may be a guess."""
         for call, [*_, known] in zip(
-            calls, self.lab.several(emitting(alone), [(e, True) for e in calls]), strict=True
+            calls, self.lab.run_parallel(emitting(alone), [(e, True) for e in calls]), strict=True
         ):
             if isinstance(known, Breakdown):
                 self._solos[call] = fault = self.explain(
@@ -184,11 +184,11 @@ def alone(build: Build, call: Call, traced: bool) -> Solo:
     tracer = hooks.Tracer(subject) if traced else None
     if tracer:
         tracer.open()
-    started, starved = time.process_time(), wait_for_a_core()
+    started, starved = time.process_time(), run_queue_seconds()
     lead = time.perf_counter() - started
     with sandbox.buffers_flushed(call), hooks.listening(tracer) if tracer else nullcontext():
         result = perform(subject, call)
-    asleep = max(0.0, time.perf_counter() - time.process_time() - lead - (wait_for_a_core() - starved))
+    asleep = max(0.0, time.perf_counter() - time.process_time() - lead - (run_queue_seconds() - starved))
     seconds = time.process_time() - started
     if tracer:
         tracer.close()
@@ -211,4 +211,4 @@ def in_the_sandbox(build: Build, calls: Sequence[Call]) -> None:
 def _let_its_threads_finish() -> None:
     """What one of them does outside is then put down to the right call."""
     if sandbox.is_sealed and threading.active_count() > 1:
-        comes_true(lambda: False, _QUIET, _LONGEST_WAIT)
+        wait_until(lambda: False, _QUIET, _LONGEST_WAIT)

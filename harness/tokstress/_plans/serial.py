@@ -104,10 +104,10 @@ def leftovers(build: Build, calls: Sequence[Call]) -> tuple[Write, ...]:
     subject = build()
     log = hooks.WriteLog(subject)
     for step, call in enumerate(calls, 1):
-        log.turn_to(f"call {step}", None)
+        log.switch_writer(f"call {step}", None)
         with hooks.listening(log):
             perform(subject, call)
-    log.look()
+    log.record_changes()
     return tuple(log.writes)
 
 

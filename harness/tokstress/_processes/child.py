@@ -186,7 +186,7 @@ class Child:
             self._kill()
             status, self._reaped = self._forker.wait(self._pid), True
         if status == system.NO_THREADS:
-            raise HarnessError(f"a thread could not be started; raise {system.in_force()}")
+            raise HarnessError(f"a thread could not be started; raise {system.describe_limits()}")
         if status == OUT_OF_MEMORY:
             self._break_down("unbounded-growth", "ran out of memory")
         if status >= 0:
@@ -209,8 +209,8 @@ class Child:
     def _break_down(self, kind: Literal["hang", "crash", "unbounded-growth"], what: str) -> NoReturn:
         """Kill the child and raise `BrokeDown`, or `HarnessError` if a `ulimit` may be to blame."""
         self._kill()
-        if system.is_tight(self._address_space):
-            raise HarnessError(f"it {what}, which may be for lack of room; raise {system.in_force()}")
+        if system.is_near_address_limit(self._address_space):
+            raise HarnessError(f"it {what}, which may be for lack of room; raise {system.describe_limits()}")
         stacks = read_stacks(tail(self._stacks, _MIB), self._roots, crashed=kind == "crash")
         raise BrokeDown(Breakdown(kind, what, stacks, self.last_words(), self._read_heartbeat()[1]))
 

@@ -46,7 +46,7 @@ _PRELOAD = (
 def main(orders: int) -> NoReturn:
     """Run the bare server, which reads its orders from the file descriptor `orders`."""
     try:
-        hooks.leave_deep_copies_alone()
+        hooks.untrace_deepcopy()
         files.install()
         devices.note_the_bridges_mode()
         _preload(_PRELOAD)
@@ -152,7 +152,7 @@ def _run_job(template: Callable[[], Any] | None, *descriptors: int) -> None:
 
 
 def _send(message: object) -> None:
-    sandbox.freely(channel.send_bytes)(ForkingPickler.dumps(message))
+    sandbox.unsandboxed(channel.send_bytes)(ForkingPickler.dumps(message))
 
 
 def _rebuild(recipe: Recipe) -> Any:

@@ -105,7 +105,7 @@ class Lab:
             self.built = self._build(Limits(6 * timeout, 30 * timeout, spare, end))
             # CUDA is queried in a process of its own, since a process that has queried it cannot fork safely.
             if recipe.device == "cuda":
-                self.built.environment.update(self.aside(devices.identify, recipe.device))
+                self.built.environment.update(self.run_without_subject(devices.identify, recipe.device))
         except BaseException:
             self.close()
             raise
@@ -203,16 +203,16 @@ class Lab:
         return [*notes, f"{doubt}: {some(kept, 10)}"]
 
     @property
-    def patience(self) -> float:
+    def idle_timeout(self) -> float:
         """The seconds for which a call may be idle before it counts as hung."""
         # One hang has already failed the run. Waiting as long in every later scenario would only delay the
         # report.
         return self._timeout / 5 if self._hung else self._timeout
 
     @property
-    def longest(self) -> float:
+    def cpu_timeout(self) -> float:
         """The seconds of CPU that a call may use before it counts as hung."""
-        return max(self.patience, min(self._timeout, _SLOWEST_IMPORT)) + _COPIES * self.built.seconds
+        return max(self.idle_timeout, min(self._timeout, _SLOWEST_IMPORT)) + _COPIES * self.built.seconds
 
     def remote_timeouts(self, *, inherited: bool = False, asleep: float = 0.0) -> Timeouts:
         """Return the timeouts for a process that a job starts.
@@ -225,9 +225,9 @@ class Lab:
             is_ours = self.recipe.source == "pretrained" and self.recipe.strategy in STRATEGIES
             if not is_ours:  # The user's code may build the subject anew, and wait for the network.
                 idle += 2 * self.built.idle
-            idle = min(self.patience, idle) + 3 * asleep
+            idle = min(self.idle_timeout, idle) + 3 * asleep
             return Timeouts(idle, self._timeout / 5 + _COPIES * self.built.seconds)
-        return Timeouts(self.patience + 3 * self.built.idle, self.longest + IMPORTS)
+        return Timeouts(self.idle_timeout + 3 * self.built.idle, self.cpu_timeout + IMPORTS)
 
     @contextmanager
     def overtime(self) -> Iterator[None]:
@@ -244,7 +244,7 @@ class Lab:
         return 18 * max(DEFAULT_TIMEOUT, self._timeout) + 100 * self.built.seconds
 
     @contextmanager
-    def bounded(self) -> Iterator[float | None]:
+    def scenario_time_limit(self) -> Iterator[float | None]:
         """Put a time limit on one scenario if the run has no budget.
 
         Yield that limit in seconds, or else None.
@@ -282,10 +282,12 @@ class Lab:
         if time.monotonic() > self.end:
             raise OutOfBudget
         rebuild = rebuild or bool(self.built.unforkable)
-        idle = self.patience
+        idle = self.idle_timeout
         if rebuild:
             idle += 3 * self.built.seconds
-        limits = Limits(idle, self.longest, self._memory + room, self.end + _GRACE_SECONDS, finish_hangs=True)
+        limits = Limits(
+            idle, self.cpu_timeout, self._memory + room, self.end + _GRACE_SECONDS, finish_hangs=True
+        )
         if rebuild:
             child = Child(self._bare, self.recipe, self._lane.leftovers)
             child.has_a_device = self.device != "cpu"
@@ -328,7 +330,7 @@ class Lab:
             what = f"could be built once, but not again in another process: {error}"
             raise BrokeDown(Breakdown("exception", what)) from None
 
-    def several(
+    def run_parallel(
         self,
         job: Callable[[Build, Emit[_T], *_Ts], None],
         each: Iterable[tuple[*_Ts]],
@@ -380,7 +382,7 @@ class Lab:
                 [item] = self.stream(emitting(job), *arguments, rebuild=rebuild, room=room)
                 return item
 
-    def aside(self, job: Callable[[Build, *_Ts], _T], *arguments: *_Ts) -> _T:
+    def run_without_subject(self, job: Callable[[Build, *_Ts], _T], *arguments: *_Ts) -> _T:
         """Run a job that does not use the subject, and return its result. A failure is a `HarnessError`."""
         limits = Limits(_OWN_JOB_TIMEOUT, _OWN_JOB_TIMEOUT, self.built.resident + 2 * _GIB, self.end)
         with Child(self._bare, self.recipe, self._lane.leftovers).start(emitting(job), *arguments) as child:

@@ -44,7 +44,7 @@ def exit_if_threads_cannot_start() -> None:
     threading.Thread.start = start_or_exit  # type: ignore[method-assign,assignment]
 
 
-def in_force() -> str:
+def describe_limits() -> str:
     """Name the resource limits that are in force, for a message that asks the user to raise them."""
     limits = ((flag, resource.getrlimit(kind)[0], unit) for kind, (flag, unit) in _ULIMIT_FLAGS.items())
     named = [
@@ -53,7 +53,7 @@ def in_force() -> str:
     return ", ".join(named) or "the container's limit on processes or memory"
 
 
-def is_tight(size: int) -> bool:
+def is_near_address_limit(size: int) -> bool:
     """Return whether a process with `size` bytes of address space is close enough to its limit to fail."""
     limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     least = min((each for each in limits if each != resource.RLIM_INFINITY), default=None)

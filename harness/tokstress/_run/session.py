@@ -137,7 +137,7 @@ class Session:
         stopped: tuple[Verdict, str] | None = None
         code: Code = ""
         try:
-            with self._references.lab.bounded() as bound:
+            with self._references.lab.scenario_time_limit() as bound:
                 if self._first_fault:
                     raise self._first_fault
                 play(attempt, scenario.plans(Subject(self._references, self._offer, attempt, self._settings)))

@@ -265,7 +265,7 @@ class Subject:
 
     def scripts(self, changes: Sequence[Call], probes: Sequence[Call], seed: int) -> list[tuple[Step, ...]]:
         """These changes and calls, and tokens added and used, in orders that a state machine draws."""
-        return self._references.lab.aside(scripts, changes, probes, seed)
+        return self._references.lab.run_without_subject(scripts, changes, probes, seed)
 
     def rounds(self) -> Iterator[int]:
         """A seed for each round of random work: one round, and more while `--budget` leaves time."""

@@ -147,7 +147,7 @@ class Performer:
         self._result = result
         self._is_done = True
         self._seconds = time.perf_counter() - self._started
-        files.settle()
+        files.record_new_files()
         heartbeat.beat()
 
     def _on_its_thread(self) -> None:

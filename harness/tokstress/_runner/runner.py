@@ -143,7 +143,7 @@ class Runner:
             stuck_at = stuck.place()
             requests.skip_teardown()
         if log:
-            log.look()
+            log.record_changes()
         self._listener = self._log = None
         return Run(tuple(endings), tuple(turns), stuck_at, self._stray_errors())
 
@@ -156,7 +156,7 @@ class Runner:
 
     def close(self) -> None:
         """Give up control of threads and time, so that the subject can be called in the usual way."""
-        hooks.hand_over(None)
+        hooks.set_listener(None)
         self._clock.hand_back()
         self._baton.put_away()
 
@@ -346,7 +346,7 @@ class Runner:
         if performer:
             name = f"{performer.name}, resumed" if performer.has_stopped_before else performer.name
             if name != log.by:
-                log.turn_to(name, hooks.line_of(frame))
+                log.switch_writer(name, hooks.line_of(frame))
 
     def _may_stop(self, current: _CurrentTurn) -> bool:
         """Return whether this turn may pause the calling thread, which must not be another actor's."""
@@ -447,5 +447,5 @@ class Runner:
         ThreadPoolExecutor.submit = submit  # type: ignore[method-assign,assignment]
         invoke.new_event_loop, threading.excepthook = new_loop, note_error
         hooks.follow_new_threads()
-        hooks.hand_over(self)
+        hooks.set_listener(self)
         requests.before_teardown(self.close)

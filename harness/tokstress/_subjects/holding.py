@@ -14,7 +14,7 @@ from tokstress._core.calls import Call, Place
 from tokstress._subjects.invoke import perform
 from tokstress._tracing.frames import Owner, in_wrapper, owner, subject_file
 from tokstress._tracing.hooks import line_of
-from tokstress._tracing.idleness import comes_true, own_cpu_clock
+from tokstress._tracing.idleness import own_cpu_clock, wait_until
 from tokstress.wrappers._guard import backend_of
 
 Point = Literal["entry", "core"]
@@ -124,7 +124,7 @@ class Held:
     def __init__(self, subject: Any, call: Call, quiet: float, longest: float) -> None:
         self.hold = Hold()
         self._thread, self._result = _in_new_thread(lambda: perform(subject, unseen(call)))
-        moved = comes_true(lambda: self.hold.caught.is_set() or self._result.done(), quiet, longest)
+        moved = wait_until(lambda: self.hold.caught.is_set() or self._result.done(), quiet, longest)
         self.hold.disarm()
         self.inside = self.hold.caught.is_set()
         self.waiting = not moved

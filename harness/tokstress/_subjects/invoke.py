@@ -99,7 +99,7 @@ def perform(subject: Any, call: Call, arguments: Any = None) -> Any:
     except BaseException as error:
         return failure(error)
     finally:
-        files.settle()
+        files.record_new_files()
         heartbeat.beat()
 
 
@@ -120,11 +120,11 @@ class _Reading(Iterator[Any]):
         self._call, self.source = call, source
 
     def __next__(self) -> Any:
-        with sandbox.around(self._call):
+        with sandbox.context_for(self._call):
             return next(self.source)
 
     def close(self) -> None:
-        with sandbox.around(self._call):
+        with sandbox.context_for(self._call):
             getattr(self.source, "close", int)()
 
 
@@ -162,7 +162,7 @@ async def perform_on_loop(subject: Any, call: Call) -> Any:
     except BaseException as error:
         return failure(error)
     finally:
-        files.settle()
+        files.record_new_files()
         heartbeat.beat()
 
 
@@ -175,7 +175,7 @@ async def _settle(pending: Awaitable[Any]) -> Any:
 
 def start(subject: Any, call: Call, arguments: Any = None) -> Any:
     files.is_watching = True
-    with sandbox.around(call):
+    with sandbox.context_for(call):
         arguments = arguments or arguments_of(call)  # loading a record may run its code
         journal.note_call(call.method)
         if call.leased:

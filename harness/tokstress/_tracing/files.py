@@ -132,7 +132,7 @@ def _hook_open(original: Callable[..., Any], flags_of: Callable[..., int]) -> An
         else:
             _note_when_closed(result, path)
         written[path] = written.get(path, 0) + 1
-        settle()
+        record_new_files()
         on_write(frame)
         return result
 
@@ -256,7 +256,7 @@ def _exists(path: str) -> bool:
     return False
 
 
-def settle() -> None:
+def record_new_files() -> None:
     """Record the files that a call found missing and that exist now.
 
     The call may have made them in native code, which our hooks cannot see, but so may any other process.

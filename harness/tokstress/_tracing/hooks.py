@@ -93,7 +93,7 @@ def _on_event(frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | No
     return _on_event
 
 
-def leave_deep_copies_alone() -> None:
+def untrace_deepcopy() -> None:
     """Make `copy.deepcopy` run without trace and profile hooks. Call this before any subject is imported.
 
     Wrappers deep-copy tokenizers, which takes a few hundred thousand calls in the standard library and is
@@ -129,7 +129,7 @@ def hook_this_thread(on: bool) -> None:
     sys.settrace(_on_call if on else None)
 
 
-def hand_over(listener: Listener | None) -> Listener | None:
+def set_listener(listener: Listener | None) -> Listener | None:
     """Send every thread's trace events to `listener` from now on, and return the previous listener."""
     global _listener
     previous, _listener = _listener, listener
@@ -173,7 +173,7 @@ class WriteLog:
         self._watch = Watch(subject)
         self._busy = threading.Lock()  # This guards `_watch`. A thread that finds it taken skips its look.
 
-    def look(self, next_line: _Line | None = None) -> bool:
+    def record_changes(self, next_line: _Line | None = None) -> bool:
         """Record the changes since the last look as writes by the line that ran last.
 
         Return whether any were. `next_line` is the line that is about to run.
@@ -191,13 +191,13 @@ class WriteLog:
         finally:
             self._busy.release()
 
-    def turn_to(self, by: str, line: _Line | None) -> _Line | None:
+    def switch_writer(self, by: str, line: _Line | None) -> _Line | None:
         """Attribute later writes to the call named `by`, which is at `line`.
 
         Return the previous call's line.
         """
         left_at = self.last
-        self.look(line)
+        self.record_changes(line)
         self.by = by
         return left_at
 
@@ -205,7 +205,7 @@ class WriteLog:
         return file_of(frame) is not None
 
     def hear(self, frame: FrameType, event: str) -> None:
-        self.look(line_of(frame if event == "line" else frame.f_back))
+        self.record_changes(line_of(frame if event == "line" else frame.f_back))
 
 
 class Tracer:
@@ -257,7 +257,7 @@ class Tracer:
 
     def close(self) -> None:
         """Check whether the call's last line wrote anything. Call this once the traced call has returned."""
-        if (self._log.look() or self._wrote) and self._previous:
+        if (self._log.record_changes() or self._wrote) and self._previous:
             self._near_writes[self._previous] = None
 
     def trace(self) -> Trace:

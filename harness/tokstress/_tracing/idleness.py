@@ -53,7 +53,7 @@ def runnable(pid: int, *, but: int = 0) -> bool | None:
     return False
 
 
-def wait_for_a_core() -> float:
+def run_queue_seconds() -> float:
     """Return the total seconds for which this thread has been runnable without a core, or 0 if unknown."""
     try:
         with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
@@ -62,7 +62,7 @@ def wait_for_a_core() -> float:
         return 0.0
 
 
-def comes_true(condition: Callable[[], bool], quiet: float, longest: float) -> bool:
+def wait_until(condition: Callable[[], bool], quiet: float, longest: float) -> bool:
     """Wait for `condition` to become true, and return whether it did.
 
     Give up once no other thread has wanted a core for `quiet` seconds, or after `longest` seconds in all.

@@ -37,7 +37,7 @@ class _Usage(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_size_t) for name in _names.split())
 
 
-def held() -> int:
+def live_resident_bytes() -> int:
     """Return this process's resident bytes, less the free gaps in the heap if glibc can report them.
 
     A full cache that keeps replacing its entries leaves more and more gaps for a long time, and that is no

@@ -150,13 +150,13 @@ def as_the_subject(function: Callable[..., Any]) -> Callable[..., Any]:
     return _with_role(Role.SUBJECT, function)
 
 
-def freely(function: Callable[..., Any]) -> Callable[..., Any]:
+def unsandboxed(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function so that the sandbox lets it act outside the process."""
     return _with_role(Role.FREE, function)
 
 
 def _set_free(owner: object, name: str) -> None:
-    setattr(owner, name, freely(getattr(owner, name)))
+    setattr(owner, name, unsandboxed(getattr(owner, name)))
 
 
 def _with_role(role: Role, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -237,7 +237,7 @@ def _guess_in(call: Call) -> Guess | None:
     return terms.guesses.guess_in(call) if terms else None
 
 
-def around(call: Call) -> AbstractContextManager[None]:
+def context_for(call: Call) -> AbstractContextManager[None]:
     """Return the context in which to make the call and read its stream.
 
     Raise `LeftAlone` if it is refused.
@@ -270,7 +270,7 @@ def buffers_flushed(call: Call) -> Iterator[None]:
     """Flush all open files before and after a guessed call, so that its buffered writes are blamed on it."""
     guess = _guess_in(call)
     if guess:
-        freely(_flush)()
+        unsandboxed(_flush)()
     yield
     if guess and is_sealed:
         as_the_subject(_flush)()
@@ -296,7 +296,7 @@ def seal() -> None:
             raise OSError("the process has too many files open")
         tempfile.gettempdir()  # Its first call writes a test file, which must happen before the filter is on.
         _let_loading_and_logging_through()
-        freely(_register)()
+        unsandboxed(_register)()
         _protect_mapped_files()
         # This exit handler runs first, so no other handler or buffer can finish a guessed call's work.
         atexit.register(os._exit, 0)

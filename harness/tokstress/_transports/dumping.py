@@ -25,7 +25,7 @@ def dumps(subject: Any, transport: Pickling) -> bytes:
     return file.getvalue()
 
 
-def refused(subject: Any, transport: Pickling, error: BaseException) -> Arrival:
+def failure_to_send(subject: Any, transport: Pickling, error: BaseException) -> Arrival:
     """Return the record of a subject that could not be sent, with the parts that are to blame."""
     return Arrival(transport.name, culprits=culprits.undumpable(subject, transport, error))
 
@@ -37,7 +37,7 @@ def pack(subject: Any, transport: Pickling) -> Packet:
     try:
         payload = dumps(subject, transport)
     except BaseException as error:
-        return Packet(refused(subject, transport, error))
+        return Packet(failure_to_send(subject, transport, error))
     finally:
         heartbeat.beat()
     return Packet(
@@ -70,14 +70,14 @@ def receive(arrival: Arrival, load: Callable[[], Any], ask: Ask) -> Arrival:
         return _unloadable(arrival, error)
     finally:
         heartbeat.beat()
-    return answered(replace(arrival, load_seconds=time.thread_time() - started), arrived, ask)
+    return call_copy(replace(arrival, load_seconds=time.thread_time() - started), arrived, ask)
 
 
 def _unloadable(arrival: Arrival, error: BaseException) -> Arrival:
     return replace(arrival, unloadable=outcome_of(Raised(error)), suspect=culprits.suspect(error))
 
 
-def answered(arrival: Arrival, arrived: Any, ask: Ask) -> Arrival:
+def call_copy(arrival: Arrival, arrived: Any, ask: Ask) -> Arrival:
     """Add to `arrival` the state of the copy that `arrived`, and the outcomes of calling that copy."""
     # multiprocessing shares tensors and does not copy them, so calling one copy would change the state of the
     # next.

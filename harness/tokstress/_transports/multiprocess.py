@@ -69,7 +69,7 @@ def opened(sent: Packet | Envelope, ask: dumping.Ask) -> Arrival:
     """Take the subject out of what arrived in a worker, and call it."""
     if isinstance(sent, Packet):
         return dumping.unpack(sent, ask)
-    return dumping.answered(Arrival(sent.transport.name), sent.subject, ask)
+    return dumping.call_copy(Arrival(sent.transport.name), sent.subject, ask)
 
 
 class _Queue(multiprocessing.queues.Queue):  # type: ignore[type-arg]
@@ -152,7 +152,7 @@ def _send_to_worker(
         arrival = answer.result()
         if name == "queue":
             refusal = queue.dropped
-        return dumping.refused(subject, transport, refusal) if refusal else arrival
+        return dumping.failure_to_send(subject, transport, refusal) if refusal else arrival
 
     with watchdog(patience) as watching, closing(queue), near_end, far_end:
         arguments = (remote_task, watching.stacks, queue, far_end, argument)

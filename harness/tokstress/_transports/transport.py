@@ -34,7 +34,7 @@ class Task:
     """Whether a supervisor outside this process would notice a hang in it."""
 
     def __call__(self, copy: Any) -> Arrival:
-        return dumping.answered(Arrival(""), copy, self.ask)
+        return dumping.call_copy(Arrival(""), copy, self.ask)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrived, (self.remote_task(True), os.getpid())
@@ -43,7 +43,7 @@ class Task:
 def _arrived(remote_task: RemoteTask, sender: int) -> Callable[[Any], Arrival]:
     """Rebuild an unpickled `Task`, and prepare the process to run it if that is not the sender."""
     ask = by_value.receive(remote_task.ask) if os.getpid() == sender else remote_task.start()
-    return partial(dumping.answered, Arrival(""), ask=ask)
+    return partial(dumping.call_copy, Arrival(""), ask=ask)
 
 
 class Transport(Protocol):
@@ -106,7 +106,7 @@ def carried(transport: Transport, subject: Any, task: Task) -> Arrival:
             transport.carry(None, task)
         except Exception as own:  # The transport cannot even carry None, so the subject is not to blame.
             raise HarnessError(f"the transport {transport.name} fails whatever it carries: {own!r}") from None
-        return dumping.refused(subject, transport, error)
+        return dumping.failure_to_send(subject, transport, error)
     if not isinstance(arrival, Arrival):
         raise HarnessError(f"the transport {transport.name} must return what the task gave")
     return replace(arrival, transport=transport.name)

@@ -141,7 +141,7 @@ class Engine(Offer):
         """Drawn by Hypothesis from all that the engine's contract allows."""
         clients = [*self._clients, *self._with_beams()]
         kinds = [each for each in SCHEDULERS[self.name].events if each != "draft" or self.setup.speculates]
-        drawn = self._references.lab.aside(_draw, len(clients), kinds, seed) if clients else []
+        drawn = self._references.lab.run_without_subject(_draw, len(clients), kinds, seed) if clients else []
         tail = _ALONE[1:] * self.setup.length
         return [
             Traffic(self.setup, tuple(clients[n] for n in cast), (*events, *tail)) for cast, events in drawn

@@ -96,7 +96,7 @@ def played(references: References, plan: Traffic, *, watch: bool = False) -> Pla
 def _play_all(attempt: Attempt, plans: Sequence[Traffic]) -> None:
     references, attempt.sampled = attempt.references, True
     jobs = [(plan, _paths(references, plan), False) for plan in plans]
-    with closing(attempt.lab.several(emitting(play), jobs)) as results:
+    with closing(attempt.lab.run_parallel(emitting(play), jobs)) as results:
         for plan, [*_, seen] in zip(plans, results, strict=True):
             if isinstance(seen, Breakdown):
                 raise Fault(findings.of_breakdown(seen, plan))

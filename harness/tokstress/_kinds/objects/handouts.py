@@ -45,7 +45,7 @@ def _decodes(references: References, *calls: Call) -> bool:
 def _scripted(build: Build, *both_ids: list[int]) -> list[tuple[Call, Call]]:
     subject, pairs = build(), list[Any]()
     for source in _sources(subject):
-        with suppress(Exception), sandbox.around(Call(USE, (source, []))):
+        with suppress(Exception), sandbox.context_for(Call(USE, (source, []))):
             used = handed_out(subject, source)
             if not is_tokenizer_class(used.__class__) and (used is not subject or not source):
                 calls = ([Call(USE, (source, steps)) for steps in _scripts(used, ids)] for ids in both_ids)

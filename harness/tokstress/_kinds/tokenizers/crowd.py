@@ -45,7 +45,7 @@ class Crowd(Plan):
         if not attempt.offers(self.call):
             return
         room = psutil.virtual_memory().available // 3
-        seen = attempt.lab.run(count_copies, self, attempt.lab.longest, room, room=room)
+        seen = attempt.lab.run(count_copies, self, attempt.lab.cpu_timeout, room, room=room)
         if not seen.held:
             attempt.skip(holding.UNREACHED)
             return

@@ -26,7 +26,7 @@ from tokstress._subjects.invoke import perform, tokenizer_of
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat
 from tokstress._tracing.anatomy import is_tokenizer_class
-from tokstress._tracing.idleness import comes_true
+from tokstress._tracing.idleness import wait_until
 
 _NORM = "the wrapped tokenizer"
 _NOT_OFFERED = ("AttributeError", "TypeError", "NotImplementedError")
@@ -261,7 +261,7 @@ def on_subject(build: Build, steps: Sequence[Step], filler: Call) -> Mirrored:
         with holding.crowd(subject, filler, _CROWD * step.crowded, _QUIET, _LONGEST) as inside:
             running = threads[step.thread].submit(perform, subject, step.call)
             if step.crowded:
-                comes_true(running.done, _QUIET, _LONGEST)
+                wait_until(running.done, _QUIET, _LONGEST)
         overlaps += bool(inside)
         outcomes.append(outcome_of(running.result()))
     passes_for_it = is_tokenizer_class(subject.__class__)

@@ -353,7 +353,9 @@ class TokenizerCalls(Offer):
             s = self.samples
             texts = (s.text, s.other_text, s.special_text)
             special = (*catalog.special_tokens(self.profile), *s.markers)
-            drawn = self._references.lab.aside(generate, self.calls, texts, s.ids, special, seed)
+            drawn = self._references.lab.run_without_subject(
+                generate, self.calls, texts, s.ids, special, seed
+            )
             drawn += on_texts(self.calls, texts, self._settings.texts, seed)
             # The first draw is kept, because every driver starts with it; of the others only the latest.
             self._drawn = dict(list(self._drawn.items())[:1]) | {seed: tuple(drawn)}

@@ -84,7 +84,7 @@ def with_kept_arguments(build: Build, calls: Sequence[Call]) -> list[Edited]:
             log = hooks.WriteLog(watched := arguments_of(call))
             with hooks.listening(log):
                 perform(subject, call, watched)
-            log.look()
+            log.record_changes()
             writes = [replace(each, state="an argument", by="the call") for each in log.writes]
             writes = writes or [
                 Write("an argument", brief(arguments_of(call)), brief(kept), None, "the call")

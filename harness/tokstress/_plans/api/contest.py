@@ -110,7 +110,7 @@ class Contest(Plan):
             return
         jobs = [(Interleaving((each,)), False) for each in schedules]
         attempt.concurrent = True
-        with closing(lab.several(emitting(interleaving.interleave), jobs)) as results:
+        with closing(lab.run_parallel(emitting(interleaving.interleave), jobs)) as results:
             for schedule, [*_, result] in zip(schedules, results, strict=True):
                 shown = replace(self, shown=Interleaving((schedule,)))
                 if isinstance(result, Breakdown):

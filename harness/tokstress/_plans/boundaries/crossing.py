@@ -97,13 +97,13 @@ def _trips(references: References, home: Unsent, plans: Sequence[Crossing]) -> I
             part,
             lab.recipe,
             lab.remote_timeouts(inherited=_is_forked(part), asleep=_asleep(home, part)),
-            lab.longest,
+            lab.cpu_timeout,
         )
         for part in parts
     ]
     unpacking: dict[object, tuple[RemoteTask, Packet, bool, str]] = {}
     pending: list[tuple[object, _Trip]] = []
-    for part, items in zip(parts, list(lab.several(sending.send, jobs)), strict=True):
+    for part, items in zip(parts, list(lab.run_parallel(sending.send, jobs)), strict=True):
         original = items[-1] if isinstance(items[-1], Original) else None
         sent = [each for each in items if isinstance(each, Packet | Arrival)]
         if isinstance(items[-1], Breakdown):
@@ -123,7 +123,11 @@ def _trips(references: References, home: Unsent, plans: Sequence[Crossing]) -> I
             unpacking.setdefault(key, (cast(RemoteTask, items[0]), each, part.twice, lab.recipe.device))
             pending.append((key, _Trip(part, each.arrival, original)))
     loaded = dict(
-        zip(unpacking, lab.several(emitting(sending.unpack), unpacking.values(), rebuild=True), strict=True)
+        zip(
+            unpacking,
+            lab.run_parallel(emitting(sending.unpack), unpacking.values(), rebuild=True),
+            strict=True,
+        )
     )
     for key, trip in pending:
         item, ours = loaded[key][0], trip.arrival

@@ -22,7 +22,7 @@ from tokstress._runner.runner import Runner
 from tokstress._subjects import holding
 from tokstress._subjects.invoke import ask
 from tokstress._tracing import hooks
-from tokstress._tracing.idleness import comes_true
+from tokstress._tracing.idleness import wait_until
 from tokstress._transports.arrival import Timeouts
 from tokstress._transports.remote import PARALLELISM, in_background, report_stacks_to, watchdog
 
@@ -75,7 +75,7 @@ class _Forking:
         self.answer: Future[Forked] = in_background(lambda: self._run(subject, probes))
 
     def wait_for_the_fork(self) -> None:
-        comes_true(self._forked.is_set, _QUIET, self._patience.busy)
+        wait_until(self._forked.is_set, _QUIET, self._patience.busy)
 
     def _run(self, subject: Any, probes: Sequence[Call]) -> Forked:
         sys.settrace(None)
@@ -85,7 +85,7 @@ class _Forking:
             self.asked_at = self._clock()
             if (pid := os.fork()) == 0:
                 try:
-                    hooks.hand_over(None)  # its threads are not the ones that were followed
+                    hooks.set_listener(None)  # its threads are not the ones that were followed
                     report_stacks_to(watching.stacks)
                     theirs.send(ask(probes, subject))
                 finally:
@@ -190,7 +190,7 @@ def _fork_after(
     seconds: float, hold: holding.Hold, subject: Any, plan: ForkSetup, patience: Timeouts
 ) -> _Forking:
     hold.release()
-    comes_true(lambda: hold.cpu_seconds() > seconds, _QUIET, patience.busy)
+    wait_until(lambda: hold.cpu_seconds() > seconds, _QUIET, patience.busy)
     (forking := _Forking(subject, plan.probes, patience, hold.cpu_seconds)).wait_for_the_fork()
     return forking
 

@@ -26,7 +26,7 @@ from tokstress._subjects import devices, holding, requests
 from tokstress._subjects.building import deployed_path, load_factory, load_requests
 from tokstress._subjects.invoke import ask, perform
 from tokstress._tracing import graph, heartbeat
-from tokstress._tracing.idleness import comes_true
+from tokstress._tracing.idleness import wait_until
 from tokstress._transports import dumping, registry
 from tokstress._transports.arrival import Arrival, Packet, Timeouts
 from tokstress._transports.remote import PARALLELISM, RemoteTask, in_background
@@ -142,7 +142,7 @@ def send(
 def _while_held(subject: Any, call: Call, dump: Callable[[], Packet], longest: float) -> tuple[Packet, int]:
     with holding.crowd(subject, call, _CROWD, _QUIET, longest) as inside:
         dumped = in_background(partial(_unhooked, dump))
-        comes_true(dumped.done, _QUIET, longest)  # waiting for the callers is sound too
+        wait_until(dumped.done, _QUIET, longest)  # waiting for the callers is sound too
     return dumped.result(), inside
 
 

@@ -148,7 +148,7 @@ class _Exploration:
         writers = {self._written(each): each for each in reversed(chosen) if each.writes}
         primers = [each.actor("A") for each in writers.values() if not is_change(each.call)][:_MOST_PRIMERS]
         tasks = [(each.actor("A"), primers, self._trials.pace) for each in chosen]
-        surveys = [items[-1] for items in self._attempt.lab.several(emitting(jobs.survey), tasks)]
+        surveys = [items[-1] for items in self._attempt.lab.run_parallel(emitting(jobs.survey), tasks)]
         # One that breaks down after a primer is a fault of repeated calls, which has a search of its own.
         return [
             replace(each, survey=survey, asleep=survey.asleep)

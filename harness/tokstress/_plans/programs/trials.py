@@ -56,7 +56,7 @@ class Trials:
     def be_patient(self) -> None:
         """From now on, give a call up only after the timeout that the user has set."""
         self.is_patient = True
-        self.pace = replace(self.pace, stuck_after=self._lab.patience + 4 * self._asleep)
+        self.pace = replace(self.pace, stuck_after=self._lab.idle_timeout + 4 * self._asleep)
 
     def in_a_row(self, programs: Sequence[Program]) -> Generator[Tried, None, None]:
         """All on one subject, which is cheap. None may make a change, unless it is the last."""
@@ -71,7 +71,7 @@ class Trials:
     def apart(self, programs: Sequence[Program]) -> Generator[Tried, None, None]:
         """Each on a fresh subject."""
         each = [((program,), self.pace) for program in programs]
-        with closing(self._lab.several(jobs.play, each)) as results:
+        with closing(self._lab.run_parallel(jobs.play, each)) as results:
             for program, [*_, run] in zip(programs, results, strict=True):
                 yield Tried((program,), run) if isinstance(run, Breakdown) else self._judged((program,), *run)
 
