@@ -235,7 +235,7 @@ class Tracer:
         visit = self._visits.get(line, 0) + 1
         if event != "line":
             if visit <= _WATCHED_VISITS and self._may_have_written:
-                self._wrote |= self._log.look(line_of(frame.f_back))
+                self._wrote |= self._log.record_changes(line_of(frame.f_back))
             self._may_have_written = True  # The rest of the caller's line may write.
             return
         self._visits[line] = visit
@@ -246,7 +246,7 @@ class Tracer:
             self._wrappers[line] = frame.f_code
         if not self._may_have_written:
             self._log.last = line
-        elif self._log.look(line):
+        elif self._log.record_changes(line):
             self._wrote = True
         self._may_have_written = line[1] in _lines_that_may_write(frame.f_code)
         if self._wrote:
