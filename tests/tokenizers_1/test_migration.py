@@ -41,6 +41,7 @@ def test_the_new_code_can_be_the_reference_instead(check, new_python, name, verd
 def test_the_bare_tokenizer_agrees_with_transformers_although_their_options_and_defaults_differ(check):
     report = check("unigram", "parity.options", against="unigram")  # it ends each text with a special token
     assert report.verdict == "pass"
+    assert "the reference refuses tok.encode(text, padding=Padding(length=160))" in report.results[0].skipped
 
 
 def saved_with(name, **settings):

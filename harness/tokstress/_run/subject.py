@@ -73,8 +73,9 @@ class Subject:
         if not lab.references():
             raise OtherKind("no --against names a reference, and this scenario needs one")
         offer = self._tokenizer_calls
-        self._attempt.unoffered = offer.refused if offer.calls else ()
-        return Comparison(lab.references()[0], offer, self._corpus, seed)
+        comparison = Comparison(lab.references()[0], offer, self._corpus, seed)
+        self._attempt.unoffered = [*offer.refused, *comparison.left_out]
+        return comparison
 
     @property
     def _tokenizer_calls(self) -> TokenizerCalls:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tokstress._core.calls import Call
 from tokstress._core.errors import Inconclusive
+from tokstress._core.wording import spell
 from tokstress._kinds.tokenizers.offer import TokenizerCalls
 from tokstress._kinds.tokenizers.parity import texts
 from tokstress._kinds.tokenizers.parity.calls import texts_in
@@ -31,6 +32,8 @@ class Comparison:
         except BrokeDown as error:
             raise Inconclusive(f"the reference {error}") from None
         both = [call for call, outcome in zip(ours, theirs, strict=True) if not outcome.raised]
+        self.left_out = [f"the reference refuses {spell(call)}" for call in ours if call not in both]
+        """The subject's calls that cannot be compared."""
         # Engines disagree on whether special tokens are added by default, and that must not hide the rest.
         plain = {
             e.method: e
