@@ -6,6 +6,7 @@ python benchmarks/watch_targets.py [caught] [sound] [cost]
 import argparse
 import json
 import os
+import random
 import signal
 import socket
 import statistics
@@ -17,11 +18,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
 
 from tokstress._watch.session import Session
 
 ROOT = Path(__file__).parents[1]
-SUBJECTS, APP = ROOT / "tests/subjects", ROOT / "examples/watch"
+SUBJECTS, APP = ROOT / "tests/subjects", ROOT / "examples/tutorial"
 SOUND = [
     *("guarded_by Lock", "guarded_by Semaphore", "hidden_lock", "single_worker", "hands_over_by_queue"),
     *("one_for_each_thread", "equal_options", "pooled queue", "pooled thread-local", "pooled lock"),
@@ -63,15 +66,33 @@ def watched(*arguments, meanwhile=None, **options):
         return json.loads(Path(folder, "r.json").read_text())
 
 
+def send_light_traffic(port):
+    """Ten seconds at 20 requests a second, which is so light that two calls seldom meet by chance."""
+    query = urlencode({"text": "The harbour keeper said that the boats come back before the rain."})
+
+    def ask(path):
+        url = f"http://127.0.0.1:{port}/{path}?{query}"
+        with build_opener(ProxyHandler({})).open(url, timeout=60) as answer:
+            return answer.read()
+
+    with ThreadPoolExecutor(16) as clients:
+        asked = []
+        for _ in range(200):
+            asked.append(clients.submit(ask, random.choice(["count", "preview"])))
+            time.sleep(random.expovariate(20))
+    for each in asked:
+        each.result()
+
+
 def served(**environment):
-    """The example's app under uvicorn with two workers, and ten seconds of its traffic."""
+    """The tutorial's app under uvicorn with two workers, and ten seconds of light traffic."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
 
     def traffic(output):
         while output().count("Application startup complete") < 2:
             time.sleep(0.2)
-        subprocess.run([sys.executable, APP / "clients.py", str(port)], check=True, capture_output=True)
+        send_light_traffic(port)
 
     # On a busy machine, uvicorn would take a worker that is still importing for a hung one.
     line = ["-m", "uvicorn", "app:api", "--workers", 2, "--port", port, "--timeout-worker-healthcheck", 120]
@@ -91,7 +112,7 @@ def paused(report):
 def caught(runs, jobs):
     program = "library_programs.py"
     for name, file, run in (
-        ("FastAPI under uvicorn", "app.py", served),
+        ("FastAPI under uvicorn", "service.py", served),
         ("threads around a pipeline", program, lambda: watched(SUBJECTS / program, "classifier")),
         ("a splitter beside an embedder", program, lambda: watched(SUBJECTS / program, "retrieval")),
     ):

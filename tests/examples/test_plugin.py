@@ -8,7 +8,7 @@ import pytest
 @pytest.mark.full
 def test_the_plugin_installs_catches_its_broken_subject_and_passes_its_sound_one(follow):
     before = entry_points(group="tokstress.scenarios").names
-    _, listed, broken, sound = follow("plugin")
+    _, listed, broken, sound = follow("examples/plugin")
     assert "Texts that differ only in case" in listed
     assert "FAIL cache.lookalikes   wrong-result" in broken
     assert "changed TidiedKeys.cache" in broken
@@ -18,7 +18,7 @@ def test_the_plugin_installs_catches_its_broken_subject_and_passes_its_sound_one
 
 @pytest.mark.full
 def test_one_plugin_adds_a_kind_of_subject_a_plan_and_a_transport(follow, command):
-    _, kind, plan, replayed, transport, sound = follow("seams")
+    _, kind, plan, replayed, transport, sound = follow("examples/seams")
     assert "tok.split_text(text)" in kind
     assert "splitter.tokenizer = tokstress.wrappers.make_thread_safe(splitter.tokenizer)" in kind
     for told in (plan, replayed):
