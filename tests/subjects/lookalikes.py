@@ -6,7 +6,7 @@ from itertools import product
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
-from tokstress.wrappers._fast.engine import PATTERNS
+from tokstress.wrappers._fast.bpe import PATTERNS
 
 SPLITS = ["GPT-2", "SmolLM", *PATTERNS]
 BITS = [

@@ -15,8 +15,8 @@ from tokenizers import AddedToken, Encoding, Tokenizer, models, normalizers, pre
 
 from tokstress.scenarios import builtin_tokenizer
 from tokstress.wrappers import lease, make_thread_safe, shortcuts, with_cache
-from tokstress.wrappers._fast import encoder, engine, threads
-from tokstress.wrappers._fast.pieces import Cache
+from tokstress.wrappers._fast import bpe, encoder, engine, threads
+from tokstress.wrappers._fast.cache import Cache
 
 made = type("Made", (), runpy.run_path(str(Path(__file__).parents[1] / "subjects/lookalikes.py")))
 TEXT = "the harbour keeper said that the boats come back before the rain, " * 20
@@ -48,7 +48,9 @@ def through(monkeypatch):
     """The texts that reach the engine from now on."""
     pytest.importorskip("fastokens")
     seen, encode = [], engine.Engine.encode
-    monkeypatch.setattr(engine.Engine, "encode", lambda self, text: seen.append(text) or encode(self, text))
+    monkeypatch.setattr(
+        engine.Engine, "encode", lambda self, texts: seen.extend(texts) or encode(self, texts)
+    )
     return seen
 
 
@@ -69,7 +71,7 @@ def test_the_engine_splits_as_tokenizers_does(split, count, through):
     texts += ["'\u017fT", "", "".join(rng.choices(made.BITS[:30], k=35 * count)), "a" * 20_000]
     for start in range(rng.randrange(7) * 50, 0x20000, 700_000 // count):
         characters = [chr(n) for n in range(start, start + 50) if not 0xD800 <= n < 0xE000]
-        taken = [c for c in characters if not engine._doubtful().match(c)]
+        taken = [c for c in characters if not bpe.doubtful().match(c)]
         texts.append("".join(f"a{c}A{c}{c}1{c}.{c} {c}\n{c}a'{c} " for c in taken))
     assert [each for each in texts if fast.encode(each) != raw.encode(each)] == []
     assert len(through) > len(texts) / 2
@@ -200,7 +202,8 @@ def test_it_says_why_a_shortcut_is_off(plain, monkeypatch):
             name: e.detail for name, e in shortcuts(make_thread_safe(tok, "fast", **options)).items() if not e
         }
 
-    assert "normalises" in off(builtin_tokenizer("wordpiece"))["engine"]
+    words = Tokenizer(models.WordLevel({"?": 0}, unk_token="?"))
+    assert off(type(plain)(tokenizer_object=words))["engine"] == "there is no engine for WordLevel"
     assert off(plain)["cache"] == "cache_bytes is 0"
     assert "overrides" in off(Own(tokenizer_object=plain.backend_tokenizer))["cache"]
     assert "not itself a tokenizer of transformers" in off(plain.backend_tokenizer)["engine"]
@@ -237,6 +240,9 @@ def test_however_many_threads_call_only_a_few_enter_the_engine(plain, through, m
     fast, encode, entered = make_thread_safe(plain, "fast"), engine.Engine.encode, set()
     monkeypatch.setattr(engine.Engine, "encode", lambda *a: entered.add(threading.get_ident()) or encode(*a))
     barrier, results = threading.Barrier(12), []
+    # This starts the helper thread. While that is starting, other callers do without the engine.
+    (first := threading.Thread(target=fast, args=(TEXT,))).start()
+    first.join()
     through.clear()
 
     def work():
@@ -290,4 +296,4 @@ def test_the_engines_own_cache_of_messages_stays_off_whatever_the_environment_sa
 ):
     monkeypatch.setenv("FASTOKENS_SEGMENT_CACHE", "8")
     engine = make_thread_safe(plain, "fast")._tokstress_pool.shortcuts._latest[1].engine
-    assert engine._native.segment_cache_stats() is None
+    assert engine.adapter._native.segment_cache_stats() is None

@@ -1,133 +1,151 @@
-"""Encodes for one version of one tokenizer, by whichever shortcuts are exact for it."""
+"""An encoder stands in for one version of one backend, and uses whichever shortcuts are exact for it."""
 
-import json
-import unicodedata
+from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from tokstress.wrappers import _backends
-from tokstress.wrappers._backends import AddedTokens
-from tokstress.wrappers._fast import threads
-from tokstress.wrappers._fast.encodings import LateEncoding
-from tokstress.wrappers._fast.engine import Engine, Off
-from tokstress.wrappers._fast.pieces import Cache, Cutter
+from tokstress.wrappers._backends import AddedTokens, Settings
+from tokstress.wrappers._fast import layout
+from tokstress.wrappers._fast.cache import Cache
+from tokstress.wrappers._fast.encodings import Batch
+from tokstress.wrappers._fast.engine import Engine
+from tokstress.wrappers._fast.layout import Template
+from tokstress.wrappers._fast.native import Off
+from tokstress.wrappers._fast.normalizing import Normalizer
+from tokstress.wrappers._fast.pieces import Cutter, Piece, any_of
 
 SHORTEST = 128
-"""Characters. On fewer, looking for a shortcut would cost what it saves."""
+"""On a call with fewer characters than these, a shortcut would cost what it saves."""
 
 
 class Encoder:
-    """Raises `Off` if neither shortcut can be exact. Nothing in it changes but the cache."""
+    """The constructor raises `Off` if no shortcut can be exact. Calls only add to the cache and templates."""
 
     def __init__(self, backend: Any, added: AddedTokens, cache_bytes: int, engine: Engine | None) -> None:
-        """`engine` is one that was built for the same model and pre-tokenizer."""
+        """`engine` is one that was built for the same model and pre-tokenizer, if there is one."""
         model = backend.model
         if getattr(model, "dropout", None) or getattr(model, "alpha", None):
             raise Off("it samples, so one text has many encodings")
-        self._plain, self._added = _backends.clone(backend, added), added
-        _backends.apply_settings(self._plain, _backends.NO_SETTINGS)
-        self._before, self._after = _frame(self._plain, added)
-        normalizer = json.loads(_backends.component_state(backend, "normalizer") or "{}")
-        steps = normalizer.get("normalizers", [normalizer]) if normalizer else []
-        self._cutter = Cutter(added, bool(steps))
+        self._added, self._backend = added, _backends.clone(backend, added)
+        _backends.apply_settings(self._backend, _backends.NO_SETTINGS)
+        self._templates: dict[tuple[bool, bool], Template] = {}
+        # This one encodes the pieces that the engine cannot, so it must put nothing around them.
+        components = _backends.components_of(self._backend)
+        components.pop("post_processor", None)
+        self._for_pieces = _backends.clone(self._backend, added, components)
+
+        self._cutter = Cutter(added, backend.normalizer is not None)
+        self._normalize = self._normalized_tokens = None
+        if backend.normalizer is not None:
+            self._normalize = Normalizer(self._backend)
+            self._normalized_tokens = any_of({self._normalize(each) for each in self._cutter.inner_tokens})
         self.cache = Cache(cache_bytes) if cache_bytes else None
-        self._composes, self.engine, self.no_engine = bool(steps), None, ""
+        self.engine, self.why_no_engine = None, ""
         try:
-            if steps not in ([], [{"type": "NFC"}]) or not all(map(self._is_normal, self._cutter.later)):
-                raise Off("it normalises text, which the engine is not trusted to do")
-            self.engine = engine or Engine(self._plain)
+            self.engine = engine or Engine(self._backend)
         except Off as reason:
-            self.no_engine = str(reason)
+            self.why_no_engine = str(reason)
 
-    def _is_normal(self, text: str) -> bool:
-        return not self._composes or unicodedata.is_normalized("NFC", text)
-
-    def encodings(self, backend: Any, texts: Sequence[Any], add_special_tokens: bool) -> list[Any] | None:
-        """What a replica's backend, as it is now set, gives for them. None if it must do that itself."""
+    def batch(self, backend: Any, inputs: Sequence[Any], add_special_tokens: bool) -> Batch | None:
+        """Encode as a replica's backend would, as it is now set. Return None if it must do that itself."""
         truncation, padding, splits_special_tokens = settings = _backends.settings_of(backend)
-        before, after = (self._before, self._after) if add_special_tokens else ([], [])
-        room = truncation and truncation["max_length"] - len(before) - len(after)
-        if (
-            splits_special_tokens
-            or type(add_special_tokens) is not bool
-            or any(type(each) is not str for each in texts)
-            or sum(map(len, texts)) < SHORTEST
-            or (padding and (len(texts) > 1 or padding["length"] or padding["pad_to_multiple_of"]))
-            or (truncation and (room < 1 or truncation["stride"] or truncation["strategy"] == "only_second"))
-            or (rows := self._rows(texts)) is None
-        ):
+        if splits_special_tokens or (truncation and truncation["stride"]):
             return None
-        if truncation:
-            rows = [each[:room] if truncation["direction"] == "right" else each[-room:] for each in rows]
-        make = _Real(self._plain, self._added, list(texts), add_special_tokens, settings)
-        return [LateEncoding(before + each + after, make, n) for n, each in enumerate(rows)]
+        if type(add_special_tokens) is not bool or type(inputs) not in (list, tuple):
+            return None
+        items: list[Any] = []  # a copy, for the real encodings
+        texts: list[str] = []
+        for item in inputs:
+            if type(item) is str:
+                items.append(item)
+                texts.append(item)
+            elif type(item) in (list, tuple) and len(item) == 2 and type(item[0]) is type(item[1]) is str:
+                items.append(tuple(item))
+                texts += item
+            else:
+                return None
+        if not texts or sum(map(len, texts)) < SHORTEST or (ids := self._ids_of(texts)) is None:
+            return None
 
-    def _rows(self, texts: Sequence[str]) -> list[list[int]] | None:
-        cuts = [pieces for each in texts if (pieces := self._cutter.cut(each)) is not None]
-        # A text of one piece is no chat, and would only push the pieces of chats out.
-        cache = self.cache if any(len(each) > 1 for each in cuts) else None
-        if len(cuts) < len(texts) or not (cache or self.engine):
+        rows, start = [], 0
+        for item in items:
+            end = start + (1 if type(item) is str else 2)
+            template = self._template(end - start == 2, add_special_tokens)
+            if (row := layout.row_of(ids[start:end], template, truncation)) is None:
+                return None
+            rows.append(row)
+            start = end
+        if padding:
+            layout.pad(rows, padding)
+        return Batch(rows, partial(_real, self._backend, self._added, items, add_special_tokens, settings))
+
+    def _template(self, is_pair: bool, add_special_tokens: bool) -> Template:
+        key = is_pair, add_special_tokens
+        if key not in self._templates:
+            self._templates[key] = layout.template_of(self._backend, *key)
+        return self._templates[key]
+
+    def _ids_of(self, texts: list[str]) -> "list[array[int]] | None":
+        """Return each text's ids, without special tokens. Return None if no shortcut helps."""
+        if self.engine and not self._normalized_tokens and not self._cutter.finds_a_token(texts):
+            return self.engine.try_to_encode(list(map(self._normalize, texts)) if self._normalize else texts)
+        cuts = list(map(self._cutter.cut, texts))
+        pieces = [piece for each in cuts for piece in each]
+        if len(pieces) == len(texts):  # these are no chats, and would only push chats out of the cache
+            return self._by_engine(pieces)
+        ids = self._by_cache(self.cache, pieces) if self.cache else self._by_engine(pieces)
+        if ids is None:
             return None
-        known: dict[str, Any] = {piece: cache and cache.get(piece) for each in cuts for piece in each}
-        new = [piece for piece, ids in known.items() if ids is None]
-        found = self.engine and threads.run(partial(self._by_engine, self.engine, new), sum(map(len, new)))
-        if not (found or cache):
-            return None
-        known |= found or {}
-        if rest := [piece for piece in new if known[piece] is None]:
-            encodings = self._plain.encode_batch(rest, add_special_tokens=False)
-            known.update((piece, each.ids) for piece, each in zip(rest, encodings, strict=True))
-        if cache:
-            for piece in new:
-                cache.put(piece, known[piece])
-        rows: list[list[int]] = [[] for _ in cuts]
-        for row, pieces in zip(rows, cuts, strict=True):
-            for piece in pieces:
-                row += known[piece]
+        rows, of_pieces = [array("I") for _ in texts], iter(ids)
+        for row, each in zip(rows, cuts, strict=True):
+            for _ in each:
+                row += next(of_pieces)
         return rows
 
-    def _by_engine(self, engine: Engine, pieces: Sequence[str]) -> dict[str, list[int]]:
-        """The ids of those that it can do."""
-        return {
-            piece: opened[0] + engine.encode(opened[1])
-            for piece in pieces
-            if (opened := self._cutter.opened(piece)) and self._is_normal(opened[1])
-        }
+    def _by_cache(self, cache: Cache, pieces: list[Piece]) -> "list[array[int]]":
+        known: dict[Piece, Any] = {piece: cache.get(piece[0]) for piece in pieces}
+        if new := [piece for piece, ids in known.items() if ids is None]:
+            for piece, ids in zip(new, self._by_engine(new) or self._by_backend(new), strict=True):
+                cache.put(piece[0], ids)
+                known[piece] = ids
+        return [known[piece] for piece in pieces]
+
+    def _by_engine(self, pieces: list[Piece]) -> "list[array[int]] | None":
+        """Encode with the engine, and leave to the backend the few pieces that need it."""
+        if (engine := self.engine) is None:
+            return None
+        texts = [rest for _, _, rest in pieces]
+        if self._normalize:
+            texts = [text and self._normalize(text) for text in texts]
+        if tokens := self._normalized_tokens:
+            texts = [None if text is None or tokens.search(text) else text for text in texts]
+        plain = [text for text in texts if text is not None]
+        if not plain or (rows := engine.try_to_encode(plain)) is None:
+            return None
+        others = [piece for piece, text in zip(pieces, texts, strict=True) if text is None]
+        ours, theirs, ids = iter(rows), iter(self._by_backend(others) if others else ()), []
+        for (_, token_id, _), text in zip(pieces, texts, strict=True):
+            ids.append(next(theirs if text is None else ours))
+            if text is not None and token_id is not None:
+                ids[-1].insert(0, token_id)
+        return ids
+
+    def _by_backend(self, pieces: list[Piece]) -> "list[array[int]]":
+        encodings = self._for_pieces.encode_batch([whole for whole, _, _ in pieces])
+        return [array("I", each.ids) for each in encodings]
 
 
-@dataclass
-class _Real:
-    """Makes a batch's real encodings, once, as of the call, whatever was done to the tokenizer since."""
-
-    plain: Any
-    added: AddedTokens
-    texts: list[str]
-    add_special_tokens: bool
-    settings: tuple[Any, Any, bool]
-    made: Any = None
-
-    def __call__(self) -> Any:
-        if self.made is None:
-            backend = self.plain
-            if any(self.settings):
-                backend = _backends.clone(backend, self.added, _backends.components_of(backend))
-                _backends.apply_settings(backend, self.settings)
-            self.made = backend.encode_batch(self.texts, add_special_tokens=self.add_special_tokens)
-        return self.made
-
-
-def _frame(backend: Any, added: AddedTokens) -> tuple[list[int], list[int]]:
-    """The ids that its post-processor puts before and after one text."""
-    try:
-        bare, whole = (backend.encode("a b", add_special_tokens=each) for each in (False, True))
-        start = whole.special_tokens_mask.index(0)
-    except Exception:
-        raise Off("it has no ids for a plain word, so what it adds to a text is unknown") from None
-    components = _backends.components_of(backend)
-    components.pop("post_processor", None)
-    unframed = _backends.clone(backend, added, components).encode("a b")
-    if any(bare.type_ids + whole.type_ids) or bare.ids != unframed.ids:
-        raise Off("its post-processor does more than put tokens around a text")
-    return whole.ids[:start], whole.ids[start + len(bare) :]
+def _real(
+    backend: Any,
+    added: AddedTokens,
+    inputs: list[Any],
+    add_special_tokens: bool,
+    settings: Settings,
+) -> Any:
+    """Make a batch's real encodings as of the call, whatever has been done to the tokenizer since."""
+    if any(settings):
+        backend = _backends.clone(backend, added, _backends.components_of(backend))
+        _backends.apply_settings(backend, settings)
+    return backend.encode_batch(inputs, add_special_tokens=add_special_tokens)

@@ -1,142 +1,117 @@
-"""fastokens, for the tokenizers and texts on which it is known to give the ids that tokenizers gives.
+"""An engine turns normalised text that has no added token into the ids that tokenizers would give."""
 
-It is given the model and the pre-tokenizer alone. Added tokens, normalising and every option stay with us.
-"""
-
-import importlib
-import json
-import re
-import unicodedata
-from collections.abc import Iterator
-from functools import cache
-from importlib import metadata
-from itertools import groupby
+from array import array
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from tokstress.wrappers import _backends
-from tokstress.wrappers._backends import BYTE_OF
 from tokstress.wrappers._fast import threads
+from tokstress.wrappers._fast.bpe import Bpe
+from tokstress.wrappers._fast.native import Adapter, Off
+from tokstress.wrappers._fast.unigram import Unigram
+from tokstress.wrappers._fast.wordpiece import WordPiece
 
-_RELEASES = re.compile(r"0\.3\.([5-9]|\d\d)")
-_ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-_LEAD, _UPPER, _LOWER = (
-    r"[^\r\n\p{L}\p{N}]?",
-    r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
-    r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
-)
-PATTERNS = {
-    "Llama 3": _ENDINGS + "|" + _LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + _SPACES,
-    "Qwen 2": _ENDINGS + "|" + _LEAD + r"\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + _SPACES,
-    "o200k": f"{_LEAD}{_UPPER}*{_LOWER}+{_ENDINGS}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDINGS}?"
-    + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
-    + _SPACES,
-}
-"""Beside GPT-2's own. Each always splits at `_BREAK`, and a test compares the two libraries on each."""
-_BREAK = re.compile("[A-Za-z\u0430-\u044f\u3041-\u3096\u4e00-\u9fa5](?=[ \n,.\u3001\u3002\uff0c])")
-_CHUNK = 15_000
-"""Characters. From 64 KiB the engine uses threads of its own, whose locks a fork could leave held."""
-_SAMPLED = 2_000
-
-
-class Off(Exception):
-    """Why a shortcut cannot be taken."""
+_ADAPTERS: dict[str, Callable[[Any], Adapter]] = {"BPE": Bpe, "WordPiece": WordPiece, "Unigram": Unigram}
+_BYTES_PER_CALL = 60_000
+"""From 64 KiB both libraries use threads of their own, whose locks a fork could leave held."""
+_CHUNK = _BYTES_PER_CALL // 4
+"""Characters. A longer text is cut into chunks, so a doubtful character slows only its own chunk."""
+_SEPARATOR_BYTES = 4
 
 
 class Engine:
-    def __init__(self, backend: Any) -> None:
-        from tokenizers import Tokenizer
+    """The constructor raises `Off` if no native library is known to be exact for this backend."""
 
-        self._reference = Tokenizer(backend.model)
-        self._reference.pre_tokenizer = backend.pre_tokenizer
-        _require_known(backend)
+    def __init__(self, backend: Any) -> None:
+        self._reference = type(backend)(backend.model)
+        if backend.pre_tokenizer is not None:
+            self._reference.pre_tokenizer = backend.pre_tokenizer
+        if (kind := type(backend.model).__name__) not in _ADAPTERS:
+            raise Off(f"there is no engine for {kind}")
         if reason := threads.why_not_here():
             raise Off(reason)
-        library, self.version = _library()
-        described = json.loads(self._reference.to_str())
-        vocabulary = described["model"]["vocab"]
-        words = list(vocabulary)[:: 1 + len(vocabulary) // _SAMPLED]
-        # The engine needs a token for every byte. Text that has one of the missing bytes never reaches it.
-        missing = sorted(BYTE_OF.keys() - vocabulary.keys())
-        vocabulary |= {each: n for n, each in enumerate(missing, max(vocabulary.values(), default=0) + 1)}
-        self._bytes = bytes(n for each, n in BYTE_OF.items() if each not in missing) if missing else None
-        try:
-            self._native = library.Tokenizer.from_json_str(json.dumps(described))
-        except ValueError as error:
-            raise Off(f"fastokens refuses it: {error}") from None
-        # The environment can turn this on, and then timing shows one caller what another has sent.
-        self._native.enable_segment_cache(0)
-        self._try_out(words)
+        self.adapter = _ADAPTERS[kind](self._reference)
+        self._try_out()
 
-    def _try_out(self, words: list[str]) -> None:
-        """This also does, before any request, what the engine would do on its first."""
-        texts = (bytes(BYTE_OF.get(c, 32) for c in word).decode(errors="ignore") for word in words)
-        text = "".join(filter(self._takes, texts))
-        if threads.run(lambda: self.encode(text), threads.WARM_UP) != self._ordinary(text):
-            raise Off("fastokens could not be shown to give the same ids on words of its vocabulary")
+    def _try_out(self) -> None:
+        """Compare the library with tokenizers. This also does the work that it leaves for its first call."""
+        words = [word for word in self.adapter.samples if self.adapter.prepare(word) is not None]
+        texts = ["".join(words[start : start + 8]) for start in range(0, len(words), 8)]
+        ours = self._run(texts, threads.WARM_UP)
+        if ours != [array("I", self._reference.encode(each).ids) for each in texts]:
+            raise Off(f"{self.adapter.library} did not give the same ids on words of its vocabulary")
 
-    def encode(self, text: str) -> list[int]:
-        """For a text that is normalised, and has no added token. Call it through `threads.run`."""
-        ids = list[int]()
-        for each in _chunks(text):
-            is_known = len(each) <= _CHUNK and self._takes(each)
-            ids += self._native.encode(each).ids if is_known else self._ordinary(each)
-        return ids
+    def try_to_encode(self, texts: list[str]) -> "list[array[int]] | None":
+        """Return the ids of each text, or None if this thread does better without the engine."""
+        characters = sum(map(len, texts))
+        return self._run(texts, characters) if characters >= self.adapter.fewest_characters else None
 
-    def _ordinary(self, text: str) -> Any:
-        return self._reference.encode(text).ids
+    def _run(self, texts: list[str], characters: int) -> "list[array[int]] | None":
+        if self.adapter.keeps_tables:
+            return threads.run(partial(self.encode, texts), characters)
+        return self.encode(texts)
 
-    def _takes(self, text: str) -> bool:
-        if not text.isascii() and _doubtful().search(text):
-            return False
-        return self._bytes is None or not text.encode().translate(None, self._bytes)
+    def encode(self, texts: list[str]) -> "list[array[int]]":
+        """Return the ids of each text, on whichever thread this is."""
+        if max(map(len, texts), default=0) <= _CHUNK:
+            prepared: list[Any] = list(map(self.adapter.prepare, texts))
+            if len(texts) == 1 and prepared[0] is not None:  # most calls, so they skip the bookkeeping
+                return self._encode_group(prepared)
+            return self._encode_chunks(texts, prepared)
+        chunked = [list(self._chunks(each)) for each in texts]
+        flat = [chunk for chunks in chunked for chunk in chunks]
+        prepared = [self.adapter.prepare(each) if len(each) <= _CHUNK else None for each in flat]
+        encoded = iter(self._encode_chunks(flat, prepared))
+        rows = [array("I") for _ in texts]
+        for row, chunks in zip(rows, chunked, strict=True):
+            for _ in chunks:
+                row += next(encoded)
+        return rows
+
+    def _chunks(self, text: str) -> Iterator[str]:
+        start = 0
+        while len(text) - start > _CHUNK:
+            boundary = self.adapter.boundary.search(text, start + _CHUNK * 2 // 3)
+            if boundary is None:
+                break
+            yield text[start : boundary.end()]
+            start = boundary.end()
+        yield text[start:]
+
+    def _encode_chunks(self, chunks: list[str], prepared: list[str | None]) -> "list[array[int]]":
+        """tokenizers encodes the chunks that could not be prepared."""
+        rows = []
+        for group in _groups([each for each in prepared if each is not None]):
+            rows += self._encode_group(group)
+        if len(rows) == len(chunks):
+            return rows
+        doubtful = [chunk for chunk, ready in zip(chunks, prepared, strict=True) if ready is None]
+        ours, theirs = iter(rows), iter(self._reference.encode_batch(doubtful))
+        return [array("I", next(theirs).ids) if ready is None else next(ours) for ready in prepared]
+
+    def _encode_group(self, texts: list[str]) -> "list[array[int]]":
+        """Make one native call for many texts, since after each call a thread must wait for the GIL."""
+        ids = array("I", self.adapter.encode(texts))
+        if len(texts) == 1:
+            return [ids]
+        import numpy
+
+        is_separator = numpy.frombuffer(ids, numpy.uint32) == self.adapter.separator_id
+        ends = [*is_separator.nonzero()[0].tolist(), len(ids)]
+        if len(ends) != len(texts):
+            raise Off(f"{self.adapter.library} lost the place where a text ends")
+        return [ids[before + 1 : end] for before, end in zip([-1, *ends], ends, strict=False)]
 
 
-def _library() -> tuple[Any, str]:
-    try:
-        library, version = importlib.import_module("fastokens"), metadata.version("fastokens")
-    except ImportError:
-        raise Off("fastokens is not installed; it comes with the extra `fast`") from None
-    if not _RELEASES.fullmatch(version):
-        raise Off(f"fastokens {version} has not been compared with tokenizers; install the extra `fast`")
-    return library, version
-
-
-def _require_known(backend: Any) -> None:
-    model = backend.model
-    if (kind := type(model).__name__) != "BPE":
-        raise Off(f"the engine is for byte-level BPE, and this is {kind}")
-    if model.byte_fallback or model.continuing_subword_prefix or model.end_of_word_suffix:
-        raise Off("the engine is for byte-level BPE, and this marks words or falls back to bytes")
-    whole = json.loads(_backends.component_state(backend, "pre_tokenizer") or "{}")
-    *before, last = whole.get("pretokenizers") or [whole]
-    splits = [
-        [{"type": "Split", "pattern": {"Regex": each}, "behavior": "Isolated", "invert": False}]
-        for each in PATTERNS.values()
-    ]
-    known = [[], [{"type": "Digits", "individual_digits": True}]] if last.get("use_regex") else splits
-    if last.get("type") != "ByteLevel" or last["add_prefix_space"] or before not in known:
-        raise Off(f"its pre-tokenizer is not that of GPT-2, SmolLM, {', '.join(PATTERNS)}")
-
-
-def _chunks(text: str) -> Iterator[str]:
-    start = 0
-    while len(text) - start > _CHUNK and (found := _BREAK.search(text, start + _CHUNK * 2 // 3)):
-        yield text[start : (start := found.end())]
-    yield text[start:]
-
-
-@cache
-def _doubtful() -> re.Pattern[str]:
-    """The two libraries follow different versions of Unicode, so a newer letter may be none to one of them.
-
-    A symbol splits alike whether it is known or not. The long s is an s to only some case-blind patterns.
-    """
-
-    def is_settled(code: int) -> bool:
-        now = unicodedata.category(character := chr(code))
-        is_old = now == unicodedata.ucd_3_2_0.category(character) and now not in ("Cn", "Cs")
-        return (is_old or now[0] in "SP" or 0x1F300 <= code < 0x1FB00) and character != "\u017f"
-
-    runs = (list(run) for settled, run in groupby(range(0x20000), is_settled) if settled)
-    return re.compile("[^" + "".join(f"\\U{run[0]:08x}-\\U{run[-1]:08x}" for run in runs) + "]")
+def _groups(texts: list[str]) -> Iterator[list[str]]:
+    group: list[str] = []
+    size = 0
+    for text in texts:
+        most_bytes = (len(text) if text.isascii() else 4 * len(text)) + _SEPARATOR_BYTES
+        if group and size + most_bytes > _BYTES_PER_CALL:
+            yield group
+            group, size = [], 0
+        group.append(text)
+        size += most_bytes
+    if group:
+        yield group

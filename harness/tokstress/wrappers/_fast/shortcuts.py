@@ -1,25 +1,28 @@
-"""Steps in where transformers asks a replica's backend for encodings, so all else is still its own work."""
+"""The shortcuts step in where transformers asks a backend for encodings. All else is still its own work."""
 
+import sys
 import threading
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tokstress.wrappers import _backends
 from tokstress.wrappers._fast import encoder, threads
 from tokstress.wrappers._fast.encoder import Encoder
-from tokstress.wrappers._fast.engine import Engine, Off
+from tokstress.wrappers._fast.encodings import Batch
+from tokstress.wrappers._fast.engine import Engine
+from tokstress.wrappers._fast.native import Off
 
 if TYPE_CHECKING:
     from tokstress.wrappers._pool import Blueprint, Pool, Replica
 
 _MORE_THAN_IDS = ("return_offsets_mapping", "return_overflowing_tokens", "return_special_tokens_mask")
+_MAY_UNDO_TENSORS = ("tokenizer_kwargs", "sanitize_control_tokens")
+_BASE_MODULES = ("transformers.tokenization_utils_tokenizers", "transformers.tokenization_utils_fast")
 
 
 @dataclass(frozen=True)
 class Shortcut:
-    """True if it is on."""
+    """This says whether one shortcut is on, and is true if it is."""
 
     on: bool
     detail: str
@@ -33,7 +36,7 @@ class Shortcut:
 
 
 class Shortcuts:
-    """An encoder is for one blueprint, which no change outlives, so its cache cannot go stale.
+    """This holds a pool's encoder. Each change to the tokenizer brings a new one, so no cache goes stale.
 
     `_lock` lets one lookup at a time build an encoder, and guards `_engine`.
     """
@@ -42,11 +45,11 @@ class Shortcuts:
         self._cache_bytes = cache_bytes
         self._latest: tuple[Blueprint | None, Encoder | str] = None, ""
         self._engine: tuple[bytes | None, Engine | None] = None, None
-        """With the pre-tokenizer that it was built for. The model of a pool with replicas never changes."""
+        """The pre-tokenizer and the engine that is for it. The model never changes under replicas."""
         self._lock = threading.RLock()
 
     def encoder(self, backend: Any, blueprint: "Blueprint") -> Encoder | str:
-        """Or why there is none."""
+        """Return the encoder for this version of the backend, or the reason why there is none."""
         if (latest := self._latest)[0] is not blueprint:
             with self._lock:
                 if (latest := self._latest)[0] is not blueprint:
@@ -65,14 +68,34 @@ class Shortcuts:
         return made
 
     def call(self, replica: "Replica", function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        own = self.encoder(backend := replica.backend, replica.blueprint)
+        """Run a method of the tokenizer on a replica, with the encoder in place of `encode_batch`."""
+        backend = replica.backend
+        own = self.encoder(backend, replica.blueprint)
         if isinstance(own, str) or not (own.engine or own.cache):
             return function(replica.view, *args, **options)
+        as_arrays = _stacks_arrays(replica.view, options)
+        batches: list[Batch] = []
+
+        def encode_batch(inputs: Any, /, **given: Any) -> Any:
+            try:
+                adds = given.get("add_special_tokens", True)
+                batch = None if given.get("is_pretokenized") else own.batch(backend, inputs, adds)
+            except Exception:  # such as for a lone surrogate, of which the backend then tells
+                batch = None
+            if batch is None:
+                return type(backend).encode_batch(backend, inputs, **given)
+            if as_arrays and batch.is_rectangular():
+                batches.append(batch)
+                batch.matrices = {}
+            return batch.encodings()
+
         try:
-            vars(backend)["encode_batch"] = partial(_encode_batch, own, backend)
+            vars(backend)["encode_batch"] = encode_batch
             return function(replica.view, *args, **options)
         finally:
             vars(backend).pop("encode_batch", None)
+            for batch in batches:  # the caller gets lists from `encodings`, as from real ones
+                batch.matrices = None
 
     def describe(self, pool: "Pool") -> dict[str, Shortcut]:
         own: Encoder | str
@@ -86,14 +109,16 @@ class Shortcuts:
             own = self.encoder(pool.backend, pool.blueprint())
         if isinstance(own, str):
             return dict.fromkeys(("engine", "cache"), Shortcut(False, own))
-        why_not = own.no_engine or threads.why_not_here()
+        why_not = own.why_no_engine or threads.why_not_here()
+        library = own.engine.adapter.library if own.engine else ""
         size = f"up to {self._cache_bytes:,} bytes" if own.cache else "cache_bytes is 0"
         return {
-            "engine": Shortcut(not why_not, why_not or f"fastokens {own.engine and own.engine.version}"),
+            "engine": Shortcut(not why_not, why_not or library),
             "cache": Shortcut(bool(own.cache), size),
         }
 
     def start_afresh(self) -> None:
+        """Replace the locks after a fork, since the threads that held them are gone."""
         self._lock = threading.RLock()
         if isinstance(own := self._latest[1], Encoder) and own.cache:
             own.cache.lock = threading.RLock()
@@ -105,9 +130,15 @@ def is_worth_a_shortcut(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return not (is_short or any(map(options.get, _MORE_THAN_IDS)))
 
 
-def _encode_batch(own: Encoder, backend: Any, texts: Any, /, **options: Any) -> Any:
-    if not options.get("is_pretokenized"):
-        with suppress(Exception):  # such as for a lone surrogate; the backend says so in its own words
-            if encodings := own.encodings(backend, texts, options.get("add_special_tokens", True)):
-                return encodings
-    return type(backend).encode_batch(backend, texts, **options)
+def _stacks_arrays(tokenizer: Any, options: dict[str, Any]) -> bool:
+    """Whether all that transformers will do with the rows is make int64 tensors, which arrays speed up."""
+    kind = options.get("return_tensors")
+    if not isinstance(kind, str) or kind not in ("pt", "np") or any(map(options.get, _MAY_UNDO_TENSORS)):
+        return False
+    if getattr(tokenizer._convert_encoding, "__module__", None) not in _BASE_MODULES:
+        return False
+    if kind == "np":
+        return True
+    # A tensor that is made from an array ignores torch's default device.
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.empty(0).is_cpu)

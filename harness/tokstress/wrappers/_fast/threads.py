@@ -1,4 +1,4 @@
-"""Decides on which thread the engine runs, since it keeps a large table for each until that thread ends.
+"""This module decides on which thread an engine runs, if it keeps a large table of words for each thread.
 
 A few threads that encode much get a seat, and call it themselves. All others hand their work to one helper.
 """
@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 
 SEATS = 3
 WARM_UP = 20_000
-"""Characters. Setting up a table takes as long as these do without the engine."""
+"""A thread earns a seat with this many characters, which take tokenizers as long as a new table takes."""
 _WORTH_HANDING_OVER = 1_000
 
 
@@ -36,8 +36,8 @@ class _Thread(threading.local):
 class _Process:
     """Each step on what threads share is one atomic operation, so a signal handler may call in too."""
 
-    def __init__(self, *, is_torn: bool) -> None:
-        self.is_torn = is_torn
+    def __init__(self, *, was_forked_mid_call: bool) -> None:
+        self.was_forked_mid_call = was_forked_mid_call
         """It was forked while a thread was inside the engine. That thread is gone, and may hold a lock."""
         self.inside: set[object] = set()
         self.free, self.thread = deque([None] * SEATS), _Thread()
@@ -45,17 +45,19 @@ class _Process:
         self.helpers: dict[None, threading.Thread] = {}
 
 
-_process = _Process(is_torn=False)
+_process = _Process(was_forked_mid_call=False)
 
 
 def why_not_here() -> str:
-    return "this process was forked while another thread was inside the engine" * _process.is_torn
+    if _process.was_forked_mid_call:
+        return "this process was forked while another thread was inside the engine"
+    return ""
 
 
 def run(work: Callable[[], _T], characters: int) -> _T | None:
-    """What the work gives; None if it is quicker, or only safe, to do without the engine."""
+    """Return what the work returns, or None if doing without the engine is quicker or safer."""
     process = _process
-    if process.is_torn:
+    if process.was_forked_mid_call:
         return None
     thread = process.thread
     thread.characters += characters
@@ -101,7 +103,8 @@ def _help(jobs: SimpleQueue[Callable[[], None]]) -> None:
 
 def _after_fork() -> None:
     global _process
-    old, _process = _process, _Process(is_torn=_process.is_torn or bool(_process.inside))
+    old = _process
+    _process = _Process(was_forked_mid_call=old.was_forked_mid_call or bool(old.inside))
     _process.thread.characters = old.thread.characters
 
 
