@@ -64,7 +64,7 @@ def main() -> None:
     options = parser.parse_args()
     recipes = [recipe_for(options.target, name) for name in ("none", "queue", "lock", "deepcopy-queue")]
     with Server() as server, closing(Lab(server, recipes[0])) as lab:
-        figures = measure(lab, recipes, rounds=options.rounds)
+        figures = measure(lab, recipes, turns=options.rounds)
 
     def against(other: str, tokens: int, threads: int, processor: bool = False) -> list[float]:
         ours, theirs = (

@@ -12,10 +12,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from protection_switch import Switch
 from transformers import AutoTokenizer, logging
 
 from tokstress._bench.comparison import WORDS
-from tokstress._bench.protection import Switch
 
 PLAIN, CUT = {}, {"truncation": True, "max_length": 512}
 WORKLOADS = [

@@ -22,7 +22,7 @@ def _with_torch():
 def test_bench_records_tokens_a_second_for_each_way_and_each_kind_of_length(
     tokstress, subject, monkeypatch, name
 ):
-    monkeypatch.setattr(timing, "ALONE", 1)
+    monkeypatch.setattr(timing, "RECORDED_ROUNDS", 1)
     done = tokstress("bench", subject(f"logit_costs:{name}"))
     assert done.status == 0, done.output
     for workload in LOOPS:

@@ -20,7 +20,7 @@ def against(gate, subject):
 
 
 def test_bench_records_every_workload_with_its_samples_and_the_machine(tokstress, monkeypatch):
-    monkeypatch.setattr(timing, "ALONE", 2)
+    monkeypatch.setattr(timing, "RECORDED_ROUNDS", 2)
     done = tokstress("bench", "--strategy", "queue")
     assert done.status == 0, done.output
     entries = done.report["measurements"]
@@ -42,7 +42,7 @@ def test_bench_records_every_workload_with_its_samples_and_the_machine(tokstress
 def test_a_narrow_wrapper_is_timed_on_what_it_offers_even_if_that_is_a_coroutine(
     tokstress, subject, only, monkeypatch
 ):
-    monkeypatch.setattr(timing, "ALONE", 1)
+    monkeypatch.setattr(timing, "RECORDED_ROUNDS", 1)
     only(Work(SHORT), Work(SHORT, "asyncio", 8), Work(DECODE))
     done = tokstress("bench", subject("costs:Awaited"))
     assert done.status == 0, done.output
@@ -97,8 +97,8 @@ def test_memory_growth_fails_whether_it_comes_at_once_or_call_by_call(against, c
 
 
 def test_an_inconclusive_speed_exits_0_and_says_so_unless_strict(against, monkeypatch):
-    monkeypatch.setattr(timing, "ALONE", 1)
-    monkeypatch.setattr(timing, "_MOST_ROUNDS", 1)  # too few to decide anything
+    monkeypatch.setattr(timing, "RECORDED_ROUNDS", 1)
+    monkeypatch.setattr(timing, "_PATIENCE", 0)  # too few to decide anything
     lenient, strict = against("Pooled", "Pooled"), against("Pooled", "Pooled", "--strict")
     assert (lenient.status, strict.status) == (0, 3)
     assert "inconclusive on speed and memory; that fails the gate only with --strict" in lenient.output
@@ -126,6 +126,12 @@ def test_a_subject_that_breaks_down_while_timed_is_a_finding(against, only, cand
     done = against(candidate, "Pooled", "--timeout", 2)
     assert done.status == 1, done.output
     assert done.results["gate.speed"]["findings"][0]["kind"] == kind
+
+
+def test_max_memory_holds_while_a_subject_is_timed(tokstress, subject, only):
+    only(Work(SHORT))
+    done = tokstress("bench", subject("costs:Leaks"), "--max-memory", 200)
+    assert (done.status, "grew past the limit of 200 MiB" in done.output) == (1, True), done.output
 
 
 def test_a_breakdown_that_the_baseline_has_too_is_told_and_does_not_fail(against):

@@ -7,7 +7,7 @@ import pytest
 
 from tokstress._bench.figures import MEMORY, P99, THROUGHPUT, Figure
 from tokstress._bench.gate import sequential
-from tokstress._bench.gate.judge import Limits, apart, paired
+from tokstress._bench.gate.judge import Limits, against_live, against_stored
 from tokstress._bench.rounds import TURNS
 from tokstress._kinds.workloads import Work
 
@@ -75,7 +75,7 @@ def test_memory_is_judged_rightly_from_noisy_readings(growth, unwanted, wanted):
     rng, figure, found = random.Random(0), Figure(MEMORY, Work("load")), []
     for _ in range(500):
         ours, theirs = ({figure: [rng.gauss(100 + more, 3) for _ in range(ROUNDS)]} for more in (growth, 0))
-        found += [each.verdict for each in paired(ours, theirs, Limits())]
+        found += [each.verdict for each in against_live(ours, theirs, Limits())]
     assert (found.count(unwanted), found.count(wanted)) == (0, 500)
 
 
@@ -83,13 +83,13 @@ def test_a_pool_that_makes_more_or_fewer_copies_by_luck_seldom_fails():
     rng, figure, failed = random.Random(0), Figure(MEMORY, Work("load")), 0
     for _ in range(1000):
         ours, theirs = ({figure: [25 * rng.choice([4, 5]) for _ in range(ROUNDS)]} for _ in range(2))
-        failed += paired(ours, theirs, Limits())[0].verdict == "fail"
+        failed += against_live(ours, theirs, Limits())[0].verdict == "fail"
     assert failed <= 1000 * sequential.FALSE_ALARM
 
 
 def test_a_small_subject_may_grow_by_a_few_pages():
     figure = Figure(MEMORY, Work("load"))
-    assert [paired({figure: [mib] * 4}, {figure: [2] * 4}, Limits())[0].verdict for mib in (5, 7)] == [
+    assert [against_live({figure: [mib] * 4}, {figure: [2] * 4}, Limits())[0].verdict for mib in (5, 7)] == [
         "pass",
         "fail",
     ]
@@ -98,7 +98,7 @@ def test_a_small_subject_may_grow_by_a_few_pages():
 def judged_crowd(rng, slowdown, pairs):
     figure = Figure(THROUGHPUT, Work("short prompt", workers=8))
     rates = [1 / each for each in costs(rng, slowdown, 0.2)[:pairs]]
-    return paired({figure: rates}, {figure: [1.0] * pairs}, Limits())[0]
+    return against_live({figure: rates}, {figure: [1.0] * pairs}, Limits())[0]
 
 
 def test_several_workers_pass_soon_on_a_noisy_machine_and_never_behind_a_lock():
@@ -117,7 +117,7 @@ def test_what_is_ruled_out_is_seldom_below_the_true_cost_and_needs_enough_turns(
 
 def test_a_tail_is_shown_and_not_judged():
     figure = Figure(P99, Work("short prompt"))
-    assert paired({figure: [9.0] * 30}, {figure: [1.0] * 30}, Limits())[0].verdict == "advisory"
+    assert against_live({figure: [9.0] * 30}, {figure: [1.0] * 30}, Limits())[0].verdict == "advisory"
 
 
 @pytest.mark.parametrize(
@@ -138,12 +138,12 @@ def test_a_tail_is_shown_and_not_judged():
 )
 def test_a_stored_figure_decides_only_what_drift_cannot_explain(slower, drift, workers, verdict):
     figure = Figure(THROUGHPUT, Work("short prompt", workers=workers))
-    [judged] = apart({figure: [100 / slower] * 21}, {figure: [99, 100, 101]}, Limits(), drift)
+    [judged] = against_stored({figure: [100 / slower] * 21}, {figure: [99, 100, 101]}, Limits(), drift)
     assert judged.verdict == verdict
 
 
 def test_a_lone_worker_that_uses_several_cores_is_not_blamed_for_a_lost_one():
     figure = Figure(THROUGHPUT, work := Work("batch"))
     sides = {figure: [100 / 1.6] * 21}, {figure: [100]}, Limits()
-    verdicts = [apart(*sides, drift, {work})[0].verdict for drift in ([1.0, 1.6], [1.0, 1.0])]
+    verdicts = [against_stored(*sides, drift, {work})[0].verdict for drift in ([1.0, 1.6], [1.0, 1.0])]
     assert verdicts == ["inconclusive", "fail"]

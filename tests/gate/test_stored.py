@@ -10,7 +10,7 @@ from tokstress._kinds.tokenizers.timing import SHORT
 @pytest.fixture
 def stored(gate, subject, monkeypatch):
     """A gate's report on the fast subject, in old.json; and a way to edit it."""
-    monkeypatch.setattr(timing, "ALONE", 5)
+    monkeypatch.setattr(timing, "RECORDED_ROUNDS", 5)
     report = gate("--candidate", subject("costs:Pooled"), out="old.json").report
     assert report["verdict"] == "pass"
     return lambda **changes: Path("old.json").write_text(json.dumps(report | changes)) and report
@@ -53,7 +53,7 @@ def test_a_scenario_that_passed_in_the_stored_report_must_run_again(gate, subjec
 
 @pytest.mark.full
 def test_a_checks_report_knows_its_faults_and_they_stay_known_from_gate_to_gate(gate, command, monkeypatch):
-    monkeypatch.setattr(timing, "ALONE", 1)
+    monkeypatch.setattr(timing, "RECORDED_ROUNDS", 1)
     assert command("check", "--scenario", "race.truncation", "--json", "check.json").returncode == 1
     first = gate("--candidate", "builtin:bpe", "--baseline", "check.json", out="first.json")
     assert first.status == 0, first.output

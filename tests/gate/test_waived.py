@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tokstress._bench import timing
 from tokstress._bench.readings import YARDSTICKS, Sizes, Turn
 from tokstress._bench.rounds import TURNS, Halted, Rounds
 from tokstress._core.history import Breakdown
@@ -27,6 +28,8 @@ def waive(finding, more=""):
 def costing(gate, only, subject, monkeypatch):
     """A strict gate, on a candidate with these costs. A list is gone through turn by turn."""
     only(Work(SHORT), Work(DECODE))
+    monkeypatch.setattr(timing, "RECORDED_ROUNDS", 12)
+    monkeypatch.setattr(timing, "_PATIENCE", 0)
 
     def costing(short=1.0, decode=1.0, memory=1.0, pickled=1.0, baseline=None, crash_after=None, **options):
         def play(self, wanted, end):
@@ -37,7 +40,7 @@ def costing(gate, only, subject, monkeypatch):
                     {Work(SHORT): short, Work(DECODE): decode} | dict.fromkeys(YARDSTICKS, 1)
                 ).items():
                     costs = [1] if side else cost if isinstance(cost, list) else [cost]
-                    for _ in range(TURNS * (work in wanted or work in YARDSTICKS)):
+                    for _ in range(TURNS if work in wanted else 0):
                         turns = log.turns.setdefault(work, [])
                         seconds = 0.01 * costs[len(turns) % len(costs)]
                         turns.append(Turn(seconds, [seconds], 1, seconds))

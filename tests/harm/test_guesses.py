@@ -410,7 +410,9 @@ class KeepsNumberedTexts(Service):
 def test_bench_times_no_guess_that_reaches_outside(server, folder):
     bench_run = BenchRun(Settings(transports=["none"]))
     with closing(bench_run.lab(server, recipe_for(partial(KeepsNumberedTexts, folder)))) as lab:
-        assert list(bench_run.survey(lab).workloads.own_calls) == ["count()"]
+        assert {each.call.method for each in bench_run.survey(lab).side.workloads.own_calls.values()} == {
+            "count"
+        }
         assert "meter() was left alone" in lab.notes()[0]
 
 

@@ -12,6 +12,17 @@ def pooled(tok):
 
 def unguarded(tok):
     return tok
+
+class hoards:
+    # It keeps 400 MiB once it has seen a very long prompt, which only the timing sends.
+
+    def __init__(self, tok):
+        self._tok, self._kept = pooled(tok), None
+
+    def __call__(self, text, **options):
+        if len(text) > 90_000 and not self._kept:
+            self._kept = b"x" * (400 << 20)
+        return self._tok(text, **options)
 """
 
 
@@ -38,6 +49,14 @@ def test_the_table_ranks_only_what_passed_and_ends_with_code_to_paste(command, t
             (0, 1, False),
         }
         assert all(len(each["calls_per_second"]["samples"]) == 9 for each in row["workloads"])
+
+
+def test_a_strategy_that_outgrows_max_memory_while_timed_is_not_ranked(command, tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    named = ("--strategy", "mine:hoards", "--strategy", "lock", "--scenario", "race.truncation")
+    done = command("compare", *named, "--max-memory", 400)
+    assert "mine:hoards is not ranked. While it was timed, it grew past the limit of 400 MiB" in done.stdout
+    assert "Recommended: lock" in done.stdout
 
 
 def test_queue_wins_a_tie_and_loses_to_what_is_clearly_faster():

@@ -12,7 +12,9 @@ from typing import Any
 from tokstress._bench import machine
 from tokstress._bench.comparison import WORDS
 from tokstress._bench.gate import regressions
+from tokstress._bench.readings import YARDSTICKS
 from tokstress._bench.rounds import Halted, Rounds
+from tokstress._bench.stopwatch import Side
 from tokstress._bench.survey import Survey, survey
 from tokstress._bench.timing import Timed, Timer
 from tokstress._core.errors import Inconclusive, ReachedOut, UsageError
@@ -27,12 +29,14 @@ _WORDS = 10_000
 
 
 def text_for(settings: Settings) -> str:
-    """What prompts are cut from."""
+    """The text that prompts are cut from: the user's corpus, or else English words in a seeded order."""
     return " ".join(settings.texts or random.Random(0).choices(WORDS, k=_WORDS))
 
 
 @dataclass(frozen=True)
 class BenchRun:
+    """One run of `bench` or `gate` on one subject: its settings, its progress line and its budget."""
+
     settings: Settings
     show: Callable[[str], None] = lambda _: None
     tick: Callable[[], None] = lambda: None
@@ -55,29 +59,33 @@ class BenchRun:
 
     def survey(self, lab: Lab, *, is_baseline: bool = False) -> Survey:
         while True:
-            with suppress(ReachedOut):  # that guess is not timed
+            with suppress(ReachedOut):  # a guessed call reached outside its process; try again without it
                 return survey(lab, text_for(self.settings), self.settings, is_baseline=is_baseline)
 
-    def timer(self, labs: Sequence[Lab], surveys: Sequence[Survey]) -> Timer:
+    def timer(self, surveys: Sequence[Survey]) -> Timer:
         """Raises `Halted` if a survey broke down, and `Inconclusive` if there is nothing to time."""
-        found = []
-        for side, each in enumerate(surveys):
+        sides = []
+        for number, each in enumerate(surveys):
             if each.broke:
-                raise Halted(side, *each.broke)
-            if each.obstacle or each.workloads is None:
-                raise Inconclusive(f"{'the baseline' if side else 'it'} cannot be timed: {each.obstacle}")
-            found.append(each.workloads)
-        matched = [ours.matched_with(theirs) for ours, theirs in zip(found, reversed(found), strict=True)]
-        if None in matched:
-            raise UsageError("the two sides have no workload in common, so they cannot be compared")
-        rounds = Rounds(labs, [each for each in matched if each], surveys, self.settings.seed)
-        return Timer(rounds, surveys, labs[0].recipe.device, self.end, self.show)
+                raise Halted(number, *each.broke)
+            if each.obstacle or each.side is None:
+                raise Inconclusive(f"{'the baseline' if number else 'it'} cannot be timed: {each.obstacle}")
+            sides.append(each.side)
+        sides = [_matched(ours, theirs) for ours, theirs in zip(sides, reversed(sides), strict=True)]
+        shared = [work for work in surveys[0].pace if all(work in each.pace for each in surveys)]
+        # The yardsticks measure the machine, so one side is enough for them.
+        paces = [
+            {work: each.pace[work] for work in shared if number == 0 or work not in YARDSTICKS}
+            for number, each in enumerate(surveys)
+        ]
+        return Timer(Rounds(sides, paces, self.settings.seed), surveys, self.end, self.show)
 
     def environment(self) -> dict[str, Any]:
         texts = hashlib.sha256(text_for(self.settings).encode(errors="replace")).hexdigest()[:12]
         return {**machine.describe(), "texts": texts}
 
     def joined(self, report: Report, timed: Timed, *, complete: bool) -> Report:
+        """The report of the scenarios, with what the timing has found so far."""
         results = (*report.results, *timed.results)
         return replace(
             report,
@@ -91,13 +99,20 @@ class BenchRun:
         )
 
 
+def _matched(ours: Side, theirs: Side) -> Side:
+    workloads = ours.workloads.matched_with(theirs.workloads)
+    if workloads is None:
+        raise UsageError("the two sides have no workload in common, so they cannot be compared")
+    return replace(ours, workloads=workloads)
+
+
 def bench(server: Server, recipe: Recipe, bench_run: BenchRun) -> Generator[Report, None, None]:
-    """The report so far: after each round."""
+    """Record the subject's figures. Yields the report so far, after each round."""
     draft = Draft(recipe, bench_run.settings, [], store=False)
     try:
         with closing(bench_run.lab(server, recipe)) as lab:
             draft.describe(lab)
-            for timed in bench_run.timer([lab], [bench_run.survey(lab)]).record():
+            for timed in bench_run.timer([bench_run.survey(lab)]).record():
                 yield bench_run.joined(draft.report(), timed, complete=bool(timed.results))
         return
     except Halted as halted:

@@ -8,17 +8,19 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
-from itertools import product
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
 
 from tokstress._bench.figures import spread
-from tokstress._bench.readings import Refusal, Turn
-from tokstress._bench.stopwatch import Stopwatch
+from tokstress._bench.readings import Turn
+from tokstress._bench.rounds import TURNS, Halted, Log, Rounds
+from tokstress._bench.stopwatch import Side, room_for_timing
+from tokstress._bench.survey import try_each
 from tokstress._bench.worker import Callers
 from tokstress._core.errors import Inconclusive
+from tokstress._core.history import Breakdown
 from tokstress._core.jobs import Build
 from tokstress._core.report import Report
 from tokstress._core.settings import Settings
@@ -36,9 +38,8 @@ from tokstress._subjects.building import strategy_of
 from tokstress._tracing import heartbeat
 
 WORDS = f"{TEXT} {OTHER_TEXT}".split()
-_ROUNDS = 9
+_TURNS = 9
 _TURN_SECONDS = 0.06
-_WARM_UP_CALLS = 20
 _START_UPS = 3
 _CHECKING_SHARE = 0.75
 _TIE = 0.95
@@ -46,7 +47,7 @@ _TIE = 0.95
 
 
 def strategies(named: Sequence[str]) -> list[str]:
-    """Those named; and all of ours too, if none of ours was."""
+    """The strategies to compare: those named, and all of ours too if none of ours was named."""
     ours = [] if set(named) & set(STRATEGIES) else STRATEGIES
     return list(dict.fromkeys([*ours, *named]))
 
@@ -64,7 +65,7 @@ def compare(
     target = replace(recipes[0], strategy="none", roots=tuple({r: None for e in recipes for r in e.roots}))
     draft = Draft(target, settings, [], store=False)
     rows: dict[str, dict[str, Any]] = {}
-    # If time runs short, it is the likeliest recommendation that gets its verdict.
+    # The likeliest recommendation is checked first, and the slowest last, in case time runs short.
     for recipe in sorted(
         recipes, key=lambda each: (each.strategy != "queue", each.strategy == "deepcopy-queue")
     ):
@@ -73,16 +74,13 @@ def compare(
         check = replace(settings, budget=settings.budget and left, soak=False, json=None)
         rows[recipe.strategy] = _verdict(server, recipe, scenarios, check, tick)
     show("timing")
-    with closing(Lab(server, target, timeout=settings.timeout, tick=tick)) as lab:
+    lab = Lab(server, target, timeout=settings.timeout, max_memory=settings.max_memory, tick=tick)
+    with closing(lab):
         draft.describe(lab)
-        try:
-            figures = measure(lab, recipes, end=started + budget)
-        except BrokeDown as error:  # a wrong strategy may also hang or crash
-            sound = [recipe for recipe in recipes if rows[recipe.strategy]["verdict"] == "pass"]
-            if len(sound) in (0, len(recipes)):
-                raise Inconclusive(f"a strategy {error} while it was timed") from None
-            figures = measure(lab, sound, end=started + budget)
-    ranked = _ranked([rows[recipe.strategy] | figures.get(recipe.strategy, {}) for recipe in recipes])
+        for name, figures in measure(lab, recipes, end=started + budget).items():
+            if "workloads" in figures or rows[name]["verdict"] != "fail":  # the first fault stays the reason
+                rows[name] |= figures
+    ranked = _ranked([rows[recipe.strategy] for recipe in recipes])
     verdict: Any = "pass" if ranked[0]["rank"] else "inconclusive"
     return replace(draft.report(), verdict=verdict, measurements=tuple(ranked))
 
@@ -94,9 +92,10 @@ def _verdict(
     settings: Settings,
     tick: Callable[[], None],
 ) -> dict[str, Any]:
-    # One fault settles it. Memory goes first: a pool that grows makes every other scenario slow.
+    """Check one strategy, up to its first fault."""
+    # Memory goes first: a pool that grows makes every other scenario slow.
     ordered = sorted(scenarios, key=lambda each: not each.id.startswith("memory."))
-    one_by_one = replace(settings, jobs=1)  # or all the others would run ahead of it
+    one_by_one = replace(settings, jobs=1)  # or other scenarios would run beside the first
     with closing(run_check(server, recipe, ordered, one_by_one, tick)) as reports:
         report = next(each for each in reports if each.complete or each.verdict == "fail")
     culprit = next((each for each in report.results if each.verdict == report.verdict != "pass"), None)
@@ -111,28 +110,78 @@ def _verdict(
 
 
 def measure(
-    lab: Lab, recipes: Sequence[Recipe], *, rounds: int = _ROUNDS, end: float = math.inf
+    lab: Lab, recipes: Sequence[Recipe], *, turns: int = _TURNS, end: float = math.inf
 ) -> dict[str, dict[str, Any]]:
-    """The figures of each strategy. Ratios are to the first, taken within each round."""
-    room = psutil.virtual_memory().available // 3
-    starts: dict[str, list[tuple[float, int]]] = {recipe.strategy: [] for recipe in recipes}
-    for number in range(_START_UPS):
-        for recipe in recipes if number == 0 or time.monotonic() < end else ():
-            starts[recipe.strategy].append(lab.run(_start_up, recipe, room=room))
-    turns = _turns(lab, recipes, rounds, end)
-    return {
-        name: {
-            "relative_to": recipes[0].strategy,
-            "start_up_seconds": spread([seconds for seconds, _ in started]),
-            "memory_bytes": spread([memory for _, memory in started]),
+    """The figures of each strategy, from at least so many turns. Ratios are to the first one, turn by turn.
+
+    A strategy that breaks down gets a verdict and a reason instead, and the others are timed without it.
+    """
+    workloads = TokenizerWorkloads(Prompts(" ".join(WORDS)), STRATEGY_WORKS)
+    entrants, failed = list[_Entrant](), dict[str, str]()
+    for recipe in recipes:
+        try:
+            entrants.append(_entrant(Side(lab, workloads, recipe), recipe, end))
+        except (BrokeDown, Halted) as error:
+            failed[recipe.strategy] = str(error)
+    while entrants:
+        try:
+            logs = _timed(entrants, turns, end)
+            break
+        except Halted as halted:
+            failed[entrants.pop(halted.side).strategy] = str(halted)
+    else:
+        name, what = next(iter(failed.items()))
+        raise Inconclusive(f"no strategy could be timed: {name} {what}")
+    figures = {
+        name: {"verdict": "fail", "reason": f"While it was timed, it {e}"} for name, e in failed.items()
+    }
+    return figures | {
+        each.strategy: {
+            "relative_to": entrants[0].strategy,
+            "start_up_seconds": spread([seconds for seconds, _ in each.start_ups]),
+            "memory_bytes": spread([memory for _, memory in each.start_ups]),
             "workloads": [
-                _summary(work, turns[name, work], turns.get((recipes[0].strategy, work)))
-                for work in STRATEGY_WORKS
-                if (name, work) in turns
+                _summary(work, timed, logs[0].turns.get(work)) for work, timed in log.turns.items()
             ],
         }
-        for name, started in starts.items()
+        for each, log in zip(entrants, logs, strict=True)
     }
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    """A strategy that is ready to be timed."""
+
+    strategy: str
+    side: Side
+    pace: dict[Work, float]
+    start_ups: list[tuple[float, int]]
+
+
+def _entrant(side: Side, recipe: Recipe, end: float) -> _Entrant:
+    found = try_each(side, STRATEGY_WORKS)
+    if found.broke:
+        raise Halted(0, *found.broke)
+    for work, refusal in found.refused.items():
+        # It may have no chat template, and whether processors take it is for `api.processor` to judge.
+        if work.name in REPEATED and not REPEATED[work.name][1]:
+            raise Halted(0, work, Breakdown("exception", f"raised {refusal.error}"))
+    start_ups = list[tuple[float, int]]()
+    while len(start_ups) < _START_UPS and not (start_ups and time.monotonic() > end):
+        start_ups.append(side.lab.run(_start_up, recipe, room=room_for_timing(side.lab)))
+    return _Entrant(recipe.strategy, side, found.pace, start_ups)
+
+
+def _timed(entrants: Sequence[_Entrant], turns: int, end: float) -> list[Log]:
+    rounds = Rounds([e.side for e in entrants], [e.pace for e in entrants], seed=0, calls=_equal_time)
+    for _ in rounds.run(lambda: rounds.works if rounds.played * TURNS < turns else (), end):
+        pass
+    return rounds.logs
+
+
+def _equal_time(work: Work, paces: Sequence[float]) -> list[int]:
+    """One strategy may be twenty times as fast as another, so each makes the calls that fill its turn."""
+    return [max(2, round(_TURN_SECONDS / pace)) for pace in paces]
 
 
 def _start_up(build: Build, recipe: Recipe) -> tuple[float, int]:
@@ -156,32 +205,6 @@ def _start_up(build: Build, recipe: Recipe) -> tuple[float, int]:
 
     callers.run(THREADS, burst)
     return time.perf_counter() - started, max(0, process.memory_info().rss - memory)
-
-
-def _turns(
-    lab: Lab, recipes: Sequence[Recipe], rounds: int, end: float
-) -> dict[tuple[str, Work], list[Turn]]:
-    """Within a round the strategies take turns at every workload."""
-    turns: dict[tuple[str, Work], list[Turn]] = {}
-    sides, rng, took = range(len(recipes)), random.Random(0), 0.0
-    with Stopwatch(lab, TokenizerWorkloads(Prompts(" ".join(WORDS)), STRATEGY_WORKS), recipes) as watch:
-        calls = {}
-        for side, work in product(sides, reversed(STRATEGY_WORKS)):
-            # It may have no chat template, and whether processors take it is for `api.processor` to judge.
-            is_optional = work.name not in REPEATED or REPEATED[work.name][1]
-            if not (is_optional and isinstance(watch.attempt(work, 1, side), Refusal)):
-                warm_up = _WARM_UP_CALLS if work.name in REPEATED else 1
-                pace = min(watch.time(work, warm_up, side).pace for _ in range(2))
-                calls[side, work] = max(2, round(_TURN_SECONDS / pace))
-        for number in range(rounds):
-            if (started := time.monotonic()) + took > end and number:
-                break
-            for work in STRATEGY_WORKS:
-                for side in (each for each in rng.sample(sides, len(sides)) if (each, work) in calls):
-                    turn = watch.time(work, calls[side, work], side)
-                    turns.setdefault((recipes[side].strategy, work), []).append(turn)
-            took = time.monotonic() - started
-    return turns
 
 
 def _summary(work: Work, turns: list[Turn], baseline: list[Turn] | None) -> dict[str, Any]:

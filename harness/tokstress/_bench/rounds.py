@@ -1,51 +1,60 @@
-"""Times one subject, or two in pairs of short turns, so that whatever disturbs one disturbs the other."""
+"""The one loop of timing rounds, for `bench`, `gate` and `compare`.
 
+In a round each side gets a fresh process. The sides then take short turns at each workload, one straight
+after the other, so that whatever disturbs one side disturbs the others too.
+"""
+
+import math
 import random
 import statistics
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 from tokstress._bench.readings import YARDSTICKS, Sizes, Turn
-from tokstress._bench.stopwatch import Stopwatch
-from tokstress._bench.survey import Survey
+from tokstress._bench.stopwatch import Side, Stopwatch
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Breakdown
-from tokstress._kinds.workloads import PICKLE, Work, Workloads
+from tokstress._kinds.workloads import PICKLE, Work
 from tokstress._processes.child import BrokeDown
-from tokstress._processes.lab import Lab
 
 TURNS = 3
-"""For each workload in one process. A process has a luck of its own, so no verdict may rest on a few."""
-_TURN_SECONDS = 0.008
-_CROWDED_TURN_SECONDS = 0.016
-_FEWEST_CALLS = 2
+"""For each workload in one process. One process runs a little faster or slower than the next for as long as
+it lives, so no verdict may rest on a few of them."""
+_TURN_SECONDS, _TURN_SECONDS_WITH_WORKERS = 0.008, 0.016
 _LONG_CALL = 0.03
+"""Seconds. Each of several workers makes at least two calls in a turn, unless a call takes longer."""
+_RECENT_TURNS = 3
+"""The quickest of so many turns sets the next one's number of calls."""
 _QUICK_BUILD = 0.1
+"""Seconds. A subject that is built this fast is built anew for every round, and not forked."""
 _LOAD_SECONDS = 3.0
-_SECOND_CHANCES = 5
-
-_T = TypeVar("_T")
+"""The load under which memory is read should take no longer."""
+_ROUNDS_TO_REPRODUCE = 5
+_START = Work("start")
 
 
 @dataclass
 class Log:
-    """What was read off one subject. Two logs of one run have the same turns, in the same order."""
+    """What was measured on one side. At a workload that two sides share, their turns pair up in order."""
 
     load: Work
-    """Under which the sizes were read."""
+    """The one under which the sizes were read."""
     turns: dict[Work, list[Turn]] = field(default_factory=dict)
     sizes: list[Sizes] = field(default_factory=list)
 
     @property
-    def helped(self) -> set[Work]:
-        return {work for work, turns in self.turns.items() if statistics.median(t.is_helped for t in turns)}
+    def using_other_threads(self) -> set[Work]:
+        """The workloads in which one worker usually kept other threads busy too."""
+        return {
+            w for w, turns in self.turns.items() if statistics.median(t.uses_other_threads for t in turns)
+        }
 
 
 class Halted(Exception):
-    """A subject hung, crashed or raised. The candidate is side 0."""
+    """A side hung, crashed, raised or grew too large. In a gate, side 0 is the candidate."""
 
     def __init__(self, side: int, work: Work, breakdown: Breakdown) -> None:
         super().__init__(f"{breakdown.what} in the workload '{work}'")
@@ -53,90 +62,143 @@ class Halted(Exception):
 
 
 def calls_for(work: Work, pace: float) -> int:
-    """How many calls each worker makes in a turn."""
+    """How many calls each worker makes in a turn, if one call takes `pace` seconds."""
     if work.workers == 1:
         return max(1, round(_TURN_SECONDS / pace))
-    return max(_FEWEST_CALLS if pace < _LONG_CALL else 1, round(_CROWDED_TURN_SECONDS / pace))
+    return max(2 if pace < _LONG_CALL else 1, round(_TURN_SECONDS_WITH_WORKERS / pace))
+
+
+def equal_calls(work: Work, paces: Sequence[float]) -> list[int]:
+    """All sides make as many calls as suits the slowest, and so get the very same inputs."""
+    return [calls_for(work, max(paces))] * len(paces)
 
 
 class Rounds:
     def __init__(
-        self, labs: Sequence[Lab], workloads: Sequence[Workloads], surveys: Sequence[Survey], seed: int
+        self,
+        sides: Sequence[Side],
+        paces: Sequence[Mapping[Work, float]],
+        seed: int,
+        calls: Callable[[Work, Sequence[float]], list[int]] = equal_calls,
     ) -> None:
-        self._labs, self.workloads, self._random = labs, workloads, random.Random(seed)
-        common = [work for work in surveys[0].pace if all(work in each.pace for each in surveys)]
-        self._pace = {work: max(each.pace[work] for each in surveys) for work in common}
-        self.works = [work for work in common if work not in YARDSTICKS]
-        self._load, sizes = workloads[0].memory_load.work, workloads[0].memory_load.sizes
-        each_call = statistics.median(self._pace[work] / work.workers for work in self.works)
-        self._size = next((size for size in sizes if size * each_call < _LOAD_SECONDS), sizes[-1])
-        self.load = replace(self._load, name=f"{self._size:,} {self._load.name}")
-        self.logs = [Log(self.load) for _ in labs]
+        """`paces` has, for each side, the workloads that it does and about how long a call takes.
+
+        `calls` turns the sides' paces at a workload into their numbers of calls for a turn.
+        """
+        self.sides, self._calls, self._random = sides, calls, random.Random(seed)
+        self._paces = [{w: deque([pace], _RECENT_TURNS) for w, pace in each.items()} for each in paces]
+        self._everything = list(dict.fromkeys(work for each in paces for work in each))
+        self.works = [work for work in self._everything if work not in YARDSTICKS]
+        each_call = statistics.median(
+            max(e.get(work, 0) for e in paces) / work.workers for work in self.works
+        )
+        load = sides[0].workloads.memory_load
+        self._load = load.work
+        self._load_calls = next((n for n in load.sizes if n * each_call < _LOAD_SECONDS), load.sizes[-1])
+        self.load = replace(load.work, name=f"{self._load_calls:,} {load.work.name}")
+        """Ask for this among the workloads, and the round reads each side's memory too."""
+        self.logs = [Log(self.load) for _ in sides]
         self.played = 0
 
+    def run(self, wanted: Callable[[], Collection[Work]], end: float = math.inf) -> Iterator[None]:
+        """Play rounds until no workload is wanted, or the monotonic clock passes `end`. Yields after each."""
+        while works := wanted():
+            try:
+                self.play(works, end)
+            except OutOfBudget:
+                yield
+                return
+            yield
+
     def play(self, wanted: Collection[Work], end: float) -> None:
-        """One round: a fresh process for each subject, warmed, and `TURNS` turns at each wanted workload."""
-        weighing = self.load in wanted
-        # A fork of the template is quicker to make, but inherits the luck of the template's memory layout.
-        rebuild = weighing or max(lab.built.seconds for lab in self._labs) < _QUICK_BUILD
-        works = [work for work in self.works if work in wanted]
-        with ExitStack() as stack:
-            watches = self._each(
-                self.load,
-                lambda side: stack.enter_context(
-                    Stopwatch(self._labs[side], self.workloads[side], rebuild=rebuild)
-                ),
-            )
-            if weighing:
-                pickling = PICKLE in self.works
-                sizes = self._each(
-                    self.load, lambda side: watches[side].weigh(self._load, self._size, pickling=pickling)
-                )
-                for log, each in zip(self.logs, sizes, strict=True):
-                    log.sizes.append(each)
-            calls = {work: self._warm(watches, work) for work in works}
-            for turn_number in range(TURNS if works else 0):
+        """One round: a fresh process for each side, a warm-up, and `TURNS` turns at each wanted workload."""
+        works = [work for work in self._everything if work in wanted]
+        with self._fresh_processes(range(len(self.sides)), weigh=self.load in wanted) as (watches, sizes):
+            for side, each in sizes.items():
+                self.logs[side].sizes.append(each)
+            for work in works:
+                self._stop_if_late(work, end)
+                self._warm_up(watches, work)
+            for _ in range(TURNS):
                 for work in works:
-                    if time.monotonic() > end:  # turns are too short for the supervisor to notice
-                        raise OutOfBudget
-                    for log, turn in zip(self.logs, self._pair(watches, work, calls[work]), strict=True):
-                        log.turns.setdefault(work, []).append(turn)
-                # Only a stored baseline needs them, so beside a live one a few are enough.
-                for work in YARDSTICKS if turn_number == 0 or len(watches) == 1 else ():
-                    [turn] = self._pair(watches[:1], work, calls_for(work, self._pace[work]))
-                    self.logs[0].turns.setdefault(work, []).append(turn)
+                    self._stop_if_late(work, end)
+                    for side, turn in self._take_turns(watches, work, self._calls_at(work)).items():
+                        self.logs[side].turns.setdefault(work, []).append(turn)
         self.played += 1
 
-    def breaks_too(self, side: int, work: Work) -> bool:
-        """Whether this subject also breaks down at a workload, given several turns to show it."""
+    def breaks_down(self, side: int, work: Work) -> bool:
+        """Whether this side breaks down at the workload, given several turns in which to do so."""
         try:
-            with Stopwatch(self._labs[side], self.workloads[side], rebuild=True) as watch:
-                watch.weigh(self._load, self._size, pickling=False)
-                for _ in range(_SECOND_CHANCES * TURNS if work in self._pace else 0):
-                    watch.time(work, calls_for(work, self._pace[work]))
-        except BrokeDown:
+            with self._fresh_processes([side], weigh=True) as (watches, _):
+                for _turn in range(_ROUNDS_TO_REPRODUCE * TURNS if work in self._paces[side] else 0):
+                    self._take_turns(watches, work, {side: self._calls_at(work)[side]})
+        except Halted:
             return True
         return False
 
-    def _warm(self, watches: Sequence[Stopwatch], work: Work) -> int:
-        """Returns the calls for a turn. Both subjects make as many, so the slower one sets the number."""
-        if work in self.logs[0].turns:
-            self._pace[work] = max(statistics.median(t.pace for t in log.turns[work]) for log in self.logs)
-        calls = calls_for(work, self._pace[work])
-        if work != PICKLE or calls > 1:  # a large vocabulary's round trip is long, and gains nothing by it
-            self._pair(watches, work, (calls + 1) // 2)
-        return calls
+    @contextmanager
+    def _fresh_processes(
+        self, sides: Collection[int], *, weigh: bool
+    ) -> Iterator[tuple[dict[int, Stopwatch], dict[int, Sizes]]]:
+        """A process for each side with its subject built, and the sides' sizes if they are to be weighed."""
+        labs = [self.sides[side].lab for side in sides]
+        # Forks of one process all share its memory layout, which may happen to be a fast or a slow one.
+        rebuild = weigh or max(lab.built.seconds for lab in labs) < _QUICK_BUILD
+        # Building is not timed, so it is done side by side, unless the subjects may want one port or file.
+        one_by_one = any(lab.built.unforkable or lab.touches_files for lab in labs)
+        watches, sizes = dict[int, Stopwatch](), dict[int, Sizes]()
+        with ExitStack() as stack:
+            for side in self._shuffled(sides):
+                with _halting(side, self.load if weigh else _START):
+                    watches[side] = stack.enter_context(Stopwatch(self.sides[side], rebuild=rebuild))
+                    watches[side].start_building(self._load if weigh else None)
+                    if one_by_one:
+                        watches[side].wait_until_built()
+            for side in () if one_by_one else watches:
+                with _halting(side, self.load if weigh else _START):
+                    watches[side].wait_until_built()
+            for side in watches if weigh else ():
+                with _halting(side, self.load):
+                    sizes[side] = watches[side].weigh(
+                        self._load, self._load_calls, pickling=PICKLE in self.works
+                    )
+            yield watches, sizes
 
-    def _pair(self, watches: Sequence[Stopwatch], work: Work, calls: int) -> list[Turn]:
-        return self._each(work, lambda side: watches[side].time(work, calls), len(watches))
+    def _stop_if_late(self, work: Work, end: float) -> None:
+        """Turns are too short for the supervisor to notice the time. Every workload gets its first turn."""
+        if time.monotonic() > end and any(work in log.turns for log in self.logs):
+            raise OutOfBudget
 
-    def _each(self, work: Work, step: Callable[[int], _T], sides: int | None = None) -> list[_T]:
-        """In a drawn order, so that no rhythm of the machine can favour one side."""
-        sides = sides or len(self._labs)
-        done = {}
-        for side in self._random.sample(range(sides), sides):
-            try:
-                done[side] = step(side)
-            except BrokeDown as error:
-                raise Halted(side, work, error.breakdown) from None
-        return [done[side] for side in range(sides)]
+    def _warm_up(self, watches: Mapping[int, Stopwatch], work: Work) -> None:
+        calls = self._calls_at(work)
+        if work != PICKLE or max(calls.values()) > 1:  # a large pickle is slow, and no faster the second time
+            self._take_turns(watches, work, {side: (number + 1) // 2 for side, number in calls.items()})
+
+    def _calls_at(self, work: Work) -> dict[int, int]:
+        """The calls that each worker makes in the next turn, for each side that does this workload."""
+        paces = {side: min(each[work]) for side, each in enumerate(self._paces) if work in each}
+        return dict(zip(paces, self._calls(work, list(paces.values())), strict=True))
+
+    def _take_turns(
+        self, watches: Mapping[int, Stopwatch], work: Work, calls: Mapping[int, int]
+    ) -> dict[int, Turn]:
+        turns = {}
+        for side in self._shuffled(calls):
+            with _halting(side, work):
+                turns[side] = watches[side].time(work, calls[side])
+            self._paces[side][work].append(turns[side].pace)
+        return turns
+
+    def _shuffled(self, sides: Iterable[int]) -> list[int]:
+        """The order is drawn each time, so that no rhythm of the machine can favour one side."""
+        order = list(sides)
+        self._random.shuffle(order)
+        return order
+
+
+@contextmanager
+def _halting(side: int, work: Work) -> Iterator[None]:
+    try:
+        yield
+    except BrokeDown as error:
+        raise Halted(side, work, error.breakdown) from None

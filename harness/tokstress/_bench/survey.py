@@ -1,14 +1,15 @@
 """A first, unrecorded visit to a subject: which workloads it does, and about how fast."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tokstress._bench.readings import YARDSTICKS, Refusal
-from tokstress._bench.stopwatch import Stopwatch
+from tokstress._bench.stopwatch import Side, Stopwatch
 from tokstress._core.errors import UsageError
 from tokstress._core.history import Breakdown
 from tokstress._core.settings import Settings
 from tokstress._kinds.choice import offer_of, workloads_for
-from tokstress._kinds.workloads import PICKLE, SLOW_SECONDS, Work, Workloads
+from tokstress._kinds.workloads import PICKLE, SLOW_SECONDS, Work
 from tokstress._plans.findings import Fault
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
@@ -21,15 +22,24 @@ _FIRST_CALL = Work("first call")
 
 @dataclass
 class Survey:
-    workloads: Workloads | None = None
-    """None if the subject broke down, or was refused, before they were known."""
+    side: Side | None = None
+    """None if the subject broke down, or was refused, before its workloads were known."""
     pace: dict[Work, float] = field(default_factory=dict)
-    """The seconds in which each worker makes one call."""
+    """For each workload that it does, the seconds that each worker needs for one call."""
     refused: dict[Work, Refusal] = field(default_factory=dict)
+    too_slow: list[Work] = field(default_factory=list)
+    """The large workloads that were left out because a smaller one was slow."""
     modules: dict[str, str] = field(default_factory=dict)
+    """The file of each module that it imported."""
     broke: tuple[Work, Breakdown] | None = None
     obstacle: str = ""
     """Why it cannot be timed at all; empty if it can."""
+
+    def left_out(self) -> dict[str, str]:
+        """What will not be timed, each with the reason."""
+        reasons = dict(self.side.workloads.left_out()) if self.side else {}
+        reasons |= {str(work): each.error for work, each in self.refused.items() if work.workers == 1}
+        return reasons | {str(work): "a call would take too long" for work in self.too_slow}
 
 
 def survey(lab: Lab, text: str, settings: Settings, *, is_baseline: bool = False) -> Survey:
@@ -50,7 +60,8 @@ def survey(lab: Lab, text: str, settings: Settings, *, is_baseline: bool = False
         if not is_baseline:
             raise
         return Survey(obstacle=str(error))  # the candidate may be the very change that mends it
-    return _try_each(lab, workloads, pickling="none" not in settings.transports)
+    works = [work for work in workloads.works if work != PICKLE or "none" not in settings.transports]
+    return try_each(Side(lab, workloads), [*works, *YARDSTICKS])
 
 
 def _takes(references: References, call: str) -> bool:
@@ -66,21 +77,24 @@ def _takes(references: References, call: str) -> bool:
     return True
 
 
-def _try_each(lab: Lab, workloads: Workloads, *, pickling: bool) -> Survey:
-    found, work = Survey(workloads), workloads.works[0]
+def try_each(side: Side, works: Sequence[Work]) -> Survey:
+    """Make a few calls of each workload. A workload for one worker must come before its namesakes."""
+    found, work = Survey(side), works[0]
     try:
-        with Stopwatch(lab, workloads) as watch:
+        with Stopwatch(side) as watch:
             found.modules = watch.modules()
-            for work in (*workloads.works, *YARDSTICKS):
-                is_slow = work.unless_slow and found.pace.get(work.unless_slow, 0) > SLOW_SECONDS / 2
-                if (pickling or work != PICKLE) and not is_slow:
-                    _try(watch, work, found)
+            for work in works:
+                smaller = work.unless_slow
+                if smaller and (smaller in found.too_slow or found.pace.get(smaller, 0) > SLOW_SECONDS / 2):
+                    found.too_slow.append(work)
+                    continue
+                _try(watch, work, found)
                 if work.workers == 1:  # a call may import more
                     found.modules = watch.modules()
     except BrokeDown as error:
         found.broke = work, error.breakdown
-    if refusal := found.refused.get(workloads.works[0]):
-        found.obstacle = f"'{workloads.works[0]}' raises {refusal.error}"
+    if refusal := found.refused.get(works[0]):
+        found.obstacle = f"'{works[0]}' raises {refusal.error}"
     return found
 
 
@@ -88,7 +102,7 @@ def _try(watch: Stopwatch, work: Work, found: Survey) -> None:
     if refusal := found.refused.get(Work(work.name)):
         found.refused[work] = refusal
         return
-    # What raises alone is not on offer; what raises only in company is a fault.
+    # A call that raises alone is not on offer. One that raises only beside other calls is a fault.
     first = watch.attempt(work, 1) if work.workers == 1 else watch.time(work, 1)
     if isinstance(first, Refusal):
         found.refused[work] = first

@@ -92,6 +92,8 @@ class Lab:
         self._default_lane = _Lane(end, end + _OVERTIME_SECONDS, tick, Leftovers(self.traces))
         self._lanes: dict[int, _Lane] = {}
         self._timeout = timeout
+        self.max_memory = max_memory
+        """The limit in MiB, if the user has set one."""
         self._hung = False
         self.baseline, self._against = baseline, list[Lab]()
         self._server = server

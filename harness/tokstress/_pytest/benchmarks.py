@@ -9,11 +9,10 @@ import pytest
 
 from tokstress._bench.bench import BenchRun
 from tokstress._bench.rounds import Halted, calls_for
-from tokstress._bench.stopwatch import Stopwatch
+from tokstress._bench.stopwatch import Side, Stopwatch
 from tokstress._core.errors import Inconclusive, UsageError
-from tokstress._kinds.workloads import Work, Workloads
+from tokstress._kinds.workloads import Work
 from tokstress._processes.child import BrokeDown
-from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server
 from tokstress._pytest.items import Root
 from tokstress._run.agenda import Check
@@ -64,12 +63,12 @@ class BenchmarkTests:
             try:
                 lab = self._open.enter_context(closing(bench_run.lab(server, recipe)))
                 survey = bench_run.survey(lab)
-                rounds = bench_run.timer([lab], [survey]).rounds
+                rounds = bench_run.timer([survey]).rounds
             except (UsageError, Inconclusive, Halted) as error:
                 raise root.CollectError(printable(f"tokstress: {recipe}: {error}")) from None
             for work in rounds.works:
                 clock = _Clock()
-                test = _test(lab, rounds.workloads[0], work, calls_for(work, survey.pace[work]), clock)
+                test = _test(rounds.sides[0], work, calls_for(work, survey.pace[work]), clock)
                 name = "-".join(str(work).replace(",", "").split())
                 item = pytest.Function.from_parent(root, name=f"{name}[{recipe.label}]", callobj=test)
                 item.add_marker(pytest.mark.benchmark(group=str(work), timer=clock.per_call))
@@ -89,10 +88,10 @@ class _Clock:
         return self.now
 
 
-def _test(lab: Lab, workloads: Workloads, work: Work, calls: int, clock: _Clock) -> Any:
+def _test(side: Side, work: Work, calls: int, clock: _Clock) -> Any:
     def test(benchmark: Any, pytestconfig: pytest.Config) -> None:
         try:
-            with Stopwatch(lab, workloads) as watch:
+            with Stopwatch(side) as watch:
 
                 def turn() -> None:
                     done = watch.time(work, calls)
@@ -101,7 +100,7 @@ def _test(lab: Lab, workloads: Workloads, work: Work, calls: int, clock: _Clock)
                 rounds = max(_ROUNDS, pytestconfig.getoption("benchmark_min_rounds"))
                 benchmark.pedantic(turn, rounds=rounds, warmup_rounds=1)
         except BrokeDown as error:
-            message = f"tokstress: {lab.recipe} {Halted(0, work, error.breakdown)}"
+            message = f"tokstress: {side.lab.recipe} {Halted(0, work, error.breakdown)}"
             raise pytest.fail.Exception(printable(message), pytrace=False) from None
 
     return test

@@ -65,7 +65,7 @@ class Judged:
         return self.figure.cost(statistics.median(self.ratios))
 
     @property
-    def beyond(self) -> int:
+    def past_limit(self) -> int:
         """How many of the ratios are past the limit."""
         return sum(self.figure.cost(each) > self.limit for each in self.ratios)
 
@@ -75,10 +75,10 @@ class Judged:
 
     @property
     def is_suspect(self) -> bool:
-        return len(self.ratios) >= _FEWEST_TO_SUSPECT and self.beyond >= _SUSPECT_SHARE * len(self.ratios)
+        return len(self.ratios) >= _FEWEST_TO_SUSPECT and self.past_limit >= _SUSPECT_SHARE * len(self.ratios)
 
 
-def paired(ours: Figures, theirs: Figures, limits: Limits) -> list[Judged]:
+def against_live(ours: Figures, theirs: Figures, limits: Limits) -> list[Judged]:
     """For figures that were read in turns."""
     common = {figure: theirs[figure] for figure in ours if len(theirs.get(figure, ())) == len(ours[figure])}
     return [
@@ -87,7 +87,7 @@ def paired(ours: Figures, theirs: Figures, limits: Limits) -> list[Judged]:
     ]
 
 
-def apart(
+def against_stored(
     ours: Figures,
     theirs: Figures,
     limits: Limits,

@@ -155,7 +155,7 @@ def _slowdown(failed: Sequence[Judged], limits: Limits) -> str:
     also = f".\nAlso slower: {_few([f'{_label(each)} {each.cost:.2f}x' for each in others])}"
     return (
         f"{_label(worst)} takes {worst.cost:.2f}x the baseline's time; "
-        f"{worst.beyond} of {len(worst.ratios)} turns were past {limit}{also * bool(others)}"
+        f"{worst.past_limit} of {len(worst.ratios)} turns were past {limit}{also * bool(others)}"
     )
 
 

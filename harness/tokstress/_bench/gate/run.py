@@ -164,16 +164,16 @@ def _timing(
         yield Timed([regressions.undecided(SPEED, reason, limits)])
         return
     try:
-        labs, surveys = [candidate()], [bench_run.survey(candidate())]
+        ours = bench_run.survey(candidate())
         if isinstance(theirs, Reference):
-            yield from bench_run.timer([*labs, theirs.lab], [*surveys, theirs.survey]).against(None, limits)
+            yield from bench_run.timer([ours, theirs.survey]).against(None, limits)
         elif theirs is not None:
-            timer = bench_run.timer(labs, surveys)
-            inputs = timer.rounds.workloads[0].environment()
+            timer = bench_run.timer([ours])
+            inputs = timer.rounds.sides[0].workloads.environment()
             figures = stored.read(theirs, {**report.environment, **bench_run.environment(), **inputs})
             yield from timer.against(figures, limits)
         else:
-            yield from bench_run.timer(labs, surveys).record(otherwise="skipped")
+            yield from bench_run.timer([ours]).record(otherwise="skipped")
     except Halted as halted:
         broke = theirs.survey.broke if isinstance(theirs, Reference) else None
         if broke is None or (halted.side == 0 and broke[1].kind != halted.breakdown.kind):

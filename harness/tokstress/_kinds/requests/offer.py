@@ -62,7 +62,7 @@ class RequestCalls(Offer):
         ]
         wanted = {each.method for each in stated}
         methods = {n: e for n, e in profile.methods.items() if n.startswith(REQUEST) or n in wanted}
-        references.profile = replace(profile, methods=methods)
+        references.profile, self.methods = replace(profile, methods=methods), methods
         try:
             drawn = references.lab.run(_draw, profile, settings.seed, settings.texts[:_FROM_THE_CORPUS])
         except BrokeDown as error:

@@ -1,58 +1,58 @@
 """What is timed for a subject that comes with a file of requests."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
-from tokstress._core.calls import REQUEST, Call
+from tokstress._core.calls import REQUEST, Call, is_change
 from tokstress._kinds.requests.offer import RequestCalls
-from tokstress._kinds.tokenizers import catalog
-from tokstress._kinds.tokenizers.generate import with_text
+from tokstress._kinds.tokenizers.own_calls import OwnCall, works_of
 from tokstress._kinds.workloads import PICKLE, MemoryLoad, Prompts, TimedCall, Work, Workloads
 from tokstress._processes.lab import Lab
-from tokstress._subjects import invoke
-from tokstress._subjects.outcomes import Raised
-
-_MOST_REQUESTS = 12
-_CHARACTERS = 256
 
 
 def workloads_for(offer: RequestCalls, lab: Lab, text: str) -> "RequestWorkloads":
-    """Each request is timed with its plainest arguments."""
-    calls = {f"{each.method.removeprefix(REQUEST)}()": each for each in offer.plainest[:_MOST_REQUESTS]}
-    return RequestWorkloads(Prompts(text), calls)
+    """Each request gets its plainest arguments. Several callers run it as a check would run them."""
+    calls, omitted = dict[Work, OwnCall](), dict[str, str]()
+    for call in offer.plainest:
+        method = offer.methods[call.method]
+        if method.is_coroutine:
+            calls |= works_of(_name(call), call, "asyncio")
+        elif method.is_generator:
+            calls |= works_of(_name(call), call, None)
+            omitted[f"{_name(call)}, several threads"] = "requests that are generators share one thread"
+        else:
+            calls |= works_of(_name(call), call, "threads")
+    for call in offer.everything:
+        if Work(_name(call)) not in calls:
+            omitted[_name(call)] = "a change is no request" if is_change(call) else "it raises even alone"
+    return RequestWorkloads(Prompts(text), calls, omitted)
+
+
+def _name(call: Call) -> str:
+    return f"{call.method.removeprefix(REQUEST)}()"
 
 
 @dataclass(frozen=True)
 class RequestWorkloads(Workloads):
     prompts: Prompts
-    calls: Mapping[str, Call]
-    """By the names of their workloads."""
+    calls: Mapping[Work, OwnCall]
+    omitted: Mapping[str, str]
 
     @property
     def works(self) -> Sequence[Work]:
-        return [*map(Work, self.calls), PICKLE]
+        return [*self.calls, PICKLE]
 
     @property
     def memory_load(self) -> MemoryLoad:
         return MemoryLoad(self.works[0])
 
-    def matched_with(self, other: Workloads) -> Workloads | None:
-        shared = {name: call for name, call in self.calls.items() if Work(name) in other.works}
-        return replace(self, calls=shared) if shared else None
-
     def timed_call(self, work: Work, subject: Any) -> TimedCall:
-        def prepare(number: int) -> tuple[Call, Any]:
-            new = with_text(self.calls[work.name], [catalog.TEXT], self.prompts.cut(number, _CHARACTERS))
-            return new, invoke.arguments_of(new)
+        return self.calls[work].timed_call(work, subject, self.prompts)
 
-        def make(prepared: tuple[Call, Any]) -> None:
-            result = invoke.opened(subject, *prepared)
-            if isinstance(result, Raised):
-                raise result.error
-            if isinstance(result, Iterator):
-                deque(islice(result, invoke.LONGEST_STREAM), maxlen=0)
+    def left_out(self) -> Mapping[str, str]:
+        return self.omitted
 
-        return TimedCall(make, prepare)
+    def matched_with(self, other: Workloads) -> Workloads | None:
+        shared = {work: call for work, call in self.calls.items() if work in other.works}
+        return replace(self, calls=shared) if shared else None

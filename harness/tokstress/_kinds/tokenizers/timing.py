@@ -2,18 +2,17 @@
 
 import asyncio
 import random
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from tokstress._core.calls import CALL, Call
 from tokstress._kinds.tokenizers import catalog, operations
-from tokstress._kinds.tokenizers.generate import with_text
 from tokstress._kinds.tokenizers.offer import TokenizerCalls
+from tokstress._kinds.tokenizers.own_calls import OwnCall, works_of
 from tokstress._kinds.workloads import (
     LONGEST_TEXT,
     PICKLE,
@@ -28,7 +27,6 @@ from tokstress._kinds.workloads import (
 from tokstress._plans.findings import Fault
 from tokstress._processes.lab import Lab
 from tokstress._subjects import invoke
-from tokstress._subjects.outcomes import Raised
 
 SHORT, LONG, VERY_LONG, BATCH = "short prompt", "long prompt", "very long prompt", "batch"
 ENCODE, DECODE, CHAT, GROWING = "encode", "decode", "chat template", "growing chat"
@@ -72,26 +70,36 @@ def workloads_for(offer: TokenizerCalls, lab: Lab, text: str) -> "TokenizerWorkl
     calls: list[Call] = []
     with suppress(Fault):  # the scenarios will report it
         calls = offer.own_calls()
-    own, seen = dict[str, Call](), Counter[str]()
+    own, seen, methods = dict[Work, OwnCall](), Counter[str](), offer.profile.methods
     for call in calls:
         seen[call.method] += 1
-        own[f"{call.method}()" if seen[call.method] == 1 else f"{call.method}() {seen[call.method]}"] = call
-    works = [Work(name) for name in own]
-    if own and not offer.is_a_tokenizer:
-        return TokenizerWorkloads(Prompts(text), [*works, PICKLE], own)
-    return TokenizerWorkloads(Prompts(text), [*WORKS, *works], own)
+        name = f"{call.method}()" if seen[call.method] == 1 else f"{call.method}() {seen[call.method]}"
+        own |= works_of(name, call, "asyncio" if methods[call.method].is_coroutine else "threads")
+    is_object = bool(own) and not offer.is_a_tokenizer
+    untimed = [
+        f"{name}()"
+        for name, method in methods.items()
+        if name not in seen
+        and (is_object or name not in catalog.KNOWN_METHODS)
+        and (
+            method.listed and method.is_added and method.parameters is not None and not method.is_constructor
+        )
+    ]
+    works = [*own, PICKLE] if is_object else [*WORKS, *own]
+    return TokenizerWorkloads(Prompts(text), works, own, untimed)
 
 
 @dataclass(frozen=True)
 class TokenizerWorkloads(Workloads):
     prompts: Prompts
     works: Sequence[Work] = WORKS
-    own_calls: Mapping[str, Call] = field(default_factory=dict)
-    """The declared calls and the subject's own methods, by the names of their workloads."""
+    own_calls: Mapping[Work, OwnCall] = field(default_factory=dict)
+    """The declared calls, and the subject's own methods."""
+    untimed_methods: Sequence[str] = ()
 
     @property
     def memory_load(self) -> MemoryLoad:
-        return MemoryLoad(self.works[0]) if self.works[0].name in self.own_calls else _MIXED_LOAD
+        return MemoryLoad(self.works[0]) if self.works[0] in self.own_calls else _MIXED_LOAD
 
     def matched_with(self, other: Workloads) -> Workloads | None:
         shared = [work for work in self.works if work in other.works]
@@ -100,26 +108,13 @@ class TokenizerWorkloads(Workloads):
         return replace(self, works=shared)
 
     def timed_call(self, work: Work, subject: Any) -> TimedCall:
-        if work.name in self.own_calls:
-            return _own_method(self.own_calls[work.name], subject, self.prompts)
+        if work in self.own_calls:
+            return self.own_calls[work].timed_call(work, subject, self.prompts)
         return _usual_call(work.name, subject, self.prompts)
 
-
-def _own_method(call: Call, subject: Any, prompts: Prompts) -> TimedCall:
-    """The method gets a new text each time, if it takes one."""
-
-    def prepare(number: int) -> tuple[Call, Any]:
-        new = with_text(call, [catalog.TEXT], prompts.cut(number, _BATCH_CHARACTERS))
-        return new, invoke.arguments_of(new)
-
-    def make(prepared: tuple[Call, Any]) -> None:
-        result = invoke.opened(subject, *prepared)
-        if isinstance(result, Raised):
-            raise result.error
-        if isinstance(result, Iterator):
-            deque(islice(result, invoke.LONGEST_STREAM), maxlen=0)
-
-    return TimedCall(make, prepare)
+    def left_out(self) -> Mapping[str, str]:
+        reason = "no call could be guessed that works and is safe to repeat; declare one with --call"
+        return dict.fromkeys(self.untimed_methods, reason)
 
 
 def _usual_call(name: str, subject: Any, prompts: Prompts) -> TimedCall:
