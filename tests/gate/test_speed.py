@@ -14,7 +14,7 @@ SPREAD = {"samples", "median", "low", "high"}
 def against(gate, subject):
     def against(candidate, baseline, *arguments, **options):
         sides = ("--candidate", subject(f"costs:{candidate}"), "--baseline", subject(f"costs:{baseline}"))
-        return gate(*sides, *arguments, **options)
+        return gate(*sides, *arguments, scenarios=["api.results"], **options)
 
     return against
 

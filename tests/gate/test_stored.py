@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from tokstress._bench import timing
-from tokstress._kinds.tokenizers.timing import SHORT
+from tokstress._kinds.tokenizers.timing import DECODE, SHORT
+from tokstress._kinds.workloads import Work
 
 
 @pytest.fixture
@@ -43,6 +44,23 @@ def test_a_stored_figure_fails_a_gross_slowdown_on_this_machine_and_is_advisory_
     assert (done.status, {each["verdict"] for each in done.figures.values()}) == (0, {"advisory"})
     assert "advisory: the stored report is from another machine (other processor)" in done.output
     assert judged("--strict").status == 3
+
+
+def test_memory_is_read_under_the_stored_load_and_a_workload_that_is_new_is_named(
+    gate, subject, stored, only
+):
+    entries = stored()["measurements"]
+    stored(
+        measurements=[
+            e | {"workload": "16 mixed prompts"} if e["name"] == "memory" else e
+            for e in entries
+            if e["name"] != "pickle size"
+        ]
+    )
+    only(Work(SHORT), Work(DECODE))
+    done = gate("--candidate", subject("costs:Pooled"), "--baseline", "old.json")
+    assert "baseline" in done.figures["memory", "16 mixed prompts", 8]
+    assert "'decode' was not judged: the stored report has no such figure" in done.output
 
 
 def test_a_scenario_that_passed_in_the_stored_report_must_run_again(gate, subject, stored):

@@ -51,6 +51,7 @@ def test_the_table_ranks_only_what_passed_and_ends_with_code_to_paste(command, t
         assert all(len(each["calls_per_second"]["samples"]) == 9 for each in row["workloads"])
 
 
+@pytest.mark.full
 def test_a_strategy_that_outgrows_max_memory_while_timed_is_not_ranked(command, tmp_path):
     (tmp_path / "mine.py").write_text(MINE)
     named = ("--strategy", "mine:hoards", "--strategy", "lock", "--scenario", "race.truncation")

@@ -4,7 +4,7 @@ import hashlib
 import math
 import random
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Container, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,6 +21,7 @@ from tokstress._core.errors import Inconclusive, ReachedOut, UsageError
 from tokstress._core.report import BENCH, Report, Result, overall
 from tokstress._core.settings import Settings
 from tokstress._core.subject import Recipe
+from tokstress._kinds.workloads import Work
 from tokstress._processes.lab import Lab
 from tokstress._processes.server import Server
 from tokstress._run.reports.draft import Draft
@@ -62,7 +63,7 @@ class BenchRun:
             with suppress(ReachedOut):  # a guessed call reached outside its process; try again without it
                 return survey(lab, text_for(self.settings), self.settings, is_baseline=is_baseline)
 
-    def timer(self, surveys: Sequence[Survey]) -> Timer:
+    def timer(self, surveys: Sequence[Survey], stored: Container[Work] = ()) -> Timer:
         """Raises `Halted` if a survey broke down, and `Inconclusive` if there is nothing to time."""
         sides = []
         for number, each in enumerate(surveys):
@@ -78,7 +79,7 @@ class BenchRun:
             {work: each.pace[work] for work in shared if number == 0 or work not in YARDSTICKS}
             for number, each in enumerate(surveys)
         ]
-        return Timer(Rounds(sides, paces, self.settings.seed), surveys, self.end, self.show)
+        return Timer(Rounds(sides, paces, self.settings.seed, stored=stored), surveys, self.end, self.show)
 
     def environment(self) -> dict[str, Any]:
         texts = hashlib.sha256(text_for(self.settings).encode(errors="replace")).hexdigest()[:12]

@@ -9,7 +9,7 @@ import random
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -17,7 +17,7 @@ from tokstress._bench.readings import YARDSTICKS, Sizes, Turn
 from tokstress._bench.stopwatch import Side, Stopwatch
 from tokstress._core.errors import OutOfBudget
 from tokstress._core.history import Breakdown
-from tokstress._kinds.workloads import PICKLE, Work
+from tokstress._kinds.workloads import PICKLE, MemoryLoad, Work
 from tokstress._processes.child import BrokeDown
 
 TURNS = 3
@@ -30,8 +30,8 @@ _RECENT_TURNS = 3
 """The quickest of so many turns sets the next one's number of calls."""
 _QUICK_BUILD = 0.1
 """Seconds. A subject that is built this fast is built anew for every round, and not forked."""
-_LOAD_SECONDS = 3.0
-"""The load under which memory is read should take no longer."""
+_LOAD_SECONDS, _STORED_LOAD_SECONDS = 3.0, 30.0
+"""The longest that the load for reading memory should take: a new one, and a stored baseline's."""
 _ROUNDS_TO_REPRODUCE = 5
 _START = Work("start")
 
@@ -73,6 +73,18 @@ def equal_calls(work: Work, paces: Sequence[float]) -> list[int]:
     return [calls_for(work, max(paces))] * len(paces)
 
 
+def _named(load: Work, calls: int) -> Work:
+    return replace(load, name=f"{calls:,} {load.name}")
+
+
+def _load_size(load: MemoryLoad, each_call: float, stored: Container[Work]) -> int:
+    """A stored figure can only be compared with one that was read after as many calls."""
+    for calls in load.sizes:
+        if _named(load.work, calls) in stored and calls * each_call < _STORED_LOAD_SECONDS:
+            return calls
+    return next((calls for calls in load.sizes if calls * each_call < _LOAD_SECONDS), load.sizes[-1])
+
+
 class Rounds:
     def __init__(
         self,
@@ -80,10 +92,12 @@ class Rounds:
         paces: Sequence[Mapping[Work, float]],
         seed: int,
         calls: Callable[[Work, Sequence[float]], list[int]] = equal_calls,
+        stored: Container[Work] = (),
     ) -> None:
         """`paces` has, for each side, the workloads that it does and about how long a call takes.
 
         `calls` turns the sides' paces at a workload into their numbers of calls for a turn.
+        `stored` has the workloads of a stored baseline.
         """
         self.sides, self._calls, self._random = sides, calls, random.Random(seed)
         self._paces = [{w: deque([pace], _RECENT_TURNS) for w, pace in each.items()} for each in paces]
@@ -92,10 +106,9 @@ class Rounds:
         each_call = statistics.median(
             max(e.get(work, 0) for e in paces) / work.workers for work in self.works
         )
-        load = sides[0].workloads.memory_load
-        self._load = load.work
-        self._load_calls = next((n for n in load.sizes if n * each_call < _LOAD_SECONDS), load.sizes[-1])
-        self.load = replace(load.work, name=f"{self._load_calls:,} {load.work.name}")
+        self._load = sides[0].workloads.memory_load.work
+        self._load_calls = _load_size(sides[0].workloads.memory_load, each_call, stored)
+        self.load = _named(self._load, self._load_calls)
         """Ask for this among the workloads, and the round reads each side's memory too."""
         self.logs = [Log(self.load) for _ in sides]
         self.played = 0

@@ -168,7 +168,7 @@ def _timing(
         if isinstance(theirs, Reference):
             yield from bench_run.timer([ours, theirs.survey]).against(None, limits)
         elif theirs is not None:
-            timer = bench_run.timer([ours])
+            timer = bench_run.timer([ours], {figure.work for figure in stored.figures_in(theirs)})
             inputs = timer.rounds.sides[0].workloads.environment()
             figures = stored.read(theirs, {**report.environment, **bench_run.environment(), **inputs})
             yield from timer.against(figures, limits)
