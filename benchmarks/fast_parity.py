@@ -30,7 +30,7 @@ from tokstress._kinds.tokenizers.parity.histories import Histories
 from tokstress._kinds.tokenizers.parity.parity import results
 from tokstress._subjects.kind import Samples
 from tokstress.wrappers import make_thread_safe, shortcuts
-from tokstress.wrappers._fast import encoder, engine, threads, unigram
+from tokstress.wrappers._fast import bpe, encoder, engine, threads, unigram, wordpiece
 from tokstress.wrappers._fast.encodings import LateEncoding
 
 NAMES = (
@@ -52,10 +52,12 @@ CHANGED_ONE_IN = 300
 
 @contextmanager
 def at_any_length():
+    """Make the tokenizers that are wrapped and used in this block take shortcuts on short texts too."""
     with ExitStack() as stack:
         stack.enter_context(patch.object(encoder, "SHORTEST", 0))
         stack.enter_context(patch.object(threads, "_WORTH_HANDING_OVER", 0))
-        stack.enter_context(patch.object(unigram.Unigram, "fewest_characters", 0))
+        for adapter in (bpe.Bpe, unigram.Unigram, wordpiece.WordPiece):
+            stack.enter_context(patch.object(adapter, "fewest_characters", 0))
         yield
 
 
@@ -122,7 +124,7 @@ def outcome(tok, args, options, with_offsets):
 
 def compare_calls(raw, make_text, text_count, rng):
     """Return the calls that differ, and counts of what was compared."""
-    fast, wrong, counts = make_thread_safe(raw, "fast"), [], Counter()
+    wrong, counts = [], Counter()
     encode_group = engine.Engine._encode_group
 
     def counting(self, group):
@@ -131,6 +133,8 @@ def compare_calls(raw, make_text, text_count, rng):
 
     with at_any_length(), patch.object(engine.Engine, "_encode_group", counting), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        fast = make_thread_safe(raw, "fast")
+        counts.clear()  # of the texts on which the engine was tried out
         while counts["texts"] < text_count:
             if counts["calls"] % 50 == 49:
                 raw.truncation_side = fast.truncation_side = rng.choice(["left", "right"])
@@ -170,8 +174,8 @@ def compare(raw, text_count, history_count, seed=0, counts=None):
     if counts is not None:
         counts.update(counted)
 
-    fast = make_thread_safe(raw, "fast")
     with at_any_length():
+        fast = make_thread_safe(raw, "fast")
         wrong += differing(raw, fast, histories.sweep() + histories.long())
         for number in range(history_count):
             if number % CHANGED_ONE_IN == 0:

@@ -57,6 +57,7 @@ def through(monkeypatch):
 @pytest.fixture
 def at_any_length(monkeypatch):
     monkeypatch.setattr(encoder, "SHORTEST", 0)
+    monkeypatch.setattr(bpe.Bpe, "fewest_characters", 0)
     monkeypatch.setattr(threads, "_WORTH_HANDING_OVER", 0)
 
 

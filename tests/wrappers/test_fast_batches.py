@@ -157,8 +157,8 @@ def test_normalising_in_stretches_gives_what_normalising_the_whole_does(make):
 @pytest.mark.parametrize("strategy", ["longest_first", "only_first", "only_second"])
 def test_pairs_of_all_lengths_are_truncated_as_they_are_raw(strategy):
     raw = builtin_tokenizer("wordpiece")
-    fast = make_thread_safe(raw, "fast")
     with parity.at_any_length():
+        fast = make_thread_safe(raw, "fast")
         for first, second, most in product(range(9), range(9), range(5, 10)):
             call = ([("a " * first, "b " * second)],), {"truncation": strategy, "max_length": most}, False
             assert parity.outcome(fast, *call)[0] == parity.outcome(raw, *call)[0], call
@@ -188,13 +188,28 @@ def test_a_batch_of_arrays_still_has_the_encodings_of_its_own_time(name):
     assert (type(stored), stored.offsets) == (Encoding, right[0].offsets)
 
 
-def test_a_method_that_reads_the_rows_gets_lists():
+def test_an_option_that_takes_back_return_tensors_gives_lists():
     raw = builtin_tokenizer("wordpiece")
     fast = make_thread_safe(raw, "fast")
     options = TO_ARRAYS | {"tokenizer_kwargs": {"return_tensors": None}}
     assert (
         parity.outcome(fast, (TEXTS,), options, False)[0] == parity.outcome(raw, (TEXTS,), options, False)[0]
     )
+
+
+@pytest.mark.torch
+@pytest.mark.hub
+@pytest.mark.full
+def test_sentence_transformers_takes_the_shortcut_and_gets_the_same_scores(monkeypatch):
+    library, taken, encodings = pytest.importorskip("sentence_transformers"), [], Batch.encodings
+    monkeypatch.setattr(Batch, "encodings", lambda self: taken.append(self.matrices) or encodings(self))
+    embedder = library.SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
+    reranker = library.CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2", device="cpu")
+    pairs = [("boats?", each) for each in TEXTS]
+    right = embedder.encode(TEXTS).tolist(), reranker.predict(pairs).tolist()
+    embedder, reranker = make_thread_safe(embedder, "fast"), make_thread_safe(reranker, "fast")
+    assert (embedder.encode(TEXTS).tolist(), reranker.predict(pairs).tolist()) == right
+    assert [sorted(each) for each in taken] == [["attention_mask", "ids", "type_ids"]] * 2
 
 
 @pytest.mark.torch

@@ -1,4 +1,4 @@
-"""The asyncio face of a pool."""
+"""This module lets asyncio code await a thread-safe tokenizer."""
 
 import asyncio
 import functools
@@ -15,7 +15,7 @@ R = TypeVar("R")
 
 
 class AsyncTokenizer(Generic[T]):
-    """The tokenizer with every method made a coroutine: `await tok(text)`, `await tok.decode(ids)`.
+    """This wraps a tokenizer so that each method is a coroutine: `await tok(text)`, `await tok.decode(ids)`.
 
     A replica is taken and given back by the worker thread itself, never by the task. So cancelling a task
     can neither free a replica that is still in use nor lose one; a call that has started runs to its end.
@@ -23,7 +23,7 @@ class AsyncTokenizer(Generic[T]):
 
     __slots__ = ("_executors", "_workers", "sync")
     sync: T
-    """The thread-safe tokenizer underneath, for code that is not async."""
+    """This is the thread-safe tokenizer underneath, for code that is not async."""
     _workers: int | None
     _executors: dict[int, ThreadPoolExecutor]
 
@@ -80,7 +80,7 @@ class AsyncTokenizer(Generic[T]):
         return functools.partial(type(self), workers=self._workers), (self.sync,)
 
     async def _run(self, work: Callable[[], R]) -> R:
-        # Its own threads, so that tokenizing cannot starve the loop's default executor. They are kept by
+        # It has its own threads, so tokenizing cannot starve the loop's default executor. They are kept by
         # process id, because a fork inherits an executor but not its threads.
         executor = self._executors.get(pid := os.getpid())
         if executor is None:

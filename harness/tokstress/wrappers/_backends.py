@@ -1,4 +1,4 @@
-"""Reads, sets and copies the Rust side of a fast tokenizer, which transformers calls its backend."""
+"""This module reads, sets and copies the backend, which is the Rust side of a fast tokenizer."""
 
 import json
 import sys
@@ -21,17 +21,17 @@ Settings = tuple[Any, Any, bool]
 """What transformers sets anew for each call: truncation, padding, and whether special tokens are split."""
 NO_SETTINGS: Settings = (None, None, False)
 AddedTokens = dict[int, list[dict[str, Any]]]
-"""By id, each form in which a token was added, oldest first. A backend keeps traces of the earlier ones."""
+"""This maps an id to each form in which its token was added, oldest first. Earlier forms still matter."""
 
 
 def is_backend(value: Any) -> bool:
-    # Not imported here: whoever holds a backend has done that. From tokenizers 1.0 on, it has no settings.
+    # Whoever holds a backend has imported tokenizers. A Tokenizer of 1.0 has no settings, so it is none.
     cls = getattr(sys.modules.get("tokenizers"), "Tokenizer", None)
     return type(value) is cls and hasattr(cls, "enable_truncation")
 
 
 def is_component(value: Any) -> bool:
-    """It is a handle on a part of some backend, such as its normalizer."""
+    """Whether the value is a part of some backend, such as its normalizer."""
     families = ("Normalizer", "PreTokenizer", "PostProcessor", "Decoder", "Model")
     return any(
         each.__name__ in families and str(each.__module__).startswith("tokenizers")
@@ -44,7 +44,7 @@ def settings_of(backend: Any) -> Settings:
 
 
 def apply_settings(backend: Any, settings: Settings) -> None:
-    """Writes only what differs. It goes through the class, since the instance may have guarded methods."""
+    """Write the settings that differ. We call the class's methods, since the instance's may be guarded."""
     cls, (truncation, padding, splits) = type(backend), settings
     if backend.truncation != truncation:
         if truncation:
@@ -61,7 +61,7 @@ def apply_settings(backend: Any, settings: Settings) -> None:
 
 
 def component_state(backend: Any, name: str) -> bytes | None:
-    """None if there is no such component, and empty if it is written in Python."""
+    """Return a component as JSON: None if the backend lacks it, and empty if it is written in Python."""
     component = getattr(backend, name)
     try:
         return None if component is None else bytes(component.__getstate__())
@@ -70,13 +70,13 @@ def component_state(backend: Any, name: str) -> bytes | None:
 
 
 def python_components(backend: Any) -> list[str]:
-    """The names of those that are written in Python, which have the very class of their family."""
+    """Name the components that are written in Python. tokenizers gives those its base classes as types."""
     families = ("Normalizer", "PreTokenizer", "Decoder")
     return [name for name in COMPONENTS if type(getattr(backend, name, None)).__name__ in families]
 
 
 def added_tokens(backend: Any, known: AddedTokens | None = None) -> AddedTokens:
-    """`known` is an earlier answer for the same backend."""
+    """List the added tokens. Their earlier forms come from `known`, an earlier result for this backend."""
     found: AddedTokens = {}
     for index, token in sorted(backend.get_added_tokens_decoder().items()):
         forms, form = (known or {}).get(index, []), token.__getstate__()
@@ -86,15 +86,15 @@ def added_tokens(backend: Any, known: AddedTokens | None = None) -> AddedTokens:
 
 
 def description(backend: Any) -> Any:
-    """All that can be edited on it, but for its settings and its vocabulary."""
+    """Return all that can be edited on a backend, except for its settings and its vocabulary."""
     components = [component_state(backend, name) for name in COMPONENTS]
     return components, added_tokens(backend), model_options(backend.model)
 
 
 def clone(backend: Any, added: AddedTokens, components: dict[str, Any] | None = None) -> Any:
-    """A backend that shares the model. It gets copies of the components, unless it is given some."""
+    """Make a backend that shares the model. It gets copies of the components, unless it is given some."""
     new = type(backend)(backend.model)
-    for name, component in (_copied_components(backend) if components is None else components).items():
+    for name, component in (copied_components(backend) if components is None else components).items():
         setattr(new, name, component)
     add_all(new, added)
     apply_settings(new, settings_of(backend))
@@ -105,8 +105,8 @@ def components_of(backend: Any) -> dict[str, Any]:
     return {name: each for name in COMPONENTS if (each := getattr(backend, name)) is not None}
 
 
-def _copied_components(backend: Any) -> dict[str, Any]:
-    """Those that are written in Python are the user's, and are not copied."""
+def copied_components(backend: Any) -> dict[str, Any]:
+    """Copy a backend's components. Those that are written in Python are the user's, and stay shared."""
     from tokenizers import Tokenizer, models
 
     # Not every component can be pickled by itself, but each can as part of a tokenizer with no vocabulary.
@@ -118,7 +118,7 @@ def _copied_components(backend: Any) -> dict[str, Any]:
 
 
 def add_all(backend: Any, added: AddedTokens) -> None:
-    """Each token's first form, in the order that gives them their ids; and then the later forms."""
+    """Add each token in its first form, in the order that gives it its id, and then in its later forms."""
     from tokenizers import AddedToken
 
     for forms in zip_longest(*added.values()):
@@ -132,7 +132,7 @@ def add_all(backend: Any, added: AddedTokens) -> None:
 
 @cache
 def _keeps_special_flag() -> bool:
-    """`add_tokens` of tokenizers 0.19 clears it."""
+    """Whether `add_tokens` keeps a token special. In tokenizers 0.19 it does not."""
     from tokenizers import AddedToken, Tokenizer, models
 
     backend = Tokenizer(models.BPE())
@@ -141,13 +141,13 @@ def _keeps_special_flag() -> bool:
 
 
 def model_options(model: Any) -> dict[str, Any]:
-    """All that can be set on a model, such as `dropout`."""
+    """Return all that can be set on a model, such as `dropout`."""
     names = (name for name, each in vars(type(model)).items() if type(each) is GetSetDescriptorType)
     return {name: getattr(model, name) for name in names}
 
 
 def copy_of_model(backend: Any, options: dict[str, Any]) -> Any:
-    """This copies the vocabulary, which takes a tenth of a second or more."""
+    """Copy a backend's model with its vocabulary, which takes a tenth of a second or more."""
     model = backend.model  # a new handle, so giving it another state leaves the backend's model alone
     if type(model).__name__ == "Unigram":  # its own parser rounds scores, which could tip a tie
         state = json.loads(model.__getstate__())
@@ -161,7 +161,7 @@ def copy_of_model(backend: Any, options: dict[str, Any]) -> Any:
 
 
 def treats_added_tokens_alike(backend: Any, copy: Any, added: AddedTokens) -> bool:
-    """Whether a clone is exact. A backend matches an added token in ways that it shows nowhere, so we try."""
+    """Whether a clone is exact. A backend does not show how it matches added tokens, so we try both out."""
     if added_tokens(backend) != added_tokens(copy):
         return False
     if python_components(backend):  # trying them out would run the user's code
@@ -179,7 +179,7 @@ def treats_added_tokens_alike(backend: Any, copy: Any, added: AddedTokens) -> bo
 
 
 def _use_of_added(backend: Any, texts: list[str], added: AddedTokens) -> list[Any]:
-    """Where it finds them, whatever its truncation and padding are; and how it decodes them."""
+    """Return where a backend finds its added tokens, whatever its settings are, and how it decodes them."""
     seen, cls = set(), type(backend)
     for start in range(0, len(texts), _PROBED_AT_ONCE):
         for between in (" ", "a"):

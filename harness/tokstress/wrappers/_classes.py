@@ -1,4 +1,4 @@
-"""Derives from a tokenizer's class one whose methods are guarded, and makes tokenizers of it.
+"""This module derives a class with guarded methods from a tokenizer's class, and makes tokenizers of it.
 
 The hooks are those of `protect`. They sit on a subclass, so other tokenizers of that class stay as they are.
 """
@@ -23,13 +23,13 @@ COSTLY = frozenset(
     """__len__ vocab vocab_size get_vocab get_vocab_size get_added_vocab added_tokens_encoder all_special_ids
     all_special_tokens""".split()  # noqa: SIM905
 )
-"""What `with_cache` remembers."""
+"""`with_cache` remembers the results of these members."""
 _MEMOS = ("deprecation_warnings", "cache")
 _set_class = vars(object)["__class__"].__set__
 
 
 def pooled(tokenizer: Any, options: Options, caches: bool) -> Any:
-    """A thread-safe tokenizer for one of transformers: a new one, if it can be copied."""
+    """Return a thread-safe copy of a tokenizer of transformers. If it has no copy, guard the original."""
     try:
         safe = pooled_copy(tokenizer, options, caches=caches)
     except NoCopy as reason:
@@ -44,7 +44,7 @@ def pooled(tokenizer: Any, options: Options, caches: bool) -> Any:
 
 
 def pooled_copy(tokenizer: Any, options: Options, *, caches: bool = False) -> Any:
-    """A new thread-safe tokenizer, from a raw one or from another such. Raises `NoCopy`."""
+    """Make a thread-safe copy of a raw or thread-safe tokenizer, or raise `NoCopy`."""
     new, pool = copy_of(tokenizer, options)
     _set_class(new, derived(tokenizer.__class__, caches))
     vars(new)[POOL] = pool
@@ -52,7 +52,7 @@ def pooled_copy(tokenizer: Any, options: Options, *, caches: bool = False) -> An
 
 
 def copy_of(tokenizer: Any, options: Options) -> tuple[Any, Pool]:
-    """An object of the raw class with a copy of its attributes, and a pool with a clone of its backend."""
+    """Return a raw tokenizer with copies of the attributes, and a pool with a clone of the backend."""
     if is_patched(tokenizer):
         raise NoCopy("a function that is stored on it would go on using the original")
     if backend_of(tokenizer) is None and _is_fast(type(tokenizer)):
@@ -116,7 +116,7 @@ def cure_in_place(tokenizer: Any, options: Options, *, caches: bool = False, det
 
 
 def caching_twin(tokenizer: Any) -> Any:
-    """The same tokenizer under a second name: the two have one `__dict__`."""
+    """Return a caching tokenizer that shares this one's `__dict__`, so that a change reaches both."""
     twin: Any = object.__new__(derived(tokenizer.__class__, True))
     object.__setattr__(twin, "__dict__", vars(tokenizer))
     return twin
@@ -187,11 +187,11 @@ def _is_librarys_tokenizer(cls: type) -> bool:
 
 
 def _encoding(owner: type, name: str) -> Any:
-    """The hook on the main encoder."""
+    """Make the hook for the main encoder, the one method that sets the backend and encodes."""
 
     def on_backend(*args: Any, **options: Any) -> Any:
         if pool := pool_of(args[0]):
-            pool.escape_edits()
+            pool.stop_sharing_an_edited_model()
         guard, backend = guard_of(args[0]), backend_of(args[0])
         hold = guard.holds[get_ident()]
         return _hooks.encode_on_backend(guard, hold, backend, name, getattr(owner, name), args, options)
@@ -208,7 +208,7 @@ def _encoding(owner: type, name: str) -> Any:
 
 
 def _wholly_on_a_replica(cls: type, name: str) -> Any:
-    """Short calls would feel a second hook, so where it is safe the replica is taken at the first."""
+    """Make a hook that runs a whole method on a replica. That spares a short call the inner hooks."""
     guarded, lookup = _guarded_class(cls), Need.LOOKUP
 
     @functools.wraps(getattr(cls, name))
@@ -225,7 +225,7 @@ def _wholly_on_a_replica(cls: type, name: str) -> Any:
 
 
 def _get_backend(tokenizer: Any) -> Any:
-    """Outside the library's own methods, whoever reads this may keep the backend and edit it."""
+    """Read `_tokenizer`. A reader outside the library's methods may keep and edit it, so it is exposed."""
     state = tokenizer.__dict__
     if (pool := state.get(POOL)) is None or pool.backend is None:
         return state.get("_tokenizer")
@@ -265,7 +265,7 @@ def _cached(cls: type, name: str) -> Any:
 
 
 def _identity(cls: Any) -> dict[str, Any]:
-    """What makes it pass for an instance of `cls`, and its class for `cls`."""
+    """Return the members that let a derived class and its instances pass for `cls` and its instances."""
 
     def become(tokenizer: Any, new: Any) -> None:
         if (pool := pool_of(tokenizer)) and pool.backend is not None:
@@ -290,9 +290,11 @@ def _identity(cls: Any) -> dict[str, Any]:
 
 
 def _reduce(tokenizer: Any, protocol: int) -> Any:
-    """This serves `copy` and `deepcopy` too."""
+    """Reduce a thread-safe tokenizer for `pickle`, `copy` and `deepcopy`."""
     cls = tokenizer.__class__
-    if (pool := pool_of(tokenizer)) is None:  # a user's, whose own `__getstate__` or `__reduce__` decides
+    if (
+        pool := pool_of(tokenizer)
+    ) is None:  # the user's class, whose own `__getstate__` or `__reduce__` decides
         reduced = cls.__reduce_ex__(tokenizer, max(protocol, 2))
         return (blank, (cls,), *reduced[2:]) if reduced[0] is vars(copyreg)["__newobj__"] else reduced
 
@@ -300,7 +302,7 @@ def _reduce(tokenizer: Any, protocol: int) -> Any:
 
 
 def raw_copy(tokenizer: Any, pool: Pool) -> Any:
-    """A plain tokenizer that answers as this one now does, and shows no trace of its calls."""
+    """Make a plain tokenizer that answers as this one now does, and shows no trace of its calls."""
 
     def make() -> Any:
         raw, backend = object.__new__(tokenizer.__class__), pool.backend
@@ -309,7 +311,7 @@ def raw_copy(tokenizer: Any, pool: Pool) -> Any:
         if backend is not None:
             try:
                 vars(raw)["_tokenizer"] = pool.clone()[0]
-            except NoCopy:  # so it travels as well or as badly as it would raw
+            except NoCopy:  # then it is pickled just as a raw backend would be
                 vars(raw)["_tokenizer"] = pool.expose()
         return raw
 

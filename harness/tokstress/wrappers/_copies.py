@@ -1,4 +1,4 @@
-"""Copies the Python side of a library's tokenizer. An object of the user's on it is shared, not copied."""
+"""This module copies the Python side of a library's tokenizer. The user's objects on it stay shared."""
 
 import copy
 from collections import OrderedDict, defaultdict
@@ -13,7 +13,7 @@ _LARGE_TABLE = 256
 
 
 def copy_of_attributes(tokenizer: Any, twin: Any, *, is_fast: bool) -> dict[str, Any]:
-    """All but its backend and its pool. Where it refers to itself, the copy refers to `twin`."""
+    """Copy all attributes but the backend and the pool. A reference to the tokenizer becomes `twin`."""
     state = vars(tokenizer).copy()
     state.pop(POOL, None)
     made = {id(tokenizer): twin}
@@ -24,14 +24,14 @@ def copy_of_attributes(tokenizer: Any, twin: Any, *, is_fast: bool) -> dict[str,
 
 
 def _unused_tables(state: dict[str, Any]) -> list[Any]:
-    """What a fast tokenizer was built from, and never reads again."""
+    """Return the large tables that a fast tokenizer was built from, and never reads again."""
     tables = [*map(state.get, _TABLES), *state.get("init_kwargs", {}).values()]
     in_use = {id(value) for name, value in state.items() if name not in _TABLES}
     return [t for t in tables if isinstance(t, list | dict) and len(t) > _LARGE_TABLE and id(t) not in in_use]
 
 
 def _is_a_helper(cls: Any) -> bool:
-    """Such as the trie of a slow tokenizer's added tokens, or its word splitter."""
+    """Whether it is a helper class of transformers, such as a slow tokenizer's trie or word splitter."""
     is_plain = cls.__new__ is object.__new__ and not hasattr(cls, "apply_chat_template")
     return is_plain and is_of_transformers(cls) and ".tokenization_" in cls.__module__
 

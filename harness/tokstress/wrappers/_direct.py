@@ -1,4 +1,4 @@
-"""Guards a backend that callers hold themselves, such as `tok.backend_tokenizer`.
+"""This module guards a backend that callers hold themselves, such as `tok.backend_tokenizer`.
 
 Native code takes no proxy in its place, so the guarded methods are attributes of that one instance.
 """
@@ -17,11 +17,14 @@ _CHANGES = """add_tokens add_special_tokens enable_truncation no_truncation enab
     train train_from_iterator""".split()  # noqa: SIM905
 _OWNERS = "_tokstress_owners"
 TRAINED = "_tokstress_trained"
-"""Set on a backend whose model has been given another vocabulary in place."""
+"""This attribute is set on a backend whose model has been given another vocabulary in place."""
 
 
 def guard_direct_use(backend: Any, guard: Guard, owner: Any) -> None:
-    """For as long as an owner lives. tokenizers before 0.23 would never free a backend with these on it."""
+    """Put guarded methods on a backend for as long as one of its owners lives.
+
+    They come off afterwards, since tokenizers before 0.23 would never free a backend that has them.
+    """
     state, owners = vars(backend), set[int]()
     state[GUARD], guard.restores_settings = guard, True
     if state.setdefault(_OWNERS, owners) is owners:
@@ -35,7 +38,7 @@ def guard_direct_use(backend: Any, guard: Guard, owner: Any) -> None:
 
 
 def own_attributes(backend: Any) -> list[str]:
-    """The names of those that somebody else has set on it."""
+    """Name the attributes that somebody else has set on a backend."""
     state = vars(backend).copy()
     return [name for name, each in state.items() if not name.startswith("_tokstress") and not _is_ours(each)]
 
@@ -58,7 +61,7 @@ def _disown(state: dict[str, Any], owner: int) -> None:
 def _guarded(backend: Any, name: str, guard: Guard) -> Any:
     method = getattr(backend, name)
 
-    def at_rest(*args: Any, **options: Any) -> Any:
+    def with_its_own_settings(*args: Any, **options: Any) -> Any:
         hold = guard.holds[get_ident()]
         if hold.is_alone:
             return method(*args, **options)
@@ -70,7 +73,7 @@ def _guarded(backend: Any, name: str, guard: Guard) -> Any:
         if hold is not None and hold.is_encoding:  # this is transformers, within a guarded call
             return method(*args, **options)
         if name in _USES_SETTINGS:
-            return guard.run(Need.LOOKUP, None, at_rest, args, options)
+            return guard.run(Need.LOOKUP, None, with_its_own_settings, args, options)
         if name.startswith("train"):
             vars(backend)[TRAINED] = True
         return guard.run(Need.CHANGE, None, method, args, options)

@@ -1,4 +1,4 @@
-"""A fair lock that callers with equal keys hold together."""
+"""A gate is a fair lock that callers with equal keys hold together."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 _CLOSED = object()
 _RECHECK = 0.25
-"""Seconds. A waiter looks for itself this often, in case an interrupt hit the thread that should wake it."""
+"""A waiter checks the gate after this many seconds, in case an interrupt cost it its wake-up call."""
 
 
 class _Waiter:
@@ -34,14 +34,14 @@ class Gate:
         self._mutex = threading.RLock()  # a signal handler may call in while its thread is in here
 
     def enter(self, ticket: object, key: object, deadline: float | None = None) -> bool:
-        """Returns whether this caller is the first of its group. Call `leave` even if this raises."""
+        """Wait to pass, and return whether this caller is first in its group. Always `leave` afterwards."""
         self._inside.add(ticket)
         if self._open_to == key:
             return False
         return self._wait(ticket, key, deadline)
 
     def open(self, key: object) -> None:
-        """The first of a group lets in those who wait with its key."""
+        """Let in the callers that have this key. The first caller of a group calls this."""
         with self._mutex:
             for ticket, waiter in list(self._waiting.items()):
                 if waiter.key == key:

@@ -1,4 +1,4 @@
-"""Decides which calls may be inside one tokenizer at the same time. Every cure is built on this.
+"""A guard decides which calls may be inside one tokenizer at the same time. Every cure is built on one.
 
 Lookups run side by side, and a change runs alone. Lookups that encode on one backend also need equal
 settings, since transformers writes a call's truncation and padding onto the backend before it encodes.
@@ -19,30 +19,34 @@ from tokstress.wrappers._backends import Settings
 from tokstress.wrappers._gate import Gate
 
 GUARD = "_tokstress_guard"
-"""Where a backend keeps its guard. A backend's pickles and copies leave its attributes out."""
+"""A backend keeps its guard in this attribute. Its pickles and copies leave attributes out."""
 POOL = "_tokstress_pool"
-"""Where a result of `make_thread_safe` keeps its pool."""
-_SUCCESSOR = "_tokstress_successor"
+"""A result of `make_thread_safe` keeps its pool in this attribute."""
+_REPLACEMENT = "_tokstress_replacement"
+"""In a forked child, a backend that may be locked for good keeps its replacement in this attribute."""
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
 _FORK_PATIENCE = 1.0
-"""Seconds for which a fork waits for the calls that are under way."""
+"""A fork waits this many seconds for the calls that are under way."""
 
 
 class Need(Enum):
+    """A call needs one of these from the guard."""
+
     LOOKUP = auto()
-    """It changes nothing."""
+    """The call changes nothing, so it runs beside other lookups."""
     UNKNOWN = auto()
-    """It is taken for a change, unless a lookup of the library's calls it."""
+    """The call counts as a change, unless one of the library's own lookups makes it."""
     ALONE = auto()
-    """It changes nothing for good, and nobody else may be inside."""
+    """The call leaves no lasting change, but nobody else may be inside while it runs."""
     CHANGE = auto()
+    """The call changes the tokenizer, so it runs alone, and replicas are made again afterwards."""
 
 
 _LOOKUP = Need.LOOKUP
 
 
 class Hold:
-    """One thread's claim on a guard. It can only grow, and lasts until the outermost call returns."""
+    """A hold records what one thread has of a guard. It only grows, until the outermost call returns."""
 
     subject: Any = None
     has_entered = False
@@ -55,9 +59,9 @@ class Hold:
     """The shared backend that has this thread's settings on it just now."""
     slots: Any = None
     slot: Any = None
-    """In a pool: the one whose replica it encodes on."""
-    resting: tuple[Any, Settings] | None = None
-    """A backend, and the settings to leave on it."""
+    """In a pool, the thread encodes on the replica in this slot, which it took from `slots`."""
+    to_restore: tuple[Any, Settings] | None = None
+    """When the hold ends, this backend gets these settings back."""
 
     def give_back(self) -> None:
         slot, self.slot = self.slot, None
@@ -74,19 +78,21 @@ class Guard:
 
     def __init__(self, *, is_serial: bool = False, is_outer: bool = False) -> None:
         self.is_serial = is_serial
+        """Whether even lookups take turns."""
         self.is_outer = is_outer
-        """It guards a user's object, whose methods go on to take the guards of tokenizers."""
+        """Whether it guards a user's object, whose methods go on to take the guards of tokenizers."""
         self.restores_settings = False
         """Whether a call's settings are taken off the backend afterwards. transformers leaves them on."""
         self.has_encoded = False
         self.version = 0
-        """It moves on as a change begins."""
+        """This goes up by one as each change begins."""
         self.holds: dict[int, Hold] = {}
         self._calls, self._settings = Gate(), Gate()
         key, guards = id(self), _guards
         guards[key] = weakref.ref(self, lambda _: guards.pop(key, None))
 
     def run(self, need: Need, subject: Any, function: Any, args: Any, options: dict[str, Any]) -> Any:
+        """Call a function once the guard allows what it needs. Calls may be nested."""
         me = get_ident()
         if (hold := self.holds.get(me)) is not None:
             if not hold.has_entered:  # a signal handler, on a thread that was waiting
@@ -112,7 +118,7 @@ class Guard:
 
     @contextmanager
     def block(self, deadline: float | None = None) -> Iterator[None]:
-        """Be alone for a `with` block."""
+        """Keep all other threads out for the length of a `with` block."""
         me, hold = get_ident(), Hold()
         if outer := self.holds.get(me):
             self.claim(outer, Need.ALONE)
@@ -126,7 +132,7 @@ class Guard:
             self._release(me, hold)
 
     def claim(self, hold: Hold, need: Need, deadline: float | None = None) -> None:
-        """Wait until this thread is alone. It lets go of all that it had, so that two may ask at once."""
+        """Wait until this thread is alone. It first lets go of all it has, or two such would deadlock."""
         if not hold.is_alone:
             mine = None if hold.backend is None else _backends.settings_of(hold.backend)
             if hold.slot is not None:  # others may be waiting for it, and the replica is still in use
@@ -145,13 +151,13 @@ class Guard:
             self.version += 1
 
     def restore_afterwards(self, hold: Hold, backend: Any) -> None:
-        if self.restores_settings and hold.resting is None and backend is not None:
-            hold.resting = backend, _backends.settings_of(backend)
+        if self.restores_settings and hold.to_restore is None and backend is not None:
+            hold.to_restore = backend, _backends.settings_of(backend)
 
     def encode(
         self, hold: Hold, backend: Any, settings: Settings | None, function: Any, args: Any, options: Any
     ) -> Any:
-        """Run a function that sets these settings and encodes. With None, it counts on those at rest."""
+        """Run a function that encodes with these settings. None stands for those that no call has set."""
         if hold.is_alone or hold.is_encoding:
             return self.encode_alone(hold, backend, function, args, options)
         self.has_encoded = True
@@ -183,13 +189,13 @@ class Guard:
 
     def _prepare(self, hold: Hold, backend: Any, settings: Settings | None) -> None:
         """Set the backend before the others come in: a write while one of them encodes fails or blocks."""
-        if settings is not None and (resting := _backends.settings_of(backend)) != settings:
+        if settings is not None and (before := _backends.settings_of(backend)) != settings:
             if "decoder" in _backends.python_components(backend):
                 # It needs the GIL while it has the backend locked, and a write waits with the GIL held.
                 self.claim(hold, Need.ALONE)
                 return
             if self.restores_settings:
-                self._settings.when_empty = partial(_backends.apply_settings, backend, resting)
+                self._settings.when_empty = partial(_backends.apply_settings, backend, before)
             try:
                 _backends.apply_settings(backend, settings)
             except Exception:  # transformers meets this bad option too, and raises in its own order
@@ -197,18 +203,18 @@ class Guard:
         self._settings.open(settings)
 
     def _release(self, me: int, hold: Hold) -> None:
-        if resting := hold.resting:
+        if to_restore := hold.to_restore:
             try:
-                _backends.apply_settings(*resting)
+                _backends.apply_settings(*to_restore)
             except Exception:  # a lock that is never released would be worse
-                hold.resting = None
+                hold.to_restore = None
                 raise
-            hold.resting = None
+            hold.to_restore = None
         self._calls.leave(hold)
         self.holds.pop(me, None)
 
     def forget_other_threads(self) -> list[Hold]:
-        """After a fork. Returns their holds."""
+        """Drop the holds of the threads that a forked child does not have, and return those holds."""
         mine = self.holds.pop(me := get_ident(), None)
         others, self.holds = list(self.holds.values()), {me: mine} if mine else {}
         self._calls.keep_only(mine)
@@ -223,7 +229,7 @@ _of_slow_tokenizers: dict[int, Guard] = {}
 
 
 def guard_of(tokenizer: Any) -> Guard:
-    """The guard belongs to the backend, so shallow copies of a tokenizer share it."""
+    """Return a tokenizer's guard. It belongs to the backend, so shallow copies share it."""
     state = tokenizer.__dict__
     guard = state[POOL].guard if POOL in state else getattr(state.get("_tokenizer"), GUARD, None)
     return guard or _first_guard_of(tokenizer)
@@ -232,10 +238,10 @@ def guard_of(tokenizer: Any) -> Guard:
 def _first_guard_of(tokenizer: Any) -> Guard:
     state = vars(tokenizer)
     if _backends.is_backend(backend := state.get("_tokenizer")):
-        while _SUCCESSOR in vars(backend):
-            state["_tokenizer"] = backend = vars(backend)[_SUCCESSOR]
+        while _REPLACEMENT in vars(backend):
+            state["_tokenizer"] = backend = vars(backend)[_REPLACEMENT]
         return guard_of_backend(backend)
-    # Python code gains nothing from overlap, and some of these call a word splitter that cannot bear it.
+    # Calls to a slow tokenizer take turns: Python gains nothing from overlap, and some splitters are unsafe.
     owner = state.get("tokens_trie", tokenizer)  # which shallow copies share
     if (guard := _of_slow_tokenizers.get(id(owner))) is None:
         guard = _of_slow_tokenizers.setdefault(id(owner), Guard(is_serial=True))
@@ -249,7 +255,7 @@ def guard_of_backend(backend: Any) -> Guard:
 
 
 def backend_of(tokenizer: Any) -> Any:
-    """None for a slow tokenizer."""
+    """Return a tokenizer's backend, or None if it is a slow tokenizer."""
     state = tokenizer.__dict__
     backend = state[POOL].backend if POOL in state else state.get("_tokenizer")
     return backend if _backends.is_backend(backend) else None
@@ -296,16 +302,16 @@ def _after_fork_in_child() -> None:
 
 
 def _replace_backend(tokenizer: Any) -> None:
-    """A call outlasted the fork's patience. The backend can still be read, but a write might never end."""
+    """Replace a backend that a thread was still inside at the fork. A write to it might never return."""
     if not hasattr(tokenizer, "__dict__") or (old := backend_of(tokenizer)) is None:
         return
-    if _SUCCESSOR not in vars(old):
-        vars(old)[_SUCCESSOR] = _backends.clone(
+    if _REPLACEMENT not in vars(old):
+        vars(old)[_REPLACEMENT] = _backends.clone(
             old, _backends.added_tokens(old), _backends.components_of(old)
         )
         vars(old).pop(GUARD, None)  # so each tokenizer that has it goes to `_first_guard_of`
     if pool := vars(tokenizer).get(POOL):
-        pool.adopt(vars(old)[_SUCCESSOR])
+        pool.adopt(vars(old)[_REPLACEMENT])
 
 
 if hasattr(os, "register_at_fork"):

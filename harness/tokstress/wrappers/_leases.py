@@ -1,4 +1,4 @@
-"""Gives one caller a tokenizer on which nothing that it sets outlives the block."""
+"""A lease gives one caller a tokenizer on which nothing that it sets outlives the block."""
 
 import asyncio
 import copy

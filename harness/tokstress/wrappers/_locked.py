@@ -53,7 +53,7 @@ class Link:
 
     def run(self, name: str, function: Any, *args: Any, **options: Any) -> Any:
         if self.pool:
-            self.pool.escape_edits()
+            self.pool.stop_sharing_an_edited_model()
         is_lookup = self.is_library_model and name.lower().startswith(_LOOKUPS)
         return self.guard.run(Need.LOOKUP if is_lookup else Need.CHANGE, None, function, args, options)
 

@@ -1,4 +1,4 @@
-"""The backend of a thread-safe tokenizer, and the replicas of it on which calls encode.
+"""A pool holds the backend of a thread-safe tokenizer, and the replicas of it on which calls encode.
 
 There is one Python object and one true backend, so no change can be lost. A replica only ever takes a
 call's truncation and padding, and is made again after a change. Once a caller has been handed the true
@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 
 from tokstress.wrappers import _backends, _direct
 from tokstress.wrappers._backends import AddedTokens
-from tokstress.wrappers._fast.shortcuts import Shortcuts, is_worth_a_shortcut
+from tokstress.wrappers._fast.shortcuts import Shortcuts
 from tokstress.wrappers._guard import POOL, Guard, Need, guard_of_backend
 from tokstress.wrappers._hooks import Cured
 from tokstress.wrappers._slots import slots_for
@@ -41,7 +41,7 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Blueprint:
-    """What is needed to clone one version of the backend."""
+    """A blueprint has what is needed to clone one version of the backend."""
 
     version: int
     added: AddedTokens
@@ -54,7 +54,7 @@ class Replica:
     blueprint: Blueprint
     backend: Any
     view: Any
-    """It has the tokenizer's own `__dict__`, and this backend."""
+    """This tokenizer shares the real one's `__dict__`, but encodes on the replica's backend."""
 
 
 def warn_of(tokenizer: Any, options: Options, what: str) -> None:
@@ -64,7 +64,7 @@ def warn_of(tokenizer: Any, options: Options, what: str) -> None:
 
 
 class NoCopy(Exception):
-    """Why a tokenizer has no exact copy."""
+    """The message says why a tokenizer has no exact copy."""
 
 
 class Pool:
@@ -84,7 +84,7 @@ class Pool:
         self.has_replicas = not runs_python
         self.shortcuts = Shortcuts(options.cache_bytes) if options.strategy == "fast" else None
         self.memos: dict[str, Any] = {}
-        """What the tokenizer notes down as it is called, as it was at first. Pickles get these."""
+        """These attributes fill up as the tokenizer is called. Pickles get them as they were at first."""
         self.spare_models: deque[Any] = deque(maxlen=_SPARE_MODELS)
         """Copies of the model that leases have given back unchanged."""
         self.own_model: Any = None
@@ -106,14 +106,15 @@ class Pool:
         if not self.has_replicas or not (blueprint := self.blueprint()).is_exact:
             return
         with ExitStack() as taken:
-            for _ in range(self.options.size or 1 if self.options.strategy == "deepcopy-queue" else 1):
+            size = self.options.size if self.options.strategy == "deepcopy-queue" else None
+            for _ in range(size or 1):
                 taken.callback(self.slots.give, slot := self.slots.take())
                 slot.replica = self._new_replica(tokenizer, blueprint)
         if self.shortcuts:
             self.shortcuts.encoder(self.backend, blueprint)
 
     def blueprint(self, *, may_differ: bool = False) -> Blueprint:
-        """Call it under the guard. With `may_differ`, the guard's version may have missed a change."""
+        """Return the current blueprint, under the guard. `may_differ` says that a change may be unseen."""
         version = self.guard.version
         if self._blueprint.version == version and not may_differ:
             return self._blueprint
@@ -127,16 +128,16 @@ class Pool:
             self._blueprint = Blueprint(-1 if may_differ else version, added, normalizer, is_exact)
             return self._blueprint
 
-    def escape_edits(self) -> None:
-        """It shares its model with the tokenizer that it was made from, whose `dropout`, say, may be set."""
+    def stop_sharing_an_edited_model(self) -> None:
+        """Take a copy of the model if someone has set, say, `dropout` on the tokenizer that shares it."""
         if not self.is_exposed and self._read_options(self._model) != self._options_as_read:
             self.expose()
 
     def encode(self, function: Any, tokenizer: Any, args: Any, options: Any, otherwise: Any) -> Any:
-        """Under the guard: call `function` on a replica, or failing that `otherwise` on the tokenizer."""
+        """Call `function` on a replica, or if there is none `otherwise` on the tokenizer. Hold the guard."""
         guard, blueprint = self.guard, self._blueprint
         hold = guard.holds[get_ident()]
-        self.escape_edits()
+        self.stop_sharing_an_edited_model()
         if hold.is_changing or hold.is_encoding or not self.has_replicas:
             return otherwise(tokenizer, *args, **options)
         if blueprint.version != guard.version:
@@ -150,7 +151,7 @@ class Pool:
             slot = hold.slot = slots.take()
             if (replica := slot.replica) is None or replica.blueprint is not blueprint:
                 replica = slot.replica = self._new_replica(tokenizer, blueprint)
-            if self.shortcuts and is_worth_a_shortcut(args, options):
+            if self.shortcuts and self.shortcuts.may_help(args, options):
                 result = self.shortcuts.call(replica, function, args, options)
             else:
                 result = function(replica.view, *args, **options)
@@ -172,9 +173,8 @@ class Pool:
         return Replica(blueprint, backend, view)
 
     def clone(self) -> tuple[Any, AddedTokens]:
-        """Of the backend, at rest. Call it under the guard. Raises `NoCopy`."""
-
-        self.escape_edits()
+        """Clone the backend without any call's settings, or raise `NoCopy`. Call it under the guard."""
+        self.stop_sharing_an_edited_model()
         hold = self.guard.holds[get_ident()]
 
         def clone() -> tuple[Any, AddedTokens]:
@@ -187,7 +187,7 @@ class Pool:
         return made
 
     def expose(self) -> Any:
-        """The true backend, for a caller to keep. First it gets a model of its own."""
+        """Return the true backend for a caller to keep, after giving it a model of its own."""
 
         def unshare() -> None:
             if not self.is_exposed:
@@ -214,7 +214,7 @@ class Pool:
         self.spare_models, self._model = deque(maxlen=0), None
 
     def remembered(self, subject: Any, key: str, compute: Callable[[], T]) -> T:
-        """A costly answer, kept until the next change."""
+        """Return what `compute` returns, and keep that until the next change."""
 
         def answer() -> Any:
             version = self.guard.version
@@ -230,11 +230,11 @@ class Pool:
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """`datasets` hashes a tokenizer by its `__dict__`."""
+        """A pool can be pickled because `datasets` hashes a tokenizer by its `__dict__`."""
         return type(self), (self.options, self.backend)
 
     def start_afresh(self) -> None:
-        """After a fork: the threads that held slots and locks do not exist in the child."""
+        """Replace the slots and locks after a fork, since the threads that held them are gone."""
         unused, self._lock = self.slots.at_hand(), threading.RLock()
         self.slots = slots_for(self.options.strategy, self.options.size)
         slot = self.slots.take()
@@ -248,12 +248,12 @@ _INEXACT = "a copy of its backend would match added tokens differently"
 
 
 def pool_of(value: Any) -> Pool | None:
-    """Of a library's tokenizer of transformers that was made thread-safe."""
+    """Return the pool of a thread-safe tokenizer of transformers, or None for anything else."""
     return vars(value).get(POOL) if issubclass(type(value), Cured) else None
 
 
 def clone_of_raw(backend: Any) -> tuple[Any, AddedTokens]:
-    """A clone that shares only the model. Other threads may be using the backend. Raises `NoCopy`."""
+    """Clone a backend that other threads may be using, or raise `NoCopy`. Only the model is shared."""
     _require_plain(backend)
     for _ in range(_TRIES):
         added = _backends.added_tokens(backend)

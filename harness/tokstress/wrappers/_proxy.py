@@ -1,4 +1,4 @@
-"""Loads the pickles of earlier releases, which name this module and this function."""
+"""This module loads the pickles of earlier releases, which name it and its function."""
 
 from typing import Any
 

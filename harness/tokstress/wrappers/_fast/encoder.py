@@ -12,22 +12,18 @@ from tokstress.wrappers._fast.cache import Cache
 from tokstress.wrappers._fast.encodings import Batch
 from tokstress.wrappers._fast.engine import Engine
 from tokstress.wrappers._fast.layout import Template
-from tokstress.wrappers._fast.native import Off
 from tokstress.wrappers._fast.normalizing import Normalizer
 from tokstress.wrappers._fast.pieces import Cutter, Piece, any_of
 
 SHORTEST = 128
-"""On a call with fewer characters than these, a shortcut would cost what it saves."""
+"""On a call with fewer characters than these, the cache would cost what it saves."""
 
 
 class Encoder:
-    """The constructor raises `Off` if no shortcut can be exact. Calls only add to the cache and templates."""
+    """Any number of threads may use it at once. A call changes nothing but the cache and `_templates`."""
 
-    def __init__(self, backend: Any, added: AddedTokens, cache_bytes: int, engine: Engine | None) -> None:
-        """`engine` is one that was built for the same model and pre-tokenizer, if there is one."""
-        model = backend.model
-        if getattr(model, "dropout", None) or getattr(model, "alpha", None):
-            raise Off("it samples, so one text has many encodings")
+    def __init__(self, backend: Any, added: AddedTokens, cache_bytes: int, engine: Engine | str) -> None:
+        """`engine` is one for this model and pre-tokenizer, or the reason why there is none."""
         self._added, self._backend = added, _backends.clone(backend, added)
         _backends.apply_settings(self._backend, _backends.NO_SETTINGS)
         self._templates: dict[tuple[bool, bool], Template] = {}
@@ -42,11 +38,13 @@ class Encoder:
             self._normalize = Normalizer(self._backend)
             self._normalized_tokens = any_of({self._normalize(each) for each in self._cutter.inner_tokens})
         self.cache = Cache(cache_bytes) if cache_bytes else None
-        self.engine, self.why_no_engine = None, ""
-        try:
-            self.engine = engine or Engine(self._backend)
-        except Off as reason:
-            self.why_no_engine = str(reason)
+        self.engine = None if isinstance(engine, str) else engine
+        self.why_no_engine = engine if isinstance(engine, str) else ""
+        thresholds = [self.engine.adapter.fewest_characters] if self.engine else []
+        if self.cache:
+            thresholds.append(SHORTEST)
+        self.fewest_characters = min(thresholds, default=SHORTEST)
+        """A call with fewer characters goes the ordinary way."""
 
     def batch(self, backend: Any, inputs: Sequence[Any], add_special_tokens: bool) -> Batch | None:
         """Encode as a replica's backend would, as it is now set. Return None if it must do that itself."""
@@ -66,7 +64,9 @@ class Encoder:
                 texts += item
             else:
                 return None
-        if not texts or sum(map(len, texts)) < SHORTEST or (ids := self._ids_of(texts)) is None:
+        if not texts or sum(map(len, texts)) < self.fewest_characters:
+            return None
+        if (ids := self._ids_of(texts)) is None:
             return None
 
         rows, start = [], 0

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from tokstress.wrappers import _backends
 from tokstress.wrappers._fast import threads
 from tokstress.wrappers._fast.bpe import Bpe
 from tokstress.wrappers._fast.native import Adapter, Off
@@ -24,8 +25,9 @@ class Engine:
 
     def __init__(self, backend: Any) -> None:
         self._reference = type(backend)(backend.model)
-        if backend.pre_tokenizer is not None:
-            self._reference.pre_tokenizer = backend.pre_tokenizer
+        # It gets a copy, so that no edit of the backend can reach the engine.
+        if (pre_tokenizer := _backends.copied_components(backend).get("pre_tokenizer")) is not None:
+            self._reference.pre_tokenizer = pre_tokenizer
         if (kind := type(backend.model).__name__) not in _ADAPTERS:
             raise Off(f"there is no engine for {kind}")
         if reason := threads.why_not_here():

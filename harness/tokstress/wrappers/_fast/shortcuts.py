@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tokstress.wrappers import _backends
-from tokstress.wrappers._fast import encoder, threads
-from tokstress.wrappers._fast.encoder import Encoder
+from tokstress.wrappers._fast import threads
+from tokstress.wrappers._fast.encoder import SHORTEST, Encoder
 from tokstress.wrappers._fast.encodings import Batch
 from tokstress.wrappers._fast.engine import Engine
 from tokstress.wrappers._fast.native import Off
@@ -42,10 +42,10 @@ class Shortcuts:
     """
 
     def __init__(self, cache_bytes: int) -> None:
-        self._cache_bytes = cache_bytes
+        self._cache_bytes, self._fewest_characters = cache_bytes, SHORTEST
         self._latest: tuple[Blueprint | None, Encoder | str] = None, ""
-        self._engine: tuple[bytes | None, Engine | None] = None, None
-        """The pre-tokenizer and the engine that is for it. The model never changes under replicas."""
+        self._engine: tuple[bytes | None, Engine | str] | None = None
+        """A pre-tokenizer, and its engine or why it has none. The model never changes under replicas."""
         self._lock = threading.RLock()
 
     def encoder(self, backend: Any, blueprint: "Blueprint") -> Encoder | str:
@@ -57,15 +57,25 @@ class Shortcuts:
         return latest[1]
 
     def _build(self, backend: Any, blueprint: "Blueprint") -> Encoder | str:
-        splitter, (built_for, built) = _backends.component_state(backend, "pre_tokenizer"), self._engine
-        try:
-            made = Encoder(
-                backend, blueprint.added, self._cache_bytes, built if splitter == built_for else None
-            )
-        except Off as reason:
-            return str(reason)
-        self._engine = splitter, made.engine
+        if getattr(backend.model, "dropout", None) or getattr(backend.model, "alpha", None):
+            return "it samples, so one text has many encodings"
+        pre_tokenizer = _backends.component_state(backend, "pre_tokenizer")
+        if self._engine is None or self._engine[0] != pre_tokenizer:
+            try:
+                self._engine = pre_tokenizer, Engine(backend)
+            except Off as reason:
+                self._engine = pre_tokenizer, str(reason)
+        made = Encoder(backend, blueprint.added, self._cache_bytes, self._engine[1])
+        self._fewest_characters = made.fewest_characters
         return made
+
+    def may_help(self, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+        """Tell from a call's arguments, at almost no cost, whether a shortcut is worth looking for."""
+        text = args[0] if args else options.get("text")
+        is_short = type(text) is str and len(text) < self._fewest_characters
+        if is_short and len(args) < 2 and "text_pair" not in options:
+            return False
+        return not any(map(options.get, _MORE_THAN_IDS))
 
     def call(self, replica: "Replica", function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Run a method of the tokenizer on a replica, with the encoder in place of `encode_batch`."""
@@ -122,12 +132,6 @@ class Shortcuts:
         self._lock = threading.RLock()
         if isinstance(own := self._latest[1], Encoder) and own.cache:
             own.cache.lock = threading.RLock()
-
-
-def is_worth_a_shortcut(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    text = args[0] if args else options.get("text")
-    is_short = type(text) is str and len(text) < encoder.SHORTEST
-    return not (is_short or any(map(options.get, _MORE_THAN_IDS)))
 
 
 def _stacks_arrays(tokenizer: Any, options: dict[str, Any]) -> bool:

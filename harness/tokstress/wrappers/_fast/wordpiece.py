@@ -16,7 +16,7 @@ _CHINESE_WITHIN_A_WORD = re.compile(f"[{_CHINESE}](?:[^ ]|(?<=[^ ].))")
 class WordPiece:
     boundary = re.compile("(?= )")
     keeps_tables = False
-    fewest_characters = 0
+    fewest_characters = 40
 
     def __init__(self, backend: Any) -> None:
         """The backend has only a model and a pre-tokenizer."""
