@@ -10,7 +10,7 @@ _MOST_TOKENIZERS, _MOST_OPTIONS = 20, 6
 
 
 def seen(totals: Sequence[Note]) -> Iterator[str]:
-    """A sentence for each line that made tokenizers, over all processes."""
+    """Yield a sentence for each line that made tokenizers, over all processes."""
     by_line: dict[str, list[Note]] = {}
     for use in (use for each in totals for use in each["uses"]):
         by_line.setdefault(place(line_of(use["made"])), []).append(use)
@@ -23,13 +23,18 @@ def seen(totals: Sequence[Note]) -> Iterator[str]:
 def _sentence(line: str, uses: Sequence[Note]) -> str:
     names = dict.fromkeys(each["made"]["name"] or each["made"].get("class", "") for each in uses)
     number, threads = sum(each["tokenizers"] for each in uses), max(each["threads"] for each in uses)
-    spread = f"on {count(threads, 'thread')}"
-    if number > 1:
-        spread = f"each on {'up to ' * (threads > 1)}{count(threads, 'thread')}"
+    if number == 1:
+        spread = f"on {count(threads, 'thread')}"
+    elif threads == 1:
+        spread = "each on 1 thread"
+    else:
+        spread = f"each on up to {count(threads, 'thread')}"
     if all(each["is_cured"] for each in uses):
         spread += " and guarded by tokstress"
     kinds = list(dict.fromkeys(options(wants) or "no options" for each in uses for wants in each["options"]))
-    given = "; ".join([*kinds[:_MOST_OPTIONS], *["and others"] * (len(kinds) > _MOST_OPTIONS)])
+    given = "; ".join(kinds[:_MOST_OPTIONS])
+    if len(kinds) > _MOST_OPTIONS:
+        given += "; and others"
     noun = "pooled tokenizer" if all(each["made"]["is_replica"] for each in uses) else "tokenizer"
     what = f"{count(number, noun)} ({', '.join(filter(None, names))}) from {line}"
     if all(each["made"].get("is_immutable") for each in uses):

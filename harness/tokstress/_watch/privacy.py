@@ -16,7 +16,10 @@ _SHORTEST_ARGUMENT, _SHORTEST_VARIABLE = 4, 8
 
 
 def program_name(command: Sequence[str]) -> str:
-    """The executable's name and, for Python, that of its script or module. Each must be shown to be one."""
+    """The executable's name and, for Python, that of its script or module.
+
+    A word is kept only if it really names one of those, since any other may be a secret.
+    """
     first, *rest = command
     if not shutil.which(first):  # it may be a whole command in quotes, or an assignment
         return os.path.basename(re.split(r"[\s=]", first.strip())[0])
@@ -52,7 +55,7 @@ class Privacy:
         self._variables = {each for each in os.environ.values() if len(each) >= _SHORTEST_VARIABLE}
 
     def cleaned(self, note: dict[str, Any]) -> dict[str, Any]:
-        """The note without the names that the program may have built from its arguments or requests."""
+        """Return the note without names that the program may have built from its arguments or requests."""
         note = {**note}
         if "made" in note:
             note["made"] = {**note["made"], "name": self._tokenizer(note["made"].get("name", ""))}
@@ -71,7 +74,7 @@ class Privacy:
         return name if _PLAIN_WORDS.fullmatch(name) and not is_given else ""
 
     def _tokenizer(self, name: str) -> str:
-        """A name that the hub has served is no secret, but a folder that was given as an argument may be."""
+        """Keep a name from the hub, but not a folder that was given as an argument, which may be secret."""
         is_given = any(each in name or name in each for each in self._arguments)
         if _HUB_NAME.fullmatch(name) and not os.path.exists(name):
             return name

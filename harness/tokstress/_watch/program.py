@@ -11,19 +11,22 @@ from tokstress._watch.privacy import program_name
 
 _STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _SUSPENDS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
-_TICK = 0.02
-_RESTS = 10
-"""The ticks may take one part in this many of the time."""
+_SHORTEST_TICK = 0.02
+_REST_FACTOR = 10
+"""After each tick we wait this many times as long as it took, to leave the CPU to the program."""
 
 
 def run(command: Sequence[str], environment: Mapping[str, str], tick: Callable[[], None]) -> str:
-    """Returns how the program failed; empty if it ended well, or by a signal that told it to stop."""
+    """Run the command, calling `tick` now and then, and return how it failed.
+
+    The result is empty if the program succeeded, or ended by a signal that asked it to stop.
+    """
     if not hasattr(signal, "sigtimedwait"):
         raise UsageError("watch needs sigtimedwait(), which this system lacks; use pytest --tokstress-watch")
     signals = {int(each) for each in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
-        program = _started(command, environment, lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask))
+        program = _start(command, environment, lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask))
         received = _wait_for(program, signals, tick)
         while got := signal.sigtimedwait(signals, 0):  # Ctrl-C may have reached the program first
             received.add(got.si_signo)
@@ -36,7 +39,7 @@ def run(command: Sequence[str], environment: Mapping[str, str], tick: Callable[[
 
 
 def _wait_for(program: subprocess.Popen[bytes], signals: set[int], tick: Callable[[], None]) -> set[int]:
-    """Passes signals on until it ends, and returns their numbers."""
+    """Pass signals on to the program until it ends, and return their numbers."""
     received: set[int] = set()
     is_to_suspend, next_tick = False, 0.0
     while program.poll() is None:
@@ -46,7 +49,7 @@ def _wait_for(program: subprocess.Popen[bytes], signals: set[int], tick: Callabl
         if time.monotonic() >= next_tick:
             used = time.process_time()
             tick()
-            next_tick = time.monotonic() + max(_TICK, _RESTS * (time.process_time() - used))
+            next_tick = time.monotonic() + max(_SHORTEST_TICK, _REST_FACTOR * (time.process_time() - used))
         if got := signal.sigtimedwait(signals, max(0.0, next_tick - time.monotonic())):
             received.add(got.si_signo)
             is_to_suspend = got.si_signo in _SUSPENDS or (is_to_suspend and got.si_signo != signal.SIGCONT)
@@ -68,7 +71,7 @@ def _is_suspended(program: subprocess.Popen[bytes]) -> bool:
     return state is not None and state.si_code == os.CLD_STOPPED
 
 
-def _started(
+def _start(
     command: Sequence[str], environment: Mapping[str, str], unblock: Callable[[], object]
 ) -> subprocess.Popen[bytes]:
     try:

@@ -1,4 +1,4 @@
-"""One watch: the environment that starts it in every Python, and the notes that those processes leave."""
+"""Sets up the environment that turns watching on in every Python, and reads the notes that they write."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 from tokstress import _startup
 from tokstress._core.errors import UsageError
-from tokstress._watch.startup._tokstress_watch import SEAL, VARIABLE
+from tokstress._watch.startup._tokstress_watch import MARKER_SUFFIX, VARIABLE
 from tokstress._watch.strays import Strays
 
 STARTUP = str(Path(__file__).with_name("startup"))
@@ -25,9 +25,9 @@ class Session:
             self._folder.chmod(0o711)
             (path := self._folder / secrets.token_hex()).touch()
             path.chmod(0o622)
-            self._seal = path.with_suffix(SEAL)
-            self._seal.write_bytes(b"1")
-            self._seal.chmod(0o666)
+            self._marker = path.with_suffix(MARKER_SUFFIX)
+            self._marker.write_bytes(b"1")
+            self._marker.chmod(0o666)
         except OSError as error:
             raise UsageError(
                 f"watch cannot write to the temporary folder: {error.strerror}; set TMPDIR"
@@ -35,15 +35,16 @@ class Session:
         self._file = path.open("rb")
         self._is_garbled = False
         self.passive, self.keep_text = passive, keep_text
-        setting = "passive:" * passive + "text:" * keep_text + str(path)
+        flags = [flag for flag, is_set in (("passive:", passive), ("text:", keep_text)) if is_set]
+        setting = "".join([*flags, str(path)])
         self.environment = _startup.environment(VARIABLE, setting, STARTUP)
-        self.strays = Strays(setting, str(self._seal))
+        self.strays = Strays(setting, str(self._marker))
         self.notes: list[Note] = []
-        """Each has its `event`. Of `totals` there is one for each process."""
-        self._kept: dict[str, Note] = {}
+        """Each note has an `event`. Only the latest `totals` of each process is kept."""
+        self._by_key: dict[str, Note] = {}
 
     def collect(self) -> bool:
-        """Read what is new. Returns whether that is more than totals."""
+        """Read the new notes, and return whether any of them may change the findings."""
         before = len(self.notes)
         while (line := self._file.readline()).endswith(b"\n"):
             try:
@@ -54,25 +55,25 @@ class Session:
         return any(each["event"] not in ("totals", "exiting") for each in self.notes[before:])
 
     def unwatched(self) -> list[str]:
-        """The executables that loaded tokenizers and were not watched."""
+        """The names of the executables that loaded tokenizers and were not watched."""
         exiting = {each["process"] for each in self.notes if each["event"] == "exiting"}
         return sorted({name for pid, name in self.strays.found.items() if pid not in exiting})
 
     def has_lost_notes(self) -> bool:
         try:
-            return self._is_garbled or not self._seal.stat().st_size
+            return self._is_garbled or not self._marker.stat().st_size
         except OSError:
             return True
 
     def _keep(self, note: Note) -> None:
-        """Workers come and go, and each tells the same again."""
+        """Keep a note unless it repeats an earlier one, as each new worker of a server will."""
         lines = [each["line"] for each in note.get("calls", ())]
         about = [note.get(name) for name in ("process", "states", "is_own", "flag", "error")]
         key = json.dumps([note["event"], note.get("made", {}).get("line"), lines, about])
-        if self._kept.setdefault(key, note) is note:
+        if self._by_key.setdefault(key, note) is note:
             self.notes.append(note)
         elif note["event"] == "totals":
-            self._kept[key].update(note)
+            self._by_key[key].update(note)
 
     def close(self) -> None:
         self._file.close()

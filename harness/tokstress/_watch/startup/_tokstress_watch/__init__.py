@@ -1,4 +1,4 @@
-"""Runs inside a watched program, on the standard library alone: its environment may lack tokstress.
+"""This package runs inside a watched program. It needs only the standard library, and not tokstress.
 
 Until a tokenizer is imported, it loads no other file of this package.
 """
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     AfterImport = Callable[[Callable[[str], bool], Callable[[Any], None]], None]
 
 VARIABLE = "TOKSTRESS_WATCH"
-"""The file for notes, after any of the words `passive:` and `text:`."""
-SEAL = ".seal"
-"""The suffix of a file of one byte beside the notes.
+"""Its value is the path of the file for notes, optionally preceded by the flags `passive:` and `text:`."""
+MARKER_SUFFIX = ".marker"
+"""The suffix of the marker, a file of one byte beside the notes. It has two uses.
 
-Each watched process maps it into its memory, by which the watcher tells it from an unwatched one. A process
-that loses a note empties it, which needs neither room on the disk nor a file descriptor.
+Each watched process maps the marker into its memory, so the watcher can tell it from an unwatched one.
+A process that fails to write a note empties the marker, which takes neither disk space nor a descriptor.
 """
 
 # These are bound as Python starts, before gevent or a test can replace them. Only real threads can meet
@@ -33,21 +33,21 @@ monotonic, sleep = time.monotonic, time.sleep
 main_thread = [get_ident()]
 
 setting = ""
-_seals: list[mmap.mmap] = []
+_markers: list[mmap.mmap] = []
 
 
 def start(after_import: AfterImport) -> None:
     global setting
     setting = os.environ[VARIABLE]
     try:
-        with open(_notes() + SEAL, "rb") as seal:
-            _seals.append(mmap.mmap(seal.fileno(), 1, access=mmap.ACCESS_READ))
-    except (OSError, ValueError):  # the watch has ended, or is spoilt already
-        _break_the_seal()
+        with open(_notes_path() + MARKER_SUFFIX, "rb") as marker:
+            _markers.append(mmap.mmap(marker.fileno(), 1, access=mmap.ACCESS_READ))
+    except (OSError, ValueError):  # the watch has ended, or notes have been lost already
+        _mark_notes_as_lost()
     os.register_at_fork(after_in_child=lambda: main_thread.__setitem__(0, get_ident()))
     note("started")
 
-    def follow(module: Any) -> None:
+    def hook_module(module: Any) -> None:
         try:
             from . import hooks
 
@@ -55,7 +55,9 @@ def start(after_import: AfterImport) -> None:
         except Exception as error:
             note_error(error)
 
-    after_import(lambda name: name == "tokenizers" or name.startswith("transformers.tokenization_"), follow)
+    after_import(
+        lambda name: name == "tokenizers" or name.startswith("transformers.tokenization_"), hook_module
+    )
 
 
 def on_child(_: list[str], flag: str) -> None:
@@ -64,7 +66,7 @@ def on_child(_: list[str], flag: str) -> None:
 
 
 def note(event: str, **fields: object) -> None:
-    """Writes at once and with no buffer, so that a process which is killed loses nothing."""
+    """Append an event to the notes, unbuffered, so that a process which is killed loses nothing."""
     text = f'{{"event": "{event}"}}'
     if fields:
         import json
@@ -72,21 +74,21 @@ def note(event: str, **fields: object) -> None:
         text = json.dumps({"event": event, **fields}, default=lambda value: type(value).__name__)
     line = f"{text}\n".encode()
     try:
-        file = os.open(_notes(), os.O_WRONLY | os.O_APPEND)
+        file = os.open(_notes_path(), os.O_WRONLY | os.O_APPEND)
         try:
             if os.write(file, line) < len(line):
-                _break_the_seal()
+                _mark_notes_as_lost()
         finally:
             os.close(file)
-    except OSError:  # the program must not suffer for it
-        _break_the_seal()
+    except OSError:  # a failure of ours must not reach the program
+        _mark_notes_as_lost()
 
 
 _errors: set[str] = set()
 
 
 def note_error(error: BaseException) -> None:
-    """Notes an error of ours, once. Its message is left out, since that may quote the program's data."""
+    """Note an error of ours, once. Its message is left out, since that may quote the program's data."""
     trace, place = error.__traceback__, ""
     while trace is not None:
         if os.path.dirname(file := trace.tb_frame.f_code.co_filename) == os.path.dirname(__file__):
@@ -97,12 +99,12 @@ def note_error(error: BaseException) -> None:
         note("broken", error=words)
 
 
-def _notes() -> str:
+def _notes_path() -> str:
     return setting[setting.index(os.sep) :]
 
 
-def _break_the_seal() -> None:
+def _mark_notes_as_lost() -> None:
     try:  # noqa: SIM105 - contextlib is not loaded yet
-        os.truncate(_notes() + SEAL, 0)
+        os.truncate(_notes_path() + MARKER_SUFFIX, 0)
     except OSError:  # the watcher has gone, or will find the file missing
         pass

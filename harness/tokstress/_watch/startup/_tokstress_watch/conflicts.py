@@ -1,7 +1,8 @@
-"""Finds calls that want different things of one tokenizer, and whether anything keeps them apart.
+"""Finds calls that need different settings on one tokenizer, and tests whether anything keeps them apart.
 
-The method is TSVD's (Li et al., SOSP 2019). After a near miss, a call is held back at the tokenizer's door.
-If the other comes in meanwhile, the race is real. If it keeps coming just after, something orders them.
+The method is TSVD's (Li et al., SOSP 2019). After two such calls have come close in time, we pause the next
+one just before it enters the tokenizer. If the other call comes in during the pause, the race is real.
+If the other call waits until ours has ended, three times running, we take it that a lock orders them.
 """
 
 from __future__ import annotations
@@ -17,61 +18,79 @@ from typing import Any
 from . import allocate_lock, get_ident, monotonic, note, order, setting, sleep, stacks
 from .order import Caller, Job, Permit
 
-Wants = tuple[Any, ...]
-"""A call's truncation, padding and handling of special tokens; empty if it depends on none of them."""
+Options = tuple[Any, ...]
+"""A call's truncation, padding and handling of special tokens. Empty if it depends on none of them."""
 Change = tuple[str, int]
-"""The state that is written, and the id of the Python object that has it; 0 for the backend."""
+"""The name of the state that a call writes, and the id of the object that has it, or 0 for the backend."""
 
-STATES = ("backend.truncation", "backend.padding", "backend.encode_special_tokens")
-_IS_PASSIVE, _KEEPS_TEXT = ("passive:" in (words := setting.partition(os.sep)[0])), "text:" in words
-_ALL_PAUSES, _PAUSES_OF_A_PAIR = 1.9, 1.3
-_PAUSE = 0.04, 0.16
-"""Drawn anew each time, so that paced requests cannot fall into step with it."""
-_NEAR, _JUST_AFTER, _LONG_FOR_A_LOOP = 2.0, 0.01, 0.025
-_PROOFS = 3
-_LOCKED_PAUSES = 2
+CALL_STATES = ("backend.truncation", "backend.padding", "backend.encode_special_tokens")
+"""The names of the states that `Options` sets, in the same order."""
+
+_flags = setting.partition(os.sep)[0]
+_IS_PASSIVE, _KEEPS_TEXT = "passive:" in _flags, "text:" in _flags
+
+# Times are in seconds.
+_PAUSE_BUDGET = 1.9
+_PAUSE_BUDGET_OF_A_PAIR = 1.3
+_PAUSE_RANGE = 0.04, 0.16
+"""Each pause is drawn from this range, so that evenly paced requests cannot fall into step with it."""
+_NEAR_MISS = 2.0
+"""Two conflicting calls that come this close are worth a pause."""
+_JUST_AFTER = 0.01
+"""A call that begins this soon after another ends may have been waiting for it."""
+_LONG_FOR_A_LOOP = 0.025
+
+_WAITS_THAT_SHOW_A_LOCK = 3
+_PAUSES_FOR_A_GUARDED_PAIR = 2
 _LOCK_SAMPLES = 50
+"""For this many calls from one line, we look again at which locks are held."""
 _RELOADS = 5
 _MOST_CALLS, _MOST_PAIRS = 64, 2000
 _MOST_OPTIONS, _MOST_THREADS = 8, 100
 
 _lock = allocate_lock()
-"""Guards every tokenizer's `calls`, the pairs and the totals. No code of the program's runs under it."""
+"""It guards every tokenizer's `calls`, the pairs and the totals. No code of the program's runs under it."""
 _pairs: dict[object, _Pair] = {}
-_told: set[object] = set()
+_reported: set[object] = set()
 _dropped: Counter[stacks.Line] = Counter()
+"""For each line that makes tokenizers, how many were used and then freed."""
 _uses: dict[stacks.Line, _Use] = {}
 _inside: set[Call] = set()
+"""The calls that are under way."""
 _random = random.Random(os.urandom(8))
 _paused, _calls, _overlaps, _serials = 0.0, 0, 0, count(1)
 _generation, _forked_at = 0, ("?", 0, "?")
-"""How many forks lie behind this process, and the line of the last."""
-_cut_short: set[Call] = set()
-"""Those that other threads were inside at a fork. They will never end here."""
+"""How many forks led to this process, and the line of the last one."""
+_inside_at_fork: set[Call] = set()
+"""The calls that other threads were making when this process was forked. They will never end here."""
 
 
-class Shared:
-    """What is known of one backend, or of a slow tokenizer. It holds neither, and dies with it."""
+class Tracked:
+    """Our record of one backend, or of a tokenizer that has none. It does not keep that object alive."""
 
     def __init__(self, *, is_new: bool = False) -> None:
-        frame, me = sys._getframe(1), order.me()
-        self.line = line_of(frame, me)
+        """`is_new` says that the object is being made right now, so the stack shows by whom."""
+        frame, caller = sys._getframe(1), order.current_caller()
+        self.line = line_of(frame, caller)
         self.made: dict[str, Any] = {"line": self.line, "variable": "", "maker": "", "is_new": is_new}
+        """What each note says about the tokenizer."""
         if is_new:
             self.made |= stacks.origin(frame, self.line)
-        self.made_on = me.number
+        self.made_on = caller.number
         self.is_replica = self.made["is_replica"] = stacks.is_in_a_cure(frame)
         self.is_thread_local: bool | None = None
         self.threads: set[int] = set()
         self.calls: dict[object, Call] = {}
         self.values: dict[Change, object] = {}
-        """As they were last written: to write the same again is no change."""
+        """The last value written to each state. To write the same value again is no change."""
         self.set_for_a_call: set[str] = set()
-        """The states that a caller has set, and then counted on in a call of its own."""
-        self.wants: Wants = ()
-        self.is_contested = self.is_used = False
+        """The states that some caller has set and then relied on in a call of its own."""
+        self.first_options: Options = ()
+        self.is_contested = False
+        """It has been changed while in use, or called with two different sets of options."""
+        self.is_used = False
         self.was_compiled = False
-        """Only a `Tokenizer` of tokenizers 1.0 ever is."""
+        """This is only ever true of a `Tokenizer` of tokenizers 1.0."""
         self.generation = _generation
 
     def __del__(self) -> None:
@@ -80,127 +99,163 @@ class Shared:
 
 
 class Call:
-    """The calls that one thread makes from one line with one set of options, as of the latest."""
+    """One record for all the calls that a thread makes from one line with one set of options.
+
+    Its times and counts are those of the latest such call.
+    """
 
     def __init__(
-        self, shared: Shared, tokenizer: Any, line: stacks.Line, wants: Wants, change: Change | None
+        self, tracked: Tracked, tokenizer: Any, line: stacks.Line, options: Options, change: Change | None
     ):
-        frame, me = sys._getframe(1), order.me()
-        self.line, self.wants, self.change, self.owner = line, wants, change, id(tokenizer)
-        self.thread, self.is_main, self.job = me.number, order.is_main(), me.job
-        self.made = shared.made
+        frame, caller = sys._getframe(1), order.current_caller()
+        self.line, self.options, self.change, self.owner = line, options, change, id(tokenizer)
+        self.thread, self.is_main, self.job = caller.number, order.is_main_thread(), caller.job
+        self.made = tracked.made
         self.is_cured = stacks.is_in_a_cure(frame)
         threading = sys.modules.get("threading")
-        self.told: dict[str, Any] = {
+        self.description: dict[str, Any] = {
             "line": line,
             "application": stacks.applications_line(frame),
             "stack": stacks.lines(frame),
             "thread": threading.current_thread().name if threading else "",
-            "thread_number": me.number + 1,
-            "wants": wants,
+            "thread_number": caller.number + 1,
+            "wants": options,
             "change": change and change[0],
             "holder": stacks.holder(frame, tokenizer),
             "is_bare": not hasattr(type(tokenizer), "pad"),
             "is_cured": self.is_cured,
         }
-        self.locks, self.samples = _guards(frame, me), 0
-        self.serial = self.count = 0
+        self.locks, self.lock_samples = _locks_held(frame, caller), 0
+        self.serial = 0
+        """Its place among all the calls of the process."""
+        self.count = 0
+        """Its place among the calls of its thread."""
         self.started = self.ended = self.paused = 0.0
-        self.tasks: frozenset[int] = frozenset()
-        self.idle: frozenset[int] = frozenset()
-        """As its pause ended: the other tasks of its loop, and the threads in no code of the user's."""
+        self.other_tasks: frozenset[int] = frozenset()
+        """The other tasks that its event loop had when its pause ended."""
+        self.idle_threads: frozenset[int] = frozenset()
+        """The threads that were in no code of the user's when its pause ended."""
         self.is_in_users_code = stacks.users_line(frame) is not None
         self.text: Any = None
-        if not change and "name" not in shared.made:
-            shared.made["name"] = str(vars(tokenizer).get("name_or_path", ""))
-            shared.made["class"] = type(tokenizer).__name__
+        if not change and "name" not in tracked.made:
+            tracked.made["name"] = str(vars(tokenizer).get("name_or_path", ""))
+            tracked.made["class"] = type(tokenizer).__name__
 
 
 class _Pair:
+    """What the pauses have shown so far about two lines whose calls conflict."""
+
     def __init__(self) -> None:
-        self.paused, self.pauses, self.proofs, self.has_met = 0.0, 0, 0, False
+        self.seconds_paused = 0.0
+        self.pauses = 0
+        self.waits = 0
+        """How often one call waited for the other, which we had paused."""
+        self.has_met = False
+
+    def is_settled(self, *, is_guarded: bool) -> bool:
+        """Whether another pause would teach us nothing, or this pair has had its share of them."""
+        return (
+            self.has_met
+            or self.waits >= _WAITS_THAT_SHOW_A_LOCK
+            or self.seconds_paused > _PAUSE_BUDGET_OF_A_PAIR
+            or (is_guarded and self.pauses >= _PAUSES_FOR_A_GUARDED_PAIR)
+        )
 
 
 class _Use:
-    """How the tokenizers that one line made were used: the evidence for a pass."""
+    """How the tokenizers that one line made were used. A report shows this as the evidence for a pass."""
 
     def __init__(self, made: dict[str, Any]) -> None:
         self.made, self.tokenizers, self.threads, self.is_cured = made, 0, 0, True
-        self.options: list[Wants] = []
+        self.options: list[Options] = []
 
 
-def line_of(frame: Any, me: Caller) -> stacks.Line:
-    return stacks.users_line(frame) or me.handed_at or stacks.innermost_line(frame)
+def line_of(frame: Any, caller: Caller) -> stacks.Line:
+    """The line at which a call is reported."""
+    return stacks.users_line(frame) or caller.handed_at or stacks.innermost_line(frame)
 
 
-def _guards(frame: Any, me: Caller) -> frozenset[object]:
-    return frozenset((*stacks.held_locks(frame), *me.permits()))
+def _locks_held(frame: Any, caller: Caller) -> frozenset[object]:
+    return frozenset((*stacks.held_locks(frame), *caller.permits()))
 
 
-def _is_cured(shared: Shared, one: Call, other: Call) -> bool:
-    """Our cures keep calls apart, but cannot keep a setting in place until its caller's call."""
-    if one.change and one.change == other.change and one.change[0] in shared.set_for_a_call:
-        return False
-    return shared.is_replica or (one.is_cured and other.is_cured)
+def _are_cured(tracked: Tracked, one: Call, other: Call) -> bool:
+    """Whether one of our cures makes both calls safe."""
+    if one.change and one.change == other.change and one.change[0] in tracked.set_for_a_call:
+        return False  # a cure keeps calls apart, but cannot keep a setting in place until its caller's call
+    return tracked.is_replica or (one.is_cured and other.is_cured)
 
 
 def _hold_one_lock(one: Call, other: Call) -> bool:
-    return any(not isinstance(each, Permit) or each.is_a_guard for each in one.locks & other.locks)
+    return any(not isinstance(each, Permit) or each.is_exclusive for each in one.locks & other.locks)
 
 
-def _conflict(one: Call, other: Call) -> list[str]:
+def _conflicting_states(one: Call, other: Call) -> list[str]:
     for change in filter(None, (one.change, other.change)):
         if not change[1] or one.owner == other.owner:
             return [change[0]]
-    return [state for state, a, b in zip(STATES, one.wants, other.wants) if a != b]  # noqa: B905
+    return [state for state, a, b in zip(CALL_STATES, one.options, other.options) if a != b]  # noqa: B905
 
 
-def begin(shared: Shared, tokenizer: Any, wants: Wants, change: Change | None, text: Any, me: Caller) -> Call:
+def _is_power_of_two(number: int) -> bool:
+    return number & (number - 1) == 0
+
+
+def begin(
+    tracked: Tracked, tokenizer: Any, options: Options, change: Change | None, text: Any, caller: Caller
+) -> Call:
+    """Record that a call is entering the tokenizer, and pause it if that may bring out a race."""
     global _calls
     frame = sys._getframe(2)
-    line = stacks.users_line(frame) or line_of(frame, me)
-    # One line may give each request its own value, and those must be set against each other.
-    value = shared.values.get(change) if change and change[0] in shared.set_for_a_call else None
-    key = line, wants, change, value, me.number, id(tokenizer)
-    if (call := shared.calls.get(key)) is None:
-        call = Call(shared, tokenizer, line, wants, change)
-    elif not shared.is_contested and shared.generation == _generation and not _KEEPS_TEXT:
-        # Most calls end here, with no lock. A first conflicting one sets the flag and then looks for those
-        # inside, and this one goes inside and then looks at the flag: at least one sees the other.
-        call.started, call.job, call.count, me.calls = monotonic(), me.job, me.calls + 1, me.calls + 1
+    line = stacks.users_line(frame) or line_of(frame, caller)
+    # One line may set another value for each request, and then those assignments conflict with each other.
+    value = tracked.values.get(change) if change and change[0] in tracked.set_for_a_call else None
+    key = line, options, change, value, caller.number, id(tokenizer)
+    if (call := tracked.calls.get(key)) is None:
+        call = Call(tracked, tokenizer, line, options, change)
+    elif not tracked.is_contested and tracked.generation == _generation and not _KEEPS_TEXT:
+        # Most calls take this path, which needs no lock. The first conflicting call sets `is_contested` and
+        # then reads `_inside`. This one writes `_inside` and then reads the flag. So one sees the other.
+        call.started, call.job = monotonic(), caller.job
+        call.count = caller.calls = caller.calls + 1
         _inside.add(call)
-        if not shared.is_contested:
+        if not tracked.is_contested:
             call.serial = _calls = next(_serials)
-            if _calls & (_calls - 1) == 0:
+            if _calls & (_calls - 1) == 0:  # `_is_power_of_two`, without the cost of a call
                 tell_totals()
             return call
-    elif shared.is_contested and call.samples < _LOCK_SAMPLES:
-        call.locks, call.samples = _guards(frame, me), call.samples + 1
+    elif tracked.is_contested and call.lock_samples < _LOCK_SAMPLES:
+        call.locks = _locks_held(frame, caller)
+        call.lock_samples += 1
     if _KEEPS_TEXT:
         call.text = repr(text)[:200]
-    if shared.generation != _generation:
-        _after_a_fork(shared, call)
+    if tracked.generation != _generation:
+        _reset_after_fork(tracked, call)
+    pause = 0.0
     with _lock:
-        me.calls, _calls, pause = me.calls + 1, next(_serials), 0.0
-        before, call.serial, call.count, call.started = call.serial, _calls, me.calls, monotonic()
-        call.job = me.job
-        if key not in shared.calls:
-            _admit(shared, key, call)
-        if shared.is_contested:
-            if shared.is_thread_local is None and me.job.pool_can_grow and shared.threads == {shared.made_on}:
-                shared.is_thread_local = stacks.is_in_a_thread_local(tokenizer)
-            pause = _meet(shared, call, before, me)
+        previous_serial = call.serial
+        call.serial = _calls = next(_serials)
+        call.count = caller.calls = caller.calls + 1
+        call.started, call.job = monotonic(), caller.job
+        if key not in tracked.calls:
+            _add_call(tracked, key, call)
+        if tracked.is_contested:
+            stays_with_its_maker = tracked.threads == {tracked.made_on}
+            if tracked.is_thread_local is None and caller.job.pool_can_grow and stays_with_its_maker:
+                tracked.is_thread_local = stacks.is_in_a_thread_local(tokenizer)
+            pause = _compare_with_recent_calls(tracked, call, previous_serial, caller)
         _inside.add(call)
-        if _calls & (_calls - 1) == 0:
+        if _is_power_of_two(_calls):
             tell_totals()
-    if pause and call.is_cured and change and change[0] in shared.set_for_a_call:
-        # In here it holds the cure's guard, so nobody could replace the setting.
-        me.owed_pause, pause = pause, 0.0
+    if pause and call.is_cured and change and change[0] in tracked.set_for_a_call:
+        # This thread holds the cure's guard here, so nobody could replace the setting during a pause.
+        caller.owed_pause, pause = pause, 0.0
     call.paused = pause
     if pause:
         sleep(pause)
-        call.tasks = _other_tasks(call.job)
-        call.idle = frozenset(n for n, each in sys._current_frames().items() if not stacks.users_line(each))
+        call.other_tasks = _other_tasks(call.job)
+        frames = sys._current_frames()
+        call.idle_threads = frozenset(ident for ident, top in frames.items() if not stacks.users_line(top))
     return call
 
 
@@ -209,165 +264,180 @@ def _other_tasks(job: Job) -> frozenset[int]:
     return frozenset(map(id, sys.modules["asyncio"].all_tasks(loop) if loop else ())) - {job.task}
 
 
-def _count(shared: Shared, call: Call) -> None:
-    """Tells the totals whenever they have something new, since the process may be killed."""
-    if shared.line not in _uses and len(_uses) >= _MOST_PAIRS:
+def _record_use(tracked: Tracked, call: Call) -> None:
+    """Add a call to the evidence. Anything new is written down at once, since the process may be killed."""
+    if tracked.line not in _uses and len(_uses) >= _MOST_PAIRS:
         return
-    use = _uses.setdefault(shared.line, _Use(shared.made))
+    use = _uses.setdefault(tracked.line, _Use(tracked.made))
     before = use.threads, len(use.options), use.is_cured, min(use.tokenizers, 2)
-    use.tokenizers += not shared.threads
-    if len(shared.threads) < _MOST_THREADS:
-        shared.threads.add(call.thread)
-    use.threads = max(use.threads, len(shared.threads))
-    use.is_cured &= call.is_cured or shared.is_replica
-    if call.wants and call.wants not in use.options and len(use.options) < _MOST_OPTIONS:
-        use.options.append(call.wants)
+    if not tracked.threads:
+        use.tokenizers += 1
+    if len(tracked.threads) < _MOST_THREADS:
+        tracked.threads.add(call.thread)
+    use.threads = max(use.threads, len(tracked.threads))
+    use.is_cured &= call.is_cured or tracked.is_replica
+    if call.options and call.options not in use.options and len(use.options) < _MOST_OPTIONS:
+        use.options.append(call.options)
     if before != (use.threads, len(use.options), use.is_cured, min(use.tokenizers, 2)):
         tell_totals()
 
 
-def _admit(shared: Shared, key: object, call: Call) -> None:
-    _count(shared, call)
-    shared.wants, shared.is_used = shared.wants or call.wants, True
-    shared.is_contested |= bool(call.change) or call.wants not in ((), shared.wants)
-    if len(shared.calls) >= _MOST_CALLS:
-        del shared.calls[
-            min(shared.calls, key=lambda k: (shared.calls[k] in _inside, shared.calls[k].serial))
-        ]
-    shared.calls[key] = call
-    if _dropped[shared.line] >= _RELOADS:
-        _tell("reloaded", call, key=shared.line)
+def _add_call(tracked: Tracked, key: object, call: Call) -> None:
+    _record_use(tracked, call)
+    tracked.is_used = True
+    tracked.first_options = tracked.first_options or call.options
+    if call.change or call.options not in ((), tracked.first_options):
+        tracked.is_contested = True
+    if len(tracked.calls) >= _MOST_CALLS:
+        oldest = min(tracked.calls, key=lambda k: (tracked.calls[k] in _inside, tracked.calls[k].serial))
+        del tracked.calls[oldest]
+    tracked.calls[key] = call
+    if _dropped[tracked.line] >= _RELOADS:
+        _report("reloaded", call, key=tracked.line)
 
 
-def _meet(shared: Shared, call: Call, before: int, me: Caller) -> float:
-    """Sets a call against those since its thread's last one like it. Returns how long to pause."""
+def _compare_with_recent_calls(tracked: Tracked, call: Call, since: int, caller: Caller) -> float:
+    """Report the conflicts of a call, and return the seconds for which to pause it.
+
+    It is compared with the calls that are under way, and those whose serial number is above `since`.
+    """
     global _paused, _overlaps
     pause = 0.0
-    for other in shared.calls.values():
+    for other in tracked.calls.values():
         is_inside = other in _inside
-        if not (is_inside or other.serial > before) or other is call or not _conflict(call, other):
+        if other is call or not (is_inside or other.serial > since):
             continue
-        key = shared.line, frozenset((call.line, other.line)), *_conflict(call, other)
+        if not (states := _conflicting_states(call, other)):
+            continue
+        key = tracked.line, frozenset((call.line, other.line)), *states
         pair = _pairs.setdefault(key, _Pair()) if key in _pairs or len(_pairs) < _MOST_PAIRS else _Pair()
-        is_guarded = _hold_one_lock(call, other) or _is_cured(shared, call, other)
+        is_guarded = _hold_one_lock(call, other) or _are_cured(tracked, call, other)
         if is_inside:
-            pair.has_met, _overlaps = True, _overlaps + 1
-            _tell("met", other, call, key)
-        elif other.thread != call.thread or _shared_a_worker_by_luck(shared, other, call):
-            if not is_guarded and not me.comes_after(other.thread, other.count):
-                is_own = shared.threads == {shared.made_on}
-                _tell(
-                    "apart", other, call, (key, is_own), one_worker=other.thread == call.thread, is_own=is_own
-                )
-            if other.paused and _was_waiting(call, other):
-                other.paused, pair.proofs = 0.0, pair.proofs + 1
-                if pair.proofs >= _PROOFS:
-                    _tell("ordered", other, call, key)
-        # A pool's worker may have had both calls only because none overlapped, so it is paused too.
-        is_near = call.started - other.ended < _NEAR and not (call.is_main and other.is_main)
-        is_settled = pair.has_met or pair.proofs >= _PROOFS or pair.paused > _PAUSES_OF_A_PAIR
-        is_settled |= is_guarded and pair.pauses >= _LOCKED_PAUSES
-        if is_near and not (pause or is_settled or _IS_PASSIVE) and _paused < _ALL_PAUSES:
-            pause = min(_random.uniform(*_PAUSE), _ALL_PAUSES - _paused)
-            _paused, pair.paused, pair.pauses = _paused + pause, pair.paused + pause, pair.pauses + 1
+            pair.has_met = True
+            _overlaps += 1
+            _report("met", other, call, key)
+        elif other.thread != call.thread or _shared_a_worker_by_chance(tracked, other, call):
+            if not is_guarded and not caller.comes_after(other.thread, other.count):
+                is_own, one_worker = tracked.threads == {tracked.made_on}, other.thread == call.thread
+                _report("apart", other, call, (key, is_own), one_worker=one_worker, is_own=is_own)
+            if other.paused and _was_waiting_for(call, other):
+                other.paused = 0.0
+                pair.waits += 1
+                if pair.waits >= _WAITS_THAT_SHOW_A_LOCK:
+                    _report("ordered", other, call, key)
+        if pause or _IS_PASSIVE or _paused >= _PAUSE_BUDGET or pair.is_settled(is_guarded=is_guarded):
+            continue
+        # Calls on one worker of a pool are paused too: it may have had both only because none overlapped.
+        if call.started - other.ended < _NEAR_MISS and not (call.is_main and other.is_main):
+            pause = min(_random.uniform(*_PAUSE_RANGE), _PAUSE_BUDGET - _paused)
+            _paused += pause
+            pair.seconds_paused += pause
+            pair.pauses += 1
     return pause
 
 
-def _shared_a_worker_by_luck(shared: Shared, one: Call, other: Call) -> bool:
-    """Two jobs ran on one thread of a pool, which would have started another had they come together."""
+def _shared_a_worker_by_chance(tracked: Tracked, one: Call, other: Call) -> bool:
+    """Whether two jobs ran on one thread of a pool that would have started another had they come together."""
     can_grow = one.job.pool_can_grow and other.job.pool_can_grow
-    return can_grow and one.job is not other.job and not shared.is_thread_local
+    return can_grow and one.job is not other.job and not tracked.is_thread_local
 
 
-def _was_waiting(call: Call, held: Call) -> bool:
-    """Whether `call` began just as `held` ended, for a job or task that was there before.
+def _was_waiting_for(call: Call, paused: Call) -> bool:
+    """Whether `call` began just as `paused` ended, for a job or task that already existed.
 
-    A job that arrived only then shows no lock: its client may have waited for the last answer.
+    A job that arrived only then is no sign of a lock: its client may have waited for the last answer.
     """
-    was_at_work = call.job.began < held.ended and not (call.is_in_users_code and get_ident() in held.idle)
-    was_there = was_at_work or call.job.task in held.tasks
-    return was_there and call.started - held.ended < _JUST_AFTER
+    was_idle = call.is_in_users_code and get_ident() in paused.idle_threads
+    was_at_work = call.job.began < paused.ended and not was_idle
+    existed = was_at_work or call.job.task in paused.other_tasks
+    return existed and call.started - paused.ended < _JUST_AFTER
 
 
 def end(call: Call) -> None:
     call.ended = now = monotonic()
     _inside.discard(call)
     if (seconds := now - call.started - call.paused) > _LONG_FOR_A_LOOP and order.running_loop():
-        _tell("stalled", call, key=call.line, seconds=round(seconds, 3))
+        _report("stalled", call, key=call.line, seconds=round(seconds, 3))
 
 
-def overwritten(ours: Call, theirs: Call) -> None:
+def report_overwrite(ours: Call, theirs: Call) -> None:
     with _lock:
-        _tell("overwritten", ours, theirs, key=(ours.line, theirs.line))
+        _report("overwritten", ours, theirs, key=(ours.line, theirs.line))
 
 
-def borrowed(shared: Shared, call: Call) -> None:
-    """The backend has raised "Already borrowed"."""
+def report_borrow_error(tracked: Tracked, call: Call) -> None:
+    """Report that the backend raised "Already borrowed", with the call that most likely caused it."""
     with _lock:
-        others = [each for each in shared.calls.values() if each.thread != call.thread]
-        _tell("borrowed", call, max(others, key=lambda each: (each in _inside, each.ended), default=None))
+        others = [each for each in tracked.calls.values() if each.thread != call.thread]
+        _report("borrowed", call, max(others, key=lambda each: (each in _inside, each.ended), default=None))
 
 
-def _tell(event: str, one: Call, other: Call | None = None, key: object = None, **fields: object) -> None:
-    """Once for each key."""
+def _report(event: str, one: Call, other: Call | None = None, key: object = None, **fields: object) -> None:
+    """Write a note about one or two calls, unless this event has been reported for this key."""
     key = event, key or (one.made["line"], one.line)
-    if key in _told:
-        return None
-    if len(_told) >= 4 * _MOST_PAIRS:
-        return _overflow()
-    _told.add(key)
-    calls = [{**each.told, "text": each.text} for each in (one, other) if each]
+    if key in _reported:
+        return
+    if len(_reported) >= 4 * _MOST_PAIRS:
+        _report_overflow()
+        return
+    _reported.add(key)
+    calls = [{**each.description, "text": each.text} for each in (one, other) if each]
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-    states = _conflict(one, other) if other else []
-    return note(event, made={**one.made}, calls=calls, states=states, test=test, **fields)
+    states = _conflicting_states(one, other) if other else []
+    note(event, made={**one.made}, calls=calls, states=states, test=test, **fields)
 
 
-def _overflow() -> None:
-    if "overflow" not in _told:
-        _told.add("overflow")
+def _report_overflow() -> None:
+    if "overflow" not in _reported:
+        _reported.add("overflow")
         note("broken", error="the program has more conflicting lines than can be followed")
 
 
 def tell_totals() -> None:
+    """Write down this process's counts and evidence so far. Each such note replaces the one before."""
     if _calls:
         uses = [vars(each) for each in list(_uses.values())]
         paused = round(_paused, 3)
         note("totals", process=os.getpid(), count=_calls, overlaps=_overlaps, paused=paused, uses=uses)
 
 
-def _holds_a_lock(call: Call) -> bool:
-    """Whether the call may hold a native lock, which nobody would release in a forked child."""
+def _may_hold_a_native_lock(call: Call) -> bool:
+    """Nobody would release such a lock in a forked child. An immutable tokenizer works there all the same."""
     return not call.made.get("is_immutable")
 
 
-def _before_a_fork() -> None:
+def _before_fork() -> None:
     global _forked_at
-    _forked_at = line_of(sys._getframe(), me := order.me())
+    caller = order.current_caller()
+    _forked_at = line_of(sys._getframe(), caller)
     for call in list(_inside):
-        if call.thread != me.number and not call.is_cured and _holds_a_lock(call):  # cures start afresh
-            _tell("fork", call, key=_forked_at, at=_forked_at)
+        # Our cures start afresh in the child.
+        if call.thread != caller.number and not call.is_cured and _may_hold_a_native_lock(call):
+            _report("fork", call, key=_forked_at, at=_forked_at)
 
 
-def _in_the_child() -> None:
+def _after_fork_in_child() -> None:
     global _lock, _paused, _calls, _overlaps, _serials, _generation
-    _serials = count(1)
-    _lock, _paused, _calls, _overlaps, _generation = allocate_lock(), 0.0, 0, 0, _generation + 1
-    _cut_short.update(each for each in _inside if each.thread != order.me().number and _holds_a_lock(each))
+    _lock = allocate_lock()
+    _paused, _calls, _overlaps, _serials = 0.0, 0, 0, count(1)
+    _generation += 1
+    of_other_threads = (each for each in _inside if each.thread != order.current_caller().number)
+    _inside_at_fork.update(filter(_may_hold_a_native_lock, of_other_threads))
     _inside.clear()
     _uses.clear()
 
 
-def _after_a_fork(shared: Shared, call: Call) -> None:
-    """Its calls so far were another process's."""
-    for other in _cut_short.intersection(shared.calls.values()):
-        _tell("forked", other, call, at=_forked_at)
-    shared.calls, shared.threads, shared.generation = {}, set(), _generation
+def _reset_after_fork(tracked: Tracked, call: Call) -> None:
+    """On a tokenizer's first call in a forked child, report the calls that the fork cut off."""
+    for other in _inside_at_fork.intersection(tracked.calls.values()):
+        _report("forked", other, call, at=_forked_at)
+    tracked.calls, tracked.threads, tracked.generation = {}, set(), _generation
 
 
 def _at_exit() -> None:
     tell_totals()
-    note("exiting", process=os.getpid())  # Python now frees the seal, and this process would seem unwatched
+    note("exiting", process=os.getpid())  # Python now unmaps the marker, so this process would seem unwatched
 
 
 atexit.register(_at_exit)
-os.register_at_fork(before=_before_a_fork, after_in_child=_in_the_child)
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)

@@ -1,4 +1,4 @@
-"""Puts a hook in the place of a method, so that the program cannot tell them apart."""
+"""Replaces methods with hooks that look the same to the program."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from . import note_error
 
 
 def replace(cls: type, name: str, hook: Any, *, is_static: bool = False) -> None:
-    """The hook takes the method's full name, so cloudpickle and dill send it by name and not by value."""
+    """Replace a method. The hook takes its full name, so that cloudpickle and dill still send it by name."""
     functools.update_wrapper(hook, getattr(cls, name))
     hook.__module__, hook.__name__, hook.__qualname__ = cls.__module__, name, f"{cls.__qualname__}.{name}"
     setattr(cls, name, staticmethod(hook) if is_static else hook)
@@ -19,7 +19,7 @@ def replace(cls: type, name: str, hook: Any, *, is_static: bool = False) -> None
 def around(
     cls: type, name: str, before: Callable[..., None] | None = None, after: Callable[..., None] | None = None
 ) -> None:
-    """`before` gets the object and the arguments; `after` gets the object and the result."""
+    """Wrap a method. `before` gets the object and the arguments, and `after` the object and the result."""
     original = getattr(cls, name)
 
     def hook(self: Any, /, *args: Any, **options: Any) -> Any:
@@ -34,7 +34,7 @@ def around(
 
 
 def safely(action: Callable[..., None], *args: Any) -> None:
-    """An error of ours costs the run its pass, and never reaches the program."""
+    """Run code of ours. An error in it costs the run its pass, and never reaches the program."""
     try:
         action(*args)
     except Exception as error:

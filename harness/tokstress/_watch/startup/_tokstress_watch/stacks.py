@@ -1,4 +1,4 @@
-"""What a thread's stack tells: the user's own line, the library object around a tokenizer, and held locks."""
+"""Reads a thread's stack to find the user's line, the library object around a tokenizer, and held locks."""
 
 from __future__ import annotations
 
@@ -20,18 +20,19 @@ Line = tuple[str, int, str]
 """A file, a line in it, and its function."""
 
 _OURS = re.compile(r"[\\/]_tokstress_(watch|startup|protect)\b")
-_PYTHONS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
+_PYTHON_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
 _TOKENIZERS = re.compile(r"[\\/](tokenizers[\\/]|transformers[\\/](.*[\\/])?tokenization_)")
 _CURES = re.compile(r"[\\/]tokstress[\\/]wrappers[\\/]")
 _PACKAGE = re.compile(r".*-packages[\\/]([^\\/]+)")
 _MODEL_LIBRARIES = ("transformers", "sentence_transformers", "torch")
-"""These call a tokenizer for an application, which chose the options."""
+"""These libraries call a tokenizer on behalf of an application, which chose the options."""
 _MOST_LINES, _MOST_SEARCHED = 30, 500
 _IS_FUNCTION = 1
 
 
 @lru_cache(maxsize=4096)
 def _owner(file: str) -> str:
+    """Say whose code a file is: "user", "library", "tokenizer", "cure", or "python", which includes ours."""
     if file.startswith("<frozen") or _OURS.search(file):
         return "python"
     if _TOKENIZERS.search(file):
@@ -40,7 +41,7 @@ def _owner(file: str) -> str:
         return "cure"
     if f"-packages{os.sep}" in file or f"{os.sep}tokstress{os.sep}_" in file:
         return "library"
-    return "python" if file.startswith(_PYTHONS) else "user"
+    return "python" if file.startswith(_PYTHON_FOLDERS) else "user"
 
 
 def _frames(frame: FrameType | None) -> Iterator[FrameType]:
@@ -67,28 +68,28 @@ def _package(frame: FrameType) -> str:
     return found[1] if found else ""
 
 
-def _outside_the_tokenizer(frame: FrameType | None) -> Iterator[FrameType]:
+def _application_frames(frame: FrameType | None) -> Iterator[FrameType]:
     return (each for each in _frames(frame) if _owner(each.f_code.co_filename) in ("user", "library"))
 
 
 def innermost_line(frame: FrameType | None) -> Line:
-    return next(map(_line, _outside_the_tokenizer(frame)), ("?", 0, "?"))
+    return next(map(_line, _application_frames(frame)), ("?", 0, "?"))
 
 
 def lines(frame: FrameType | None) -> list[Line]:
     """The stack, innermost first: each line of the user's, and where each library was entered and left."""
-    frames = list(_outside_the_tokenizer(frame))
+    frames = list(_application_frames(frame))
     ends: dict[str, list[FrameType]] = {}
     for each in frames:
         ends.setdefault(_package(each), [each, each])[1] = each
-    # Only the innermost frame of a library of models says anything, and a short stack is read.
+    # Of a model library only the innermost frame is useful, and a short stack is easier to read.
     kept = {id(each) for name, both in ends.items() for each in both[: 1 if name in _MODEL_LIBRARIES else 2]}
     return [_line(each) for each in frames if id(each) in kept or not _package(each)][:_MOST_LINES]
 
 
 def applications_line(frame: FrameType | None) -> Line | None:
     """The line of the installed package, such as a server, that asked for this call and is not the user's."""
-    beneath = _beneath_the_user(frame)[::-1]
+    beneath = _library_frames(frame)[::-1]
     return next((_line(each) for each in beneath if _package(each) not in ("", *_MODEL_LIBRARIES)), None)
 
 
@@ -97,16 +98,16 @@ def _first_owner(frame: FrameType | None, *passed_over: str) -> str:
     return next((each for each in owners if each not in passed_over), "")
 
 
-def is_a_tokenizers(frame: FrameType) -> bool:
+def is_called_by_a_tokenizer(frame: FrameType) -> bool:
     """Whether a tokenizer's own code makes this call, with or without a cure in between."""
     return _first_owner(frame, "python", "cure") == "tokenizer"
 
 
-def is_library_model(frame: FrameType) -> bool:
+def is_called_by_a_library(frame: FrameType) -> bool:
     return _first_owner(frame, "python") == "library"
 
 
-def is_set_by_a_cure(frame: FrameType) -> bool:
+def is_called_by_a_cure(frame: FrameType) -> bool:
     return _first_owner(frame, "python") == "cure"
 
 
@@ -115,21 +116,22 @@ def is_in_a_cure(frame: FrameType | None) -> bool:
     return any(_owner(each.f_code.co_filename) == "cure" for each in _frames(frame))
 
 
-def _beneath_the_user(frame: FrameType | None) -> list[FrameType]:
+def _library_frames(frame: FrameType | None) -> list[FrameType]:
     """The libraries' frames between here and the user's code, outermost first."""
     found = []
     for each in _frames(frame):
         if (owner := _owner(each.f_code.co_filename)) == "user":
             break
-        found += [each] * (owner == "library")
+        if owner == "library":
+            found.append(each)
     return found[::-1]
 
 
 def origin(frame: FrameType | None, line: Line) -> dict[str, Any]:
-    """Says who is making a tokenizer: the user's variable, a library's class, and the call in that line."""
+    """Say who is making a tokenizer: the user's variable, a library's class, and the call in that line."""
     named = re.match(r"\s*([\w.]+)\s*(:[^=(]+)?=[^=]", linecache.getline(*line[:2]))
     maker = ""
-    undecorated = (e for e in _beneath_the_user(frame) if not (e.f_code.co_freevars and "args" in e.f_locals))
+    undecorated = (e for e in _library_frames(frame) if not (e.f_code.co_freevars and "args" in e.f_locals))
     for each in [*undecorated][:1]:
         instance = each.f_locals.get("self")
         cls = each.f_locals.get("cls") if instance is None else type(instance)
@@ -152,30 +154,31 @@ def _span(frame: FrameType) -> tuple[int | None, ...] | None:
 
 def holder(frame: FrameType | None, tokenizer: object) -> str:
     """The class of the outermost library object that holds the tokenizer, and through which it is called."""
-    objects = (each.f_locals["self"] for each in _beneath_the_user(frame) if "self" in each.f_locals)
+    objects = (each.f_locals["self"] for each in _library_frames(frame) if "self" in each.f_locals)
     return next((type(each).__name__ for each in objects if _leads_to(tokenizer, [each])), "")
 
 
 def is_in_a_thread_local(tokenizer: object) -> bool:
-    """It asks the collector, since to read a `threading.local` may run the `__init__` of its class."""
+    """Whether a `threading.local` holds the tokenizer."""
+    # We ask the collector, since reading a `threading.local` may run the `__init__` of its class.
     found = [each for each in gc.get_objects() if issubclass(type(each), ThreadLocal)]
     return any(_leads_to(tokenizer, [e for e in gc.get_referents(each) if type(e) is dict]) for each in found)
 
 
 def _leads_to(tokenizer: object, found: list[Any]) -> bool:
-    """Searches the attributes and dictionaries nearby, and runs no code of theirs."""
+    """Whether the tokenizer is among the attributes near these objects. No code of theirs is run."""
     seen = set()
     for value in found:
         if value is tokenizer:
             return True
         if id(value) not in seen and len(found) < _MOST_SEARCHED:
             seen.add(id(value))
-            own = value if type(value) is dict else _quietly(value, "__dict__") or {}
-            parts = [*list(own.values())[:_MOST_SEARCHED], _quietly(value, "__pydantic_private__")]
+            own = value if type(value) is dict else _raw_attribute(value, "__dict__") or {}
+            parts = [*list(own.values())[:_MOST_SEARCHED], _raw_attribute(value, "__pydantic_private__")]
             found += [
                 each
                 for each in parts
-                if each is tokenizer or (each if type(each) is dict else _quietly(each, "__dict__"))
+                if each is tokenizer or (each if type(each) is dict else _raw_attribute(each, "__dict__"))
             ]
     return False
 
@@ -187,7 +190,7 @@ def is_a_tokenizer(value: object) -> bool:
     )
 
 
-def _quietly(value: object, name: str) -> Any:
+def _raw_attribute(value: object, name: str) -> Any:
     try:
         return object.__getattribute__(value, name)
     except Exception:
@@ -195,7 +198,7 @@ def _quietly(value: object, name: str) -> Any:
 
 
 def held_locks(frame: FrameType | None) -> frozenset[int]:
-    """Those that are taken, and that the code on this stack names: directly, or by up to two attributes."""
+    """The ids of the taken locks that code on this stack names, directly or through up to two attributes."""
     found = set()
     for each in _frames(frame):
         if _owner(each.f_code.co_filename) in ("python", "tokenizer"):
@@ -204,7 +207,7 @@ def held_locks(frame: FrameType | None) -> frozenset[int]:
         values = [*_variables(each), *map(each.f_globals.get, names)]
         for _ in range(3):
             found |= {id(value) for value in values if _is_taken(value)}
-            scopes = [s for v in values for s in (_quietly(v, "__dict__"), vars(type(v))) if s]
+            scopes = [s for v in values for s in (_raw_attribute(v, "__dict__"), vars(type(v))) if s]
             values = [scope[name] for scope in scopes for name in names if name in scope]
     return frozenset(found)
 
