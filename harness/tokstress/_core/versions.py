@@ -18,7 +18,7 @@ def decode_stream() -> Any:
 
 
 def processor_call(mixin: type) -> Any:
-    """`ProcessorMixin.__call__`. In transformers 4.43 each processor had to write its own."""
+    """Return `ProcessorMixin.__call__`, or a stand-in for transformers 4.43, which has none."""
     return vars(mixin).get("__call__", lambda self, text, **options: self.tokenizer(text, **options))
 
 
@@ -27,7 +27,10 @@ class _Tag:
 
 
 def witness(replica: Any) -> Any:
-    """Something that dies with the replica. Before tokenizers 0.23, a backend takes no weak reference."""
+    """Return an object that is freed with the replica, and takes a weak reference.
+
+    That is the replica itself if possible. Backends before tokenizers 0.23, and compiled ones, take none.
+    """
     try:
         weakref.ref(replica)
     except TypeError:
@@ -36,5 +39,5 @@ def witness(replica: Any) -> Any:
 
 
 def is_borrow_error(text: str) -> bool:
-    """Before tokenizers 0.23, a backend raises this if one thread changes it while another is inside."""
+    """Whether it is the error that a backend before 0.23 raises if it is changed during another's call."""
     return text.startswith(_BORROW_ERRORS)

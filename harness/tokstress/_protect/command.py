@@ -1,4 +1,4 @@
-"""The command becomes the program, so the streams, signals and exit status are the program's own."""
+"""`tokstress protect` replaces itself with the program, which so keeps its streams, signals and status."""
 
 import argparse
 import os
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokstress import _startup
-from tokstress._protect.startup._tokstress_protect import VARIABLE, doubts, start_of, warn
+from tokstress._protect.startup._tokstress_protect import VARIABLE, read_start, warn, ways_to_escape
 from tokstress._startup.path._tokstress_startup.children import isolating_flag
 
 HELP = "make every tokenizer of transformers in a program and its Python children thread-safe"
@@ -31,7 +31,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
 
 
 def run(words: list[str]) -> int:
-    """Returns only if the program was not started."""
+    """Start the program in this process. This returns an exit status only if that fails."""
     command = words[1:] if words[:1] == ["--"] else words
     if not command or not command[0]:
         return _refuse("name a command, as in: tokstress protect -- python server.py")
@@ -42,8 +42,8 @@ def run(words: list[str]) -> int:
             f"cannot protect {name}: python {flag} shuts out our start-up code. "
             "Remove that option, or call tokstress.wrappers.protect() in the program"
         )
-    for doubt in doubts([path, *command[1:]]):
-        warn(f"the command {doubt}")
+    for escape in ways_to_escape([path, *command[1:]]):
+        warn(f"the command {escape}")
     # Python ignores these as it starts, and the program would inherit that.
     ignored = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGPIPE, signal.SIGXFSZ)}
     try:
@@ -55,8 +55,8 @@ def run(words: list[str]) -> int:
 
 
 def _interpreter_of(script: str) -> list[str]:
-    """The words of its #! line, from the Python on."""
-    first = start_of(script).partition("\n")[0]
+    """Return the Python and its arguments from the script's #! line."""
+    first = read_start(script).partition("\n")[0]
     words = first[2:].split() if first.startswith("#!") else []
     while words and not os.path.basename(words[0]).startswith("python"):
         words.pop(0)

@@ -54,7 +54,7 @@ def is_tokenizer_class(cls: type) -> bool:
 
 
 def is_any_tokenizer(value: Any) -> bool:
-    """Of transformers, tokenizers, tiktoken or sentencepiece."""
+    """Whether it is a tokenizer of transformers, tokenizers, tiktoken or sentencepiece."""
     cls: type = type(unwrapped(value))
     homes = {(str(base.__module__).partition(".")[0], base.__name__) for base in cls.__mro__}
     return is_tokenizer_class(cls) or bool(homes & _OTHER_TOKENIZERS)

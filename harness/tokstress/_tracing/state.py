@@ -34,16 +34,16 @@ Change = tuple[str, str, str]
 """The state's name, and its value before and after."""
 
 factory: Callable[[], Any] | None = None
-"""The target, if it is a factory."""
+"""The user's factory, if the target is one."""
 FILE = "a file"
-"""The name of the state that any file is. Its path would make ids differ between machines."""
+"""The state's name for any file. A path would make the ids of findings differ between machines."""
 BOOKKEEPING = "tokstress."
-"""How the names of our pools' own records begin."""
+"""The prefix of the names of states that are our pools' own records."""
 _LARGE = 256
 """A container with more items, such as a vocabulary, is watched by its length alone."""
 _LARGE_COMPONENT = 16_384
 _MOST_OBJECTS = 2000
-_SHARING_MODULES = {"queue", "types", "argparse", "collections", "_thread", "_threading_local"}
+_HOLDER_MODULES = {"queue", "types", "argparse", "collections", "_thread", "_threading_local"}
 _CONTAINERS = (dict, list, set, deque, tuple)
 _MISSING = "<unset>"
 _brief = reprlib.Repr()
@@ -61,13 +61,13 @@ class Watch:
         self._walk()
 
     def changes(self) -> list[Change]:
-        """What has changed since the last time this was asked."""
+        """Return what has changed since the last call."""
         try:
-            items, measures = self._read()
+            items, sizes_and_settings = self._read()
             if (
                 len(items) == len(self._items)
                 and all(map(operator.is_, items, self._items))
-                and measures == self._measures
+                and sizes_and_settings == self._sizes_and_settings
                 and files.written == self._files
                 and all(tensor._version == version for _, tensor, version in self._tensors)
             ):
@@ -79,7 +79,7 @@ class Watch:
         return found
 
     def own_containers(self) -> list[Any]:
-        """The small ones that are no tokenizer's, and no object's attributes."""
+        """Return the small containers, apart from a tokenizer's own and any object's `__dict__`."""
         return [
             each for name, each, _ in self._small if not name.startswith("tokenizer.") and name[-1] != "."
         ]
@@ -87,8 +87,8 @@ class Watch:
     def _read(self) -> tuple[list[Any], list[Any]]:
         items = list(chain.from_iterable(self._views))
         items += [_slot(holder, slot) for _, holder, slot, _ in self._slots]
-        measures: list[Any] = [len(container) for _, container, _ in self._large]
-        return items, measures + [self._settings(backend) for backend in self._editable]
+        sizes_and_settings: list[Any] = [len(container) for _, container, _ in self._large]
+        return items, sizes_and_settings + [self._settings(backend) for backend in self._editable]
 
     def _settings(self, backend: Any) -> dict[str, Any]:
         if is_uncompiled(backend):
@@ -126,10 +126,10 @@ class Watch:
         for name, tensor, version in self._tensors:
             if tensor._version != version:
                 yield name, f"<Tensor, version {version}>", f"<Tensor, version {tensor._version}>"
-        for backend, old in zip(self._editable, self._measures[len(self._large) :], strict=True):
+        for backend, old in zip(self._editable, self._sizes_and_settings[len(self._large) :], strict=True):
             for key, value in self._settings(backend).items():
                 if value != old[key]:
-                    yield f"backend.{key}", *_contrast(old[key], value)
+                    yield f"backend.{key}", *_show_both(old[key], value)
 
     def _walk(self) -> None:
         self._files = dict(files.written)
@@ -147,7 +147,7 @@ class Watch:
             roots.append(("factory", factory))
         deque(graph.reach(roots, self._visit, _MOST_OBJECTS), maxlen=0)
         self._views = [_view(container) for _, container, _ in self._small]
-        self._items, self._measures = self._read()
+        self._items, self._sizes_and_settings = self._read()
 
     def _visit(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         # `type`, not `isinstance`: a proxy may claim to be what it wraps.
@@ -190,7 +190,7 @@ class Watch:
             elif is_users_class(value):
                 yield from self._visit_container(f"{value.__name__}.", vars(value))
                 yield from ((name, base) for base in value.__bases__)
-        elif cls.__module__ in _SHARING_MODULES or _is_subject_class(cls):
+        elif cls.__module__ in _HOLDER_MODULES or _is_subject_class(cls):
             yield from self._visit_instance(value, cls.__module__ == "queue" and name.startswith(BOOKKEEPING))
         elif cls.__module__ == "functools":  # lru_cache
             yield name, getattr(value, "__wrapped__", None)
@@ -204,15 +204,17 @@ class Watch:
         if not isinstance(container, tuple):
             self._small.append((name, container, copy))
         if name.endswith("."):
-            skipped = _of_a_model(copy)
+            skipped = _skipped_in_a_model(copy)
             yield from ((f"{name}{key}", item) for key, item in copy.items() if key not in skipped)
         else:
             yield from ((name, item) for item in _view(copy))
 
-    def _visit_instance(self, instance: Any, is_a_pools: bool = False) -> Iterator[tuple[str, Any]]:
+    def _visit_instance(self, instance: Any, belongs_to_a_pool: bool = False) -> Iterator[tuple[str, Any]]:
         cls = type(instance)
         prefix = "tokenizer." if is_tokenizer_class(cls) else f"{cls.__name__}."
-        prefix = BOOKKEEPING * (is_a_pools or cls.__module__.startswith("tokstress.wrappers.")) + prefix
+        prefix = (
+            BOOKKEEPING * (belongs_to_a_pool or cls.__module__.startswith("tokstress.wrappers.")) + prefix
+        )
         self.tokenizers += [instance] * is_tokenizer_class(cls)
         with suppress(AttributeError):
             # A `threading.local` has a dictionary for each thread, which only its own lookup finds.
@@ -245,8 +247,8 @@ class Watch:
         yield from ((f"{function.__name__}() default", each) for each in function.__defaults__ or ())
 
 
-def _of_a_model(attributes: dict[Any, Any]) -> Collection[Any]:
-    """The hooks of torch's modules, and the layers of a pretrained one: they would crowd out all else."""
+def _skipped_in_a_model(attributes: dict[Any, Any]) -> Collection[Any]:
+    """Name the hooks and pretrained layers of a torch module, which would use up our limit of objects."""
     if "_forward_hooks" not in attributes:
         return ()
     layers = ("_modules", "_parameters") if {"config", "name_or_path"} <= attributes.keys() else ()
@@ -262,12 +264,12 @@ def next_id(backend: Any) -> int:
 
 
 def _small_components(backend: Any) -> list[str]:
-    """Those that are quick to serialise. A normalizer with a precompiled table is not."""
+    """Name the components that are quick to serialise. A normalizer with a precompiled table is not."""
     return [name for name in COMPONENTS if len(component_state(backend, name) or b"") < _LARGE_COMPONENT]
 
 
 def _is_ours(module: str | None) -> bool:
-    """Our strategies keep no state in classes or globals, and walking them would slow every trace."""
+    """Whether the module is ours. Our classes and globals hold no state, so we do not walk them."""
     return (module or "").startswith("tokstress.")
 
 
@@ -317,7 +319,7 @@ def _slot(holder: Any, slot: str) -> Any:
 
 
 def _show(value: Any) -> str:
-    """Never the object's own repr, which is the subject's code and may take its locks."""
+    """Describe a value without its own repr, which is the subject's code and may take its locks."""
     cls = type(value)
     if value is _MISSING:
         return str(value)
@@ -329,8 +331,8 @@ def _show(value: Any) -> str:
     return _brief.repr(value) if flat and cls in (dict, list, set, tuple) else f"{len(value)} items"
 
 
-def _contrast(old: Any, new: Any) -> tuple[str, str]:
-    """Both values of a backend setting, cut down to the part that matters."""
+def _show_both(old: Any, new: Any) -> tuple[str, str]:
+    """Describe the old and new values of a backend setting, cut down to the part that differs."""
     if isinstance(old, bytes):
         start = next((i for i, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), 0)
         start = max(0, start - 20)

@@ -37,7 +37,7 @@ class Interpreter(Transport):
         return arrival
 
     def carry_all(self, group: Sequence[Transport], subject: Any, task: Task) -> Iterator[Arrival]:
-        yield self.carry(subject, task)  # it watches its own far side
+        yield self.carry(subject, task)  # `carry` supervises its own child
 
 
 def serve(descriptor: int, stacks: str) -> None:
@@ -50,7 +50,7 @@ def serve(descriptor: int, stacks: str) -> None:
 
 
 def default_path() -> list[str]:
-    """Where this Python looks when it starts, in this folder."""
+    """Return the import path that this Python has when it is started in the current folder."""
     line = [sys.executable, "-c", "import json, sys; print(json.dumps(sys.path))"]
     path: list[str] = json.loads(
         subprocess.run(line, capture_output=True, check=True).stdout.splitlines()[-1]
@@ -61,7 +61,10 @@ def default_path() -> list[str]:
 def deliver(
     sent: Sequence[tuple[Packet, Transport | None]], remote_task: RemoteTask, patience: Timeouts
 ) -> Iterator[Arrival]:
-    """Each packet, and what sends it round again there. Those after a hang or a crash are not tried."""
+    """Load each packet in one new interpreter, and yield how it arrived.
+
+    A packet's transport, if it has one, sends it on again there. We stop at the first hang or crash.
+    """
     ours, theirs = socket.socketpair()
     with watchdog(patience) as watching, Connection(ours.detach()) as connection:
         with theirs:

@@ -8,7 +8,7 @@ from tokstress.wrappers._pool import Options
 
 
 def cure_within(holder: Any, options: Options, caches: bool) -> bool:
-    """Cure the very tokenizers that it holds, so that no reference needs to change. False if it has none."""
+    """Cure the holder's tokenizers in place, so that no reference changes. Return whether it has any."""
     found = list(_kinds.tokenizer_parts([holder]))
     tokenizers = list(filter(_kinds.is_of_transformers_family, found))
     backends = [id(backend_of(each)) for each in tokenizers]

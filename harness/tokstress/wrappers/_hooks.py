@@ -26,7 +26,7 @@ SETTER = "set_truncation_and_padding"
 _SWITCHES = ("_switch_to_input_mode", "_switch_to_target_mode")
 _CHANGES = ("add_", "_add_tokens", "set_", "update_", "_build_translation_inputs")
 _LEFT_ALONE = ("push_to_hub", "train_new_from_iterator")
-"""These take minutes, and use the tokenizer only for a moment."""
+"""These methods get no guard, because they take minutes and use the tokenizer only for a moment."""
 _MISSING = object()
 
 Bind = Callable[[Any], Any]
@@ -34,10 +34,10 @@ Bind = Callable[[Any], Any]
 
 
 class Cured:
-    """A base of the classes that `make_thread_safe` derives. They come with hooks of their own."""
+    """Marks the classes that `make_thread_safe` derives. They have hooks, so `protect` adds none."""
 
     def __init_subclass__(cls) -> None:
-        """The tokenizer's class is not told of them: it may keep a register of its subclasses."""
+        """Do not tell the tokenizer's class about the subclass, since it may keep a register of those."""
 
 
 def is_of_transformers(cls: type) -> bool:
@@ -45,7 +45,7 @@ def is_of_transformers(cls: type) -> bool:
 
 
 def main_encoder(cls: type) -> str | None:
-    """If this is the base of all fast tokenizers: its one method that sets the backend and encodes."""
+    """Name the method that sets the backend and encodes, if `cls` is the base of all fast tokenizers."""
     if is_of_transformers(cls) and SETTER in vars(cls) and "backend_tokenizer" in vars(cls):
         return next(name for name in _ENCODERS if name in vars(cls))
     return None
@@ -61,13 +61,13 @@ def encodes_in_its_own_way(cls: type) -> bool:
 
 
 def hook_for(owner: type, name: str, bind: Bind) -> Any:
-    """What stands in for a member that `owner` defines. None if it needs no guard."""
+    """Return the guarded replacement for a member that `owner` defines, or None if it needs no guard."""
     member = vars(owner)[name]
     if owner.__name__ == "PushToHubMixin":
         return None
     if isinstance(member, property) and name in LOOKUPS and is_of_transformers(owner):
         return property(
-            _needing(Need.LOOKUP, lambda tok: functools.partial(bind, tok)), member.fset, member.fdel
+            _guarded(Need.LOOKUP, lambda tok: functools.partial(bind, tok)), member.fset, member.fdel
         )
     if not isinstance(member, FunctionType) or (make := _hook_maker(owner, name)) is None:
         return None
@@ -78,34 +78,34 @@ def _hook_maker(owner: type, name: str) -> Callable[[Bind], Any] | None:
     is_fast_base = main_encoder(owner) is not None
     if name in _SWITCHES:  # the base's own do nothing
         return (
-            None if owner.__name__ == "PreTrainedTokenizerBase" else functools.partial(_needing, Need.CHANGE)
+            None if owner.__name__ == "PreTrainedTokenizerBase" else functools.partial(_guarded, Need.CHANGE)
         )
     if name == SETTER:
-        return setting_hook if is_of_transformers(owner) else _encoding_alone
+        return setting_hook if is_of_transformers(owner) else _exclusive_encoder
     if not is_of_transformers(owner):
-        # Any other method of the user's may wait for threads that call the tokenizer, so it holds nothing.
-        return _encoding_alone if name in _ENCODERS else None
+        # Other methods of the user's get no guard: they may wait for threads that call the tokenizer.
+        return _exclusive_encoder if name in _ENCODERS else None
     if name == "__call__":
-        return _calling
+        return _guarded_call
     if name == "tokenize" and hasattr(owner, SETTER) and not is_fast_base:  # some use the backend directly
-        return _encoding_alone
+        return _exclusive_encoder
     if name in LOOKUPS:
-        return functools.partial(_needing, Need.LOOKUP)
+        return functools.partial(_guarded, Need.LOOKUP)
     if name.startswith(_CHANGES):
-        return functools.partial(_needing, Need.CHANGE)
+        return functools.partial(_guarded, Need.CHANGE)
     if name.startswith("_") or name in _LEFT_ALONE:
         return None
-    return functools.partial(_needing, Need.UNKNOWN)
+    return functools.partial(_guarded, Need.UNKNOWN)
 
 
-def _needing(need: Need, bind: Bind) -> Any:
+def _guarded(need: Need, bind: Bind) -> Any:
     def hook(tokenizer: Any, /, *args: Any, **options: Any) -> Any:
         return guard_of(tokenizer).run(need, tokenizer, bind(tokenizer), args, options)
 
     return hook
 
 
-def _calling(bind: Bind) -> Any:
+def _guarded_call(bind: Bind) -> Any:
     lookup = Need.LOOKUP
 
     def hook(tokenizer: Any, /, *args: Any, **options: Any) -> Any:
@@ -132,8 +132,8 @@ def _translate(tokenizer: Any, call: Any, /, *args: Any, **options: Any) -> Any:
         raise
 
 
-def _encoding_alone(bind: Bind) -> Any:
-    """For code that may set the backend in ways of its own."""
+def _exclusive_encoder(bind: Bind) -> Any:
+    """Guard a method that may set the backend in its own way. It runs alone, and its settings are undone."""
 
     def alone(tokenizer: Any, /, *args: Any, **options: Any) -> Any:
         guard = guard_of(tokenizer)
@@ -141,27 +141,27 @@ def _encoding_alone(bind: Bind) -> Any:
         guard.restore_afterwards(guard.holds[get_ident()], backend_of(tokenizer))
         return bind(tokenizer)(*args, **options)
 
-    return _needing(Need.ALONE, lambda tokenizer: functools.partial(alone, tokenizer))
+    return _guarded(Need.ALONE, lambda tokenizer: functools.partial(alone, tokenizer))
 
 
 def setting_hook(bind: Bind) -> Any:
-    """For `set_truncation_and_padding`, which needs to be alone unless the main encoder calls it."""
-    within_a_call, for_good = _encoding_alone(bind), _needing(Need.CHANGE, bind)
+    """Guard `set_truncation_and_padding`, which must run alone unless the main encoder calls it."""
+    within_a_call, lasting_change = _exclusive_encoder(bind), _guarded(Need.CHANGE, bind)
 
     def hook(tokenizer: Any, /, *args: Any, **options: Any) -> Any:
         hold = guard_of(tokenizer).holds.get(get_ident())
         if hold is not None and hold.is_encoding:
             return bind(tokenizer)(*args, **options)
-        return (for_good if hold is None else within_a_call)(tokenizer, *args, **options)
+        return (lasting_change if hold is None else within_a_call)(tokenizer, *args, **options)
 
     return hook
 
 
 def attribute_hooks(bind: Callable[[Any, str], Any]) -> dict[str, Any]:
-    """`__setattr__` and `__delattr__`. `bind` takes a tokenizer and one of these two names."""
+    """Return guarded `__setattr__` and `__delattr__`. `bind` takes a tokenizer and one of these names."""
 
     def assign(tokenizer: Any, name: str, value: Any) -> None:
-        # Some lookups store a flag each time. While they are inside, nobody can give it another value.
+        # Some lookups store the same flag on each call. That changes nothing, so they need not run alone.
         is_same = vars(tokenizer).get(name, _MISSING) is value
         is_same = is_same and not isinstance(getattr(type(tokenizer), name, None), property)
         need = Need.LOOKUP if is_same else Need.CHANGE
@@ -188,7 +188,7 @@ def encode_on_backend(
 
 
 def _settings_for(tokenizer: Any, name: str, options: dict[str, Any]) -> Settings:
-    """What the main encoder will write onto the backend."""
+    """Predict the settings that the main encoder will write onto the backend."""
     get = options.get
     truncation = padding = None
     if (strategy := get("truncation_strategy", "do_not_truncate")) != "do_not_truncate":
@@ -208,6 +208,6 @@ def _settings_for(tokenizer: Any, name: str, options: dict[str, Any]) -> Setting
             "pad_to_multiple_of": get("pad_to_multiple_of"),
         }
     if (splits := get("split_special_tokens")) is None:
-        # That of transformers 4 does not ask the tokenizer.
+        # The main encoder of transformers 4 ignores the tokenizer's own value.
         splits = name == "_encode_plus" and tokenizer.split_special_tokens
     return truncation, padding, splits

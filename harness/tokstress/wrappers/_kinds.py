@@ -19,10 +19,10 @@ _LIBRARIES = {
     "sentencepiece",
     "mistral_common",
 }
-_NEUTRAL = {"builtins", "abc", "typing", "collections", "torch", "huggingface_hub"}
+_GENERIC_BASES = {"builtins", "abc", "typing", "collections", "torch", "huggingface_hub"}
 _NOT_METHODS = {"__init__", "__dict__", "__weakref__", "__annotate__", "__annotate_func__"}
-_OF_THE_PROCESS = {"logging", "asyncio", "_asyncio", "tokstress"}
-"""Objects of these packages lead to all that the process has, or are ours."""
+_NOT_FOLLOWED = {"logging", "asyncio", "_asyncio", "tokstress"}
+"""We do not look inside objects of these packages. They are ours, or refer to most of the process."""
 
 
 def package_of(cls: type) -> str:
@@ -30,7 +30,7 @@ def package_of(cls: type) -> str:
 
 
 def is_of_transformers_family(value: Any) -> bool:
-    """It is a tokenizer of transformers, or of a subclass."""
+    """Whether it is a tokenizer of transformers, or an instance of a subclass of one."""
     return any(each.__name__ == "PreTrainedTokenizerBase" for each in type(value).__mro__)
 
 
@@ -61,12 +61,13 @@ def has_only_compiled_tokenizers() -> bool:
 
 
 def is_library_model(cls: type) -> bool:
+    """Whether the class is a known library's, or extends one without adding methods."""
     return any(package_of(each) in _LIBRARIES for each in cls.__mro__) and not has_users_methods(cls)
 
 
 def has_users_methods(cls: type) -> bool:
-    """A subclass that only builds the tokenizer, or sets defaults, has none."""
-    own = (each for each in cls.__mro__ if package_of(each) not in _LIBRARIES | _NEUTRAL)
+    """Whether the user has added or overridden a method. A constructor or a class attribute is none."""
+    own = (each for each in cls.__mro__ if package_of(each) not in _LIBRARIES | _GENERIC_BASES)
     return any(
         hasattr(member, "__get__") and name not in _NOT_METHODS
         for each in own
@@ -82,7 +83,7 @@ def is_patched(tokenizer: Any) -> bool:
 
 
 def tokenizer_parts(roots: Iterable[Any]) -> Iterator[Any]:
-    """The tokenizers, backends and parts of backends within reach, at any depth. No code of theirs runs."""
+    """Yield every tokenizer, backend and component that the roots lead to, without running their code."""
     seen: dict[int, Any] = {}
     pending = list(roots)
     while pending:
@@ -103,7 +104,7 @@ def tokenizer_parts(roots: Iterable[Any]) -> Iterator[Any]:
 
 
 def _is_another_tokenizer(cls: type) -> bool:
-    """Of another library, or behind a proxy of ours. It needs no cure, but its holder is no mistake."""
+    """Whether it is a tokenizer that needs no cure. An object that holds only these is still accepted."""
     homes = ("tiktoken", "sentencepiece", "tokenizers", "tokstress")
     return any(package_of(each) in homes for each in cls.__mro__) and hasattr(cls, "encode")
 
@@ -117,9 +118,6 @@ def _held_by(value: Any) -> list[Any]:
         return [each for each in members if is_of_transformers_family(each) or _backends.is_backend(each)]
     if issubclass(cls, weakref.ref):
         return [weakref.ref.__call__(value)]
-    if (
-        issubclass(cls, ModuleType | CodeType | FrameType | TracebackType)
-        or package_of(cls) in _OF_THE_PROCESS
-    ):
+    if issubclass(cls, ModuleType | CodeType | FrameType | TracebackType) or package_of(cls) in _NOT_FOLLOWED:
         return []
     return gc.get_referents(value)

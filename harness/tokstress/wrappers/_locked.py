@@ -1,4 +1,4 @@
-"""A proxy that runs each method of one object under a guard. It copies nothing, and takes nothing back.
+"""A proxy that runs each method of one object under a guard, without copying the object.
 
 A coroutine or a generator has the guard for one step at a time, and never while it is suspended.
 """
@@ -21,22 +21,22 @@ from tokstress.wrappers._holders import cure_within
 from tokstress.wrappers._kinds import is_of_transformers_family
 from tokstress.wrappers._pool import Options, Pool, clone_of_raw, warn_of
 
-_NOT_PASSED_ON = frozenset(
+_NOT_FORWARDED = frozenset(
     """__class__ __class_getitem__ __copy__ __deepcopy__ __del__ __delattr__ __delete__ __dir__ __get__
     __getattr__ __getattribute__ __getnewargs__ __getnewargs_ex__ __getstate__ __init__ __init_subclass__
     __new__ __reduce__ __reduce_ex__ __set__ __set_name__ __setattr__ __sizeof__
     __subclasshook__""".split()  # noqa: SIM905
 )
 _LOOKUPS = ("encode", "decode", "async_", "get", "token_to_id", "id_to_token", "__len__", "__call__")
-"""How the names begin of the methods that change nothing, in a library other than transformers."""
-_PARTS = ("model", *_backends.COMPONENTS, "train", "train_from_iterator", "__setstate__")
+"""In libraries other than transformers, a method whose name starts like this changes nothing."""
+_EDITABLE_PARTS = ("model", *_backends.COMPONENTS, "train", "train_from_iterator", "__setstate__")
 """Through these, a caller could edit a bare backend unseen, or the model that it shares."""
 _MISSING = object()
 
 
 @dataclass(frozen=True)
 class Link:
-    """What a proxy stands for."""
+    """Holds a proxy's target, and how calls to it are guarded."""
 
     target: Any
     guard: Guard
@@ -44,10 +44,10 @@ class Link:
     is_library_model: bool = False
     """The target is our own copy of a library's tokenizer, so its lookups may overlap."""
     pool: Pool | None = None
-    """If the target is a bare backend."""
+    """The pool that owns the target, if that is a bare backend."""
     caches: bool = False
     lease: ExitStack | None = None
-    """In a lease that made no copy: what is to be done as it ends."""
+    """For a lease that made no copy, the callbacks that undo its changes when it ends."""
     parent: Any = None
     """The proxy that handed this one out, which must live on so that its object gets no second lock."""
 
@@ -76,16 +76,16 @@ class Proxy(metaclass=_ProxyType):
     def __getattr__(self, name: str) -> Any:
         link = self._tokstress_link
         target = link.target
-        if link.pool and name in _PARTS:
+        if link.pool and name in _EDITABLE_PARTS:
             link.pool.expose()
-        _require_passing(link, name)
+        _refuse_lasting_changes(link, name)
         if inspect.isroutine(getattr(type(target), name, None)):  # to get a method, there is no need to wait
             value = getattr(target, name)
         else:
             value = link.run("get", getattr, target, name)
         if inspect.isroutine(value) or isinstance(value, functools.partial):
             return _guarded_routine(self, name, value)
-        return _handed_out(self, value)
+        return _guarded_result(self, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         _assign(self._tokstress_link, name, setattr, value)
@@ -119,7 +119,7 @@ def restore(
     caches: bool,
     splits: bool,
 ) -> Any:
-    """Stored pickles name this function, so it keeps its module, name and arguments."""
+    """Rebuild a proxy. Stored pickles name this function, so keep its module, name and arguments."""
     options = Options(strategy, size, cache_bytes)
     if splits:
         target.encode_special_tokens = True
@@ -130,7 +130,7 @@ def restore(
 
 
 def shared_copy(tokenizer: Any, options: Options, caches: bool) -> Any:
-    """For another library's tokenizer. Its calls take no settings, so they share one copy."""
+    """Make another library's tokenizer safe. Its calls change no settings, so they all share one copy."""
     try:
         if _backends.is_backend(tokenizer):
             pool = Pool(options, *clone_of_raw(tokenizer))
@@ -149,7 +149,7 @@ _registering = threading.RLock()
 
 
 def locked(target: Any, options: Options) -> Any:
-    """One call at a time. An object has one such proxy, since a second would be a second lock."""
+    """Return a proxy that lets one call in at a time. An object gets only one, so that it has one lock."""
     with _registering:
         if (proxy := _proxies.get(id(target))) is None:
             proxy = _proxies[id(target)] = proxy_for(
@@ -171,9 +171,9 @@ def link_of(value: Any) -> Link | None:
 
 @functools.lru_cache(maxsize=128)
 def _proxy_class(cls: type) -> type:
-    """Python looks for special methods on the type, and so does not ask `__getattr__` for them."""
+    """Make a proxy class with the special methods of `cls`. Python does not ask `__getattr__` for those."""
 
-    def passed_on(name: str, member: Any) -> Any:
+    def forwarded(name: str, member: Any) -> Any:
         def method(proxy: Proxy, /, *args: Any, **options: Any) -> Any:
             target = proxy._tokstress_link.target
             args = tuple(target if each is proxy else each for each in args)
@@ -185,19 +185,19 @@ def _proxy_class(cls: type) -> type:
         return functools.wraps(member)(awaited if inspect.iscoroutinefunction(member) else method)
 
     members: dict[str, Any] = {"__slots__": (), "__doc__": cls.__doc__, "_tokstress_class": cls}
-    for name in {each for each in dir(cls) if each.startswith("__")} - _NOT_PASSED_ON:
+    for name in {each for each in dir(cls) if each.startswith("__")} - _NOT_FORWARDED:
         member = inspect.getattr_static(cls, name, None)
         if name == "__hash__" and member is None:
             members[name] = None
         elif member is vars(object).get(name) and name not in ("__repr__", "__str__"):
             continue
         elif inspect.isroutine(member) and callable(member):
-            members[name] = passed_on(name, member)
+            members[name] = forwarded(name, member)
     return _ProxyType(cls.__name__, (Proxy,), members)
 
 
 def _guarded_routine(proxy: Proxy, name: str, routine: Any) -> Any:
-    """It calls the routine that was there when it was read, so a patch may wrap it."""
+    """Guard the routine as it is now, so that `proxy.f = traced(proxy.f)` does not call itself."""
     is_method = type(routine) is MethodType and type(routine.__func__) is FunctionType
 
     def guarded(*args: Any, **options: Any) -> Any:
@@ -218,11 +218,11 @@ def _call(proxy: Proxy, name: str, function: Any, args: tuple[Any, ...], options
     link = proxy._tokstress_link
     if link.caches and link.pool and name in COSTLY and not args and not options:
         return link.pool.remembered(None, name, function)
-    return _handed_out(proxy, link.run(name, functools.partial(function, *args, **options)))
+    return _guarded_result(proxy, link.run(name, functools.partial(function, *args, **options)))
 
 
-def _handed_out(proxy: Proxy, value: Any) -> Any:
-    """What goes on running the object's code after a call has returned gets the same guard."""
+def _guarded_result(proxy: Proxy, value: Any) -> Any:
+    """Put the same guard on a result that runs the object's code later, such as a generator."""
     link, cls = proxy._tokstress_link, type(value)
     if value is link.target:
         return proxy
@@ -263,7 +263,7 @@ async def _awaited(steps: _Steps) -> Any:
 
 
 def _assign(link: Link, name: str, how: Any, *value: Any) -> None:
-    if link.pool and name in _PARTS:
+    if link.pool and name in _EDITABLE_PARTS:
         link.pool.expose()
     before = getattr(link.target, name, _MISSING) if link.lease else None
     link.run("set", how, link.target, name, *value)
@@ -273,8 +273,8 @@ def _assign(link: Link, name: str, how: Any, *value: Any) -> None:
         link.lease.callback(setattr, link.target, name, before)
 
 
-def _require_passing(link: Link, name: str) -> None:
-    """A lease that made no copy can take back an assignment or a backend's settings, and nothing else."""
+def _refuse_lasting_changes(link: Link, name: str) -> None:
+    """Refuse what a lease that made no copy cannot undo. It can undo assignments and backend settings."""
     target = link.target
     if not (link.lease and (is_of_transformers_family(target) or _backends.is_backend(target))):
         return

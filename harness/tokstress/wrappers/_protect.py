@@ -33,7 +33,7 @@ def protect() -> None:
             _hook_base(PreTrainedTokenizerBase)
         pending = [PreTrainedTokenizerBase]
         while pending:
-            _hook_family(cls := pending.pop())
+            _hook_with_bases(cls := pending.pop())
             pending += type.__subclasses__(cls)
         _is_on = True
 
@@ -53,15 +53,15 @@ def _hook_base(base: Any) -> None:
 
     def __init_subclass__(cls: type, /, **options: Any) -> None:
         bind(cls, "__init_subclass__")(**options)
-        _hook_family(cls)
+        _hook_with_bases(cls)
 
     for name, hook in _hooks.attribute_hooks(bind).items():
         setattr(base, name, functools.wraps(getattr(base, name))(hook))
     base.__init_subclass__ = classmethod(__init_subclass__)
 
 
-def _hook_family(cls: type) -> None:
-    """Also its mixins, such as the one that has `add_tokens` in transformers 4."""
+def _hook_with_bases(cls: type) -> None:
+    """Hook a class and its bases, such as the mixin that has `add_tokens` in transformers 4."""
     if issubclass(cls, Cured):
         return
     with _lock:
@@ -74,7 +74,7 @@ def _hook_family(cls: type) -> None:
 def _hook_class(owner: Any) -> None:
     main_encoder, members = _hooks.main_encoder(owner), dict(vars(owner))
     if main_encoder:
-        setattr(owner, main_encoder, _encoding(main_encoder, members.pop(main_encoder)))
+        setattr(owner, main_encoder, _guarded_encoder(main_encoder, members.pop(main_encoder)))
         del members[SETTER]  # every call would pay for a hook here, and only some subclasses need one
     elif _sets_the_backend_itself(owner) and SETTER not in members:
         hook = _hooks.setting_hook(lambda tokenizer: getattr(super(owner, tokenizer), SETTER))
@@ -85,11 +85,14 @@ def _hook_class(owner: Any) -> None:
 
 
 def _sets_the_backend_itself(cls: type) -> bool:
-    """It may, as LayoutLM's tokenizer does. A user's class needs no such hook: its encoders run alone."""
+    """Whether a class of transformers may set the backend in its own encoder, as LayoutLM's tokenizer does.
+
+    A user's class needs no hook for that, because its encoders run alone.
+    """
     return _hooks.is_of_transformers(cls) and hasattr(cls, SETTER) and _hooks.encodes_in_its_own_way(cls)
 
 
-def _encoding(name: str, original: Any) -> Any:
+def _guarded_encoder(name: str, original: Any) -> Any:
     @functools.wraps(original)
     def hook(*args: Any, **options: Any) -> Any:
         tokenizer = args[0]

@@ -1,4 +1,4 @@
-"""`make_thread_safe`, `with_cache`, `shortcuts` and `lease`."""
+"""The public cures for one object: `make_thread_safe`, `with_cache`, `shortcuts` and `lease`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ T = TypeVar("T")
 def make_thread_safe(
     tokenizer: T, strategy: str = "queue", *, size: int | None = None, cache_bytes: int | None = None
 ) -> T:
-    """A tokenizer that any number of threads may share.
+    """Return a tokenizer that any number of threads may share.
 
     Given a library's tokenizer, this returns a new one, and the argument stays as it was. A class of yours
     with `encode` is never copied: the result calls it under a lock. Any other object comes back itself, with
@@ -46,7 +46,7 @@ def make_thread_safe(
 
 
 def with_cache(tokenizer: T) -> T:
-    """A thread-safe tokenizer that remembers its vocabulary, special tokens and length until it is changed.
+    """Return a thread-safe tokenizer that caches its vocabulary, special tokens and length until a change.
 
     Given the result of `make_thread_safe`, it shares that pool, and a change through either reaches both.
     """
@@ -80,7 +80,7 @@ def shortcuts(tokenizer: object) -> dict[str, Shortcut]:
 
 @contextmanager
 def lease(tokenizer: T) -> Iterator[T]:
-    """A tokenizer for this caller alone, to set and then call, or to decode on its backend.
+    """Give this caller a tokenizer of its own, on which it can change settings or use the backend.
 
     What is set on it ends with the block, and it must not be used after that.
     """
@@ -138,6 +138,6 @@ def _require_shareable(value: Any) -> None:
 
 
 def _is_a_model(value: Any) -> bool:
-    """It has `encode`, as a `SentenceTransformer` does, and yet is no tokenizer."""
+    """Whether an object with `encode` is a model, such as a `SentenceTransformer`, and not a tokenizer."""
     is_module = any(_kinds.package_of(each) == "torch" for each in type(value).__mro__)
     return is_module or any(map(_kinds.is_of_transformers_family, _kinds.tokenizer_parts([value])))

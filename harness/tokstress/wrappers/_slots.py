@@ -1,4 +1,4 @@
-"""The strategies: who gets which replica, and who waits."""
+"""Implements the strategies, which decide which replica a caller gets and when it has to wait."""
 
 import os
 import queue
@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 STRATEGIES = ("queue", "thread-local", "lock", "deepcopy-queue", "fast")
-_RECHECK = 0.25
+_RECHECK_SECONDS = 0.25
 
 
 class Slot:
@@ -25,7 +25,7 @@ class Slots(Protocol):
     def take(self) -> Slot: ...
     def give(self, slot: Slot) -> None: ...
     def at_hand(self) -> Any:
-        """A replica that this thread would get, and that nobody is using."""
+        """Return the idle replica that this thread would get next, or None."""
 
 
 def slots_for(strategy: str, size: int | None) -> Slots:
@@ -37,7 +37,7 @@ def slots_for(strategy: str, size: int | None) -> Slots:
 
 
 class PerThread:
-    """A thread's slot ends with it."""
+    """Gives each thread a slot of its own, which is freed when the thread ends."""
 
     class _Own(threading.local):
         def __init__(self) -> None:
@@ -58,7 +58,7 @@ class PerThread:
 
 
 class Unbounded:
-    """The usual design, kept as a baseline: one more whenever the queue is empty, and none is ever let go."""
+    """Makes a new slot whenever none is idle, and frees none. This usual design is kept as a baseline."""
 
     def __init__(self) -> None:
         self._idle: queue.Queue[Slot] = queue.Queue()
@@ -84,7 +84,7 @@ class _Waiter:
 
 
 class Bounded:
-    """At most `size` slots, made on demand, and handed to waiters in the order in which they came.
+    """Makes up to `size` slots on demand, and hands them to waiters in the order in which they came.
 
     Taking and giving an idle slot are single, atomic deque operations. `_lock` guards the rest: making
     slots and serving waiters. Slots are counted through weak references, so one that an interrupt drops
@@ -116,13 +116,13 @@ class Bounded:
         waiter = _Waiter()
         try:
             with self._lock:
-                if slot := self._made_now():
+                if slot := self._new_slot_if_room():
                     return slot
                 self._waiters.append(waiter)
             while True:
-                # Also the first time: a slot may have come back just before we joined the line.
+                # Serve before the first wait too: a slot may have come back just before we joined the line.
                 self._serve()
-                if waiter.turn.acquire(timeout=_RECHECK) and waiter.slot:
+                if waiter.turn.acquire(timeout=_RECHECK_SECONDS) and waiter.slot:
                     return waiter.slot
         except BaseException:
             with self._lock, suppress(ValueError):
@@ -131,7 +131,7 @@ class Bounded:
                 self.give(waiter.slot)
             raise
 
-    def _made_now(self) -> Slot | None:
+    def _new_slot_if_room(self) -> Slot | None:
         self._made = [ref for ref in self._made if ref()]
         if len(self._made) >= self._size:
             return None
@@ -144,7 +144,7 @@ class Bounded:
                 try:
                     slot: Slot | None = self._idle.pop()
                 except IndexError:
-                    slot = self._made_now()
+                    slot = self._new_slot_if_room()
                 if slot is None:
                     return
                 waiter = self._waiters.popleft()

@@ -14,7 +14,7 @@ VARIABLE = "TOKSTRESS_PROTECT"
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _MOST_READ = 65536
-_DOUBTS = {
+_ESCAPES = {
     r"(?<![\w$])PYTHONPATH=(?!\S*\$\{?PYTHONPATH)|(\bunset|\s-u)\s+PYTHONPATH\b": (
         "replaces PYTHONPATH, so a Python that it starts is NOT protected unless tokstress is installed "
         "there. Write PYTHONPATH=$PYTHONPATH:... instead"
@@ -28,7 +28,7 @@ _DOUBTS = {
         "Remove that option, or call tokstress.wrappers.protect() in that program"
     ),
 }
-"""What shuts us out of a Python that a shell starts, by the pattern that shows it."""
+"""For each pattern in a shell command that leaves a Python unprotected, the warning to give."""
 _said: set[str] = set()
 
 
@@ -40,12 +40,12 @@ def on_child(command: list[str], flag: str) -> None:
     if flag:
         warn(f"a child runs as python {flag}, and is NOT protected")
     elif command:
-        for doubt in doubts(command):
-            warn(f"a child's command {doubt}")
+        for escape in ways_to_escape(command):
+            warn(f"a child's command {escape}")
 
 
-def doubts(command: list[str]) -> list[str]:
-    """Reads the command, and the script that it runs, for ways in which a Python may escape us."""
+def ways_to_escape(command: list[str]) -> list[str]:
+    """Search the command, and the script that it runs, for ways in which a Python may go unprotected."""
     import re
 
     if re.fullmatch(r"(\S*/)?python[\d.t]*", command[0]):  # its arguments are its own
@@ -54,7 +54,7 @@ def doubts(command: list[str]) -> list[str]:
     is_a_shell = os.path.basename(command[0]) in _SHELLS
     scripts = [each for each in command[1:] if not each.startswith("-")] if is_a_shell else command
     for script in scripts[:1]:
-        first, _, rest = start_of(script).partition("\n")
+        first, _, rest = read_start(script).partition("\n")
         runs_in_a_shell = first.startswith("#!") and any(
             os.path.basename(e) in _SHELLS for e in first.split()
         )
@@ -62,11 +62,11 @@ def doubts(command: list[str]) -> list[str]:
             text += "\n" + re.sub(r"(?m)^\s*#.*", "", f"{first}\n{rest}")
         elif first.startswith("#!"):
             text += "\n" + first
-    return [doubt for pattern, doubt in _DOUBTS.items() if re.search(pattern, text)]
+    return [escape for pattern, escape in _ESCAPES.items() if re.search(pattern, text)]
 
 
-def start_of(script: str) -> str:
-    """Empty unless it is a plain file: to read a pipe would take its content from the program."""
+def read_start(script: str) -> str:
+    """Read the start of a regular file. Anything else gives "", since reading a pipe would empty it."""
     try:
         if not os.path.isfile(script):
             return ""
@@ -86,7 +86,7 @@ def warn(words: str) -> None:
 
 
 def _protect(_: object) -> None:
-    """A failure fails the import of transformers too: the program would otherwise give wrong answers."""
+    """Call `protect`. If that fails, so does the import of transformers, or the program would race."""
     try:
         _make_importable()
         from tokstress.wrappers import protect
@@ -99,7 +99,7 @@ def _protect(_: object) -> None:
 
 
 def _make_importable() -> None:
-    """A program whose environment lacks tokstress gets the command's own, and no package beside that."""
+    """If the program's environment lacks tokstress, give it ours, without our other packages."""
     from importlib import util
 
     found = "tokstress" in sys.modules or getattr(util.find_spec("tokstress"), "origin", None)

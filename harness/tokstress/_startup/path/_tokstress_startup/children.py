@@ -21,7 +21,7 @@ _POPEN_ENV = 9
 
 
 def follow(variable: str, on_child: Callable[[list[str], str], None]) -> None:
-    """Hands `variable` on. `on_child` is told each child's command, and its `isolating_flag`."""
+    """Pass `variable` on to every child. `on_child` gets each child's command and its `isolating_flag`."""
     if not inherited:
         _follow_the_environment()
         _follow_exec()
@@ -71,7 +71,7 @@ def _announce(command: object) -> None:
 
 
 def _replace_in_os(name: str, hook: Any) -> None:
-    """The hook can be pickled by name, as the original can."""
+    """Replace a function of `os` with a hook that can be pickled by name, as the original can."""
     original = getattr(os, name)
     hook.__module__, hook.__name__, hook.__qualname__, hook.__wrapped__ = "os", name, name, original
     if original in os.supports_fd:
@@ -80,7 +80,7 @@ def _replace_in_os(name: str, hook: Any) -> None:
 
 
 def _follow_the_environment() -> None:
-    """`os.environ` shows what the program sets, and the real environment also keeps what is ours."""
+    """Keep our variables in the real environment. `os.environ` still shows just what the program sets."""
     put, unset = os.putenv, os.unsetenv
 
     def putenv(name: Any, value: Any, /) -> None:
@@ -99,7 +99,7 @@ def _follow_the_environment() -> None:
 
 
 def _follow_exec() -> None:
-    """The other `exec` and `spawn` functions of `os` call these."""
+    """Hook the functions that all the `exec` and `spawn` functions of `os` end up calling."""
     plain = os.execv
 
     def execv(path: Any, argv: Any, /) -> None:

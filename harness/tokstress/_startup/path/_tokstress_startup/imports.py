@@ -13,7 +13,7 @@ _waiting: list[tuple[Callable[[str], bool], Callable[[Any], None]]] = []
 
 
 def after_import(is_wanted: Callable[[str], bool], action: Callable[[Any], None]) -> None:
-    """Calls `action` with each module whose name is wanted: now if it is loaded, and else when it is."""
+    """Call `action` with each module whose name is wanted: now if it is loaded, and else when it is."""
     if not _waiting:
         sys.meta_path.insert(0, _Finder())
     _waiting.append((is_wanted, action))
@@ -23,7 +23,7 @@ def after_import(is_wanted: Callable[[str], bool], action: Callable[[Any], None]
 
 
 class _Finder:
-    """A finder that lets the others find."""
+    """Asks the other finders for a wanted module, and adds our actions to its loader."""
 
     def find_spec(self, name: str, *where: Any, **options: Any) -> Any:
         actions = [action for is_wanted, action in _waiting if is_wanted(name)]
