@@ -1,8 +1,9 @@
-"""The files beside this one were stored by release 6d0ed37. Only the reports' `roots` have been emptied."""
+"""The files beside this one were stored by releases 6d0ed37 and 7130d7b. Only `roots` have been emptied."""
 
 import asyncio
 import json
 import pickle
+import re
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +12,9 @@ import pytest
 
 from tokstress import check, render
 from tokstress._bench.gate import faults
+from tokstress._core.causes import CauseType
 from tokstress._core.settings import Settings, Waiver
+from tokstress._plans import findings
 from tokstress._processes.lab import Lab
 from tokstress._run import discovery, migrations, replay
 from tokstress._run.loop import run_check
@@ -37,18 +40,7 @@ def test_a_report_opens_whole(path):
 
 def test_there_is_a_report_for_each_kind_of_plan_that_it_had():
     stored = {type(storage.load(str(path)).findings[0].plan) for path in REPORTS}
-    later = {
-        "Arguments",
-        "BothOrders",
-        "Delivery",
-        "Interrupt",
-        "Lag",
-        "Traffic",
-        "Turnover",
-        "Turns",
-        "Parity",
-        "Scheduled",
-    }
+    later = {"BothOrders", "Lag", "Scheduled"}
     assert {each.__name__ for each in set(plans.OURS) - stored} == later
 
 
@@ -61,7 +53,10 @@ def test_reason_codes_are_worked_out_for_it():
 
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(p, id=p.stem, marks=TORCH * p.stem.startswith(("logits", "offload"))) for p in REPORTS],
+    [
+        pytest.param(p, id=p.stem, marks=TORCH * p.stem.startswith(("logits", "offload", "engine")))
+        for p in REPORTS
+    ],
 )
 @pytest.mark.full(but=4)
 def test_its_finding_replays_and_a_waiver_of_its_id_still_holds(path, server):
@@ -76,6 +71,23 @@ def test_its_finding_replays_and_a_waiver_of_its_id_still_holds(path, server):
         settings = Settings(timeout=5, **waiving(finding.id))
         *_, now = run_check(server, report.subject, discovery.select([scenario]), settings)
         assert finding.id in [each.waiver for each in now.results[0].waived], render(now)
+
+
+def test_an_id_does_not_depend_on_how_its_cause_is_worded():
+    old, new = (
+        CauseType("left-over", words)("Cache._items") for words in ("{name} left over", "stale {name}")
+    )
+    before, after = (findings.make("wrong-result", [each], ["encode"]) for each in (old, new))
+    assert (before.cause, after.cause) == ("Cache._items left over", "stale Cache._items")
+    assert migrations.ids_of(before) == migrations.ids_of(after)
+    assert faults.among(after, [before])
+
+
+def test_each_code_has_one_meaning_and_every_released_phrase_has_its_code():
+    source = "".join(path.read_text() for path in (HERE.parents[1] / "harness").rglob("*.py"))
+    codes = re.findall(r'CauseType\(\s*"([\w-]+)"', source)
+    assert len(codes) == len(set(codes))
+    assert migrations._PHRASES.keys() - set(codes) == {"speed", "memory"}  # the gate makes these two itself
 
 
 def waiving(*ids):

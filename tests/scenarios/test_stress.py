@@ -1,16 +1,41 @@
 """`pytest -m stress`. The subjects are listed in the top-level conftest.py."""
 
+import json
+from pathlib import Path
+
 import pytest
+from pydantic import TypeAdapter
 
 from tokstress import render
-from tokstress._core.settings import Settings
+from tokstress._bench.gate import faults
+from tokstress._core.report import Finding
+from tokstress._core.settings import Settings, Waiver
 from tokstress._plans.race.interleaving import Interleaving
 from tokstress._processes.lab import Lab
-from tokstress._run import discovery, replay
+from tokstress._run import discovery, migrations, replay, waivers
 from tokstress._run.loop import run_check
 from tokstress._run.reports import storage
 from tokstress._run.session import references_for
 from tokstress._run.targets import recipe_for
+
+# For each control whose finding does not depend on luck: the ids and causes that release 7130d7b printed.
+RELEASED = json.loads((Path(__file__).parents[1] / "released/findings-7130d7b.json").read_text())
+
+
+def assert_the_releases_waiver_and_baseline_know_it(control, finding):
+    released = RELEASED.get(f"{control.scenario}-{control.broken.rpartition(':')[2]}", {})
+    if not released or not finding.deterministic:
+        return
+    waived = [Waiver(finding=each, reason="known", expires="2999-01-01") for each in released]
+    assert waivers.covering(waived, control.scenario, finding)
+    stored = [
+        {"id": id, "cause": cause, "cure": "", "kind": "", "summary": "", "where": [], "plan": None}
+        for id, cause in released.items()
+    ]
+    baseline = TypeAdapter(list[Finding]).validate_python(
+        migrations.upgrade_result({"findings": stored})["findings"]
+    )
+    assert faults.among(finding, baseline)
 
 
 @pytest.mark.stress
@@ -31,6 +56,7 @@ def test_the_broken_control_is_caught_and_replays(control, server):
     stored = storage.load(report.path)
     finding = next((each for each in stored.findings if control.blamed in each.cause), None)
     assert finding, render(report)
+    assert_the_releases_waiver_and_baseline_know_it(control, finding)
     lab = Lab(server, stored.subject, timeout=1 if finding.kind == "hang" else 10)
     try:
         times = (1 if finding.kind == "hang" else 5) if isinstance(finding.plan, Interleaving) else None
