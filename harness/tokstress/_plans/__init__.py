@@ -1,1 +1,1 @@
-"""Each kind of plan: its data, its job in a child, and how it is judged, shrunk and told."""
+"""This package has each kind of plan: its data, its job in a child, and how its faults are reported."""

@@ -1,4 +1,4 @@
-"""One scenario on one subject: what its plans run with, their score, and the verdict that it earns."""
+"""An `Attempt` counts the work that one scenario does on one subject, and turns that into a verdict."""
 
 import time
 from collections import Counter
@@ -19,43 +19,57 @@ from tokstress._plans.told import Told
 from tokstress._processes.lab import Lab
 
 ROUND_SECONDS = 3.0
-"""After this long a round repeats no more calls, so a slow subject is not a slow run. Each is still made."""
+"""A round stops repeating calls after this long, so that a slow subject does not make a slow run.
+
+Every call is still made at least once.
+"""
 _SHORTEST_ROUND = 0.1
+"""A round gets at least this many seconds, however little of the budget is left."""
 
 
 @dataclass
 class Attempt:
+    """An attempt is one run of a scenario on a subject. Plans record their work and their findings in it."""
+
     references: References
     share_end: float = float("inf")
-    """When work that a pass can do without must stop."""
+    """The time, by the monotonic clock, at which optional work must stop.
+
+    Work that is needed for a pass may go on until the whole budget runs out.
+    """
     soak: bool = False
-    """Go on with random rounds until then."""
+    """Whether to keep running random rounds until `share_end`."""
     strict: bool = False
-    """The user asked for this very scenario, so what is otherwise only advice is a fault."""
+    """Whether the user chose this scenario by its id. If so, advisories count as faults."""
     asked_for: bool = False
-    """The user named its family, at least."""
+    """Whether the user chose this scenario or its family by name."""
     advisory_kinds: Sequence[str] = ()
-    """The kinds of finding that are only advice."""
+    """Findings of these kinds are reported as advisories, unless the attempt is `strict`."""
     earned: bool = False
-    """The work that a pass needs is done, so running out of budget is no longer inconclusive."""
+    """Whether enough work has been done for a pass, even if the budget runs out now."""
     concurrent: bool = False
+    """Whether calls were meant to overlap. If so, a run in which none did is inconclusive."""
     sampled: bool = False
+    """Whether the work was a random sample, so that another run may not meet the same fault."""
     calls: int = 0
     returned: int = 0
+    """The number of calls that returned a result, and did not raise."""
     overlaps: int = 0
     schedules: int = 0
     planned: int = 0
+    """The number of schedules that were planned. It exceeds `schedules` if some were not run."""
     wrong: int = 0
     other_work: Counter[str] = field(default_factory=Counter)
-    """By noun, such as round trips."""
+    """Counts of any other work, keyed by the noun to print, such as "round trip"."""
     skipped: dict[str, None] = field(default_factory=dict)
+    """The reasons for which calls or plans were skipped, as an ordered set."""
     unoffered: Sequence[str] = ()
-    """Why some of the usual calls were not among those that the scenario could choose from."""
+    """The reasons why some of the usual calls were not available to the scenario."""
     advisories: list[Finding] = field(default_factory=list)
     measurements: list[dict[str, Any]] = field(default_factory=list)
     findings: dict[tuple[Cause, ...], Finding] = field(default_factory=dict)
     deferred: dict[Callable[["Attempt", list[Any]], None], list[Any]] = field(default_factory=dict)
-    """Plans that run together after the others, by the function that runs them."""
+    """The plans that run in groups after all others, keyed by the function that runs each group."""
 
     @property
     def lab(self) -> Lab:
@@ -67,15 +81,16 @@ class Attempt:
 
     @property
     def round_seconds(self) -> float:
+        """The seconds for which a round may repeat calls, given the subject and the remaining budget."""
         longest = ROUND_SECONDS / 3 if self.profile.has_weights else ROUND_SECONDS
         return min(longest, max(_SHORTEST_ROUND, self.share_end - time.monotonic()))
 
     def outcome(self, call: Call) -> Outcome:
-        """What the call gives alone, on a fresh subject."""
+        """Return the outcome that the call has when it is made alone, on a fresh subject."""
         return self.references.outcome(call)
 
     def offered(self, calls: Iterable[Call]) -> tuple[Call, ...]:
-        """Those of the calls that the subject offers. The others are skipped, each with its reason."""
+        """Return the calls that the subject offers, and record why each of the others is skipped."""
         calls = tuple(calls)
         reasons = {call: self.references.refusal(call) for call in dict.fromkeys(calls)}
         self.skipped |= dict.fromkeys(filter(None, reasons.values()))
@@ -88,7 +103,7 @@ class Attempt:
         self.skipped[reason] = None
 
     def expect(self, plan: Told, call: Call, actual: Outcome, *, cause: str, cure: str) -> None:
-        """Count the outcome. It is a fault, which `plan` shows, unless the call gives the same alone."""
+        """Count the outcome, and add a finding if it differs from the call's outcome when made alone."""
         self.count([actual])
         if actual != (expected := self.outcome(call)):
             self.references.require_repeatable(call)
@@ -105,13 +120,14 @@ class Attempt:
         self.returned += sum(not outcome.raised for outcome in outcomes)
 
     def absorb(self, other: "Attempt") -> None:
-        """Count its work as ours; not its findings."""
+        """Add another attempt's counts and skip reasons to this attempt. Its findings are left out."""
         for name in ("calls", "returned", "overlaps", "schedules", "planned", "wrong"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.concurrent |= other.concurrent
         self.skipped |= other.skipped
 
     def add(self, finding: Finding) -> None:
+        """Record a finding, unless an earlier finding has the same causes."""
         if finding.kind in self.advisory_kinds and not self.strict:
             self.advise(finding)
             self.skip("it does not survive this; name a --transport to make that a fault")
@@ -119,6 +135,7 @@ class Attempt:
             self.findings.setdefault(finding.causes, finding)
 
     def advise(self, finding: Finding) -> None:
+        """Record a finding as an advisory, or as a fault if the attempt is `strict`."""
         if self.strict:
             self.add(finding)
         elif all(finding.causes != each.causes for each in self.advisories):
@@ -127,6 +144,7 @@ class Attempt:
     def result(
         self, scenario: str, seconds: float, stopped: tuple[Verdict, str] | None, code: Code
     ) -> Result:
+        """Return the scenario's result. If it ended early, `stopped` has the verdict and the reason."""
         verdict, reason = self._verdict(stopped)
         skipped = tuple(dict.fromkeys([*self.skipped, *self.unoffered]))
         if (verdict, reason) != stopped:
@@ -155,9 +173,9 @@ class Attempt:
         if stopped:
             return stopped
         if not self.calls:
-            return (
-                ("skipped", next(iter(self.skipped))) if self.skipped else ("inconclusive", "it ran nothing")
-            )
+            if self.skipped:
+                return "skipped", next(iter(self.skipped))
+            return "inconclusive", "it ran nothing"
         if not self.returned:
             return "inconclusive", "every call raised, just as it does alone"
         if self.concurrent and not self.overlaps:

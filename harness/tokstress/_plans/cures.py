@@ -1,4 +1,4 @@
-"""The cures that several plans prescribe, whatever the kind of subject."""
+"""This module has the cures that several plans prescribe, whatever the kind of subject."""
 
 from dataclasses import replace
 
@@ -8,7 +8,10 @@ MAKE_THREAD_SAFE = Cure(guard=Guard())
 
 
 def or_use_ours(advice: str) -> Cure:
-    """For a fault in a wrapper's own design, which would remain if our wrapper were put around it."""
+    """Return the cure for a fault in a wrapper's own design: follow the advice, or replace the wrapper.
+
+    Putting our wrapper around the faulty one would not help.
+    """
     return Cure(f"{advice}\nor use ours in place of the wrapper:", Guard())
 
 
@@ -76,7 +79,7 @@ BREAKDOWNS = {
     ),
     "exception": Cure("let the factory be called in several processes at once, as a server's workers will"),
 }
-"""By the kind of breakdown."""
+"""The cure for each value of `Breakdown.kind`."""
 _OUTSIDE_THE_POOL = Cure(
     "it is pooled already, and a pool does not guard what is on a class, in a\n"
     "module, in a file or in a thread; give each call its own, or guard it where it is used"

@@ -1,4 +1,4 @@
-"""`Stall` and `Cancel`: a subject must leave the event loop free, and survive cancelled tasks."""
+"""`Stall` and `Cancel` check that a subject leaves the event loop free, and survives cancelled tasks."""
 
 import asyncio
 import sys
@@ -26,10 +26,11 @@ from tokstress._tracing.hooks import line_of
 from tokstress._tracing.idleness import wait_until
 
 _QUIET = 0.05
+"""A call counts as waiting once all other threads have been idle for this many seconds."""
 _STALL = 0.5
-"""A loop that has nothing to compute and still does not turn for this long is blocked."""
+"""An event loop counts as blocked if it is idle and runs no callback for this many seconds."""
 _CANCELLATIONS = 72
-"""More than any pool has replicas, so that one that loses them runs dry."""
+"""The number of cancellations. It exceeds any usual pool's size, so a pool that leaks copies runs out."""
 _ASYNC = "tok = tokstress.wrappers.AsyncTokenizer(tok)"
 _BLOCKED_LOOP = CauseType("blocked-loop", "the event loop")
 _CANCELLED_WORK = CauseType("cancelled-work", "work of a cancelled task")
@@ -38,7 +39,10 @@ _HELD_BY_A_CANCELLED_TASK = CauseType("held-by-cancelled-task", "what a cancelle
 
 @dataclass(frozen=True)
 class Stall(Plan):
-    """Hold a coroutine's call inside the tokenizer; the event loop must go on. Other calls are only timed."""
+    """Hold a coroutine's call inside the tokenizer, and check that the event loop keeps running.
+
+    For a synchronous call, only measure how long it stalls an event loop on another thread.
+    """
 
     call: Call
     type: Literal["stall"] = "stall"
@@ -83,7 +87,7 @@ class Stall(Plan):
 
 @dataclass(frozen=True)
 class Cancel(Plan):
-    """Cancel the task of coroutine `a` while its work is under way, again and again; `b` must stay right."""
+    """Cancel the task of coroutine `a` in mid-work, many times, and check that `b` still gets its answer."""
 
     a: Call
     b: Call
@@ -124,13 +128,15 @@ class Cancel(Plan):
 
 @dataclass(frozen=True)
 class Awaited:
-    """What became of the event loop and of calls on it."""
+    """This records what happened to the event loop, and to the calls that ran on it."""
 
     outcomes: tuple[Outcome, ...]
     held: int = 0
-    """How many calls were caught inside the tokenizer."""
+    """The number of calls that were caught inside the tokenizer."""
     stalled: bool = False
+    """Whether the event loop was blocked."""
     stuck: bool = False
+    """Whether some call was never answered."""
     place: Place | None = None
     longest_stall: float = 0.0
 
@@ -139,17 +145,19 @@ def _start(subject: Any, call: Call) -> Future[Any]:
     return asyncio.run_coroutine_threadsafe(invoke.perform_on_loop(subject, call), invoke.event_loop())
 
 
-def _loop_turns(longest: float) -> bool:
-    turned = asyncio.run_coroutine_threadsafe(_a_few_turns(), invoke.event_loop())
+def _loop_responds(longest: float) -> bool:
+    """Return whether the event loop still runs callbacks."""
+    turned = asyncio.run_coroutine_threadsafe(_yield_to_the_loop(), invoke.event_loop())
     return wait_until(turned.done, _STALL, longest)
 
 
-async def _a_few_turns() -> None:
+async def _yield_to_the_loop() -> None:
     for _ in range(5):  # a cancellation needs several to reach the innermost await
         await asyncio.sleep(0)
 
 
-def _caught(hold: Hold, running: Future[Any], quiet: float, longest: float) -> bool:
+def _wait_until_caught(hold: Hold, running: Future[Any], quiet: float, longest: float) -> bool:
+    """Wait until the running call is caught by the hold, ends or goes idle. Return whether it was caught."""
     wait_until(lambda: hold.caught.is_set() or running.done(), quiet, longest)
     return hold.caught.is_set()
 
@@ -161,24 +169,26 @@ def _where_the_loop_is() -> Place | None:
 
 
 def stall(build: Build, call: Call, longest: float) -> Awaited:
-    """Hold one call inside the tokenizer, send a second after it, and see whether the loop still turns."""
+    """Hold one call inside the tokenizer, start a second call, and see whether the event loop still runs."""
     holding.catch_new_threads()
     subject, hold = build(), Hold()
     running = [_start(subject, call)]
-    caught, place = _caught(hold, running[0], _STALL, longest), None
-    stalled = caught and not _loop_turns(longest)
+    caught = _wait_until_caught(hold, running[0], _STALL, longest)
+    place = None
+    stalled = caught and not _loop_responds(longest)
     if stalled:
         place = hold.place
     elif caught:
         running.append(_start(subject, unseen(call)))
-        if stalled := not _loop_turns(longest):
+        stalled = not _loop_responds(longest)
+        if stalled:
             place = _where_the_loop_is()
     hold.release()
     return Awaited(tuple(outcome_of(each.result()) for each in running), caught, stalled, place=place)
 
 
 def time_stall(build: Build, call: Call) -> Awaited:
-    """The longest gap between turns of a loop while a thread makes a synchronous call."""
+    """Measure the longest stall of an event loop while another thread makes a synchronous call."""
     subject = build()
 
     async def watch() -> Awaited:
@@ -194,48 +204,51 @@ def time_stall(build: Build, call: Call) -> Awaited:
 
 
 def cancel(build: Build, plan: Cancel, longest: float) -> Awaited:
-    """What `b` gave: first beside the remains of a cancelled `a`, then after many cancellations."""
+    """Record what `b` gives while a cancelled `a` is still running, and after each later cancellation."""
     holding.catch_new_threads()
     subject = build()
     outcomes, held = [], 0
 
-    def abandon(point: holding.Point) -> Hold:
+    def start_and_cancel(point: holding.Point) -> Hold:
         nonlocal held
         hold = Hold(point)
         running = _start(subject, unseen(plan.a))
-        # If the call is held on the loop itself, nothing can cancel it; that is a stall, and not our matter.
-        if _caught(hold, running, _QUIET, longest) and _loop_turns(longest):
+        # If the call is held on the loop itself, nothing can cancel it. `Stall` reports that case.
+        if _wait_until_caught(hold, running, _QUIET, longest) and _loop_responds(longest):
             held += 1
         else:
             hold.release()
         running.cancel()
-        _loop_turns(longest)
+        _loop_responds(longest)
         return hold
 
-    def answer(running: Future[Any]) -> bool:
-        if done := wait_until(running.done, longest / 5, longest):
+    def collect_answer(running: Future[Any]) -> bool:
+        done = wait_until(running.done, longest / 5, longest)
+        if done:
             outcomes.append(outcome_of(running.result()))
         return done
 
-    # A has yet to write its settings when it is cancelled; it writes them once B has written its own.
-    first = abandon("entry")
+    # A is cancelled before it writes its settings. Its thread then writes them over those of B.
+    first = start_and_cancel("entry")
     second = Hold()
     beside = _start(subject, plan.b)
-    _caught(second, beside, _QUIET, longest)
+    _wait_until_caught(second, beside, _QUIET, longest)
     second.disarm()
     first.release()
     wait_until(lambda: False, _QUIET, longest)
     second.release()
-    answered = answer(beside)
-    for _ in range(_CANCELLATIONS if answered and held else 0):
-        hold = abandon("core")
-        # One more is cancelled while it may still be waiting for its turn.
+    answered = collect_answer(beside)
+    if not answered or not held:
+        return Awaited(tuple(outcomes), held, stuck=not answered, place=first.place)
+    for _ in range(_CANCELLATIONS):
+        hold = start_and_cancel("core")
+        # A second task is cancelled while it may still be queued behind the first.
         queued = _start(subject, unseen(plan.a))
-        _loop_turns(longest)
+        _loop_responds(longest)
         queued.cancel()
         hold.release()
         uncached = _start(subject, unseen(plan.b))
-        answered = wait_until(uncached.done, longest / 5, longest) and answer(_start(subject, plan.b))
+        answered = wait_until(uncached.done, longest / 5, longest) and collect_answer(_start(subject, plan.b))
         if not answered:
             break
     return Awaited(tuple(outcomes), held, stuck=not answered, place=first.place)

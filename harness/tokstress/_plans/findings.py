@@ -1,4 +1,4 @@
-"""Turns evidence into a finding: its cause, its id, its words and its cure."""
+"""This module turns the evidence of a fault into a finding, with its causes, id, summary and cure."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -23,10 +23,14 @@ ALREADY_BORROWED = CauseType("already-borrowed", "backend already borrowed")
 LEFT_OVER = CauseType("left-over", "{name} left over")
 UNSEEN_LEFT_OVER = CauseType("unseen-left-over", "unseen state left over")
 _LARGEST_VALUE = 20_000
+"""A finding stores at most this many characters of an outcome."""
 
 
 def make(kind: str, causes: Iterable[Cause], functions: Iterable[str] = (), /, **fields: Any) -> Finding:
-    """Make a finding, whose id comes from these three alone. With no cause known, it names the functions."""
+    """Make a finding whose id depends only on its kind, its causes and the functions to blame.
+
+    If no cause is known, the finding names the functions as its causes.
+    """
     signature = Signature(tuple(sorted(set(causes), key=lambda e: e.words)), tuple(sorted(set(functions))))
     in_functions = tuple(Cause(kind, each, f"{kind} in {each}") for each in signature.functions)
     defaults: dict[str, Any] = {"summary": "", "where": (), "plan": None}
@@ -41,16 +45,23 @@ def with_cause(finding: Finding, cause: Cause) -> Finding:
 
 
 def states_of(writes: Iterable[Write]) -> list[Cause]:
+    """Return a cause for the state that each write changed."""
     return [STATE(each.state) for each in writes]
 
 
 def writers(writes: Iterable[Write]) -> list[str]:
-    """Return the functions that made these writes. Ours are left out, since any release may rename them."""
+    """Return the functions that made these writes.
+
+    The functions of tokstress are left out, because a release may rename them and ids must not change.
+    """
     return [each.place.function for each in writes if each.place and not each.place.is_ours]
 
 
 def by_error(finding: Finding, outcome: Outcome | None) -> Finding:
-    """Add the exception to the id. Where a cause names no state, another exception is another fault."""
+    """If the outcome is an exception, make its type and origin part of the finding's id.
+
+    This is for causes that name no state, where only the exception tells one fault from another.
+    """
     if outcome is None or not outcome.raised:
         return finding
     place, error = outcome.place, outcome.text.partition(":")[0]
@@ -60,12 +71,14 @@ def by_error(finding: Finding, outcome: Outcome | None) -> Finding:
 
 
 def stored(outcome: Outcome) -> dict[str, Any]:
+    """Return the outcome as a report stores it. A very long outcome is cut short."""
     if len(outcome.text) > _LARGEST_VALUE:
         return {"abridged": outcome.text[:_LARGEST_VALUE]}
     return {"raised" if outcome.raised else "returned": outcome.value}
 
 
 def evidence(who: str, violation: Violation, places: Iterable[Place | None]) -> dict[str, Any]:
+    """Return the fields of a finding that describe a wrong outcome. `who` starts the summary."""
     where = [*places, violation.actual.place]
     return {
         "summary": f"{who} {contrast(violation.expected, violation.actual)[0]}",
@@ -76,6 +89,7 @@ def evidence(who: str, violation: Violation, places: Iterable[Place | None]) -> 
 
 
 def lines(*places: Place | None) -> tuple[str, ...]:
+    """Return each distinct place as `file:line`, leaving out any that is None."""
     return tuple(dict.fromkeys(str(place) for place in places if place))
 
 
@@ -95,7 +109,7 @@ def of_difference(
 
 
 def net_changes(writes: Iterable[Write]) -> list[Write]:
-    """For each state, its first value and its last write."""
+    """Merge the writes to each state into a single write, from the first value to the last."""
     net: dict[str, Write] = {}
     for write in writes:
         net[write.state] = replace(write, before=net[write.state].before) if write.state in net else write
@@ -103,16 +117,23 @@ def net_changes(writes: Iterable[Write]) -> list[Write]:
 
 
 def lasting(writes: Iterable[Write]) -> list[Write]:
+    """Return the net changes of the states that did not end with the value that they started with."""
     return [write for write in net_changes(writes) if write.before != write.after]
 
 
 def most_relevant_writes(changes: list[Write]) -> list[Write]:
-    """A backend's settings decide its answers; a wrapper's other writes are then only bookkeeping."""
+    """Return the writes to a backend's settings if there are any, and otherwise all the writes.
+
+    Those settings decide a tokenizer's answers, so any other write beside them is probably bookkeeping.
+    """
     return [each for each in changes if each.state.startswith("backend.")] or changes
 
 
 def notable(writes: Iterable[Write]) -> list[Write]:
-    """Without records that decide no answer; and what our pools pass on, only if there is nothing else."""
+    """Drop the writes that cannot change an answer, such as the record of warnings already given.
+
+    Writes made by tokstress's own wrappers are dropped too, unless there are no others.
+    """
     writes = [
         each for each in writes if not each.state.startswith((BOOKKEEPING, f"tokenizer.{WARNINGS_GIVEN}"))
     ]
@@ -120,12 +141,13 @@ def notable(writes: Iterable[Write]) -> list[Write]:
 
 
 def of_chance(plan: Told, violation: Violation) -> Finding:
-    """Make the finding for a wrong outcome that was seen, but that no schedule brings back at will."""
+    """Make the finding for a wrong outcome that was seen, but that no schedule reproduces reliably."""
     seen: dict[str, Any] = evidence(spell(violation.call), violation, []) | {
         "deterministic": False,
         "plan": plan,
     }
-    if violation.is_borrow:  # it is raised at whichever line meets the other call, so no line is in its id
+    if violation.is_borrow:
+        # This error is raised at whichever line meets the other call, so no function goes into the id.
         return make("exception", [ALREADY_BORROWED()], **seen, remedy=cures.ALREADY_BORROWED)
     place = violation.actual.place
     remedy = (
@@ -135,11 +157,12 @@ def of_chance(plan: Told, violation: Violation) -> Finding:
 
 
 def of_breakdown(breakdown: Breakdown, plan: Told | None, *, deterministic: bool = True) -> Finding:
-    stacks = [stack for stack in map(_in_subject, breakdown.stacks) if stack]
+    """Make the finding for a child process that hung, crashed or otherwise gave no answer."""
+    stacks = [stack for stack in map(_frames_in_subject, breakdown.stacks) if stack]
     if breakdown.kind == "crash":
         stacks = stacks[:1]
     innermost = [next(place for place in stack if owner(place.file) is not Owner.OTHER) for stack in stacks]
-    # Under stress, other threads stop wherever the GIL left them; the wrapper's own lines say most.
+    # Under stress, threads stop wherever the GIL left them. The wrapper's own lines are the most informative.
     own = [place for place in innermost if in_wrapper(place)] or innermost
     calls: Sequence[Call] = getattr(plan, "calls", ())
     alone = deterministic and len(calls) == 1
@@ -158,8 +181,8 @@ def of_breakdown(breakdown: Breakdown, plan: Told | None, *, deterministic: bool
     )
 
 
-def _in_subject(stack: tuple[Place, ...]) -> list[Place]:
-    """The frames from the innermost out to the subject's outermost; none if the thread is not in it."""
+def _frames_in_subject(stack: tuple[Place, ...]) -> list[Place]:
+    """Return the part of a stack that is inside the subject, innermost frame first. It may be empty."""
     frames = list(takewhile(lambda place: not place.file.startswith("tokstress/_processes/"), stack))
     while frames and owner(frames[-1].file) is Owner.OTHER:
         frames.pop()
@@ -167,7 +190,7 @@ def _in_subject(stack: tuple[Place, ...]) -> list[Place]:
 
 
 class Fault(Exception):
-    """A finding that ends its scenario."""
+    """A plan raises this exception to end its scenario with a finding."""
 
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding.summary)

@@ -1,4 +1,4 @@
-"""The one check for leaks: use a subject in ever larger windows of work, until what it keeps stops growing.
+"""The check for leaks uses a subject in ever larger windows of work, until its memory stops growing.
 
 A bounded cache or pool grows at first too. So growth is a leak only if it goes on past any likely bound.
 """
@@ -23,14 +23,16 @@ from tokstress._tracing.state import Watch
 
 MIB = 1 << 20
 _MOST_SECONDS = 45.0
-"""CPU seconds after which a subject that is still growing is too slow to judge."""
-_FEWEST_OBJECTS, _BYTES_PER_STEP = 8, 64
-"""A window that adds fewer objects than this, and fewer bytes for each step, is taken to add nothing."""
+"""A subject that is still growing after this many seconds of CPU is too slow to judge."""
+_FEWEST_OBJECTS = 8
+"""The number of objects counts as growing only if a window adds at least this many."""
+_BYTES_PER_STEP = 64
+"""The number of bytes counts as growing only if a window adds at least this many for each step."""
 
 
 @dataclass(frozen=True)
 class Growth:
-    """The work done over some time, and how much more the process kept afterwards."""
+    """This records an amount of work, and how many more objects and bytes the process held afterwards."""
 
     requests: int = 0
     steps: int = 0
@@ -47,7 +49,7 @@ class Growth:
 
 
 class Load(Protocol):
-    """One way of using a subject again and again. It runs in the child that has the subject."""
+    """A load is one way of using a subject again and again. It runs in the child that has the subject."""
 
     first_window: int
     largest_window: int
@@ -56,20 +58,21 @@ class Load(Protocol):
 
     @abstractmethod
     def run(self, window: int, is_out_of_room: Callable[[], bool]) -> tuple[int, int]:
-        """Do about one window of work to its end. Return how many requests and steps that was."""
+        """Do about `window` units of work, and finish them. Return the numbers of requests and steps done."""
 
     @abstractmethod
     def is_past_any_bound(self, total: Growth) -> bool:
-        """Whether no sound cache or pool would still be growing after this much."""
+        """Return whether any sound cache or pool would have stopped growing after this much work."""
 
     def wants_more(self, total: Growth) -> bool:
-        """Whether to go on past that point, which gives an unusually large bound the time to show."""
+        """Return whether to go on past any likely bound, in case the subject's bound is unusually large."""
         return False
 
     def count_objects(self) -> int:
         return sys.getallocatedblocks()
 
     def has_grown(self, window: Growth, total: Growth) -> bool:
+        """Return whether the latest window of work added enough memory to count as growth."""
         if window == total:  # the first window also pays for whatever is set up on first use
             return True
         # Every entry of a cache is at least one object. Native memory shows only in the bytes.
@@ -79,7 +82,7 @@ class Load(Protocol):
 
 @dataclass(frozen=True)
 class Trend:
-    """How a run of windows ended."""
+    """A trend says how much the process grew in all, and whether it was still growing when we stopped."""
 
     total: Growth
     is_growing: bool
@@ -87,7 +90,7 @@ class Trend:
 
 
 def follow(load: Load) -> Trend:
-    """Run windows until one adds nothing, or until growth has gone on for long enough."""
+    """Run windows of work until a window adds no memory, or until growth has gone on for long enough."""
 
     def reading(requests: int, steps: int) -> Growth:
         gc.collect()
@@ -111,8 +114,11 @@ def follow(load: Load) -> Trend:
 
 def grown_containers(watch: Watch, by: str, larger_than: int = 0) -> tuple[Write, ...]:
     """Return the subject's lists, sets and dictionaries whose size has changed since the watch began."""
-    resized = (each for each in watch.changes() if each[2].endswith(" items"))
-    return tuple(Write(*each, None, by) for each in resized if int(each[2].split()[0]) > larger_than)
+    return tuple(
+        Write(state, before, after, None, by)
+        for state, before, after in watch.changes()
+        if after.endswith(" items") and int(after.split()[0]) > larger_than
+    )
 
 
 def finding_for(
@@ -125,7 +131,11 @@ def finding_for(
     changes: tuple[Write, ...] = (),
     where: tuple[str, ...] = (),
 ) -> Finding | None:
-    """Judge a trend. A finding blames the containers in `changes`, and only if there are none the `cause`."""
+    """Return the finding for a trend that shows a leak, or None if the growth stopped.
+
+    The finding blames the containers in `changes`, or `cause` if there are none. Raise `Inconclusive` if the
+    check ended too early to tell.
+    """
     if not trend.is_growing:
         return None
     if not trend.is_past_any_bound:

@@ -1,4 +1,4 @@
-"""The seam for a kind of plan."""
+"""This module defines `Plan`, the protocol that every kind of plan implements, and runs plans."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -16,21 +16,22 @@ from tokstress._processes.child import BrokeDown
 
 @runtime_checkable
 class Plan(Protocol):
-    """What a scenario yields and a finding stores: a frozen dataclass of calls and JSON values.
+    """A plan is one experiment on a subject. Scenarios yield plans, and findings store them for replay.
 
-    A field `type`, whose default is a word of its own, tells which class a stored one is of.
+    A plan is a frozen dataclass of calls and JSON values. Its field `type` has a default that is unique to
+    the class, and so identifies the class in a stored report.
     """
 
     @abstractmethod
     def run(self, attempt: Attempt) -> None:
-        """Run it in children, judge what they did, and give the attempt any fault, at its smallest."""
+        """Run the plan in child processes, and add any fault to the attempt, shrunk as far as possible."""
 
     @abstractmethod
     def tell(self, finding: Finding, names: Names) -> Iterable[str | Schedule]:
-        """What was done, line by line. A schedule is drawn as a timeline."""
+        """Describe what the plan did, one line at a time. The views draw a `Schedule` as a timeline."""
 
     def replay(self, attempt: Attempt, finding: Finding) -> str:
-        """What went wrong this time; empty if nothing did."""
+        """Run the plan again, and return what went wrong. Return "" if nothing did."""
         play(attempt, [self])
         if not attempt.calls and not attempt.findings:
             raise Inconclusive(next(iter(attempt.skipped), "nothing ran"))
@@ -38,7 +39,7 @@ class Plan(Protocol):
 
 
 def play(attempt: Attempt, plans: Iterable[Plan]) -> None:
-    """Run the plans in turn, and stop after the first that finds a fault."""
+    """Run the plans in order, and stop after the first that finds a fault. Deferred plans run last."""
     for plan in plans:
         if not isinstance(plan, Plan):
             raise HarnessError(f"the scenario yielded a {type(plan).__name__}, which is not a plan")

@@ -1,4 +1,4 @@
-"""What each call gives alone, on a fresh subject: the answers that the oracle compares against."""
+"""This module finds out what each call gives alone on a fresh subject, for the oracle to compare against."""
 
 import threading
 import time
@@ -31,23 +31,29 @@ from tokstress._tracing.idleness import run_queue_seconds, wait_until
 from tokstress._tracing.sandbox import LeftAlone
 
 _REMEMBERED = 512
-"""Bounded, so that memory does not grow with the budget."""
-_QUIET, _LONGEST_WAIT = 0.005, 0.5
+"""The number of calls whose results are cached. The bound keeps memory flat under a long budget."""
+_QUIET = 0.005
+"""The subject's background threads count as finished once they have been idle for this many seconds."""
+_LONGEST_WAIT = 0.5
+"""We wait at most this many seconds for the subject's background threads to finish."""
 
 
 class References:
+    """This class makes calls alone, each on a fresh subject, and caches what they give."""
+
     def __init__(self, lab: Lab, profile: Profile, plan_for: Callable[[Call], Told]) -> None:
-        """`plan_for` gives the plan that a finding stores if a call breaks down even alone."""
+        """`plan_for` returns the plan that a finding stores if a call hangs or crashes even alone."""
         self.lab = lab
         self.profile = profile
         self._plan_for = plan_for
         self.traits = Traits()
         self.explain: Callable[[Call, Finding], Finding] = lambda _, finding: finding
-        """Adds what can be found out about a call that breaks down even alone."""
+        """A hook that adds detail to the finding for a call that hangs or crashes even alone."""
         self._solos: OrderedDict[Call, Solo | Finding] = OrderedDict()
-        self._lock = threading.Lock()  # for `_solos`, which scenarios side by side share
+        self._lock = threading.Lock()  # This guards `_solos`, which parallel scenarios share.
 
     def solo(self, call: Call, *, traced: bool = False) -> Solo:
+        """Return the record of the call made alone. Raise `Fault` if the call hangs or crashes."""
         if reason := self.left_alone(call):
             return Solo(outcome_of(Raised(LeftAlone(reason))), 0.0, Trace((), frozenset(), ()))
         with self._lock:
@@ -59,7 +65,8 @@ class References:
                 known = self.explain(call, findings.of_breakdown(error.breakdown, self._plan_for(call)))
             assert known is not None
             self._note_a_refusal(call, known)
-            if isinstance(known, Solo) and known.started_cuda:  # as a model does that is loaded on first use
+            # A model that is loaded on first use starts CUDA only during a call.
+            if isinstance(known, Solo) and known.started_cuda:
                 self.lab.device = "cuda"
         with self._lock:
             latest = self._solos.pop(call, None)
@@ -71,32 +78,38 @@ class References:
         return known
 
     def learn(self, calls: Sequence[Call]) -> None:
-        """Trace many calls side by side, which `solo` would one by one. None may be a guess."""
-        for call, [*_, known] in zip(
-            calls, self.lab.run_parallel(emitting(alone), [(e, True) for e in calls]), strict=True
-        ):
+        """Trace many calls in parallel, and cache the results for `solo`.
+
+        None of the calls may be a guess, that is, a call to a method that we do not know to be harmless.
+        """
+        results = self.lab.run_parallel(emitting(alone), [(call, True) for call in calls])
+        for call, [*_, known] in zip(calls, results, strict=True):
             if isinstance(known, Breakdown):
-                self._solos[call] = fault = self.explain(
-                    call, findings.of_breakdown(known, self._plan_for(call))
-                )
-                raise Fault(fault)
+                finding = self.explain(call, findings.of_breakdown(known, self._plan_for(call)))
+                self._solos[call] = finding
+                raise Fault(finding)
             if not known.started_cuda:
                 self._solos[call] = known
 
     def left_alone(self, call: Call, *, tried: bool = False) -> str:
-        """Why this guess is not made; empty if it is, or is no guess. With `tried`, make it first."""
+        """Return the reason why this guessed call must not be made, or "" if the call may be made.
+
+        With `tried`, the call is first tried in the sandbox, which may bring such a reason to light.
+        """
         if tried:
             with suppress(Fault):
                 self.solo(call)
         guesses = self.lab.guard.guesses
-        guess = guesses and guesses.guess_in(call)
-        if guesses and guess and (reason := guesses.refusal(guess)):
+        if not guesses:
+            return ""
+        guess = guesses.guess_in(call)
+        if guess and (reason := guesses.refusal(guess)):
             self.lab.guard.leave_alone(guess, reason)
             return reason
         return ""
 
     def _note_a_refusal(self, call: Call, known: Solo | Finding) -> None:
-        """Only a child can find out that there is no sandbox to be had."""
+        """Tell the guard if a child refused a guessed call. Only a child can find that the sandbox fails."""
         guesses = self.lab.guard.guesses
         if guesses and (guess := guesses.guess_in(call)) and isinstance(known, Solo):
             error, _, told = known.outcome.text.partition(": ")
@@ -107,7 +120,7 @@ class References:
         self._solos.pop(call, None)
 
     def forget_faults(self) -> None:
-        """One that showed beside other work may have been that work's doing."""
+        """Forget every call that raised or broke down, since parallel work may have caused the failure."""
         for call, known in list(self._solos.items()):
             if isinstance(known, Finding) or known.outcome.raised:
                 self.forget(call)
@@ -121,7 +134,10 @@ class References:
         return trace
 
     def where(self, call: Call, otherwise: Place | None) -> tuple[str, ...]:
-        """The wrapper's last line before the call enters the tokenizer."""
+        """Return the line that a finding about this call should point at, or else `otherwise`.
+
+        That is usually the wrapper's last line before the call enters the tokenizer.
+        """
         places = (
             [pause.place for pause in self.trace(call).pauses] if call.method in self.profile.methods else []
         )
@@ -130,7 +146,7 @@ class References:
         return findings.lines(place)
 
     def refusal(self, call: Call, *, traced: bool = False) -> str | None:
-        """Why the subject does not offer this call; None if it does."""
+        """Return the reason why the subject does not offer this call, or None if it does."""
         if call.leased and not self.profile.leasable:
             return Absent("it offers no lease")
         operation = operations.of(call)
@@ -143,12 +159,12 @@ class References:
             return reason
         if outcome.raised and not call.may_raise:
             reason = f"{spell(call)} raises even alone: {first_sentence(outcome.text)}"
-            # A method of the user's may only have been given the wrong arguments.
+            # We may have given a user's own method the wrong arguments, so skipping that leaves a gap.
             return Absent(reason) if self.is_library_method(call.method) else reason
         return None
 
     def is_library_method(self, method: str) -> bool:
-        """Whether this is a method that a tokenizer library defines, so that we know how to call it."""
+        """Return whether a tokenizer library defines this method, so that we know how to call it."""
         known = self.profile.methods.get(method)
         return known is not None and known.parameters is None and ":" not in method
 
@@ -158,7 +174,7 @@ class References:
                 raise Inconclusive(f"the subject no longer offers the stored calls: {reason}")
 
     def is_hollow(self, call: Call) -> bool:
-        """The subject lists the method, but hands it on to a tokenizer that has none of that name."""
+        """Return whether the subject has this method, but forwards it to a tokenizer that lacks it."""
         method = self.profile.methods.get(call.method)
         if method is None or not method.listed or call.may_raise or self.profile.forwards_unknown_methods:
             return False
@@ -167,7 +183,7 @@ class References:
         return outcome.raised and words[0] == "AttributeError:" and words[-1] == call.method
 
     def require_repeatable(self, call: Call, *, rebuild: bool = False) -> None:
-        """A difference proves nothing if fresh subjects disagree among themselves."""
+        """Raise `Inconclusive` if fresh subjects disagree on the call: a difference then proves nothing."""
         expected = self.outcome(call)
         for _ in range(2):
             if self.lab.run(alone, call, False, rebuild=rebuild).outcome != expected:
@@ -178,37 +194,42 @@ class References:
 
 
 def alone(build: Build, call: Call, traced: bool) -> Solo:
+    """Make one call on a fresh subject, and record its outcome and timing. This job runs in a child."""
     if traced:
         hooks.follow_new_threads()
     invoke.set_up(subject := build())
     tracer = hooks.Tracer(subject) if traced else None
     if tracer:
         tracer.open()
-    started, starved = time.process_time(), run_queue_seconds()
-    lead = time.perf_counter() - started
+    started, queued_before = time.process_time(), run_queue_seconds()
+    off_cpu_before = time.perf_counter() - started
     with sandbox.buffers_flushed(call), hooks.listening(tracer) if tracer else nullcontext():
         result = perform(subject, call)
-    asleep = max(0.0, time.perf_counter() - time.process_time() - lead - (run_queue_seconds() - starved))
+    off_cpu = time.perf_counter() - time.process_time() - off_cpu_before
+    asleep = max(0.0, off_cpu - (run_queue_seconds() - queued_before))
     seconds = time.process_time() - started
     if tracer:
         tracer.close()
-    _let_its_threads_finish()
+    _wait_for_background_threads()
     trace = tracer.trace() if tracer else None
     return Solo(outcome_of(result), asleep, trace, type(result) is Streamed, has_started_cuda(), seconds)
 
 
 def in_the_sandbox(build: Build, calls: Sequence[Call]) -> None:
-    """Make known calls with no guess before them. The guard learns which reach outside by themselves."""
+    """Make calls that are known to be harmless inside the sandbox, before any guessed call is made.
+
+    The guard thereby learns which of them reach outside the process of their own accord.
+    """
     subject = build()
-    with suppress(OSError):  # there is none to be had, so no guess will be made either
+    with suppress(OSError):  # Without a sandbox, no guessed call will be made either.
         if sandbox.terms and not sandbox.terms.guesses.obstacle:
             sandbox.seal()
             for call in calls:
                 perform(subject, call)
-            _let_its_threads_finish()
+            _wait_for_background_threads()
 
 
-def _let_its_threads_finish() -> None:
-    """What one of them does outside is then put down to the right call."""
+def _wait_for_background_threads() -> None:
+    """Wait for the subject's threads, so that what they do in the sandbox is blamed on the right call."""
     if sandbox.is_sealed and threading.active_count() > 1:
         wait_until(lambda: False, _QUIET, _LONGEST_WAIT)

@@ -1,4 +1,4 @@
-"""`Serial`: with no threads at all, a call must not depend on those before it."""
+"""`Serial` checks that, with no threads at all, a call's outcome does not depend on earlier calls."""
 
 import math
 import time
@@ -70,8 +70,9 @@ class Serial(Plan):
             yield f"call {number}: {names.spell(call)}"
 
     def replay(self, attempt: Attempt, finding: Finding) -> str:
-        if len(self.calls) == 1:  # it can only break down, or be of a method that is not there
-            attempt.references.forget(call := self.calls[0])
+        if len(self.calls) == 1:  # A single call can only hang, crash, or reach a missing method.
+            call = self.calls[0]
+            attempt.references.forget(call)
             attempt.outcome(call)
             return finding.summary if attempt.references.is_hollow(call) else ""
         attempt.references.require_offered(self.calls)
@@ -79,11 +80,15 @@ class Serial(Plan):
 
 
 def references_for(lab: Lab, profile: Profile) -> References:
+    """Return the `References` of a subject. A call that fails even alone is reported as a `Serial` plan."""
     return References(lab, profile, lambda call: Serial((call,)))
 
 
 def in_order(build: Build, calls: Sequence[Call], seconds: float) -> list[Outcome]:
-    """The outcomes of the calls. After `seconds` it stops as soon as each has been made once."""
+    """Make the calls in order on a fresh subject, and return their outcomes.
+
+    Once `seconds` have passed, stop as soon as every distinct call has been made.
+    """
     subject = build()
     end = time.monotonic() + seconds
     known: dict[Outcome, Outcome] = {}
@@ -99,7 +104,7 @@ def in_order(build: Build, calls: Sequence[Call], seconds: float) -> list[Outcom
 
 
 def leftovers(build: Build, calls: Sequence[Call]) -> tuple[Write, ...]:
-    """The writes that these calls make, in order."""
+    """Make the calls in order on a fresh subject, and return the writes that they make."""
     hooks.follow_new_threads()
     subject = build()
     log = hooks.WriteLog(subject)
@@ -112,17 +117,19 @@ def leftovers(build: Build, calls: Sequence[Call]) -> tuple[Write, ...]:
 
 
 def run_serially(references: References, calls: Sequence[Call]) -> Violation | None:
+    """Make the calls in order in a child process, and return the first wrong outcome, if there is any."""
     outcomes = references.lab.run(in_order, calls, math.inf)
     return next(violations(calls, outcomes, references.outcome), None)
 
 
 def history(references: References, calls: Sequence[Call]) -> Finding | None:
-    """The finding, if these calls go wrong one after another with no threads at all."""
+    """Return a shrunk finding if the calls go wrong when made in order with no threads, or else None."""
     seen = run_serially(references, calls)
     if seen is None:
         return None
     references.require_repeatable(seen.call)
-    evidence = {(start := tuple(calls[: seen.step + 1])): seen}
+    start = tuple(calls[: seen.step + 1])
+    evidence = {start: seen}
 
     def shows(candidate: tuple[Call, ...]) -> bool:
         try:
@@ -138,7 +145,7 @@ def history(references: References, calls: Sequence[Call]) -> Finding | None:
         for simplify in (shrink.fewer_options, shrink.shorter_inputs):
             for call in list(dict.fromkeys(calls))[-4:]:
                 for new in simplify(call):
-                    # A cache that mixes two calls up needs them to keep the same input.
+                    # A cache may confuse only calls with equal input, so first shorten that input everywhere.
                     yield tuple(
                         replace(c, args=new.args) if c.args == call.args != new.args else c for c in calls
                     )
@@ -150,6 +157,7 @@ def history(references: References, calls: Sequence[Call]) -> Finding | None:
 
 
 def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> Finding:
+    """Make the finding for a call that went wrong because of state that earlier calls left behind."""
     earlier = [write for write in findings.notable(writes) if write.by != f"call {len(plan.calls)}"]
     changes = findings.most_relevant_writes(findings.lasting(earlier) or findings.net_changes(earlier))
     names = sorted(each.state for each in changes)
@@ -169,6 +177,7 @@ def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> F
 
 
 def of_hollow_method(call: Call, outcome: Outcome) -> Finding:
+    """Make the finding for a method that a wrapper forwards to a tokenizer which lacks the method."""
     return findings.make(
         "exception",
         [],

@@ -1,6 +1,6 @@
-"""Makes a failure smaller, one step at a time, for as long as it still shows.
+"""This module shrinks a failing input one step at a time, for as long as the failure still shows.
 
-Hypothesis's own shrinker is not used: it can only shrink an example that it drew whole, and the calls that
+Hypothesis's own shrinker is not used. It can only shrink an example that it drew whole, and the calls that
 collide under stress come from different workers' sequences.
 """
 
@@ -17,15 +17,25 @@ from tokstress._core.errors import OutOfBudget
 T = TypeVar("T")
 
 _TRIES = 80
+"""The most candidates that one search tries, for each unit of effort."""
 _SECONDS = 3.0
+"""The longest that one search takes, for each unit of effort."""
 
 
 def smallest(start: T, smaller: Callable[[T], Iterator[T]], shows: Callable[[T], bool], effort: int = 1) -> T:
+    """Return the smallest failing value that a greedy search from `start` finds.
+
+    `smaller` yields the candidates that are one step smaller than a value. `shows` says whether a candidate
+    still fails.
+    """
     best, end, most = start, time.monotonic() + _SECONDS * effort, _TRIES * effort
     tried: set[T] = set()
     candidates = smaller(best)
     with suppress(OutOfBudget):
-        while (candidate := next(candidates, None)) and len(tried) < most and time.monotonic() < end:
+        while True:
+            candidate = next(candidates, None)
+            if not candidate or len(tried) >= most or time.monotonic() >= end:
+                break
             if candidate not in tried and candidate != best:
                 tried.add(candidate)
                 if shows(candidate):
@@ -34,7 +44,7 @@ def smallest(start: T, smaller: Callable[[T], Iterator[T]], shows: Callable[[T],
 
 
 def fewer(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
-    """Drop ever smaller runs of calls. The last stays: it is the one that goes wrong."""
+    """Yield the sequence with some calls left out. The last call always stays, since that call goes wrong."""
     if len(calls) > 2:
         yield calls[-2:]
     yield tuple(call for call in calls if call.method == calls[-1].method)
@@ -42,7 +52,7 @@ def fewer(calls: tuple[Call, ...]) -> Iterator[tuple[Call, ...]]:
 
 
 def without_runs(items: tuple[T, ...]) -> Iterator[tuple[T, ...]]:
-    """With all of them left out, then with each half, and so on down to each one."""
+    """Yield the items with a slice left out: first everything, then each half, down to each single item."""
     size = len(items)
     while size:
         for start in range(0, len(items), size):
@@ -59,8 +69,9 @@ def shorter_inputs(call: Call) -> Iterator[Call]:
         for value in _shorter(argument):
             yield replace(call, args=(*call.args[:index], value, *call.args[index + 1 :]))
     for name, option in call.options.items():
-        for value in _shorter(option) if name.startswith("text") else ():
-            yield replace(call, options={**call.options, name: value})
+        if name.startswith("text"):
+            for value in _shorter(option):
+                yield replace(call, options={**call.options, name: value})
 
 
 def _shorter(value: Any) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""The part of a plan that a finding needs: the plan can say what it did."""
+"""This module defines the one method that a finding needs from its plan."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -9,4 +9,9 @@ from tokstress._core.wording import Names
 
 
 class Told(Protocol):
+    """This is any plan that can describe what it did.
+
+    Modules that `Plan` itself depends on use this protocol, which avoids a circle of imports.
+    """
+
     def tell(self, finding: Finding, names: Names) -> Iterable[str | Schedule]: ...

@@ -1,1 +1,1 @@
-"""What a wrapper owes to its callers."""
+"""These plans check what a wrapper promises to its callers, such as leaving their arguments alone."""

@@ -1,4 +1,4 @@
-"""`Arguments`: what a caller passes stays the caller's."""
+"""`Arguments` checks that a call does not edit the objects that its caller passed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ _EDIT_A_COPY = Cure(
 
 @dataclass(frozen=True)
 class Arguments(Plan):
-    """Make each call twice with the same objects, as a caller who keeps a chat does. None may be edited."""
+    """Make each call twice with the same argument objects, and check that the call does not edit them."""
 
     calls: tuple[Call, ...]
     type: Literal["arguments"] = "arguments"
@@ -65,7 +65,7 @@ class Arguments(Plan):
 
 
 class Edited(NamedTuple):
-    """One call made twice with the same objects, and what the first did to them."""
+    """This has the outcomes of a call made twice with the same objects, and the call's edits to them."""
 
     first: Outcome
     again: Outcome
@@ -73,6 +73,7 @@ class Edited(NamedTuple):
 
 
 def with_kept_arguments(build: Build, calls: Sequence[Call]) -> list[Edited]:
+    """Make each call twice with the same argument objects, and record any edits. This job runs in a child."""
     hooks.follow_new_threads()
     subject, seen = build(), []
     for step, call in enumerate(calls):
@@ -80,8 +81,10 @@ def with_kept_arguments(build: Build, calls: Sequence[Call]) -> list[Edited]:
         kept = arguments_of(call)
         writes = list(operations.of(call).edits_of_its_input(subject, call))
         first = outcome_of(perform(subject, call, kept))
-        if outcome_of(kept) != outcome_of(arguments_of(call)):  # only now is it worth following each line
-            log = hooks.WriteLog(watched := arguments_of(call))
+        # Tracing each line is slow, so it is done only once the arguments are known to have changed.
+        if outcome_of(kept) != outcome_of(arguments_of(call)):
+            watched = arguments_of(call)
+            log = hooks.WriteLog(watched)
             with hooks.listening(log):
                 perform(subject, call, watched)
             log.record_changes()

@@ -1,4 +1,4 @@
-"""`BothOrders`: a cache must not take one call for another."""
+"""`BothOrders` checks that a cache does not mistake one call for another."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from tokstress._plans.serial import Serial
 
 @dataclass(frozen=True)
 class BothOrders(Plan):
-    """Make the calls forwards on one fresh subject and backwards on another. Each must answer alike."""
+    """Make the calls forwards on one fresh subject and backwards on another, and compare their outcomes."""
 
     calls: tuple[Call, ...]
     type: Literal["both-orders"] = "both-orders"
@@ -36,8 +36,12 @@ def _in_order(references: References, calls: Sequence[Call]) -> list[Outcome]:
 
 
 def depends_on_order(attempt: Attempt, calls: tuple[Call, ...]) -> Finding | None:
-    """Two runs are enough: where two calls share a cache entry, the later one gets the wrong answer."""
-    forward, backward = _in_order(attempt.references, calls), _in_order(attempt.references, calls[::-1])[::-1]
+    """Return a finding if some call's outcome depends on the order of the calls, or else None.
+
+    Two runs are enough. If two calls share a cache entry, whichever comes later gets the wrong answer.
+    """
+    forward = _in_order(attempt.references, calls)
+    backward = _in_order(attempt.references, calls[::-1])[::-1]
     attempt.count([*forward, *backward])
     index = next(
         (n for n, pair in enumerate(zip(forward, backward, strict=True)) if pair[0] != pair[1]), None
@@ -46,9 +50,11 @@ def depends_on_order(attempt: Attempt, calls: tuple[Call, ...]) -> Finding | Non
         return None
     victim, expected = calls[index], attempt.outcome(calls[index])
     attempt.references.require_repeatable(victim)
-    is_forward = forward[index] != expected
-    earlier, actual = (calls[:index], forward[index]) if is_forward else (calls[:index:-1], backward[index])
-    while len(earlier) > 1:
+    if forward[index] != expected:
+        earlier, actual = calls[:index], forward[index]
+    else:
+        earlier, actual = calls[:index:-1], backward[index]
+    while len(earlier) > 1:  # Bisect the earlier calls to find the culprit.
         halves = earlier[: len(earlier) // 2], earlier[len(earlier) // 2 :]
         guilty = next(
             (half for half in halves if _in_order(attempt.references, (*half, victim))[-1] != expected), None

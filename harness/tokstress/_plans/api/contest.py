@@ -1,4 +1,4 @@
-"""`Contest`: two calls must have the effect of some serial order, for every caller."""
+"""`Contest` checks linearizability: two overlapping calls must act as they would in some serial order."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -33,9 +33,15 @@ from tokstress._subjects.invoke import FLOOD_SECONDS
 from tokstress._tracing import hooks
 
 _PATIENCE = 0.01
-"""Taking a sleeping B for a blocked one only lets A go on sooner, which is a fair schedule too."""
-_SECONDS, _FEWEST = 6.0, 6
-"""Of CPU, for one plan: a wrapper that makes deep copies for each change gets fewer pauses, but this many."""
+"""The seconds for which B may be idle before it counts as blocked by A.
+
+This can be short. Mistaking a sleeping B for a blocked B only resumes A sooner, which is a valid schedule
+too.
+"""
+_FEWEST_PAUSES = 6
+"""A plan's pauses are never cut to fewer than this many for lack of time."""
+_SECONDS_PER_PLAN = 6.0
+"""The seconds of CPU for one plan. A slow subject, such as one that makes deep copies, gets fewer pauses."""
 _CURE = cures.or_use_ours(
     "hold one lock from the start of a change to its end, and let nothing that was read before a change\n"
     "be stored after it (with --frozen, changes are not tried);"
@@ -51,17 +57,18 @@ _CAUSES = {
     "both": CauseType("two-changes", "two changes at once"),
     "neither": CauseType("cache-race", "what a call keeps for the next"),
 }
-"""By which of the two calls are changes."""
+"""The cause to report for each value of `Contest.changes`."""
 _Answers = dict[int, Outcome]
-"""By the call's place in the schedule."""
+"""The outcomes of a schedule's calls, keyed by each call's position in the schedule."""
 
 
 @dataclass(frozen=True)
 class Contest(Plan):
-    """Pause `a` at the wrapper's lines in turn while `b` runs, on a new subject each time.
+    """Pause `a` at each of the wrapper's lines in turn while `b` runs, on a new subject each time.
 
-    They and the `probes` that follow must answer as they do when `a` and `b` are made one after the other, in
-    either order. `changes` says which of the two are changes, which may be refused by raising.
+    Both calls, and the `probes` that follow them, must answer as they do when `a` and `b` are made one after
+    the other, in either order. `changes` says which of the two calls change the subject on purpose. The
+    subject may refuse such a change by raising.
     """
 
     a: Call
@@ -70,38 +77,37 @@ class Contest(Plan):
     probes: tuple[Call, ...]
     before: tuple[Call, ...] = ()
     most: int = 18
-    """About this many pauses, those next to a write first."""
+    """About this many pauses are tried. Those next to a write come first."""
     shown: Interleaving | None = None
-    """In a finding: the schedule that no order explains."""
+    """In a finding, this is the schedule whose outcomes no serial order explains."""
     type: Literal["contest"] = "contest"
 
     def __post_init__(self) -> None:
         require_one_of("changes", self.changes, ("a", "b", "both", "neither"))
 
     def run(self, attempt: Attempt) -> None:
-        patience = (
-            FLOOD_SECONDS / 3 if self.b.method == FLOOD else _PATIENCE
-        )  # or it is taken for a spin lock
-        lab, whole = attempt.lab, Schedule(self.a, self.b, None, self.before, self.probes, patience)
+        # A flood computes for long, and with less patience it would be mistaken for a spin lock.
+        patience = FLOOD_SECONDS / 3 if self.b.method == FLOOD else _PATIENCE
+        lab, unpaused = attempt.lab, Schedule(self.a, self.b, None, self.before, self.probes, patience)
         a, b = len(self.before), len(self.before) + 1
         changes = frozenset({"a": [a], "b": [b], "both": [a, b], "neither": []}[self.changes])
         costs: list[float] = []
 
         def serial(steps: Sequence[int]) -> _Answers:
-            actors = tuple(Actor(whole.calls[step], "B" if step == b else "A") for step in steps)
+            actors = tuple(Actor(unpaused.calls[step], "B" if step == b else "A") for step in steps)
             outcomes, seconds = lab.run(in_order, actors)
             costs.append(seconds)
             return dict(zip(steps, outcomes, strict=True))
 
         known = cache(serial)
-        as_written = known(tuple(range(len(whole.calls))))
-        if refused := [whole.calls[step] for step in (a, b) if as_written[step].raised]:
+        as_written = known(tuple(range(len(unpaused.calls))))
+        if refused := [unpaused.calls[step] for step in (a, b) if as_written[step].raised]:
             attempt.skip(Absent(f"it does not take {spell(refused[0])}"))
             return
-        most = min(self.most, max(_FEWEST, int(_SECONDS / max(costs[0], 1e-3))))
+        most = min(self.most, max(_FEWEST_PAUSES, int(_SECONDS_PER_PLAN / max(costs[0], 1e-3))))
         schedules = [
             *(self.shown.schedules if self.shown else ()),
-            *_schedules(attempt.references, whole, most),
+            *_schedules(attempt.references, unpaused, most),
         ]
         if not schedules:
             attempt.skip(
@@ -128,18 +134,21 @@ class Contest(Plan):
                     return
 
     def tell(self, finding: Finding, names: Names) -> Iterator[Schedule]:
-        yield from self.shown.schedules if self.shown else ()
+        if self.shown:
+            yield from self.shown.schedules
 
 
-def _schedules(references: References, whole: Schedule, most: int) -> Sequence[Schedule]:
-    trace = references.lab.run(survey, whole)
+def _schedules(references: References, unpaused: Schedule, most: int) -> Sequence[Schedule]:
+    """Return about `most` copies of the schedule, each of which pauses A at a different line."""
+    trace = references.lab.run(survey, unpaused)
     pauses = [each for each in trace.pauses if each.visit == 1 or each in trace.near_writes]
-    if operations.of(whole.a).is_a_loop:  # loops all begin alike, so a flood restores a first step's entry
+    if operations.of(unpaused.a).is_a_loop:
+        # Pause at each line's last visit. All loops begin alike, so a flood would cache a first step again.
         pauses = list({each.place: each for each in sorted(trace.pauses, key=lambda e: e.visit)}.values())
     # Our own pool runs hundreds of costly lines, which would crowd out those of a wrapper around it.
-    theirs = [each for each in pauses if not each.place.is_ours]
-    schedules = [replace(whole, pause=each) for each in theirs or pauses]
-    return explorer.thinned(schedules, trace.near_writes, most if theirs else most // 3 or 1)
+    outside_our_wrappers = [each for each in pauses if not each.place.is_ours]
+    schedules = [replace(unpaused, pause=each) for each in outside_our_wrappers or pauses]
+    return explorer.thinned(schedules, trace.near_writes, most if outside_our_wrappers else most // 3 or 1)
 
 
 def _finding(plan: Contest, schedule: Schedule, trial: Trial, wrong: Violation) -> Finding:
@@ -161,16 +170,20 @@ def _finding(plan: Contest, schedule: Schedule, trial: Trial, wrong: Violation) 
 
 
 def survey(build: Build, schedule: Schedule) -> Trace:
-    """The `Trace` of A, in the wrapper's lines alone."""
+    """Trace call A through the wrapper's own lines, after the schedule's `before` calls."""
     runner = Runner(build, exact=False)
     runner.run(Program((), before=tuple(map(Actor, schedule.before))))
-    (tracer := hooks.WrapperTracer(runner.subject)).open()
+    tracer = hooks.WrapperTracer(runner.subject)
+    tracer.open()
     runner.run(Program((Actor(schedule.a),)), listener=tracer)
     tracer.close()
     return tracer.trace()
 
 
 def in_order(build: Build, actors: tuple[Actor, ...]) -> tuple[tuple[Outcome, ...], float]:
-    """The outcomes, and their CPU seconds. Each call keeps its thread, since settings may go by thread."""
+    """Make the calls in order, and return their outcomes and the seconds of CPU that they took.
+
+    Each call runs on its actor's thread, because a subject may keep settings for each thread.
+    """
     runner, started = Runner(build, exact=False), time.process_time()
     return runner.run(Program((), before=actors)).outcomes, time.process_time() - started

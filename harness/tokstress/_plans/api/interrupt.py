@@ -1,4 +1,4 @@
-"""`Interrupt`: a call that is cut short by KeyboardInterrupt must leave nothing held, and nothing set."""
+"""`Interrupt` checks that a call which KeyboardInterrupt cuts short leaves no lock held and no state set."""
 
 import time
 from collections.abc import Iterator
@@ -24,8 +24,12 @@ from tokstress._subjects import holding
 from tokstress._tracing.frames import in_wrapper
 from tokstress._tracing.state import Watch
 
-_TIMES, _FEWEST, _SECONDS = 72, 10, 0.5
-"""More than any pool has replicas, so that one that loses them runs dry; fewer if each costs a copy."""
+_MOST_INTERRUPTS = 72
+"""The number of interrupts. It exceeds any usual pool's size, so a pool that leaks copies runs out."""
+_FEWEST_INTERRUPTS = 10
+"""At least this many calls are interrupted, however slow they are."""
+_SECONDS = 0.5
+"""Once the repeated interrupts have used this many seconds of CPU, the rest of them are left out."""
 _CURE = Cure("give back, release and restore in `finally` or `with`: `except Exception` misses an interrupt")
 _HELD = CauseType("held-by-interrupted-call", "what an interrupted call held")
 _LEFT = CauseType("left-by-interrupt", "{name} left by an interrupt")
@@ -33,15 +37,20 @@ _LEFT = CauseType("left-by-interrupt", "{name} left by an interrupt")
 
 @dataclass(frozen=True)
 class Interrupt(Plan):
-    """Before each of the probes, make the call and interrupt it at its work; then many times more.
+    """Interrupt the call in mid-work before each probe, then many more times, and check the probes.
 
-    No other line is tried, because all Python code has some that it cannot guard, such as `try:` itself.
+    The interrupt comes only at `point`. Other lines are not tried, because all Python code has some lines
+    that it cannot guard, such as `try:` itself.
     """
 
     call: Call
     probes: tuple[Call, ...]
     point: Literal["entry", "core", "model", "nowhere"] = "entry"
-    """As the tokenizer is entered; with all set, as it starts to encode; or as a model starts."""
+    """The place at which the call is interrupted.
+
+    `entry` is on entering the tokenizer, `core` is as encoding starts with all settings made, and `model` is
+    as a model starts. `nowhere` makes the same calls with no interrupt, for comparison.
+    """
     type: Literal["interrupt"] = "interrupt"
 
     @property
@@ -54,7 +63,8 @@ class Interrupt(Plan):
         try:
             seen, wrong = self._try(attempt)
         except BrokeDown as error:
-            replace(self, point="nowhere")._try(attempt)  # or the interrupt is not to blame
+            # If the calls break down with no interrupt too, this raises, and the interrupt is not blamed.
+            replace(self, point="nowhere")._try(attempt)
             found = findings.of_breakdown(error.breakdown, replace(self, probes=self.probes[:1]))
             summary = f"After {spell(self.call)} was interrupted, a later call {error.breakdown.what}"
             attempt.add(replace(findings.with_cause(found, _HELD()), summary=summary, remedy=_CURE))
@@ -69,10 +79,12 @@ class Interrupt(Plan):
         if wrong and not replace(self, point="nowhere")._try(attempt)[1]:
             attempt.references.require_repeatable(wrong.call)
             attempt.wrong += 1
-            again = (small := replace(self, probes=(wrong.call,)))._try(attempt)[1]
-            attempt.add((small if again else self)._finding(seen, again or wrong))
+            small = replace(self, probes=(wrong.call,))
+            again = small._try(attempt)[1]
+            attempt.add(small._finding(seen, again) if again else self._finding(seen, wrong))
 
     def _try(self, attempt: Attempt) -> tuple["Interrupted", Violation | None]:
+        """Run the plan in a child. Return what happened, and the first probe that went wrong, if any did."""
         seen = attempt.lab.run(interrupted, self)
         probes = (each for probe in (*self.probes, self.probes[0]) for each in (probe, probe))
         return seen, next(violations(probes, seen.outcomes, attempt.outcome), None)
@@ -97,11 +109,17 @@ class Interrupt(Plan):
 
 @dataclass(frozen=True)
 class Interrupted:
+    """This records what happened in the job of an `Interrupt`."""
+
     outcomes: tuple[Outcome, ...] = ()
-    """Two for each probe: on the interrupted thread, and on another. None if no call came to the point."""
+    """Each probe has two outcomes: from the interrupted thread, and from another thread.
+
+    This is empty if the call never reached the point of interruption.
+    """
     times: int = 0
     place: Place | None = None
     left: tuple[Write, ...] = ()
+    """The changes of state that the first interrupted call left behind."""
 
 
 def interrupted(build: Build, plan: Interrupt) -> Interrupted:
@@ -110,7 +128,7 @@ def interrupted(build: Build, plan: Interrupt) -> Interrupted:
     outcomes: list[Outcome] = []
     schedule = () if plan.point == "nowhere" else (Turn(0, Point(plan.point)), Turn(0, action="interrupt"))
 
-    def cut_short() -> None:
+    def call_and_interrupt() -> None:
         run = runner.run(Program((Actor(holding.unseen(plan.call)),), schedule))
         places.extend(each.place for each in run.turns if each.how == "stopped")
 
@@ -118,7 +136,7 @@ def interrupted(build: Build, plan: Interrupt) -> Interrupted:
         outcomes.extend(runner.run(Program((), after=(Actor(call, "A"), Actor(call, "B")))).outcomes)
 
     watch = Watch(runner.subject)
-    cut_short()
+    call_and_interrupt()
     if not places and plan.point != "nowhere":
         return Interrupted()
     left = tuple(
@@ -128,10 +146,10 @@ def interrupted(build: Build, plan: Interrupt) -> Interrupted:
     )
     for call in plan.probes:
         probe(call)
-        cut_short()
+        call_and_interrupt()
     end = time.process_time() + _SECONDS
-    for times in range(len(plan.probes), _TIMES):
-        if times < _FEWEST or time.process_time() < end:
-            cut_short()
+    for times in range(len(plan.probes), _MOST_INTERRUPTS):
+        if times < _FEWEST_INTERRUPTS or time.process_time() < end:
+            call_and_interrupt()
     probe(plan.probes[0])
     return Interrupted(tuple(outcomes), len(places), next(iter(places), None), left)

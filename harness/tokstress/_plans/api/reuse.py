@@ -1,4 +1,4 @@
-"""`Reuse`: a result belongs to its caller, and editing it must not reach the next one."""
+"""`Reuse` checks that a caller who edits a result does not change the next caller's result."""
 
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import suppress
@@ -18,25 +18,26 @@ from tokstress._subjects.invoke import perform
 from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat
 
-_EDITED = 8
+_MOST_ITEMS_EDITED = 8
+"""At most this many items of each container in a result are edited."""
 _SHARED_RESULT = CauseType("shared-result", "a result that callers share")
 
 
 @dataclass(frozen=True)
 class Reuse(Plan):
-    """Make each call again after editing its result in place, as a caller who appends to its ids does."""
+    """Make each call, edit its result in place as with `ids.append(eos)`, and make the call again."""
 
     calls: tuple[Call, ...]
     type: Literal["reuse"] = "reuse"
 
     def run(self, attempt: Attempt) -> None:
-        edited = attempt.lab.run(reused, self.calls, True)
+        edited = attempt.lab.run(call_three_times, self.calls, True)
         attempt.count(edited)
         for index, call in enumerate(self.calls):
             first, *later = edited[3 * index : 3 * index + 3]
             wrong = next((each for each in later if each != first), None)
             # What differs with no edit at all is another scenario's finding.
-            if wrong is None or len(set(attempt.lab.run(reused, (call,), False))) > 1:
+            if wrong is None or len(set(attempt.lab.run(call_three_times, (call,), False))) > 1:
                 continue
             how = contrast(first, wrong, "at first it")[0]
             finding = findings.make(
@@ -57,13 +58,17 @@ class Reuse(Plan):
             yield from (f"result = {call}", "  the caller edits result in place", call)
 
 
-def reused(build: Build, calls: Sequence[Call], edits: bool) -> list[Outcome]:
-    """Three outcomes for each call. A cache may hand out its own value on a miss, or only on a hit."""
+def call_three_times(build: Build, calls: Sequence[Call], edits: bool) -> list[Outcome]:
+    """Make each call three times, editing each result if `edits` is set, and return all the outcomes.
+
+    It takes three calls because a cache may hand out its own value on a miss, or only on a hit.
+    """
     subject, outcomes = build(), []
     for step, call in enumerate(calls):
         heartbeat.mark(step)
         for _ in range(3):
-            outcomes.append(outcome_of(result := perform(subject, call)))
+            result = perform(subject, call)
+            outcomes.append(outcome_of(result))
             if edits:
                 _edit(result)
     return outcomes
@@ -71,7 +76,7 @@ def reused(build: Build, calls: Sequence[Call], edits: bool) -> list[Outcome]:
 
 def _edit(value: Any) -> None:
     if isinstance(value, MutableMapping | list | tuple):
-        for each in list(value.values() if isinstance(value, MutableMapping) else value)[:_EDITED]:
+        for each in list(value.values() if isinstance(value, MutableMapping) else value)[:_MOST_ITEMS_EDITED]:
             _edit(each)
     with suppress(Exception):  # a result that refuses an edit is safe from it
         if isinstance(value, MutableMapping):

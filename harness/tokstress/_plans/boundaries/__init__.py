@@ -1,1 +1,1 @@
-"""Copies and forks of a subject."""
+"""These plans check that a subject survives being copied, pickled, sent to another process or forked."""

@@ -1,4 +1,4 @@
-"""Says why a copy did not arrive, or arrived different: the attribute at fault, the reason and the cure."""
+"""This module explains why a copy did not arrive, or arrived different: the attribute, reason and cure."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,6 +44,7 @@ _OBSTACLES = {
     ),
     "other": ("a {name}", f"mend its __getstate__ or __reduce__; or {_REMAKE}"),
 }
+"""For each kind of obstacle to pickling, this has a description and a cure."""
 _NOT_IMPORTABLE = (
     "install that module wherever workers run, or load it there before the object arrives;\n"
     "with cloudpickle, cloudpickle.register_pickle_by_value(module) sends the code along"
@@ -58,10 +59,12 @@ _SHOWN_CHANGES = 3
 
 @dataclass(frozen=True)
 class Root:
-    """The first word of an attribute path into the subject."""
+    """A root is the name for the subject that starts an attribute path, as in `tokenizer.cache`."""
 
     in_ids: str
+    """The name that goes into a finding's id."""
     shown: str
+    """The name that the user sees."""
 
     @classmethod
     def of(cls, profile: Profile) -> "Root":
@@ -75,7 +78,7 @@ class Root:
 
 
 def troubles(arrival: Arrival, root: Root, sent: Mapping[str, str], plan: Told | None) -> Iterator[Finding]:
-    """Yield the reasons why no copy answered, or nothing if one did."""
+    """Yield a finding for each reason why the copy could not be dumped, loaded or called."""
     for culprit in arrival.culprits:
         yield _undumpable(arrival.transport, root, culprit, plan)
     if arrival.unloadable:
@@ -104,7 +107,7 @@ def _undumpable(transport: str, root: Root, culprit: Culprit, plan: Told | None)
 def _unloadable(
     arrival: Arrival, error: Outcome, root: Root, sent: Mapping[str, str], plan: Told | None
 ) -> Finding:
-    path, name = _holder(sent, arrival.suspect)
+    path, name = _path_to_suspect(sent, arrival.suspect)
     if error.text.startswith(("ModuleNotFoundError", "ImportError")) or "<module" in error.text:
         why, cure = f"the far side cannot import {name}", _NOT_IMPORTABLE
     elif error.text.startswith("RecursionError"):
@@ -122,12 +125,15 @@ def _unloadable(
     )
 
 
-def _holder(sent: Mapping[str, str], suspect: str) -> tuple[str, str]:
-    """The first path to something of that class, or from that module; and the full name."""
-    for path, words in sent.items() if suspect else ():
+def _path_to_suspect(sent: Mapping[str, str], suspect: str) -> tuple[str, str]:
+    """Return the path and full name of the first object sent that has the suspect class or module."""
+    if not suspect:
+        return "", suspect
+    for path, words in sent.items():
         name = words.strip("<>")
         if f"{name}.".startswith(f"{suspect}.") or suspect.startswith(f"{name}."):
-            return path + ".__class__" * words.startswith("<"), name
+            suffix = ".__class__" if words.startswith("<") else ""
+            return path + suffix, name
     return "", suspect
 
 
@@ -140,7 +146,11 @@ def of_difference(
     *,
     is_original: bool = False,
 ) -> Finding:
-    """`outcomes` are the right one and the other. The first of the changes is taken for the cause."""
+    """Make the finding for a call that gave a wrong outcome after a round trip.
+
+    `outcomes` has the expected outcome and then the actual outcome. The first of the `changes` is blamed.
+    With `is_original`, it was the original that went wrong, and not the copy.
+    """
     expected, actual = outcomes
     shown = tuple(
         replace(e, state=root.shown + e.state, by="the round trip") for e in changes[:_SHOWN_CHANGES]
@@ -172,7 +182,10 @@ def of_difference(
 
 
 def edits_of_a_tokenizer(moved: Sequence[Write]) -> list[Write]:
-    """These change some text's ids, whether or not a probe has one. A dump may rightly empty a cache."""
+    """Return the changes to a tokenizer's components, which alter its ids even if no probe shows that.
+
+    Other changes are left out, because dumping a subject may rightly empty a cache.
+    """
     return [
         each
         for each in moved
@@ -181,6 +194,7 @@ def edits_of_a_tokenizer(moved: Sequence[Write]) -> list[Write]:
 
 
 def of_an_edit(transport: str, root: Root, edits: Sequence[Write], plan: Told) -> Finding:
+    """Make the finding for a transport that changed how the original subject tokenizes."""
     return findings.make(
         "wrong-result",
         [_HARMS_THE_ORIGINAL()],
@@ -195,7 +209,7 @@ def of_an_edit(transport: str, root: Root, edits: Sequence[Write], plan: Told) -
 
 
 def of_sharing(finding: Finding, root: Root, moved: Sequence[Write]) -> Finding:
-    """The original went wrong once its shallow copy had been used."""
+    """Reword a finding to say that the original went wrong because a shallow copy shares its state."""
     shown = tuple(
         replace(each, state=root.shown + each.state, by="the copy") for each in moved[:_SHOWN_CHANGES]
     )

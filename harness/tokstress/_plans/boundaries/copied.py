@@ -1,4 +1,4 @@
-"""`Copied`: a copy of a subject that is safe to share must be safe too."""
+"""`Copied` checks that a copy of a thread-safe subject is thread-safe too."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,22 +23,24 @@ _CURE = Cure("let __reduce__ and __deepcopy__ give the copy guards of its own, o
 
 @dataclass(frozen=True)
 class Copied(Plan):
-    """Run the races on a copy of the subject. Whatever the original survives, the copy must."""
+    """Run the races on a copy of the subject. The copy must survive every race that the original survives."""
 
     transport: str
     races: tuple[Race, ...]
     shown: Interleaving | None = None
-    """In a finding: how the copy failed."""
+    """In a finding, this is the schedule in which the copy failed."""
     type: Literal["copied"] = "copied"
 
     def run(self, attempt: Attempt) -> None:
         try:
             with attempt.lab.of_copy(self.transport) as lab:
                 of_copy = serial.references_for(lab, attempt.profile)
-                if races.goes_wrong(on_copy := Attempt(of_copy, attempt.share_end), self.races):
+                on_copy = Attempt(of_copy, attempt.share_end)
+                if races.goes_wrong(on_copy, self.races):
                     if races.goes_wrong(Attempt(attempt.references), self.races):
                         raise Skip("the original is not thread-safe either")
-                    races.explore(on_copy := Attempt(of_copy), self.races)
+                    on_copy = Attempt(of_copy)
+                    races.explore(on_copy, self.races)
                     if not on_copy.findings:
                         raise Inconclusive("the copy went wrong once, and not again")
         except UsageError:
@@ -52,4 +54,5 @@ class Copied(Plan):
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str | Schedule]:
         yield f"tok = a copy of it, by {self.transport}"
-        yield from self.shown.schedules if self.shown else ()
+        if self.shown:
+            yield from self.shown.schedules

@@ -1,4 +1,4 @@
-"""`Crossing`: a copy that was sent over a transport must answer as a subject that was not."""
+"""`Crossing` checks that a copy sent over a transport answers like a subject that was never sent."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -41,33 +41,39 @@ class Crossing(Journey, Plan):
 
     @property
     def state(self) -> str:
+        """The word for the subject's condition when it is sent, as shown in the table of round trips."""
         marks = {"busy": self.beside, "twice": self.twice, "changed": self.changes, "used": self.before}
         return next((name for name, mark in marks.items() if mark), "fresh")
 
     def run(self, attempt: Attempt) -> None:
-        attempt.deferred.setdefault(_cross, []).append(self)  # together, so that the table of them is whole
+        # All crossings run together, so that one fault does not leave the table of round trips incomplete.
+        attempt.deferred.setdefault(_run_crossings, []).append(self)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield from names.some((*self.before, *self.changes))
         if self.beside:
             yield f"other threads are inside {names.spell(self.beside)}"
-        yield f"sent by {', '.join(self.transports)}" + ", and sent on again" * self.twice
+        again = ", and sent on again" if self.twice else ""
+        yield f"sent by {', '.join(self.transports)}{again}"
         if finding.kind != "unpicklable":
             yield from names.some(self.probes)
 
 
 @dataclass(frozen=True)
 class _Trip:
+    """A trip is the result of sending the subject over one transport."""
+
     plan: Crossing
     arrival: Arrival
     original: Original | None
-    """After the whole journey, unless that broke down."""
+    """The original subject's record after the whole journey, or None if the journey broke down."""
 
 
-def _cross(attempt: Attempt, plans: Sequence[Crossing]) -> None:
-    home = Unsent(attempt.references)
-    for trip in _trips(attempt.references, home, plans):
-        found = list(_judge(attempt.references, home, trip))
+def _run_crossings(attempt: Attempt, plans: Sequence[Crossing]) -> None:
+    """Run the plans, record the cost of each round trip, and add a shrunk finding for each new cause."""
+    unsent = Unsent(attempt.references)
+    for trip in _trips(attempt.references, unsent, plans):
+        found = list(_judge(attempt.references, unsent, trip))
         arrival = trip.arrival
         attempt.count(arrival.outcomes)
         attempt.other_work["round trip"] += 1
@@ -86,17 +92,18 @@ def _cross(attempt: Attempt, plans: Sequence[Crossing]) -> None:
         for finding in found:
             if finding.causes not in attempt.findings:
                 with attempt.lab.overtime():
-                    attempt.add(_smallest(attempt.references, home, finding))
+                    attempt.add(_smallest(attempt.references, unsent, finding))
 
 
-def _trips(references: References, home: Unsent, plans: Sequence[Crossing]) -> Iterator[_Trip]:
+def _trips(references: References, unsent: Unsent, plans: Sequence[Crossing]) -> Iterator[_Trip]:
+    """Send the subject as the plans say, and yield a trip for each plan and transport."""
     lab = references.lab
     parts = [replace(plan, transports=each) for plan in plans for each in registry.groups(plan.transports)]
     jobs = [
         (
             part,
             lab.recipe,
-            lab.remote_timeouts(inherited=_is_forked(part), asleep=_asleep(home, part)),
+            lab.remote_timeouts(inherited=_is_forked(part), asleep=_asleep(unsent, part)),
             lab.cpu_timeout,
         )
         for part in parts
@@ -114,7 +121,7 @@ def _trips(references: References, home: Unsent, plans: Sequence[Crossing]) -> I
             if isinstance(each, Arrival) or each.payload is None:
                 yield _Trip(part, each if isinstance(each, Arrival) else each.arrival, original)
                 continue
-            # The same bytes, asked the same, are loaded only once. The first two only name the protocol.
+            # Equal pickles with equal probes are loaded once. The first two bytes only name the protocol.
             key: object = (
                 hashlib.sha256(memoryview(each.payload)[2:]).digest(),
                 part.probes,
@@ -143,33 +150,38 @@ def _is_forked(part: Crossing) -> bool:
     return registry.variant(part.transports[0]) == "fork"
 
 
-def _asleep(home: Unsent, part: Crossing) -> float:
-    return home.after((*part.before, *part.changes), part.probes).asleep if _is_forked(part) else 0.0
+def _asleep(unsent: Unsent, part: Crossing) -> float:
+    return unsent.after((*part.before, *part.changes), part.probes).asleep if _is_forked(part) else 0.0
 
 
-def _judge(references: References, home: Unsent, trip: _Trip) -> Iterator[Finding]:
+def _judge(references: References, unsent: Unsent, trip: _Trip) -> Iterator[Finding]:
+    """Yield a trip's findings: the copy did not arrive, it answered wrongly, or the original changed."""
     plan, arrival = replace(trip.plan, transports=(trip.arrival.transport,)), trip.arrival
     root = causes.Root.of(references.profile)
-    stayed = home.after((*plan.before, *plan.changes), plan.probes)
+    stayed = unsent.after((*plan.before, *plan.changes), plan.probes)
     sure = plan.beside is None or plan.held
     for finding in causes.troubles(arrival, root, stayed.state, plan):
         yield replace(finding, deterministic=sure)
-    for is_original, answers in enumerate((arrival, None if plan.beside else trip.original)):
-        wrong = answers and home.first_wrong(plan.before, plan.changes, plan.probes, answers.outcomes)
-        if answers is None or not isinstance(wrong, int):
+    to_judge: list[Arrival | Original] = [arrival]
+    if trip.original and not plan.beside:
+        to_judge.append(trip.original)
+    for answers in to_judge:
+        is_original = isinstance(answers, Original)
+        wrong = unsent.first_wrong(plan.before, plan.changes, plan.probes, answers.outcomes)
+        if wrong is None:
             continue
         changes = (
             answers.moved if isinstance(answers, Original) else graph.differences(stayed.state, arrival.state)
         )
         if changes:  # caches and counters come last, since a sound copy may drop them
-            settled = home.after(plan.changes, plan.probes, rebuild=True).state
+            settled = unsent.after(plan.changes, plan.probes, rebuild=True).state
             changes = tuple(sorted(changes, key=lambda each: settled.get(each.state) != each.before))
         is_shared = arrival.transport == "copy"
         sent = "After its copy had gone on, the original's" if is_shared else "After the original was sent,"
         who = f"{sent if is_original else 'On the copy,'} {spell(plan.probes[wrong])}"
         outcomes = stayed.outcomes[wrong], answers.outcomes[wrong]
         up_to = replace(plan, probes=plan.probes[: wrong + 1])
-        finding = causes.of_difference(who, outcomes, root, changes, up_to, is_original=bool(is_original))
+        finding = causes.of_difference(who, outcomes, root, changes, up_to, is_original=is_original)
         if isinstance(answers, Original) and arrival.transport == "copy":
             finding = causes.of_sharing(finding, root, answers.moved)
         yield replace(finding, deterministic=sure)
@@ -179,11 +191,13 @@ def _judge(references: References, home: Unsent, trip: _Trip) -> Iterator[Findin
         yield causes.of_an_edit(arrival.transport, root, edits, replace(plan, probes=plan.probes[:1]))
 
 
-def _smallest(references: References, home: Unsent, finding: Finding) -> Finding:
+def _smallest(references: References, unsent: Unsent, finding: Finding) -> Finding:
+    """Return the finding with as few calls in its plan as still show the same fault."""
     plan = finding.plan
     assert isinstance(plan, Crossing)
     if finding.kind == "unpicklable":
-        finding = replace(finding, plan=(plan := replace(plan, probes=plan.probes[:1])))
+        plan = replace(plan, probes=plan.probes[:1])
+        finding = replace(finding, plan=plan)
     if finding.kind in ("hang", "crash") or not finding.deterministic:
         return finding
     evidence = {plan: finding}
@@ -196,8 +210,8 @@ def _smallest(references: References, home: Unsent, finding: Finding) -> Finding
 
     def shows(candidate: Crossing) -> bool:
         with suppress(Fault, BrokeDown):
-            for trip in _trips(references, home, [candidate]):
-                found = _judge(references, home, trip)
+            for trip in _trips(references, unsent, [candidate]):
+                found = _judge(references, unsent, trip)
                 evidence.update((candidate, each) for each in found if each.id == finding.id)
         return candidate in evidence
 

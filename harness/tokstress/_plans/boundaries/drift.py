@@ -1,4 +1,4 @@
-"""`Drift`: a subject's pickled bytes should not change with use."""
+"""`Drift` checks that a subject's pickled bytes do not change with use."""
 
 import pickle
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _SETTINGS = (".truncation", ".padding")
 
 @dataclass(frozen=True)
 class Drift(Plan):
-    """Pickle the subject before and after the calls. The bytes, and the settings in them, should agree."""
+    """Pickle the subject before and after the calls, and check that both pickles are the same."""
 
     transport: str
     calls: tuple[Call, ...]
@@ -56,8 +56,11 @@ class Drift(Plan):
             cure = Cure("pickle it before it is used, or:", Guard())
         cause = _SETTINGS_LEFT() if left else _DRIFTING_BYTES()
         shown = tuple(left or changes)[:3]
-        report = attempt.add if is_relied_on else attempt.advise
-        report(findings.make("drift", [cause], summary=summary, changes=shown, remedy=cure, plan=self))
+        finding = findings.make("drift", [cause], summary=summary, changes=shown, remedy=cure, plan=self)
+        if is_relied_on:
+            attempt.add(finding)
+        else:
+            attempt.advise(finding)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield f"before = dumps(tok)   # {self.transport}"
@@ -66,11 +69,14 @@ class Drift(Plan):
 
 @dataclass(frozen=True)
 class Drifted:
+    """This records how a subject's pickle changed with use."""
+
     sizes: tuple[int, int] | None
-    """Of the bytes before and after; None if it cannot be pickled."""
+    """The pickle's size in bytes before and after the calls, or None if pickling or loading failed."""
     same: bool = True
+    """Whether the transport's cache key stayed the same or, if it has no such key, the bytes did."""
     changes: tuple[Write, ...] = ()
-    """How a copy made afterwards differs from one made before."""
+    """The differences between a copy made before the calls and a copy made after them."""
     outcomes: tuple[Outcome, ...] = ()
 
 

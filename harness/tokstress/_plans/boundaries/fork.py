@@ -1,5 +1,6 @@
-"""`Fork`: child and parent must answer as a subject that was never forked."""
+"""`Fork` checks that both child and parent answer like a subject whose process never forked."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -32,22 +33,20 @@ _SPOILT_BY_A_FORK = CauseType("spoilt-by-fork", "state that a fork shares or cut
 
 @dataclass(frozen=True)
 class Fork(ForkSetup, Plan):
-    """Make the calls `before`, and fork. Child and parent must answer the `probes` as if nobody had."""
+    """Make the calls `before`, and fork. Child and parent must answer the `probes` as with no fork."""
 
     type: Literal["fork"] = "fork"
 
     def run(self, attempt: Attempt) -> None:
         if self.beside and not attempt.offers(self.beside):
             return
-        home = Unsent(attempt.references)
-        stayed = home.after(self.before, self.probes)
-        pauses = (
-            _pauses(attempt.references, self.beside)
-            if self.beside and not (self.running or self.crowded)
-            else []
-        )
-        patience = attempt.lab.remote_timeouts(inherited=True, asleep=stayed.asleep)
-        seen: list[Forked] = list(attempt.lab.stream(forking.fork, self, pauses, patience, attempt.strict))
+        unsent = Unsent(attempt.references)
+        stayed = unsent.after(self.before, self.probes)
+        pauses = []
+        if self.beside and not (self.running or self.crowded):
+            pauses = _pauses(attempt.references, self.beside)
+        timeouts = attempt.lab.remote_timeouts(inherited=True, asleep=stayed.asleep)
+        seen: list[Forked] = list(attempt.lab.stream(forking.fork, self, pauses, timeouts, attempt.strict))
         if self.beside and not any(each.beside for each in seen):
             attempt.skip("no call could be caught under way")
             return
@@ -55,14 +54,17 @@ class Fork(ForkSetup, Plan):
         report = attempt.advise if self.beside or self.parallel else attempt.add
         for forked in seen:
             is_parent = forked is seen[-1] and not forked.breakdown
-            attempt.count(forked.outcomes or stayed.outcomes[: bool(forked.breakdown)])
+            if forked.outcomes:
+                attempt.count(forked.outcomes)
+            elif forked.breakdown:  # The child began its first call, so that much counts as work done.
+                attempt.count(stayed.outcomes[:1])
             attempt.other_work["fork"] += not is_parent and (forked.beside or not self.beside)
             attempt.overlaps += forked.beside
             child = f"Forked, while another thread was at {forked.place}, the" if forked.place else "The"
             who = "After the fork, the parent's" if is_parent else f"{child} child's"
             if forked.breakdown:
-                report(_broken(forked.breakdown, self, who))
-            elif (wrong := home.first_wrong(self.before, (), self.probes, forked.outcomes)) is not None:
+                report(_finding_for_a_breakdown(forked.breakdown, self, who))
+            elif (wrong := unsent.first_wrong(self.before, (), self.probes, forked.outcomes)) is not None:
                 expected, actual = stayed.outcomes[wrong], forked.outcomes[wrong]
                 finding = findings.of_difference(
                     _SPOILT_BY_A_FORK(),
@@ -80,11 +82,11 @@ class Fork(ForkSetup, Plan):
         yield from names.some(self.before)
         if self.beside:
             yield f"other threads are inside {names.spell(self.beside)}"
-        yield "os.fork()" + "   # with TOKENIZERS_PARALLELISM=true" * self.parallel
+        yield "os.fork()   # with TOKENIZERS_PARALLELISM=true" if self.parallel else "os.fork()"
         yield from names.some(self.probes)
 
 
-def _broken(breakdown: Breakdown, plan: Fork, who: str) -> Finding:
+def _finding_for_a_breakdown(breakdown: Breakdown, plan: Fork, who: str) -> Finding:
     return replace(
         findings.of_breakdown(breakdown, plan),
         summary=f"{who} calls {breakdown.what}",
@@ -94,12 +96,16 @@ def _broken(breakdown: Breakdown, plan: Fork, who: str) -> Finding:
 
 
 def _pauses(references: References, call: Call) -> list[Pause]:
-    """The middle of the call, where a lock around it is surely held; then the wrapper's lines, and writes."""
+    """Return the lines at which to pause the call while another thread forks.
+
+    First comes the middle of the library's work, where any lock around the call is surely held. Then come the
+    lines next to a write, and a sample of the wrapper's lines.
+    """
     trace = references.trace(call)
     inner = [pause for pause in trace.pauses if not in_wrapper(pause.place)]
     own = [p for p in trace.pauses if p.visit == 1 and (in_wrapper(p.place) or p in trace.near_writes)]
-    # What guards a write is held next to it, so those lines are the last to be thinned out.
+    # A lock that guards a write is held at the lines next to the write, so those lines are kept first.
     near = [pause for pause in own if pause in trace.near_writes]
-    stride = -(-len(own) // _MOST_FORKS) or 1
+    stride = max(1, math.ceil(len(own) / _MOST_FORKS))
     chosen = dict.fromkeys([*inner[len(inner) // 2 :][:1], *near[:_MOST_FORKS], *own[::stride]])
     return list(chosen) or list(trace.pauses[:1])

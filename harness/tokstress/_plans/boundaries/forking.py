@@ -1,4 +1,4 @@
-"""The job of a `Fork`."""
+"""This module has the job of a `Fork` plan, which forks the subject's process and calls both sides."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ from tokstress._core.history import Breakdown
 from tokstress._core.jobs import Build, Emit
 from tokstress._core.programs import Actor, Program, Turn
 from tokstress._core.schedules import Pause
-from tokstress._plans.boundaries.sending import running
+from tokstress._plans.boundaries.sending import calling_in_background
 from tokstress._runner.runner import Runner
 from tokstress._subjects import holding
 from tokstress._subjects.invoke import ask
@@ -27,65 +27,81 @@ from tokstress._transports.arrival import Timeouts
 from tokstress._transports.remote import PARALLELISM, in_background, report_stacks_to, watchdog
 
 _CROWD = 8
+"""The most threads that are held inside the tokenizer during a fork."""
 _QUIET = 0.02
 _CHANCES = 12
+"""The most forks to try beside a running call, which may end before a fork catches it."""
 _CHANCES_FOR_A_VERDICT = 72
-"""A native call often ends while the memory is being copied, so as few as one fork in 12 may catch it."""
+"""The number of forks beside a decoding loop when the user chose the scenario by its id.
+
+A native call often ends while the memory is being copied, so as few as one fork in 12 may catch it.
+"""
 _ENOUGH_IN_TIME = 4
+"""Stop forking once this many forks have been requested while the other call was still running."""
 _NEARLY_ALL = 0.9
+"""A call counts as still running until it has used this fraction of its total CPU time."""
 _HEAD_START = 0.003
-"""The CPU seconds after which a call that was let go at the backend's door is well inside."""
+"""A call that is released as it enters the backend is well inside after this many seconds of CPU."""
 
 
 @dataclass(frozen=True)
 class ForkSetup:
-    """What happens before, beside and after a fork."""
+    """This says which calls are made before a fork, during it, and after it."""
 
     probes: tuple[Call, ...]
     before: tuple[Call, ...] = ()
     beside: Call | None = None
-    """Another thread is making this call: paused at each of its lines in turn, or `running`."""
+    """Another thread makes this call during the fork.
+
+    By default it is paused at each of its lines in turn.
+    """
     running: bool = False
+    """Whether the call `beside` keeps running during the fork, and is not paused."""
     crowded: bool = False
-    """Several threads stand still in that call instead, as many as the subject lets in."""
+    """Whether several threads are held inside the call `beside`, as many as the subject lets in."""
     parallel: bool = False
-    """`TOKENIZERS_PARALLELISM` is on."""
+    """Whether `TOKENIZERS_PARALLELISM` is on."""
 
 
 @dataclass(frozen=True)
 class Forked:
+    """This records what one process, a child or the parent, answered after a fork."""
+
     outcomes: tuple[Outcome, ...]
     breakdown: Breakdown | None = None
     beside: bool = False
-    """Another thread's call was under way."""
+    """Whether another thread's call was under way at the fork."""
     place: Place | None = None
-    """Where that call stood."""
+    """The line at which the other thread's call stood at the fork."""
 
 
 class _Forking:
-    """One fork. It has a thread of its own, because a fork handler may rightly wait for a paused call."""
+    """This class makes one fork, and collects the child's answers.
+
+    It forks on a thread of its own, because a sound fork handler may wait for a paused call to end.
+    """
 
     def __init__(
-        self, subject: Any, probes: Sequence[Call], patience: Timeouts, clock: Callable[[], float] = float
+        self, subject: Any, probes: Sequence[Call], timeouts: Timeouts, clock: Callable[[], float] = float
     ) -> None:
         self._clock = clock
         self.asked_at = self.done_at = 0.0
         self._forked = threading.Event()
-        self._patience = patience
+        self._timeouts = timeouts
         self.answer: Future[Forked] = in_background(lambda: self._run(subject, probes))
 
     def wait_for_the_fork(self) -> None:
-        wait_until(self._forked.is_set, _QUIET, self._patience.busy)
+        wait_until(self._forked.is_set, _QUIET, self._timeouts.busy)
 
     def _run(self, subject: Any, probes: Sequence[Call]) -> Forked:
         sys.settrace(None)
         sys.setprofile(None)
         ours, theirs = Pipe(duplex=False)
-        with watchdog(self._patience) as watching, ours:
+        with watchdog(self._timeouts) as watching, ours:
             self.asked_at = self._clock()
             if (pid := os.fork()) == 0:
                 try:
-                    hooks.set_listener(None)  # its threads are not the ones that were followed
+                    hooks.set_listener(None)  # The threads that were being traced are not in the child.
                     report_stacks_to(watching.stacks)
                     theirs.send(ask(probes, subject))
                 finally:
@@ -104,21 +120,22 @@ def fork(
     emit: Emit[Forked],
     plan: ForkSetup,
     pauses: Sequence[Pause],
-    patience: Timeouts,
+    timeouts: Timeouts,
     strict: bool,
 ) -> None:
-    """Emit a `Forked` for each child, until one breaks down, and last one for the parent."""
-    warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads, which is the point
+    """Emit a `Forked` for each child. Unless a child breaks down, emit a last `Forked` for the parent."""
+    warnings.simplefilter("ignore", DeprecationWarning)  # We fork with threads running on purpose.
     os.environ[PARALLELISM] = str(plan.parallel).lower()
     if pauses:
         runner = Runner(build, exact=False)
         runner.run(Program((), before=tuple(map(Actor, plan.before))))
-        subject, forks = runner.subject, _beside_paused(runner, plan, pauses, patience)
+        subject, forks = runner.subject, _beside_paused(runner, plan, pauses, timeouts)
     else:
         if plan.running or plan.crowded:
             holding.catch_new_threads()
-        ask(plan.before, subject := build())
-        forks = _forks(subject, plan, patience, strict)
+        subject = build()
+        ask(plan.before, subject)
+        forks = _forks(subject, plan, timeouts, strict)
     with closing(forks):
         for forked in forks:
             emit(forked)
@@ -127,79 +144,91 @@ def fork(
     emit(Forked(ask(plan.probes, subject)))
 
 
-def _forks(subject: Any, plan: ForkSetup, patience: Timeouts, strict: bool) -> Generator[Forked, None, None]:
+def _forks(subject: Any, plan: ForkSetup, timeouts: Timeouts, strict: bool) -> Generator[Forked, None, None]:
     if plan.beside is None:
-        yield _Forking(subject, plan.probes, patience).answer.result()
+        yield _Forking(subject, plan.probes, timeouts).answer.result()
     elif plan.crowded:
-        yield _beside_a_crowd(subject, plan, plan.beside, patience)
+        yield _beside_a_crowd(subject, plan, plan.beside, timeouts)
     elif plan.running and operations.of(plan.beside).is_a_loop:
         chances = _CHANCES_FOR_A_VERDICT if strict else _CHANCES
-        yield from _beside_a_loop(subject, plan, plan.beside, patience, chances)
+        yield from _beside_a_loop(subject, plan, plan.beside, timeouts, chances)
     else:
-        yield from _beside_running(subject, plan, plan.beside, patience)
+        yield from _beside_running(subject, plan, plan.beside, timeouts)
 
 
 def _beside_paused(
-    runner: Runner, plan: ForkSetup, pauses: Sequence[Pause], patience: Timeouts
+    runner: Runner, plan: ForkSetup, pauses: Sequence[Pause], timeouts: Timeouts
 ) -> Generator[Forked, None, None]:
     assert plan.beside
     forks: list[_Forking] = []
 
     def fork_here() -> None:
-        forks.append(_Forking(runner.subject, plan.probes, patience))
+        forks.append(_Forking(runner.subject, plan.probes, timeouts))
         forks[-1].wait_for_the_fork()
 
     for pause in pauses:
         runner.run(Program((Actor(holding.unseen(plan.beside)),), (Turn(0, pause),)), while_stopped=fork_here)
-        yield replace(forks.pop().answer.result(), beside=True, place=pause.place) if forks else Forked(())
+        if forks:
+            yield replace(forks.pop().answer.result(), beside=True, place=pause.place)
+        else:  # The call did not reach this line.
+            yield Forked(())
     runner.close()
 
 
-def _beside_a_crowd(subject: Any, plan: ForkSetup, call: Call, patience: Timeouts) -> Forked:
-    with holding.crowd(subject, call, _CROWD, _QUIET, patience.busy) as inside:
+def _beside_a_crowd(subject: Any, plan: ForkSetup, call: Call, timeouts: Timeouts) -> Forked:
+    with holding.crowd(subject, call, _CROWD, _QUIET, timeouts.busy) as inside:
         if not inside:
             return Forked(())
-        (forking := _Forking(subject, plan.probes, patience)).wait_for_the_fork()
+        forking = _Forking(subject, plan.probes, timeouts)
+        forking.wait_for_the_fork()
     return replace(forking.answer.result(), beside=True)
 
 
-def _beside_running(subject: Any, plan: ForkSetup, call: Call, patience: Timeouts) -> Iterator[Forked]:
-    """Nothing holds a call still inside the backend, and on a busy machine it may end before the fork.
+def _beside_running(subject: Any, plan: ForkSetup, call: Call, timeouts: Timeouts) -> Iterator[Forked]:
+    """Fork while another thread runs inside the backend, and yield each child's answers.
 
-    So forks are repeated until the call's own CPU time shows that one fell inside it. That never shows
-    where a fork handler waits for the call; there, a few that were asked for in time have to do.
+    We cannot pause a call inside the backend, and on a busy machine the call may end before the fork. So we
+    fork again until the call's own CPU time shows that a fork fell inside the call. That never happens if a
+    fork handler waits for the call, so we also stop after a few forks that were requested in time.
     """
     head_start, in_time = _HEAD_START, 0
     for _ in range(_CHANCES):
-        held = holding.Held(subject, call, _QUIET, patience.busy)
+        held = holding.Held(subject, call, _QUIET, timeouts.busy)
         if not held.inside:
             held.finish()
             return
-        forking = _fork_after(head_start, held.hold, subject, plan, patience)
+        forking = _fork_after(head_start, held.hold, subject, plan, timeouts)
         held.finish()
         nearly_done = _NEARLY_ALL * held.hold.cpu_seconds()
         forked = forking.answer.result()
         beside = forking.asked_at < nearly_done or bool(forked.breakdown)
         yield replace(forked, beside=beside, place=held.hold.place)
-        head_start, in_time = min(head_start, nearly_done / 4), in_time + beside
+        head_start = min(head_start, nearly_done / 4)
+        if beside:
+            in_time += 1
         if forking.done_at < nearly_done or in_time == _ENOUGH_IN_TIME:
             return
 
 
 def _fork_after(
-    seconds: float, hold: holding.Hold, subject: Any, plan: ForkSetup, patience: Timeouts
+    seconds: float, hold: holding.Hold, subject: Any, plan: ForkSetup, timeouts: Timeouts
 ) -> _Forking:
+    """Release the held call, let it compute for `seconds` of CPU, and then fork."""
     hold.release()
-    wait_until(lambda: hold.cpu_seconds() > seconds, _QUIET, patience.busy)
-    (forking := _Forking(subject, plan.probes, patience, hold.cpu_seconds)).wait_for_the_fork()
+    wait_until(lambda: hold.cpu_seconds() > seconds, _QUIET, timeouts.busy)
+    forking = _Forking(subject, plan.probes, timeouts, hold.cpu_seconds)
+    forking.wait_for_the_fork()
     return forking
 
 
 def _beside_a_loop(
-    subject: Any, plan: ForkSetup, call: Call, patience: Timeouts, chances: int
+    subject: Any, plan: ForkSetup, call: Call, timeouts: Timeouts, chances: int
 ) -> Iterator[Forked]:
-    """A loop cannot be held inside native code. That code releases the GIL, so a fork often meets it."""
+    """Fork many times while other threads run a decoding loop, and yield each child's answers.
+
+    A loop cannot be held inside native code. But that code releases the GIL, so a fork often falls inside it.
+    """
     threading.setprofile(None)
-    with running(subject, call):
+    with calling_in_background(subject, call):
         for _ in range(chances):
-            yield replace(_Forking(subject, plan.probes, patience).answer.result(), beside=True)
+            yield replace(_Forking(subject, plan.probes, timeouts).answer.result(), beside=True)

@@ -1,4 +1,4 @@
-"""The jobs that send a subject, and the subject that stays at home to compare it with."""
+"""These jobs send a subject over a transport, and record what a subject that is never sent answers."""
 
 import os
 import pickle
@@ -33,52 +33,57 @@ from tokstress._transports.remote import PARALLELISM, RemoteTask, in_background
 from tokstress._transports.transport import Task
 
 _CROWD = 8
+"""The most threads that are held inside the tokenizer while the subject is dumped."""
 _QUIET = 0.02
 _SWITCH_INTERVAL = 1e-4
 
 
 @dataclass(frozen=True)
 class Journey:
-    """What is done to a subject, how it is sent, and what its copy is asked."""
+    """A journey says what is done to a subject, how the subject is sent, and which calls its copy gets."""
 
     transports: tuple[str, ...]
     probes: tuple[Call, ...]
     before: tuple[Call, ...] = ()
     changes: tuple[Call, ...] = ()
     twice: bool = False
-    """The far side sends its copy round once more. For pickle and cloudpickle only, as is `beside`."""
+    """Whether the far side dumps and loads its copy once more. This is for pickle and cloudpickle only."""
     beside: Call | None = None
-    """Other threads make this call while the subject is dumped."""
+    """Other threads make this call while the subject is dumped. This is for pickle and cloudpickle only."""
     held: bool = False
-    """They stand still inside the tokenizer, and do not run on."""
+    """Whether the threads that make the call `beside` are held inside the tokenizer, or run freely."""
 
 
 @dataclass(frozen=True)
 class Original:
-    """The subject that stayed behind."""
+    """This records the answers and the state of a subject that stayed in its own process."""
 
     outcomes: tuple[Outcome, ...]
     state: Mapping[str, str]
-    """What it held when it was sent."""
+    """A description of the subject's state just before it was sent, keyed by attribute path."""
     overlaps: int = 0
     asleep: float = 0.0
-    """Seconds in which its answers used no CPU."""
+    """The seconds for which the probes used no CPU."""
     moved: tuple[Write, ...] = ()
-    """What changed in it while it was sent, and its copy was used."""
+    """The changes to the subject's state while it was being sent and its copy was being used."""
 
 
 def _prepared(build: Build, *calls: Call) -> Any:
-    os.environ[PARALLELISM] = "false"  # some transports fork, and `fork.parallel` is about that
-    ask(calls, subject := build())
+    # Some transports fork. Forking with parallelism on is a fault of its own, which `fork.parallel` checks.
+    os.environ[PARALLELISM] = "false"
+    subject = build()
+    ask(calls, subject)
     return subject
 
 
-def stay(build: Build, before: Sequence[Call], probes: Sequence[Call]) -> Original:
-    """The `Original` of a subject that is sent nowhere."""
+def answer_unsent(build: Build, before: Sequence[Call], probes: Sequence[Call]) -> Original:
+    """Make the calls on a subject that is never sent, and return its answers and its state."""
     subject = _prepared(build, *before)
-    state, lead = graph.describe(subject), time.perf_counter() - time.process_time()
+    state = graph.describe(subject)
+    off_cpu_before = time.perf_counter() - time.process_time()
     outcomes = ask(probes, subject)
-    return Original(outcomes, state, asleep=max(0.0, time.perf_counter() - time.process_time() - lead))
+    asleep = time.perf_counter() - time.process_time() - off_cpu_before
+    return Original(outcomes, state, asleep=max(0.0, asleep))
 
 
 def _make_requests(recipe: Recipe, probes: Sequence[Call], copy: Any) -> tuple[Outcome, ...]:
@@ -89,12 +94,16 @@ def _make_requests(recipe: Recipe, probes: Sequence[Call], copy: Any) -> tuple[O
 
 
 def _remote_task(recipe: Recipe, probes: Sequence[Call], related: bool) -> RemoteTask:
-    """A spawned worker imports the program again, and has its parent's path. A remote one has neither."""
+    """Return the task with which another process prepares itself and makes the probes on its copy.
+
+    A `related` process is a spawned worker, which imports the program again and has its parent's import path.
+    An unrelated process has only the deployed code.
+    """
     name = os.path.basename(recipe.target).rpartition(".py:")[0]
-    # Neither could import a factory that came as an object, or a file whose name was already taken.
-    is_ours = recipe.source == "pickle" or (recipe.source == "file" and f"{name}_" in sys.modules)
-    imports = is_ours or (related and recipe.source in ("file", "module"))
-    prepare = partial(load_factory, recipe) if imports else int
+    # No worker could import a factory that came as an object, or a file whose module name was already taken.
+    needs_our_loader = recipe.source == "pickle" or (recipe.source == "file" and f"{name}_" in sys.modules)
+    imports = needs_our_loader or (related and recipe.source in ("file", "module"))
+    prepare = partial(load_factory, recipe) if imports else int  # `int()` is a no-op that pickles anywhere.
     asks = partial(_make_requests, recipe, probes) if recipe.requests else partial(ask, probes)
     functions = (pickle.dumps((each, ())) for each in (prepare, asks))
     return RemoteTask(list(sys.path) if related else deployed_path(recipe), *functions)
@@ -108,9 +117,10 @@ def send(
     patience: Timeouts,
     longest: float,
 ) -> None:
-    """Over one group of transports. Emit an `Arrival` for each, and the `Original`.
+    """Send the subject over one group of transports. Emit an `Arrival` for each, and then the `Original`.
 
-    Those that only make bytes give an `RemoteTask` and a `Packet` for each instead, for `unpack`.
+    For transports that only make bytes, emit one `RemoteTask` and then a `Packet` for each transport, in
+    place of the arrivals. `unpack` loads those packets in another process.
     """
     if plan.held:
         holding.catch_new_threads()
@@ -132,7 +142,7 @@ def send(
             packet, met = _while_held(subject, plan.beside, dump, longest)
             overlaps += met
         else:
-            with running(subject, plan.beside):
+            with calling_in_background(subject, plan.beside):
                 packet, overlaps = dump(), overlaps + 1
         emit(packet)
     moved = graph.differences(state, graph.describe(subject)) if plan.beside is None else ()
@@ -140,25 +150,27 @@ def send(
 
 
 def _while_held(subject: Any, call: Call, dump: Callable[[], Packet], longest: float) -> tuple[Packet, int]:
+    """Dump the subject while threads are held inside the call. Return the packet and the number held."""
     with holding.crowd(subject, call, _CROWD, _QUIET, longest) as inside:
-        dumped = in_background(partial(_unhooked, dump))
-        wait_until(dumped.done, _QUIET, longest)  # waiting for the callers is sound too
+        dumped = in_background(partial(_dump_without_hooks, dump))
+        wait_until(dumped.done, _QUIET, longest)  # A sound dump may wait for the held calls to end.
     return dumped.result(), inside
 
 
-def _unhooked(dump: Callable[[], Packet]) -> Packet:
+def _dump_without_hooks(dump: Callable[[], Packet]) -> Packet:
     sys.setprofile(None)
     return dump()
 
 
 @contextmanager
-def running(subject: Any, call: Call) -> Iterator[None]:
+def calling_in_background(subject: Any, call: Call) -> Iterator[None]:
+    """Within this block, two other threads make the call again and again."""
     stop, started = threading.Event(), threading.Barrier(3)
 
     def keep_calling() -> None:
         perform(subject, holding.unseen(call))
         started.wait()
-        # No beat, or a dump that hangs would never be noticed.
+        # These calls must not count as progress, or a dump that hangs would never be noticed.
         with heartbeat.muted():
             while not stop.is_set():
                 perform(subject, holding.unseen(call))
@@ -176,7 +188,11 @@ def running(subject: Any, call: Call) -> Iterator[None]:
 
 
 def unpack(_: Build, remote_task: RemoteTask, packet: Packet, twice: bool, device: str) -> Arrival:
-    """In a fork of the bare server, which never built the subject: globals are missed as in a real worker."""
+    """Load a packet, and make the probes on the copy.
+
+    This job runs in a process that never built the subject, so it lacks the factory's globals as a real
+    worker would.
+    """
     ask = remote_task.start()
     if device == "hpu":
         devices.load_bridge()
@@ -184,17 +200,18 @@ def unpack(_: Build, remote_task: RemoteTask, packet: Packet, twice: bool, devic
 
 
 class Unsent:
-    """What a subject answers that is sent nowhere."""
+    """This class finds out what a subject that is never sent answers, and caches the results."""
 
     def __init__(self, references: References) -> None:
         self._lab = references.lab
         self._known: dict[object, Original] = {}
 
     def after(self, before: Sequence[Call], probes: Sequence[Call], *, rebuild: bool = False) -> Original:
+        """Return the answers to the probes, and the state, of a fresh subject after the calls `before`."""
         key = (*before, None, *probes, rebuild)
         if key not in self._known:
             try:
-                self._known[key] = self._lab.run(stay, before, probes, rebuild=rebuild)
+                self._known[key] = self._lab.run(answer_unsent, before, probes, rebuild=rebuild)
             except BrokeDown as error:
                 raise Fault(findings.of_breakdown(error.breakdown, Serial((*before, *probes)))) from None
         return self._known[key]
@@ -202,6 +219,7 @@ class Unsent:
     def first_wrong(
         self, before: Sequence[Call], changes: Sequence[Call], probes: Sequence[Call], got: Sequence[Outcome]
     ) -> int | None:
+        """Return the index of the first probe whose outcome in `got` is wrong, or None if all are right."""
         expected = self.after((*before, *changes), probes).outcomes
         for index, (probe, right, actual) in enumerate(zip(probes, expected, got, strict=False)):
             if actual == right:
@@ -209,7 +227,7 @@ class Unsent:
             # A counter, a time or a process id may well differ in a copy.
             if probe.method == READ and self.after(changes, probes, rebuild=True).outcomes[index] != right:
                 continue
-            again = self._lab.run(stay, (*before, *changes), probes)
+            again = self._lab.run(answer_unsent, (*before, *changes), probes)
             if again.outcomes[index] != right:
                 raise Inconclusive(f"{spell(probe)} gives different results on fresh subjects")
             return index

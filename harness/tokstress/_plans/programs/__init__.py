@@ -1,1 +1,1 @@
-"""Whole requests: repeated, overlapped and cut short, as programs for the runner."""
+"""This package repeats, overlaps and cancels whole requests, by writing programs for the runner."""

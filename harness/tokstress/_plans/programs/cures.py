@@ -1,4 +1,4 @@
-"""The cure for a program that went wrong, from what its smallest schedule needs."""
+"""This module chooses the cure for a failing program, from the turns that its shrunk schedule still has."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ _HALF_CHANGED = Cure(
     "a request saw the change half made. Build the new state first, and swap it in with one assignment;\n"
     "or let requests and changes hold one lock. Store nothing after a change that was read before it"
 )
-_ONE_REQUESTS = (
+_BELONGS_TO_ONE_REQUEST = (
     "{state} belongs to one request, and other requests run at each {point}.\n"
     "Keep it in a local variable, or in an object that is made for each request"
 )
@@ -61,6 +61,7 @@ def was_cut_short(tried: Tried) -> bool:
 
 
 def cure_for(tried: Tried, changes: Sequence[Write], stray: Outcome | None) -> Cure:
+    """Return the cure. `changes` are the suspected writes, and `stray` is any error of a background task."""
     assert isinstance(tried.run, Run)
     turns, state = _turns(tried), " and ".join(each.state for each in changes) or "what it keeps"
     if stray:
@@ -88,4 +89,4 @@ def cure_for(tried: Tried, changes: Sequence[Write], stray: Outcome | None) -> C
         is_the_tokenizers = any(each.state.startswith(("backend.", "tokenizer.")) for each in changes)
         return cures.MAKE_THREAD_SAFE if is_the_tokenizers else Cure(_BETWEEN_THREADS.format(state=state))
     point = "yield" if all(getattr(each, "kind", "") == "yield" for each in stops) else "await"
-    return Cure(_ONE_REQUESTS.format(state=state, point=point))
+    return Cure(_BELONGS_TO_ONE_REQUEST.format(state=state, point=point))

@@ -1,4 +1,4 @@
-"""Makes a finding of a program that went wrong: its smallest form, and the state behind it."""
+"""This module turns a failing program into a finding, by shrinking it and finding the state to blame."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -18,16 +18,17 @@ from tokstress._plans.programs.trials import Trials, Tried
 from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 
-_A_QUEUES_COUNT = "Queue.unfinished_tasks"
+_QUEUE_COUNTER = "Queue.unfinished_tasks"
+"""This counter changes whenever a queue is used, so it is never blamed for a fault."""
 _BACKGROUND_ERROR = CauseType("background-error", "{name}")
 _LEFT_WHEN_CUT_SHORT = CauseType("left-when-cut-short", "{name} left by a request that was cut short")
 _SHARED_BY_REQUESTS = CauseType("shared-by-requests", "what requests that overlap share")
-_BRIEFLY = jobs.Pace(compute=1.0, stuck_after=0.5)
+_IMPATIENT_PACE = jobs.Pace(compute=1.0, stuck_after=0.5)
 
 
 def diagnose(trials: Trials, seen: Tried, plainest_first: Sequence[Call]) -> Finding | None:
-    """None if what looked like a hang was only a long wait."""
-    if isinstance(seen.run, Breakdown):  # each try would cost a whole timeout, or a crash
+    """Return the finding for the failing programs, or None if what looked like a hang was a long wait."""
+    if isinstance(seen.run, Breakdown):  # Shrinking would cost a whole timeout or a crash for each try.
         last = trials.again(seen.programs[-1:])
         shown = last if last.kind == seen.kind else seen
         return findings.of_breakdown(seen.run, Scheduled(shown.programs))
@@ -39,41 +40,41 @@ def diagnose(trials: Trials, seen: Tried, plainest_first: Sequence[Call]) -> Fin
         best = shrinking.smallest(trials, seen, plainest_first)
         writes = trials.references.lab.run(jobs.watch, best.programs, trials.pace)
     if isinstance(best.run, Run) and best.run.is_stuck and not best.run.stray_errors:
-        trials.be_patient()  # with a worker that has died, there is nothing to wait for
+        # The call may only be slow. That is ruled out if a background worker has died.
+        trials.be_patient()
     with suppress(OutOfBudget):
         again = trials.again(best.programs)
         if best.kind == "hang" and not again.kind and trials.is_patient != was_patient:
             return None
-        is_sure, best = bool(again.kind), again if again.kind and isinstance(again.run, Run) else best
+        is_sure = bool(again.kind)
+        if is_sure and isinstance(again.run, Run):
+            best = again
     return replace(_finding(trials, best, writes), deterministic=is_sure)
 
 
 def with_its_cause(references: References, call: Call, hang: Finding) -> Finding:
-    """For a call that hangs even alone: the background task that should have answered it may have died."""
+    """If a call hangs even alone because a background task died, return a finding that says so."""
     program = Program((Actor(call, LOOP if references.profile.methods[call.method].is_coroutine else "A"),))
     hang = replace(hang, plan=Scheduled((program,)))
     with (
         suppress(OutOfBudget, BrokeDown),
-        closing(references.lab.stream(jobs.play, [program], _BRIEFLY)) as runs,
+        closing(references.lab.stream(jobs.play, [program], _IMPATIENT_PACE)) as runs,
     ):
         run = next(runs)[0]
-        for stray in run.stray_errors[:1] if run.is_stuck and hang.kind == "hang" else ():
-            summary, where = (
-                f"{hang.summary}.\n{_ended_with(stray)}",
-                findings.lines(stray.place, run.stuck_at),
-            )
+        if run.is_stuck and hang.kind == "hang" and run.stray_errors:
+            stray = run.stray_errors[0]
             return replace(
                 findings.with_cause(hang, _background_error(stray)),
-                summary=summary,
-                where=where,
+                summary=f"{hang.summary}.\n{_ended_with(stray)}",
+                where=findings.lines(stray.place, run.stuck_at),
                 remedy=cures.DEAD_WORKER,
             )
     return hang
 
 
 def _suspects(writes: Sequence[Write], victim: str) -> list[Write]:
-    """What the other calls changed under the one that went wrong."""
-    writes = [each for each in findings.notable(writes) if each.state != _A_QUEUES_COUNT]
+    """Return the writes that probably caused the fault, preferring those of calls other than the victim."""
+    writes = [each for each in findings.notable(writes) if each.state != _QUEUE_COUNTER]
     others = [each for each in writes if each.by.partition(",")[0] != victim]
     return findings.most_relevant_writes(findings.lasting(others) or findings.net_changes(others or writes))
 
@@ -88,7 +89,8 @@ def _finding(trials: Trials, tried: Tried, writes: Sequence[Write]) -> Finding:
     who = name if len(name) == 1 else name.capitalize()
     stray = next(iter(run.stray_errors), None)
     if tried.kind == "hang":
-        alone = trials.references.outcome(call := program.calls[victim])
+        call = program.calls[victim]
+        alone = trials.references.outcome(call)
         summary = (
             f"{who}, {spell(call)}, was never answered; alone it {'raises' if alone.raised else 'returns'}"
         )

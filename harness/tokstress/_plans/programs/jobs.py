@@ -1,4 +1,4 @@
-"""The jobs that run programs in a child: to learn where a call can be stopped, and to try schedules."""
+"""These jobs run programs in a child process, to learn where a call can be stopped and to try schedules."""
 
 import threading
 import time
@@ -18,34 +18,37 @@ from tokstress._tracing import heartbeat, hooks
 from tokstress._tracing.frames import in_users_wrapper
 
 EARLIER = "an earlier call"
+"""This is named as the writer of any write that was made before the last program."""
 
 
 @dataclass(frozen=True)
 class Pace:
-    """How long the calls of a program may take, from what they take alone."""
+    """A pace limits how long a program's calls may take. It is derived from how long they take alone."""
 
     compute: float
-    """Seconds of CPU that one of them may use before it is taken to spin."""
+    """The seconds of CPU that a call may use before we assume that it is spinning on a lock."""
     stuck_after: float
-    """Idle seconds after which one of them is given up."""
+    """The seconds for which a call may be idle before it counts as stuck."""
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Where one call can be stopped."""
+    """A survey lists the places at which one call can be stopped."""
 
     lines: tuple[Pause, ...]
-    """The user's own, and any other that is next to a write."""
+    """The lines of the user's own code that the call runs, and any other line next to a write."""
     near_writes: frozenset[Pause]
     handed_over: frozenset[Place]
-    """The lines that ran on a thread that was not the actor's own."""
+    """The lines that ran on another thread than the caller's, such as a worker of a thread pool."""
     points: Mapping[str, int]
-    """How often it comes to each kind of `Point`."""
+    """The number of times that the call reaches each kind of `Point`."""
     asleep: float
-    """The seconds for which it sleeps, or waits for a timer."""
+    """The seconds for which the call sleeps, or waits for a timer."""
 
 
 class _Surveyor(hooks.Tracer):
+    """This tracer also notes which lines run on another thread than the caller's."""
+
     def __init__(self, subject: Any, own_thread: str) -> None:
         super().__init__(subject)
         self.handed_over: set[Place] = set()
@@ -65,14 +68,18 @@ def _runner(build: Build, pace: Pace) -> Runner:
 
 
 def survey(build: Build, actor: Actor, primers: Sequence[Actor], pace: Pace) -> Survey:
-    """Follow the call on a fresh subject, and again after each primer, which may leave it more to write."""
+    """Trace the call on a fresh subject, and again after each primer.
+
+    A primer is another call, which may leave state that the traced call then has to overwrite.
+    """
     runner = _runner(build, pace)
     lines, near_writes, handed_over = dict[Pause, None](), set[Pause](), set[Place]()
     points, asleep = dict[str, int](), 0.0
     for before in ((), *((each,) for each in primers)):
         if runner.run(Program((), before=before)).is_stuck:
             break
-        (surveyor := _Surveyor(runner.subject, actor.thread)).open()
+        surveyor = _Surveyor(runner.subject, actor.thread)
+        surveyor.open()
         slept = runner.progress.asleep
         run = runner.run(Program((actor,)), listener=surveyor)
         surveyor.close()
@@ -89,7 +96,7 @@ def survey(build: Build, actor: Actor, primers: Sequence[Actor], pace: Pace) -> 
 
 
 def play(build: Build, emit: Emit[tuple[Run, float]], programs: Sequence[Program], pace: Pace) -> None:
-    """Run them in order on one subject, until one is stuck. Each run comes with what it cost."""
+    """Run the programs in order on one subject, until one gets stuck. Emit each run and its seconds."""
     runner = _runner(build, pace)
     for step, program in enumerate(programs):
         heartbeat.mark(step)
@@ -101,7 +108,7 @@ def play(build: Build, emit: Emit[tuple[Run, float]], programs: Sequence[Program
 
 
 def watch(build: Build, programs: Sequence[Program], pace: Pace) -> list[Write]:
-    """Who writes what."""
+    """Run the programs in order on one subject, and return the writes that their calls make."""
     runner = _runner(build, pace)
     log = hooks.WriteLog(runner.subject)
     *earlier, last = programs

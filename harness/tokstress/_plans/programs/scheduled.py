@@ -1,4 +1,4 @@
-"""`Scheduled`: the programs in which requests went wrong, as a finding stores and draws them."""
+"""`Scheduled` is the plan that a finding stores for failing requests. It replays them and draws them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ from tokstress._plans.plan import Plan
 from tokstress._plans.programs.search import STREAMS
 from tokstress._plans.programs.trials import Trials
 
-_NARROWEST, _WIDEST = 24, 52
+_NARROWEST_COLUMN = 24
+_WIDEST_COLUMN = 52
 _ACTIONS = {
     "run": "resumed",
     "interrupt": "KeyboardInterrupt",
@@ -28,11 +29,11 @@ _POINTS = {"entry": "as it enters the tokenizer", "core": "as it starts to encod
 
 @dataclass(frozen=True)
 class Scheduled(Plan):
-    """Programs that run in order on one fresh subject. The fault shows in the last."""
+    """Run these programs in order on one fresh subject. The fault shows in the last program."""
 
     programs: tuple[Program, ...]
     turns: tuple[TurnEnd, ...] = ()
-    """How each turn of the last program ended."""
+    """This records how each turn of the last program ended."""
     type: Literal["scheduled"] = "scheduled"
 
     @property
@@ -47,7 +48,9 @@ class Scheduled(Plan):
         trials = Trials(attempt.references, self.calls)
         trials.be_patient()
         tried = trials.again(self.programs)
-        return str(tried.wrong or (tried.kind and finding.summary))
+        if tried.wrong:
+            return str(tried.wrong)
+        return finding.summary if tried.kind else ""
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         *earlier, last = self.programs
@@ -57,8 +60,8 @@ class Scheduled(Plan):
         if len(earlier) > 1:
             yield f"... {count(len(earlier) - 1, 'earlier round')}"
         if earlier:
-            yield from (*_drawn(earlier[-1], (), names), "", "and then:")
-        yield from _drawn(last, self.turns, names)
+            yield from (*_timeline(earlier[-1], (), names), "", "and then:")
+        yield from _timeline(last, self.turns, names)
 
 
 def _in_order(program: Program, actors: Sequence[Actor], first: int, names: Names) -> Iterator[str]:
@@ -68,13 +71,13 @@ def _in_order(program: Program, actors: Sequence[Actor], first: int, names: Name
         yield f"{program.name_of(number)}: {names.spell(actor.call)}"
 
 
-def _drawn(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[str]:
-    """A column for each actor."""
+def _timeline(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[str]:
+    """Yield the lines of the program's timeline, which has a column for each actor."""
     first = len(program.before)
     yield from _in_order(program, program.before, 0, names)
     rows = list(_rows(program, ends, names))
     calls = [len(text) + 4 for actor, text in rows if text[0] != " " and actor < len(program.actors) - 1]
-    width = min(max([_NARROWEST, *calls]), _WIDEST)
+    width = min(max([_NARROWEST_COLUMN, *calls]), _WIDEST_COLUMN)
     kinds = ({LOOP: "task", STREAMS: "stream"}.get(each.thread, "thread") for each in program.actors)
     if heads := [f"{kind} {program.name_of(first + n)}" for n, kind in enumerate(kinds)]:
         yield "".join(each.ljust(width) for each in heads).rstrip()
@@ -83,6 +86,7 @@ def _drawn(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[
 
 
 def _rows(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[tuple[int, str]]:
+    """Yield each row of the timeline, as the actor's number and the text for that actor's column."""
     started, ended, left_running = set[int](), set[int](), set[int]()
     rest = [Turn(actor) for actor in range(len(program.actors))]
     for turn, end in zip_longest((*program.schedule, *rest), ends):
@@ -95,7 +99,8 @@ def _rows(program: Program, ends: Sequence[TurnEnd], names: Names) -> Iterator[t
         if turn.actor not in started:
             yield turn.actor, names.spell(actor.call)
         if turn.action == "cancel":
-            yield turn.actor, f"  cancelled{_at(end)}" if actor.thread == LOOP else "  closed"
+            text = f"  cancelled{_at(end)}" if actor.thread == LOOP else "  closed"
+            yield turn.actor, text
         elif turn.actor in started or turn.action != "run":
             yield turn.actor, f"  {_ACTIONS[turn.action]}"
         started.add(turn.actor)

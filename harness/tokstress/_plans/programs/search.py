@@ -1,7 +1,7 @@
-"""Chooses the programs to try, the likeliest first. It runs nothing.
+"""This module chooses the programs to try, the likeliest to fail first. It runs nothing itself.
 
-The directed part stops one call at each of its stops in turn. The seeded random part switches several times,
-among two or three calls.
+The directed search stops one call at each of its possible stops in turn. The seeded random search switches
+several times among two or three calls.
 """
 
 import random
@@ -16,40 +16,49 @@ from tokstress._core.schedules import Pause
 from tokstress._plans.programs.jobs import Survey
 
 STREAMS = "streams"
-"""The thread that generators share."""
+"""The name of the one thread that all generators share."""
 _MOST_POINTS = 12
-"""Of one kind in one call: its first ones, and its last."""
+"""A call is stopped at no more than this many points of one kind: its earliest, and its last two."""
 _MOST_SWITCHES = 4
 _LOCKSTEP = 24
+"""The number of items that two streams each yield in strict alternation."""
 _A, _B = 0, 1
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A call, and all that is known of it."""
+    """A candidate is a call that a program may use, with what we have learnt by making the call alone."""
 
     call: Call
     thread: str
-    """`LOOP`, `STREAMS`, or empty for a thread of its own."""
+    """The call's thread: `LOOP`, `STREAMS`, or "" if the call gets a thread of its own."""
     outcome: Outcome
     asleep: float
     writes: bool
+    """Whether the call was seen to write state."""
     survey: Survey | None = None
 
     def actor(self, name: str) -> Actor:
         return Actor(self.call, self.thread or name)
 
     def points(self, *kinds: str) -> list[Point]:
+        """Return the points of these kinds at which this call can be stopped."""
         assert self.survey
         found = [Point("await", 0)] if self.thread == LOOP and "await" in kinds else []
         for point in (Point("await"), Point("yield"), Point("job")):
-            visits = range(1, self.survey.points.get(point.kind, 0) + 1) if point.kind in kinds else range(0)
+            if point.kind not in kinds:
+                continue
+            visits = range(1, self.survey.points.get(point.kind, 0) + 1)
             chosen = dict.fromkeys([*visits[: _MOST_POINTS - 2], *visits[-2:]])
             found += [replace(point, visit=visit) for visit in chosen]
         return found
 
     def stops(self, beside: "Candidate") -> list[Stop]:
-        """Those at which `beside` could get on. No line of a thread that the two share is one of them."""
+        """Return the stops of this call at which the call `beside` is able to run.
+
+        A line on a thread that both calls share is left out, since pausing there would block the other call
+        too.
+        """
         assert self.survey and beside.survey  # noqa: PT018
         is_shared = self.thread and self.thread == beside.thread and not beside.survey.handed_over
         lines = [each for each in self.survey.lines if not is_shared or each.place in self.survey.handed_over]
@@ -57,21 +66,31 @@ class Candidate:
         return [*self.points(*kinds), *lines]
 
     def is_likely(self, stop: Stop) -> bool:
+        """Return whether a fault is likely to show at this stop: a point, or a line next to a write."""
         return isinstance(stop, Point) or bool(self.survey and stop in self.survey.near_writes)
 
 
-def _program(cast: Sequence[Candidate], turns: Iterable[Turn], probes: Sequence[Candidate] = ()) -> Program:
-    """The same calls come once more afterwards: all may be right, and still leave something wrong behind."""
+def _program(
+    candidates: Sequence[Candidate], turns: Iterable[Turn], probes: Sequence[Candidate] = ()
+) -> Program:
+    """Return a program in which the calls take these turns, and are then made once more in order.
+
+    Overlapping calls may all answer rightly, and still leave wrong state behind. If `probes` are given, they
+    are made afterwards instead.
+    """
     return Program(
-        tuple(each.actor(name) for each, name in zip(cast, "ABC", strict=False)),
+        tuple(each.actor(name) for each, name in zip(candidates, "ABC", strict=False)),
         tuple(turns),
-        after=tuple(dict.fromkeys(each.actor("A") for each in probes or cast)),
-        patience=round(2 * max(each.asleep for each in cast), 3),
+        after=tuple(dict.fromkeys(each.actor("A") for each in probes or candidates)),
+        patience=round(2 * max(each.asleep for each in candidates), 3),
     )
 
 
 def _novel_first(found: Iterable[tuple[Hashable, bool, Program]]) -> list[Program]:
-    """One of each kind before a second of any; and among those, the likely ones first."""
+    """Order the programs so that each kind is tried early, and likely programs come before unlikely ones.
+
+    Each item of `found` has the program's kind, whether a fault is likely, and the program.
+    """
     seen, ranked = Counter[Hashable](), []
     for kind, is_likely, program in found:
         ranked.append((seen[kind] if is_likely else 2 * seen[kind] + 1, not is_likely, program))
@@ -80,7 +99,11 @@ def _novel_first(found: Iterable[tuple[Hashable, bool, Program]]) -> list[Progra
 
 
 def _pairs(ones: Sequence[Candidate], others: Sequence[Candidate]) -> list[tuple[Candidate, Candidate]]:
-    """For each two functions: calls that give different answers, then the very same call, then the rest."""
+    """Return all pairs of calls, ordered so that every two functions meet early.
+
+    For two given functions, a pair with different answers comes first, then a call paired with itself, then
+    the rest.
+    """
     pairs = sorted(product(ones, others), key=lambda p: (p[0].outcome == p[1].outcome, not p[1].writes))
     seen, ranked = Counter[tuple[str, str]](), []
     for a, b in pairs:
@@ -95,7 +118,11 @@ def _where(stop: Stop) -> Hashable:
 
 
 def repeated(requests: Sequence[Candidate], changes: Sequence[Candidate], seed: int) -> list[Program]:
-    """Each request comes first on a fresh subject, and then directly before each of the others."""
+    """Return programs in which requests follow one another with no overlap.
+
+    Each request comes first on a fresh subject, and then directly before each of the others. Each change is
+    made between two rounds of the same requests.
+    """
     rng, programs = random.Random(seed), []
     for first in sorted(requests, key=lambda each: not each.outcome.raised):
         others = rng.sample(requests, len(requests))
@@ -109,7 +136,10 @@ def repeated(requests: Sequence[Candidate], changes: Sequence[Candidate], seed: 
 def one_switch(
     ones: Sequence[Candidate], others: Sequence[Candidate], probes: Sequence[Candidate] = ()
 ) -> list[Program]:
-    """A stops, B runs whole, and A goes on."""
+    """Return programs in which A stops once, B runs to its end, and A resumes.
+
+    There are also programs in which two streams alternate, and in which a call races with its own threads.
+    """
 
     def found() -> Iterator[tuple[Hashable, bool, Program]]:
         for a, b in _pairs(ones, others):
@@ -124,8 +154,10 @@ def one_switch(
                 if a.thread == b.thread == LOOP and isinstance(stop, Pause) and b.points("job"):
                     program = _program((a, b), (Turn(_B, Point("job")), *turns), probes)
                     yield (methods, stop.place, "job"), a.is_likely(stop), program
-        for a in ones:  # a request may race with the threads that it starts itself
-            for stop in a.survey.near_writes if a.survey and a.survey.handed_over and not probes else ():
+        for a in ones:  # A request may race with the threads that it starts itself.
+            if probes or not a.survey or not a.survey.handed_over:
+                continue
+            for stop in a.survey.near_writes:
                 turns = Turn(_A, stop), Turn(_A, action="delay")
                 yield (a.call.method, stop.place), False, _program((a,), turns)
 
@@ -133,12 +165,17 @@ def one_switch(
 
 
 def random_switches(
-    cast: Sequence[Candidate], seed: int, number: int, *, cancels: bool = False
+    candidates: Sequence[Candidate], seed: int, number: int, *, cancels: bool = False
 ) -> list[Program]:
-    """Two or three calls take a few turns. Half of the stops are points, or lines next to a write."""
+    """Return up to `number` programs in which two or three calls take a few random turns.
+
+    At least half of the stops are likely ones, where a call has any. With `cancels`, one call is cancelled.
+    """
+    if not candidates:
+        return []
     rng, programs = random.Random(seed), []
-    for _ in range(number if cast else 0):
-        chosen = rng.choices(cast, k=rng.choice((2, 2, 3)))
+    for _ in range(number):
+        chosen = rng.choices(candidates, k=rng.choice((2, 2, 3)))
         if rng.random() < 0.25:  # real requests are often the same
             chosen[1] = chosen[0]
         order = [*range(len(chosen)), *rng.choices(range(len(chosen)), k=rng.randint(0, _MOST_SWITCHES - 1))]
@@ -158,25 +195,27 @@ def random_switches(
     return list(dict.fromkeys(programs))
 
 
-def cut_short(cast: Sequence[Candidate], *, interrupts: bool) -> list[Program]:
-    """A task is cancelled, a stream is closed, or a call on a thread is interrupted inside the tokenizer."""
+def cut_short(candidates: Sequence[Candidate], *, interrupts: bool) -> list[Program]:
+    """Return programs that cancel a task, close a stream, or interrupt a call inside the tokenizer."""
     cancel = Turn(_A, action="cancel")
 
     def found() -> Iterator[tuple[Hashable, bool, Program]]:
-        for a, b in _pairs(cast, cast):
+        for a, b in _pairs(candidates, candidates):
             methods = a.call.method, b.call.method
-            for point in (Point("entry"), Point("core")) if interrupts and not a.thread else ():
-                turns = Turn(_A, point), Turn(_A, action="interrupt")
-                yield (methods, point), True, _program((a,), turns, (b, a))
-            stops: list[Stop] = [*a.points(*(("await", "yield", "job") if a.thread == LOOP else ("yield",)))]
-            if a.thread == LOOP and a.survey:  # its thread is in the middle of the work
+            if interrupts and not a.thread:
+                for point in (Point("entry"), Point("core")):
+                    turns = Turn(_A, point), Turn(_A, action="interrupt")
+                    yield (methods, point), True, _program((a,), turns, (b, a))
+            kinds = ("await", "yield", "job") if a.thread == LOOP else ("yield",)
+            stops: list[Stop] = [*a.points(*kinds)]
+            if a.thread == LOOP and a.survey:  # A task can also be cancelled while its worker thread is busy.
                 stops += [e for e in a.survey.lines if e.place in a.survey.handed_over and a.is_likely(e)]
-            for line in b.stops(a) if a.thread == LOOP and a.points("job") else ():
-                if isinstance(line, Pause) and b.is_likely(
-                    line
-                ):  # A's thread goes on, in the middle of B's work
-                    steps = Turn(_A, Point("job")), cancel, Turn(_B, line), Turn(_A)
-                    yield (methods, line.place, "left running"), True, _program((a, b), steps)
+            if a.thread == LOOP and a.points("job"):
+                # A's worker thread outlives its task, and runs while B is paused in mid-work.
+                for line in b.stops(a):
+                    if isinstance(line, Pause) and b.is_likely(line):
+                        steps = Turn(_A, Point("job")), cancel, Turn(_B, line), Turn(_A)
+                        yield (methods, line.place, "left running"), True, _program((a, b), steps)
             for stop in stops:
                 kind = methods, _where(stop)
                 yield (kind, "alone"), True, _program((a,), (Turn(_A, stop), cancel), (b, a))
@@ -190,7 +229,7 @@ def cut_short(cast: Sequence[Candidate], *, interrupts: bool) -> list[Program]:
 
 
 def timed_out(runs: Mapping[Program, Run]) -> list[Program]:
-    """Where an actor was seen to wait with a timeout, the same program with that wait running out."""
+    """For each wait with a timeout in these runs, return the same program with that wait timing out."""
 
     def found() -> Iterator[tuple[Hashable, bool, Program]]:
         for program, run in runs.items():

@@ -1,4 +1,4 @@
-"""Shrinks programs that went wrong to the fewest calls and turns that still do."""
+"""This module shrinks failing programs to the fewest calls and turns that still fail."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,20 +13,24 @@ from tokstress._plans.programs.trials import Trials, Tried
 Programs = tuple[Program, ...]
 _EFFORT = 4
 _MANY = 4
-"""Programs in a row. A fault that takes more may take only one of them, again and again."""
+"""A fault that needs more programs than this may just need one program to be repeated many times."""
 
 
 def smallest(trials: Trials, seen: Tried, plainest_first: Sequence[Call]) -> Tried:
+    """Return the smallest variant of the failing programs that was found to fail in the same way."""
     evidence = {seen.programs: seen}
 
     def shows(programs: Programs) -> bool:
-        evidence[programs] = tried = trials.again(programs)
+        tried = trials.again(programs)
+        evidence[programs] = tried
         return tried.kind == seen.kind and isinstance(tried.run, Run)
 
     def smaller(candidate: Programs) -> Iterator[Programs]:
-        programs = evidence[candidate].programs  # up to the one that went wrong
+        programs = evidence[candidate].programs  # These end with the program that went wrong.
         *earlier, last = programs
-        if len(programs) > _MANY and len(set(programs)) == 1:  # something runs dry
+        if (
+            len(programs) > _MANY and len(set(programs)) == 1
+        ):  # Repetition exhausts something, such as a pool.
             for each in _smaller(last, len(last.everyone)):
                 yield (each,) * len(programs) * 2
             return
@@ -35,7 +39,7 @@ def smallest(trials: Trials, seen: Tried, plainest_first: Sequence[Call]) -> Tri
         for place, program in enumerate(earlier[-2:], max(0, len(earlier) - 2)):
             for each in _smaller(program, len(program.everyone)):
                 yield (*programs[:place], each, *programs[place + 1 :])
-        yield from _plainer(programs, plainest_first)
+        yield from _with_plainer_calls(programs, plainest_first)
 
     return evidence[shrink.smallest(seen.programs, smaller, shows, _EFFORT)]
 
@@ -55,6 +59,7 @@ def _fewer_programs(programs: Programs) -> Iterator[Programs]:
 
 
 def _smaller(program: Program, victim: int) -> Iterator[Program]:
+    """Yield simpler variants of the program. `victim` is the step at which the fault shows."""
     first, last = len(program.before), len(program.before) + len(program.actors)
     if victim < first:
         program = replace(program, before=program.before[: victim + 1], actors=(), schedule=(), after=())
@@ -70,7 +75,8 @@ def _smaller(program: Program, victim: int) -> Iterator[Program]:
     yield from (replace(program, before=each) for each in shrink.without_runs(program.before))
     yield from (replace(program, after=each) for each in shrink.without_runs(program.after))
     for number, actor in enumerate(program.actors):
-        yield (rest := _without_actor(program, number))
+        rest = _without_actor(program, number)
+        yield rest
         yield replace(rest, after=(actor, *rest.after))
         yield replace(rest, before=(*rest.before, actor))
     yield from (replace(program, schedule=each) for each in shrink.without_runs(program.schedule))
@@ -78,6 +84,7 @@ def _smaller(program: Program, victim: int) -> Iterator[Program]:
 
 
 def _plainer_stops(program: Program) -> Iterator[tuple[Turn, ...]]:
+    """Yield the program's schedule with one stop removed, made earlier, or merged with the next."""
     turns = program.schedule
     for place, turn in enumerate(turns):
         stops: list[Stop | None] = [None]
@@ -93,6 +100,7 @@ def _plainer_stops(program: Program) -> Iterator[tuple[Turn, ...]]:
 
 
 def _in_order_of_arrival(program: Program) -> Program:
+    """Return the program with its actors renumbered in the order of their first turns."""
     order = [*dict.fromkeys([*(each.actor for each in program.schedule), *range(len(program.actors))])]
     if order == sorted(order):
         return program
@@ -109,12 +117,15 @@ def _without_actor(program: Program, gone: int) -> Program:
     return replace(
         program,
         actors=(*program.actors[:gone], *program.actors[gone + 1 :]),
-        schedule=tuple(replace(each, actor=each.actor - (each.actor > gone)) for each in turns),
+        schedule=tuple(replace(each, actor=each.actor - 1) if each.actor > gone else each for each in turns),
     )
 
 
-def _plainer(programs: Programs, plainest_first: Sequence[Call]) -> Iterator[Programs]:
-    """With one call replaced by a plainer one of its function, so that what is left of it matters."""
+def _with_plainer_calls(programs: Programs, plainest_first: Sequence[Call]) -> Iterator[Programs]:
+    """Yield the programs with one call replaced by a plainer call of the same function.
+
+    Whatever is unusual about the calls that remain is then needed for the fault.
+    """
 
     def swapped(program: Program, old: Call, new: Call) -> Program:
         before, actors, after = (
@@ -125,5 +136,7 @@ def _plainer(programs: Programs, plainest_first: Sequence[Call]) -> Iterator[Pro
 
     for old in list(dict.fromkeys(call for each in programs for call in each.calls))[-4:]:
         plainest = [each for each in plainest_first if each.method == old.method][:2]
-        for new in plainest[: plainest.index(old)] if old in plainest else plainest:
+        if old in plainest:
+            plainest = plainest[: plainest.index(old)]
+        for new in plainest:
             yield tuple(swapped(each, old, new) for each in programs)

@@ -1,4 +1,4 @@
-"""Runs programs in children, and has the oracle judge each run."""
+"""This module runs programs in child processes, and has the oracle judge each run."""
 
 import math
 from collections.abc import Generator, Iterable, Sequence
@@ -17,25 +17,30 @@ from tokstress._plans.references import References
 from tokstress._processes.child import BrokeDown
 
 _QUICKLY_STUCK = 0.2
-"""Idle seconds. A search goes by this, and a hang is reported only once it has lasted for a timeout."""
+"""During a search, a call counts as stuck after this many idle seconds.
+
+Before a hang is reported, it is normally tried again with the user's full timeout.
+"""
 
 
 @dataclass(frozen=True)
 class Tried:
-    """Programs that ran in order on one fresh subject, and what came of the last."""
+    """This holds programs that ran in order on one fresh subject, and the result of the last program."""
 
     programs: tuple[Program, ...]
     run: Run | Breakdown
     wrong: Violation | None = None
     seconds: float = 0.0
-    """Of CPU and sleep, in the last."""
+    """The seconds of CPU and sleep that the last program took."""
 
     @property
     def kind(self) -> str:
-        """Of the fault; empty if there is none."""
+        """The kind of fault that the last program showed, or "" if it showed none."""
         if isinstance(self.run, Breakdown):
             return self.run.kind
-        return "hang" if self.run.is_stuck else self.wrong.kind if self.wrong else ""
+        if self.run.is_stuck:
+            return "hang"
+        return self.wrong.kind if self.wrong else ""
 
     @property
     def victim(self) -> int:
@@ -45,6 +50,8 @@ class Tried:
 
 
 class Trials:
+    """This class runs programs of the given calls, with timeouts that suit those calls, and judges them."""
+
     def __init__(self, references: References, calls: Iterable[Call]) -> None:
         self.references, self._lab = references, references.lab
         alone = [references.solo(each) for each in dict.fromkeys(calls)]
@@ -54,12 +61,12 @@ class Trials:
         self._after_changes: dict[tuple[Call, ...], Outcome] = {}
 
     def be_patient(self) -> None:
-        """From now on, give a call up only after the timeout that the user has set."""
+        """From now on, count a call as stuck only after the timeout that the user has set."""
         self.is_patient = True
         self.pace = replace(self.pace, stuck_after=self._lab.idle_timeout + 4 * self._asleep)
 
-    def in_a_row(self, programs: Sequence[Program]) -> Generator[Tried, None, None]:
-        """All on one subject, which is cheap. None may make a change, unless it is the last."""
+    def on_one_subject(self, programs: Sequence[Program]) -> Generator[Tried, None, None]:
+        """Run all the programs on one subject, which is cheap. Only the last program may make a change."""
         done = 0
         try:
             with closing(self._lab.stream(jobs.play, programs, self.pace)) as runs:
@@ -68,16 +75,16 @@ class Trials:
         except BrokeDown as error:
             yield Tried(tuple(programs[: done + 1]), error.breakdown)
 
-    def apart(self, programs: Sequence[Program]) -> Generator[Tried, None, None]:
-        """Each on a fresh subject."""
+    def on_fresh_subjects(self, programs: Sequence[Program]) -> Generator[Tried, None, None]:
+        """Run each program on a fresh subject."""
         each = [((program,), self.pace) for program in programs]
         with closing(self._lab.run_parallel(jobs.play, each)) as results:
             for program, [*_, run] in zip(programs, results, strict=True):
                 yield Tried((program,), run) if isinstance(run, Breakdown) else self._judged((program,), *run)
 
     def again(self, programs: Sequence[Program]) -> Tried:
-        """The first fault on a fresh subject, or else the last run."""
-        tried = list(self.in_a_row(programs))
+        """Run the programs in order on a fresh subject. Return the first fault, or else the last run."""
+        tried = list(self.on_one_subject(programs))
         return next((each for each in tried if each.kind), tried[-1])
 
     def _judged(self, programs: tuple[Program, ...], run: Run, seconds: float) -> Tried:
@@ -85,7 +92,7 @@ class Trials:
         changes = [step for step, call in enumerate(calls) if is_change(call)]
 
         def in_this_order(steps: Sequence[int]) -> dict[int, Outcome]:
-            """A request changes nothing, so only the changes before it may matter to it."""
+            """Return each request's right outcome, which may depend only on the changes made before it."""
             made, expected = list[Call](), {}
             for step in steps:
                 if step in changes:
@@ -98,6 +105,7 @@ class Trials:
         return Tried(programs, run, next(iter(wrong), None), seconds)
 
     def _outcome(self, changes: Sequence[Call], call: Call) -> Outcome:
+        """Return the outcome that the call has on a fresh subject, after only these changes."""
         if not changes:
             return self.references.outcome(call)
         if (calls := (*changes, call)) not in self._after_changes:

@@ -1,1 +1,1 @@
-"""Two calls, interleaved at each line in turn."""
+"""This package interleaves two calls, by pausing one of them at each of its lines in turn."""

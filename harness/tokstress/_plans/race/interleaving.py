@@ -1,4 +1,4 @@
-"""`Interleaving`: the schedule in which a race went wrong. It is brought back, shrunk and watched here."""
+"""This module reproduces a schedule in which a race went wrong, shrinks it, and finds the state to blame."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,12 +25,12 @@ from tokstress._tracing.frames import in_wrapper
 from tokstress._tracing.state import FILE
 
 _PATIENCE = 0.05
-"""A stored schedule gives B this long at least, so that a replay does not depend on the machine's load."""
+"""A stored schedule lets B idle for at least this many seconds, so that load does not change a replay."""
 
 
 @dataclass(frozen=True)
 class Interleaving(Plan):
-    """Schedules run in order on one fresh subject. The fault shows in the last."""
+    """Run these schedules in order on one fresh subject. The fault shows in the last schedule."""
 
     schedules: tuple[Schedule, ...]
     type: Literal["interleaving"] = "interleaving"
@@ -56,12 +56,14 @@ class Interleaving(Plan):
 def run_interleaved(
     references: References, plan: Interleaving, *, watch: bool = False
 ) -> tuple[Trial, Violation | None]:
+    """Run the plan in a child. Return the trial of its last schedule, and any wrong outcome in that trial."""
     trial = references.lab.run(interleave, plan, watch)[-1]
     wrong = violations(plan.schedules[-1].calls, trial.outcomes, references.outcome, trial.may_fail)
     return trial, next(wrong, None)
 
 
-def steady(references: References, schedule: Schedule) -> Schedule:
+def with_fixed_patience(references: References, schedule: Schedule) -> Schedule:
+    """Return the schedule with a generous, rounded `patience`, so that it replays alike on a busy machine."""
     patience = max(_PATIENCE, round(2 * references.solo(schedule.b).asleep, 1))
     return replace(schedule, patience=patience)
 
@@ -69,18 +71,19 @@ def steady(references: References, schedule: Schedule) -> Schedule:
 def diagnose(
     references: References, tried: Sequence[Schedule], seen: Violation, *, generated: bool = False
 ) -> Finding | None:
-    """The finding, if the last of the schedules tried goes wrong again on a fresh subject.
+    """Return a finding if the last schedule in `tried` goes wrong again on a fresh subject, or else None.
 
-    Generated calls are shrunk in full. A scenario's own calls are small already, and keep their look.
+    Generated calls lose options and have their inputs shortened. A scenario's own calls are small already, so
+    they only lose options, and only if several states are suspected.
     """
     references.require_repeatable(seen.call)
-    last = steady(references, tried[-1])
+    last = with_fixed_patience(references, tried[-1])
     if found := serial.history(references, [call for each in tried for call in each.calls]):
         return found
     shapes: list[tuple[Schedule, ...]]
     shapes = [(replace(last, before=(), after=()),), (replace(last, before=()),), (last,)]
     if len(tried) > 1:
-        shapes.append((steady(references, tried[-2]), last))
+        shapes.append((with_fixed_patience(references, tried[-2]), last))
     for plan in map(Interleaving, dict.fromkeys(shapes)):
         trial, again = run_interleaved(references, plan, watch=True)
         if again is None:
@@ -90,7 +93,7 @@ def diagnose(
             small_trial, small_violation = run_interleaved(references, small, watch=True)
             if small_violation is not None:
                 plan, trial, again = small, small_trial, small_violation
-        # Watching slows both calls down; what we store must also show without it.
+        # Recording writes slows both calls down, so the stored schedule must also fail without recording.
         if all(run_interleaved(references, plan)[1] for _ in range(4 if trial.blocked else 1)):
             wrapped = any(in_wrapper(pause.place) for pause in references.trace(last.a).pauses)
             return of_race(plan, trial, again, wrapped=wrapped)
@@ -98,15 +101,19 @@ def diagnose(
 
 
 def _shrunk(references: References, schedule: Schedule, seen: Violation, generated: bool) -> Schedule:
-    def simpler(s: Schedule) -> Iterator[Schedule]:
-        for simplify in (shrink.fewer_options, shrink.shorter_inputs)[: 1 + generated]:
-            for old in (s.b, s.a):
+    simplifiers = [shrink.fewer_options]
+    if generated:
+        simplifiers.append(shrink.shorter_inputs)
+
+    def simpler(current: Schedule) -> Iterator[Schedule]:
+        for simplify in simplifiers:
+            for old in (current.b, current.a):
                 for new in simplify(old):
-                    a, b, *_ = calls = [
-                        new if each == old else each for each in (s.a, s.b, *s.before, *s.after)
-                    ]
-                    split = 2 + len(s.before)
-                    yield replace(s, a=a, b=b, before=tuple(calls[2:split]), after=tuple(calls[split:]))
+                    (a, b), before, after = (
+                        tuple(new if each == old else each for each in calls)
+                        for calls in ((current.a, current.b), current.before, current.after)
+                    )
+                    yield replace(current, a=a, b=b, before=before, after=after)
 
     def shows(candidate: Schedule) -> bool:
         try:
@@ -119,34 +126,37 @@ def _shrunk(references: References, schedule: Schedule, seen: Violation, generat
 
 
 def interleave(build: Build, plan: Interleaving, watch: bool) -> list[Trial]:
-    """The trials of exactly these schedules."""
+    """Run the plan's schedules on one fresh subject, and return their trials. This job runs in a child."""
     stage = Stage(build, COLD_SPIN)
     return [stage.run(schedule, watch=watch) for schedule in plan.schedules]
 
 
 def suspects(schedule: Schedule, trial: Trial, violation: Violation) -> list[Write]:
-    """What the other call changed under the one that went wrong."""
-    ours, theirs = schedule.a.settings, schedule.b.settings
-    if names := [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]:
+    """Return the writes that probably caused the wrong outcome, preferring those made by the other call."""
+    of_a, of_b = schedule.a.settings, schedule.b.settings
+    if names := [name for name in {**of_a, **of_b} if of_a.get(name) != of_b.get(name)]:
         return [
-            Write(name, repr(ours.get(name, "as built")), repr(theirs[name]), None, "B")
-            if name in theirs
-            else Write(name, "as built", repr(ours[name]), None, "A")
+            Write(name, repr(of_a.get(name, "as built")), repr(of_b[name]), None, "B")
+            if name in of_b
+            else Write(name, "as built", repr(of_a[name]), None, "A")
             for name in names
         ]
     writes = findings.notable(trial.writes)
-    a = "A, resumed" if schedule.b_pause else "A"  # whatever it did while B stood still
-    by_a, by_b = ([write for write in writes if write.by in by] for by in ((a,), ("B", "B, resumed", "C")))
+    # If B was paused too, only what A wrote during that pause can have harmed B.
+    a = "A, resumed" if schedule.b_pause else "A"
+    by_a = [write for write in writes if write.by == a]
+    by_b = [write for write in writes if write.by in ("B", "B, resumed", "C")]
     first, second = (by_a, by_b) if violation.step == len(schedule.before) + 1 else (by_b, by_a)
     return findings.lasting(first) or findings.lasting(second) or findings.net_changes(writes)
 
 
 def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: bool) -> Finding:
+    """Make the finding for a reproduced race. `wrapped` says whether call `a` runs any wrapper code."""
     schedule = plan.schedules[-1]
     changes = findings.most_relevant_writes(suspects(schedule, trial, violation))
     states = {each.state for each in changes}
     pause = schedule.pause.place if schedule.pause else violation.actual.place
-    if schedule.b_pause and pause and pause.is_ours:  # the other call's line says more
+    if schedule.b_pause and pause and pause.is_ours:  # A line of our own wrapper tells the user little.
         pause = schedule.b_pause.place
     writes = [write for write in trial.writes if write.place and write.state in states]
     functions = findings.writers(writes)

@@ -1,4 +1,4 @@
-"""Runs a race's `Schedule` as a program, in which A, B and C each have a thread of their own."""
+"""This module runs a race's `Schedule` as a program, in which A, B and C each have a thread of their own."""
 
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ _A, _B, _C = range(3)
 
 
 def program_of(schedule: Schedule) -> Program:
+    """Translate a race's schedule into a program for the runner."""
     turns = [Turn(_A, schedule.pause), Turn(_B, schedule.b_pause)]
     if schedule.expire:
         turns.append(Turn(_B, action="expire"))
@@ -31,39 +32,49 @@ def program_of(schedule: Schedule) -> Program:
 
 
 class Stage:
-    """Its runner is not exact: races are many, and each has only one thread running unless B is blocked."""
+    """A stage runs the schedules of races, one after another, on one subject.
+
+    It uses the runner's faster, inexact mode. Races are many, and only one thread runs at a time unless B is
+    blocked.
+    """
 
     def __init__(self, build: Build, spin: float) -> None:
         self._runner = Runner(build, exact=False, spin=spin)
         self.subject = self._runner.subject
         self.b_seconds = 0.0
-        """How long B took in the last schedule."""
+        """The seconds that B took in the latest schedule."""
 
     def run(self, schedule: Schedule, *, watch: bool = False, survey: hooks.Tracer | None = None) -> Trial:
-        """`watch` records who wrote what; `survey` listens to A in place of pausing it."""
+        """Run one schedule.
+
+        With `watch`, record who wrote what. With `survey`, trace A and do not pause it.
+        """
         program, log = program_of(schedule), None
         if survey:
-            run = self._surveyed(program, survey)
+            run = self._run_traced(program, survey)
         elif watch:
             self._runner.set_up()
-            run = self._runner.run(program, log=(log := hooks.WriteLog(self.subject)))
+            log = hooks.WriteLog(self.subject)
+            run = self._runner.run(program, log=log)
         else:
             run = self._runner.run(program)
         self.b_seconds = run.endings[len(schedule.before) + _B].seconds
         paused = bool(run.turns) and run.turns[_A].how == "stopped"
         others = [end for turn, end in zip(program.schedule, run.turns, strict=False) if turn.actor != _A]
-        waits = others[schedule.expire : 1 + schedule.expire + bool(schedule.c)]
+        # The trial is blocked if B or C waits while A is paused, unless that wait is made to expire.
+        first = 1 if schedule.expire else 0
+        during_pause = others[first : first + (2 if schedule.c else 1)]
         writes = [each for each in log.writes if not each.by.startswith("call")] if log else []
         return Trial(
             run.outcomes,
             paused,
-            blocked=paused and any(each.how == "waits" for each in waits),
+            blocked=paused and any(each.how == "waits" for each in during_pause),
             writes=tuple(writes),
             can_time_out=paused and others[0].can_time_out,
             may_fail=frozenset(n for n, each in enumerate(run.endings) if each.may_fail),
         )
 
-    def _surveyed(self, program: Program, survey: hooks.Tracer) -> Run:
+    def _run_traced(self, program: Program, survey: hooks.Tracer) -> Run:
         a, *others = program.actors
         before = self._runner.run(Program((), before=program.before))
         survey.open()

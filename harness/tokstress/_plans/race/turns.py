@@ -1,4 +1,4 @@
-"""`Turns`: two streams that are read in turns must each be what it is alone."""
+"""`Turns` checks that two streams which are read alternately each give what they give alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,8 +23,9 @@ from tokstress._tracing import hooks
 
 _SHARED_BY_STREAMS = CauseType("shared-by-streams", "what two streams share")
 _QUIET = 0.3
-_WATCHED = 16
-"""Turns. What the streams share shows in their first few."""
+"""A stream counts as stuck once it has been idle for this many seconds more than its own sleeps explain."""
+_WATCHED_TURNS = 16
+"""The number of turns in which writes are recorded. State that streams share shows in the first few."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Turns(Plan):
     a: Call
     b: Call
     one_thread: bool = False
-    """As tasks on an event loop would; otherwise each has a thread of its own."""
+    """Whether both streams run on one thread, as tasks on an event loop do. If not, each has its own."""
     type: Literal["turns"] = "turns"
 
     @property
@@ -44,18 +45,22 @@ class Turns(Plan):
     def run(self, attempt: Attempt) -> None:
         if not attempt.offers(*self.calls):
             return
-        run = attempt.lab.run(in_turns, program := self._program(attempt), False)[0]
+        program = self._program(attempt)
+        run = attempt.lab.run(in_turns, program, False)[0]
         outcomes = run.outcomes
         if run.is_stuck or any(each.how == "waits" for each in run.turns):
             attempt.skip(Absent("a stream makes the next one wait until it has ended"))
             return
         attempt.count(outcomes)
         attempt.overlaps += 1
-        if (wrong := next(violations(self.calls, outcomes, attempt.outcome), None)) is None:
+        wrong = next(violations(self.calls, outcomes, attempt.outcome), None)
+        if wrong is None:
             return
         attempt.references.require_repeatable(wrong.call)
         attempt.wrong += 1
-        writes = attempt.lab.run(in_turns, replace(program, schedule=program.schedule[:_WATCHED]), True)[1]
+        writes = attempt.lab.run(
+            in_turns, replace(program, schedule=program.schedule[:_WATCHED_TURNS]), True
+        )[1]
         firsts = {each.state: each for each in reversed(findings.notable(writes))}
         changes = findings.most_relevant_writes(list(reversed(firsts.values())))
         finding = findings.make(
@@ -86,10 +91,12 @@ class Turns(Plan):
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield from (f"{who}: {names.spell(call)}" for who, call in zip("AB", self.calls, strict=True))
-        yield "A and B take one step each in turn" + ", on one thread" * self.one_thread
+        where = ", on one thread" if self.one_thread else ""
+        yield f"A and B take one step each in turn{where}"
 
 
 def in_turns(build: Build, program: Program, watch: bool) -> tuple[Run, list[Write]]:
+    """Run the program on a fresh subject. Return the run and, if `watch` is set, the writes that it made."""
     runner = Runner(build, exact=False)
     runner.progress.stuck_after = _QUIET + 2 * program.patience
     log = hooks.WriteLog(runner.subject) if watch else None

@@ -1,1 +1,1 @@
-"""Many calls at once, as timing has it."""
+"""This package makes many calls at once, and leaves their interleaving to the operating system."""

@@ -1,4 +1,4 @@
-"""Stress drivers: real threads, processes and asyncio tasks. They record and never judge."""
+"""The stress drivers make calls from real threads, processes and asyncio tasks. They only record outcomes."""
 
 import asyncio
 import faulthandler
@@ -24,16 +24,19 @@ from tokstress._subjects.outcomes import outcome_of
 
 Driver = Literal["threads", "processes", "asyncio", "mixed"]
 _SWITCH_INTERVAL = 2e-5
+"""Python switches threads this often, in seconds, during a round. A short interval makes more overlaps."""
 _MIXED_PROCESSES = 2
 _LONGEST_RUN = 4
-_DUMP = 1 << 19
+"""A worker makes at most this many neighbouring calls before it jumps to a random place in the list."""
+_LARGEST_DUMP = 1 << 19
+"""The most bytes to read of the stacks that a crashed worker has dumped."""
 _FEWEST_CALLS = 5
-"""Each worker makes this many even if time is up, so that a slow first call cannot end the round."""
+"""Each worker makes this many calls even if time is up, so that a slow first call cannot end the round."""
 
 
 @dataclass(frozen=True)
 class Round:
-    """One round of stress: who makes which calls, and how many."""
+    """A round of stress says which calls are made, by what kind of worker, and how many times."""
 
     driver: Driver
     calls: tuple[Call, ...]
@@ -43,7 +46,7 @@ class Round:
 
 
 def stress(build: Build, plan: Round, seconds: float) -> list[Event]:
-    """The events of one round, whose workers stop repeating calls after `seconds`."""
+    """Run one round, and return an event for each call. Workers stop repeating calls after `seconds`."""
     workers = range(plan.workers)
     if plan.driver == "threads":
         return _Workers(build(), plan, seconds).run(threads=workers)
@@ -57,7 +60,7 @@ def stress(build: Build, plan: Round, seconds: float) -> list[Event]:
 
 @dataclass
 class _Workers:
-    """The threads and tasks of one process, which share one subject."""
+    """This class runs the threads and tasks of one process, which all share one subject."""
 
     subject: Any
     plan: Round
@@ -92,16 +95,19 @@ class _Workers:
             sys.setswitchinterval(interval)
         return self._events
 
-    def _turns(self, worker: int) -> Iterator[int]:
-        """However late it is, a worker ends with those of its share of the calls that nobody has made."""
-        for index in self._runs(worker):
+    def _call_indices(self, worker: int) -> Iterator[int]:
+        """Yield the index of each call that this worker is to make.
+
+        Even if time is up, the worker finishes with any call in its share of the list that nobody has made.
+        """
+        for index in self._random_runs(worker):
             self._made.add(index)
             yield index
         share = range(worker, len(self.plan.calls), self.plan.workers)
         yield from (index for index in share if index not in self._made)
 
-    def _runs(self, worker: int) -> Iterator[int]:
-        """Short runs of neighbouring calls, so that generated sequences stay in their order."""
+    def _random_runs(self, worker: int) -> Iterator[int]:
+        """Yield short runs of consecutive indices, so that generated sequences of calls stay in order."""
         rng = random.Random(f"{self.plan.seed} {worker}")
         index = left = 0
         for made in range(self.plan.calls_each):
@@ -123,7 +129,7 @@ class _Workers:
 
     def _thread(self, worker: int, barrier: threading.Barrier) -> None:
         barrier.wait()
-        for index in self._turns(worker):
+        for index in self._call_indices(worker):
             self._record(worker, index, *self._timed(index))
 
     async def _tasks(self, workers: Sequence[int], barrier: threading.Barrier) -> None:
@@ -131,7 +137,7 @@ class _Workers:
         await asyncio.gather(*(self._task(worker) for worker in workers))
 
     async def _task(self, worker: int) -> None:
-        for index in self._turns(worker):
+        for index in self._call_indices(worker):
             call = self.plan.calls[index]
             if invoke.is_coroutine(self.subject, call.method):
                 start = time.monotonic()
@@ -142,8 +148,9 @@ class _Workers:
 
 
 _Share = tuple[Sequence[int], Sequence[int]]
+"""The numbers of the workers that one process runs as threads, and of those that it runs as tasks."""
 _inherited: tuple[Build, Any, Sequence[IO[bytes]]]
-"""How a pool worker builds its subject, the barrier that it starts on, and where each reports a crash."""
+"""A forked worker inherits the subject's builder, the starting barrier, and each worker's crash file."""
 
 
 def _in_processes(build: Build, plan: Round, seconds: float, shares: list[_Share]) -> list[Event]:
@@ -156,12 +163,14 @@ def _in_processes(build: Build, plan: Round, seconds: float, shares: list[_Share
     running = [pool.submit(_work, plan, seconds, process, share) for process, share in enumerate(shares)]
     workers = multiprocessing.active_children()
     try:
-        # As they end, because a worker that fails to build leaves the others at the barrier.
+        # Collect results as workers end, because a worker that fails to build leaves the rest at the barrier.
         return [event for done in as_completed(running) for event in done.result()]
     except BrokenProcessPool:
         pool.shutdown()
-        # The pool ends the survivors with SIGTERM, which may cut the dump of one short.
-        os.write(invoke.stacks_descriptor, max((os.pread(e.fileno(), _DUMP, 0) for e in dumps), key=len))
+        # The pool ends the other workers with SIGTERM, which may cut a dump short. So take the longest dump.
+        os.write(
+            invoke.stacks_descriptor, max((os.pread(e.fileno(), _LARGEST_DUMP, 0) for e in dumps), key=len)
+        )
         raise WorkerDied(next((each.exitcode for each in workers if each.exitcode != -15), -15)) from None
 
 

@@ -1,4 +1,4 @@
-"""`Stress`: judges a round of free-running workers, and hands what collided to the explorer."""
+"""`Stress` judges a round of free-running workers, and hands the calls that collided to the explorer."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -27,12 +27,17 @@ from tokstress._processes.child import BrokeDown
 from tokstress._tracing.frames import in_users_wrapper
 
 _SAMPLED = 50
+"""The number of wrong outcomes to examine when guessing which calls collided."""
 _VICTIMS = 4
+"""The most calls with a wrong outcome for which we look for a culprit."""
 _PARTNERS = 5
+"""The most suspected culprits to race against each call that went wrong."""
 _RETRIES = 3
+"""The most pairs of calls that get a stress round of their own, if the explorer finds no cause."""
 _OFTEN = 10
-"""An error that shows this often in a round will show in a replay."""
+"""An error that occurs this many times in one round is expected to occur in a replay too."""
 _MOST_FOR_A_LOOP = 60
+"""About this many schedules are tried in each race of two decoding loops."""
 _SHARED_BY_PROCESSES = CauseType("shared-by-processes", "what processes share")
 
 
@@ -66,13 +71,17 @@ class Stress(Round, Plan):
             return
         found = None
         with attempt.lab.overtime(), suppress(OutOfBudget, BrokeDown, Fault):
-            found = _cause(attempt.references, self, events, wrong)
-        attempt.add(_for_a_coroutine(attempt.references, found or _by_chance(self, wrong[0]), wrong[0].call))
-        # The explorer cannot pause inside the backend, so its finding leaves out the error that users know.
+            found = _find_cause(attempt.references, self, events, wrong)
+        attempt.add(
+            _with_coroutine_suspects(attempt.references, found or _by_chance(self, wrong[0]), wrong[0].call)
+        )
+        # The explorer cannot pause inside the backend, so "Already borrowed" needs a finding of its own.
         if borrows := [each for each in wrong if each.is_borrow]:
             found = None
             with attempt.lab.overtime(), suppress(OutOfBudget, BrokeDown, Fault):
-                found = _borrow_by_two(attempt.references, self, _guesses(self, events, borrows))
+                found = _borrow_error_from_a_pair(
+                    attempt.references, self, _suspected_races(self, events, borrows)
+                )
             attempt.add(found or _by_chance(self, borrows[0]))
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
@@ -90,7 +99,7 @@ class Stress(Round, Plan):
 def stress_round(
     references: References, plan: Stress, seconds: float = ROUND_SECONDS
 ) -> tuple[list[Event], list[Violation]]:
-    """The events of one round in the order of their starts, and the violations among them."""
+    """Run one round in a child. Return its events in the order of their starts, and the wrong outcomes."""
     rebuild = plan.driver in ("processes", "mixed")
     events = references.lab.run(drivers.stress, plan, seconds, rebuild=rebuild)
     events.sort(key=lambda event: event.start)
@@ -98,8 +107,8 @@ def stress_round(
     return events, list(oracle.violations(calls, outcomes, references.outcome))
 
 
-def _borrow_by_two(references: References, plan: Stress, guesses: list[Race]) -> Finding | None:
-    """The error again, with only two of the calls."""
+def _borrow_error_from_a_pair(references: References, plan: Stress, guesses: list[Race]) -> Finding | None:
+    """Return a finding in which only two of the calls cause "Already borrowed", or None if no pair does."""
     for guess in guesses[:_PARTNERS]:
         small = replace(plan, calls=(guess.a, guess.b))
         again = [each for each in stress_round(references, small)[1] if each.is_borrow]
@@ -108,18 +117,23 @@ def _borrow_by_two(references: References, plan: Stress, guesses: list[Race]) ->
     return None
 
 
-def _cause(
+def _find_cause(
     references: References, plan: Stress, events: list[Event], wrong: list[Violation]
 ) -> Finding | None:
-    """Hand the calls that collided to the explorer, which can shrink them and name the line."""
+    """Look for a small, reproducible cause of the wrong outcomes, and return its finding if there is any.
+
+    The explorer is tried first, since it can name the line. Then the calls are made with no threads. Last,
+    pairs of calls are stressed by themselves.
+    """
     references.require_repeatable(wrong[0].call)
-    guesses = _guesses(plan, events, wrong)
+    guesses = _suspected_races(plan, events, wrong)
     # Calls that collided from two processes shared no subject, so there is nothing to explore.
-    for start in range(0, len(guesses) * (plan.driver != "processes"), _PARTNERS):
-        aside = Attempt(references)
-        races.explore(aside, guesses[start : start + _PARTNERS], generated=True)
-        if aside.findings:
-            return next(iter(aside.findings.values()))
+    if plan.driver != "processes":
+        for start in range(0, len(guesses), _PARTNERS):
+            scratch = Attempt(references)
+            races.explore(scratch, guesses[start : start + _PARTNERS], generated=True)
+            if scratch.findings:
+                return next(iter(scratch.findings.values()))
     first = events[wrong[0].step]
     lead_up = [plan.calls[e.call] for e in events[: wrong[0].step + 1] if e.process == first.process]
     if found := serial.history(references, lead_up):
@@ -133,27 +147,31 @@ def _cause(
     return None
 
 
-def _guesses(plan: Stress, events: list[Event], wrong: list[Violation]) -> list[Race]:
-    """Pairs of calls that may have collided, the likeliest first."""
+def _suspected_races(plan: Stress, events: list[Event], wrong: list[Violation]) -> list[Race]:
+    """Return races between the calls that may have collided, the likeliest first."""
     sample = wrong[:_SAMPLED]
     nearby = [dict.fromkeys(plan.calls[e.call] for e in oracle.beside(v.step, events)) for v in sample]
-    # The culprit keeps turning up beside the victims.
+    # The likeliest culprit is the call that most often overlapped a wrong outcome.
     sightings = Counter(call for calls in nearby for call in calls)
 
-    def awkward(call: Call) -> bool:
+    def is_long(call: Call) -> bool:
         return len(call.key) > 1000  # slow to explore and to shrink
 
     victims = {victim.call: calls for victim, calls in reversed(list(zip(sample, nearby, strict=True)))}
     raises = {victim.call: victim.expected.raised for victim in sample}
-    guesses, most = [], _MOST_FOR_A_LOOP if operations.of(plan.calls[0]).is_a_loop else None
-    for victim in sorted(raises, key=lambda call: (raises[call], awkward(call)))[:_VICTIMS]:
-        partners = sorted(victims[victim], key=lambda call: (awkward(call), -sightings[call]))
+    most = _MOST_FOR_A_LOOP if operations.of(plan.calls[0]).is_a_loop else None
+    guesses = []
+    for victim in sorted(raises, key=lambda call: (raises[call], is_long(call)))[:_VICTIMS]:
+        partners = sorted(victims[victim], key=lambda call: (is_long(call), -sightings[call]))
         guesses += [Race(victim, partner, "wrapper-lines", most) for partner in partners[:_PARTNERS]]
     return guesses
 
 
-def _for_a_coroutine(references: References, finding: Finding, call: Call) -> Finding:
-    """The explorer cannot let another task in at an `await`, so what the call writes is only suspected."""
+def _with_coroutine_suspects(references: References, finding: Finding, call: Call) -> Finding:
+    """If a coroutine went wrong for no known cause, suggest the wrapper's state that the call writes.
+
+    That state is only a suspect, because the explorer cannot switch tasks at an `await`.
+    """
     method = references.profile.methods.get(call.method)
     if (
         finding.deterministic
@@ -170,6 +188,7 @@ def _for_a_coroutine(references: References, finding: Finding, call: Call) -> Fi
 
 
 def _by_chance(plan: Stress, violation: Violation) -> Finding:
+    """Make the finding for a wrong outcome that only stress reproduces."""
     finding = findings.of_chance(plan, violation)
     if plan.driver != "processes" or violation.is_borrow:
         return finding
