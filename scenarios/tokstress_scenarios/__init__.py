@@ -1,1 +1,4 @@
-"""The built-in scenarios and their known-broken controls. Only scenario ids are stable, not this code."""
+"""This package has the built-in scenarios, and the subjects that are known to fail them.
+
+Only the scenarios' ids are stable. This code may change in any release.
+"""

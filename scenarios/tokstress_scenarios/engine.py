@@ -1,4 +1,4 @@
-"""Logits processors under a scheduler that keeps the contract of vLLM, SGLang or TensorRT-LLM."""
+"""These scenarios run logits processors under a scheduler that acts like vLLM, SGLang or TensorRT-LLM."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _ENGINE = "engine-processor"
 def rules(tok: Subject) -> Iterator[Plan]:
     """Each kind of request is served alone, one with no parameters too, against the engine's stated rules.
 
-    In vLLM a masked token must stay masked, and one that is argmax-invariant must not change the leader.
+    In vLLM a masked token must stay masked, and an argmax-invariant processor must not change the top token.
     Cure: the finding names the rule.
     """
     yield from tok.of_kind(_ENGINE).alone()
@@ -21,7 +21,7 @@ def rules(tok: Subject) -> Iterator[Plan]:
 def requests(tok: Subject) -> Iterator[Plan]:
     """Requests arrive, finish, change rows, are preempted, and have drafts or beams, as the engine allows.
 
-    Each must get the scores that it gets alone, and not another's state. Cure: tokstress.offload.for_engine.
+    Each request must get the scores that it gets alone. Cure: tokstress.offload.for_engine.
     """
     yield from tok.of_kind(_ENGINE).histories(next(tok.rounds()))
 
@@ -30,7 +30,7 @@ def requests(tok: Subject) -> Iterator[Plan]:
 def failure(tok: Subject) -> Iterator[Plan]:
     """A request with malformed parameters, or one that fails half way, joins a good one.
 
-    An error that leaves the processor ends every request, and in vLLM and SGLang the server.
+    An exception that escapes the processor ends every request, and in vLLM and SGLang the server.
     Cure: tokstress.offload.for_engine, which ends only the request that failed.
     """
     yield from tok.of_kind(_ENGINE).failures()
@@ -40,8 +40,8 @@ def failure(tok: Subject) -> Iterator[Plan]:
 def overlap(tok: Subject) -> Iterator[Plan]:
     """The ids lag one step behind, as under the overlap schedulers of TensorRT-LLM and SGLang.
 
-    Other scores are a fault. To refuse is an advisory in TensorRT-LLM, unless this is chosen by id.
-    Cure: the finding names the engine's setting.
+    The processor must give the same scores as without the lag. If it refuses to run, that is an advisory in
+    TensorRT-LLM, unless this scenario is chosen by id. Cure: the finding names the engine's setting.
     """
     yield from tok.of_kind(_ENGINE).lags()
 
@@ -59,6 +59,7 @@ def memory(tok: Subject) -> Iterator[Plan]:
 def worker(tok: Subject) -> Iterator[Plan]:
     """It is sent to a worker as the engine sends it: by dill in SGLang, and otherwise by pickle.
 
-    Outside SGLang a failure is an advisory, unless this is chosen by id. Cure: define it at a module's top.
+    Outside SGLang a failure is an advisory, unless this scenario is chosen by id.
+    Cure: define the processor's class at the top level of a module.
     """
     yield from tok.of_kind(_ENGINE).deliveries()

@@ -1,14 +1,15 @@
-"""A wrapper with coroutine methods must leave the event loop free, and survive cancelled tasks."""
+"""These scenarios check that coroutine methods leave the event loop free, and survive cancelled tasks."""
 
 from collections.abc import Iterator
 
 from tokstress.scenarios import Call, Cancel, Explore, NotApplicable, Plan, Stall, Subject, scenario
 
-_LONG = 1000
+_REPEATS_IN_A_LONG_TEXT = 1000
+"""A synchronous call is timed on the sample text repeated this many times."""
 
 
 def _encoders(tok: Subject) -> list[Call]:
-    """The plainest call of each method that takes a text."""
+    """Return the plainest call of each method that takes a text."""
     plainest = {call.method: call for call in reversed(tok.calls())}
     return [call for call in reversed(plainest.values()) if tok.text in repr(call.args)]
 
@@ -21,14 +22,14 @@ def stall(tok: Subject) -> Iterator[Plan]:
     measurement. Cure: AsyncTokenizer(tok).
     """
     coroutines = [call for call in _encoders(tok) if tok.is_coroutine(call)]
-    yield from map(Stall, coroutines or [tok.encoding(" ".join([tok.text] * _LONG))])
+    yield from map(Stall, coroutines or [tok.encoding(" ".join([tok.text] * _REPEATS_IN_A_LONG_TEXT))])
 
 
 @scenario("asyncio.overlap")
 def overlap(tok: Subject) -> Iterator[Plan]:
     """A coroutine stops at each await, and at the lines of its worker threads, while other tasks run.
 
-    State that is kept across an await, or that the loop shares with a thread, can change under it.
+    Other tasks can change state that is kept across an await, or that the loop shares with a thread.
     Cure: keep it in a local variable, and give the thread AsyncTokenizer(tok) or make_thread_safe(tok).
     """
     calls = [call for call in tok.calls() if tok.is_coroutine(call)]
@@ -48,6 +49,6 @@ def cancel(tok: Subject) -> Iterator[Plan]:
     Cure: AsyncTokenizer(tok).
     """
     for plain in [call for call in _encoders(tok) if tok.is_coroutine(call)][:3] or [tok.encoding(tok.text)]:
-        # A call that leaves its mark on the tokenizer, if the method has one.
+        # Prefer to cancel a call with options, since options leave settings behind on the tokenizer.
         variants = [call for call in tok.calls() if call.method == plain.method and call.options]
         yield Cancel(next(iter(variants), tok.twin(plain)), plain)

@@ -1,4 +1,4 @@
-"""A forked child has the subject's memory, and none of its threads."""
+"""These scenarios fork the process. A forked child has the subject's memory, but none of its threads."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from tokstress_scenarios.by_kind import material_for
 def after_use(tok: Subject) -> Iterator[Plan]:
     """It is used, and then the process forks, as a server does that warms up before it starts its workers.
 
-    A thread or an executor of its own is gone in the child, whose calls then wait for ever.
+    The subject's own threads and executors are gone in the child, so its calls there can wait for ever.
     Cure: make them anew in os.register_at_fork(after_in_child=...).
     """
     tok.transports("fork")
@@ -22,8 +22,8 @@ def after_use(tok: Subject) -> Iterator[Plan]:
 def parallel(tok: Subject) -> Iterator[Plan]:
     """With TOKENIZERS_PARALLELISM=true it encodes a batch, and then the process forks.
 
-    The child waits for the backend's threads. That is an advisory, unless this is chosen by id.
-    Cure: leave the variable unset, or make_thread_safe(tok).
+    The child waits for the backend's threads, which it does not have. That is an advisory, unless this
+    scenario is chosen by id. Cure: leave the variable unset, or make_thread_safe(tok).
     """
     tok.transports("fork")
     batches = (call for call in tok.calls() if call.args and str(call.args[0]).startswith(f"[{tok.text!r}"))
@@ -35,8 +35,8 @@ def parallel(tok: Subject) -> Iterator[Plan]:
 def busy(tok: Subject) -> Iterator[Plan]:
     """The process forks while another thread is in a call: at its lines, and in a backend or an engine.
 
-    A lock that was held stays held in the child, and a pool's copies that were out stay out. That is an
-    advisory, unless this is chosen by id.
+    In the child, a lock that was held stays held, and a pool never gets back the copies that were in use.
+    That is an advisory, unless this scenario is chosen by id.
     Cure: make_thread_safe(tok), which starts afresh in the child.
     """
     tok.transports("fork")

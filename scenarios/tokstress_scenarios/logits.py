@@ -1,4 +1,4 @@
-"""Logits processors, in real decoding loops, against each sequence decoded alone."""
+"""These scenarios run logits processors in decoding loops. Each sequence must get what it gets alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,11 +20,15 @@ from tokstress.scenarios import (
 )
 
 _PAST_USUAL_CHUNKS = 40
+"""A batch of this many rows is larger than the chunks into which processors usually split their work."""
 _LONG_PROMPT = 40
 
 
 def _variations(tok: Subject, shapes: Sequence[Mapping[str, Any]]) -> Iterator[Plan]:
-    """Each as it is, and then with its own tokens leading: some keep state only once that happens."""
+    """Yield a request of each shape, and then more in which the processor's own tokens score highest.
+
+    Some processors keep state only once one of their own tokens has been chosen.
+    """
     logits = tok.logits
     for number, shape in enumerate(shapes):
         yield Variation(logits.request(number, **shape))
@@ -36,8 +40,8 @@ def _variations(tok: Subject, shapes: Sequence[Mapping[str, Any]]) -> Iterator[P
 def requests(tok: Subject) -> Iterator[Plan]:
     """Several requests take turns, step by step, as in a server that batches continuously.
 
-    A matcher that they share, say through a shallow copy, gives each the other's mask.
-    Cure: make all that a request changes anew for it, or key state by the sequence.
+    If requests share a matcher, say through a shallow copy, each gets another request's mask.
+    Cure: give each request its own copy of any state that changes, or key that state by the sequence.
     """
     yield from _variations(tok, [{"rows": 3, "apart": True, "same_prompt": each} for each in (False, True)])
 
@@ -46,7 +50,7 @@ def requests(tok: Subject) -> Iterator[Plan]:
 def batch(tok: Subject) -> Iterator[Plan]:
     """A batch has different prompts, or several samples of one. Each row must get what it gets alone.
 
-    One matcher for all rows crosses their masks. Cure: keep state for each sequence.
+    If all rows share one matcher, they get each other's masks. Cure: keep state for each sequence.
     """
     if not tok.logits.takes_batches:
         raise NotApplicable("it is called on one row at a time")
@@ -59,12 +63,13 @@ def batch(tok: Subject) -> Iterator[Plan]:
 def beams(tok: Subject) -> Iterator[Plan]:
     """After each step rows swap places, and some continue another's sequence, as in beam search.
 
-    State that follows the row then belongs to the wrong sequence. Cure: work it out from the row's ids.
+    State that is kept by row number then belongs to the wrong sequence.
+    Cure: work the state out from the row's ids.
     """
     if not tok.logits.takes_batches and not tok.logits.is_shared:
         raise NotApplicable("it serves one sequence")
     yield from _variations(tok, [{"rows": 4, "same_prompt": True, "beams": True}] * 3)
-    # Sequences part ways once a token has armed it for some of them.
+    # The rows' states differ only once some of them have met a token that triggers the processor.
     for number in range(3):
         yield from map(Variation, tok.logits.on_each_number(number, rows=4, same_prompt=True, beams=True))
 
@@ -92,15 +97,16 @@ def layout(tok: Subject) -> Iterator[Plan]:
     """
     logits = tok.logits
     yield Variation(logits.request(layout="every-other"))
-    for each in ("last-position", "transposed", "every-other") if logits.takes_batches else ():
-        yield Variation(logits.request(rows=2, layout=each))
+    if logits.takes_batches:
+        for each in ("last-position", "transposed", "every-other"):
+            yield Variation(logits.request(rows=2, layout=each))
 
 
 @scenario("logits.dtype")
 def dtype(tok: Subject) -> Iterator[Plan]:
     """The logits are float16, bfloat16 or float64.
 
-    It must not raise, must return that dtype, and must agree with float32 within its precision.
+    The processor must not raise, must return that dtype, and must agree with float32 within its precision.
     Cure: build masks in scores.dtype, or convert the scores to float32 and back.
     """
     for each in ("float16", "bfloat16", "float64"):
@@ -120,10 +126,12 @@ def cache_keys(tok: Subject) -> Iterator[Plan]:
 
 
 def _near_twins(request: Call) -> Iterator[Call]:
-    """The request, and others whose prompts differ from its own in one id, far from their end or near it."""
+    """Yield the request, and variants that change one id at the start, middle or end of its first prompt."""
     yield request
     first, *others = request.options["prompts"]
-    for place in (0, _LONG_PROMPT // 2, _LONG_PROMPT - 2) if len(first) >= _LONG_PROMPT else ():
+    if len(first) < _LONG_PROMPT:
+        return
+    for place in (0, _LONG_PROMPT // 2, _LONG_PROMPT - 2):
         unused = next((each for each in range(max(first), 0, -1) if each not in first), first[place])
         prompts = [[*first[:place], unused, *first[place + 1 :]], *others]
         yield replace(request, options={**request.options, "prompts": prompts})
@@ -133,7 +141,8 @@ def _near_twins(request: Call) -> Iterator[Call]:
 def race(tok: Subject) -> Iterator[Plan]:
     """One request is paused at each line of its processor in turn, while another runs whole.
 
-    A buffer, a cache or a tokenizer that they share can change under it. Cure: the finding names the state.
+    The second request can change a buffer, a cache or a tokenizer that the first is using.
+    Cure: the finding names the state.
     """
     logits = tok.logits
     a, b = logits.request(0, steps=3), logits.request(1, steps=3, prompt_length=7)
@@ -156,7 +165,7 @@ def _stress(
 def threads(tok: Subject) -> Iterator[Plan]:
     """Eight threads decode at once.
 
-    This reaches overlap inside a grammar engine: "Already borrowed", or a crossed mask.
+    Calls then overlap inside a grammar engine, which can raise "Already borrowed" or give the wrong mask.
     Cure: a matcher for each sequence.
     """
     yield from _stress(tok, "threads", 8)
@@ -166,7 +175,7 @@ def threads(tok: Subject) -> Iterator[Plan]:
 def tasks(tok: Subject) -> Iterator[Plan]:
     """Eight asyncio tasks decode at once, through to_thread.
 
-    One event loop does not mean one thread. Cure: a matcher for each sequence.
+    The tasks share one event loop, but their work runs on several threads. Cure: a matcher for each sequence.
     """
     yield from _stress(tok, "asyncio", 8)
 
@@ -193,8 +202,8 @@ def mixed(tok: Subject) -> Iterator[Plan]:
 def cost(tok: Subject) -> Iterator[Plan]:
     """The lines of Python that a step runs are counted, early in a short sequence and late in a long one.
 
-    Going over the whole sequence at each step is an advisory, unless this is chosen by id.
-    Cure: keep the state, and move it on by the newest token.
+    Going over the whole sequence at each step is an advisory, unless this scenario is chosen by id.
+    Cure: keep the state between steps, and update it with the newest token only.
     """
     yield Pace(tok.logits.request(), tok.logits.request(prompt_length=1000, steps=300))
 

@@ -1,4 +1,4 @@
-"""A wrapper that copies its tokenizer must not keep copies without bound."""
+"""These scenarios check that a wrapper which copies its tokenizer keeps a bounded number of copies."""
 
 from collections.abc import Iterator
 
@@ -9,8 +9,8 @@ from tokstress.scenarios import Crowd, Plan, Subject, scenario
 def burst(tok: Subject) -> Iterator[Plan]:
     """Ever more threads are inside the subject at once, and then they all end.
 
-    A pool that copies whenever it is empty keeps as many copies as its worst moment needed.
-    Cure: bound it, as make_thread_safe(tok) does.
+    A pool that copies whenever it is empty keeps as many copies as it needed at its busiest.
+    Cure: bound the pool, as make_thread_safe(tok) does.
     """
     yield Crowd(tok.encoding("rain" if tok.has_weights else tok.text), together=True)
 
@@ -19,6 +19,7 @@ def burst(tok: Subject) -> Iterator[Plan]:
 def thread_churn(tok: Subject) -> Iterator[Plan]:
     """Threads come and go one after another, and each makes one call.
 
-    A copy for each thread must go when its thread does. Cure: make_thread_safe(tok, "thread-local").
+    A wrapper that makes a copy for each thread must free the copy when that thread ends.
+    Cure: make_thread_safe(tok, "thread-local").
     """
     yield Crowd(tok.encoding("rain" if tok.has_weights else tok.text), together=False)

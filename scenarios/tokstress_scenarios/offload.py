@@ -1,4 +1,4 @@
-"""Logits on a device. With `--device cpu`, PyTorch's lazy backend stands in for one."""
+"""These scenarios put the logits on a device. With `--device cpu`, PyTorch's lazy backend stands in."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A faster or caching tokenizer beside the one that it replaces, which `--against` names."""
+"""These scenarios compare a faster or caching tokenizer with the reference that `--against` names."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,8 @@ def options(tok: Subject) -> Iterator[Plan]:
 def histories(tok: Subject) -> Iterator[Plan]:
     """A text and a chat grow, are edited in the middle, and are cut inside a word or a special token.
 
-    The ids of a prefix are not a prefix of the ids. Cure: reuse them only up to an added token.
+    The ids of a text's beginning are not always the beginning of the whole text's ids.
+    Cure: reuse cached ids only up to an added token.
     """
     for seed in tok.rounds():
         yield from tok.beside_its_reference(seed).histories()

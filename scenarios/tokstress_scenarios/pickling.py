@@ -1,4 +1,4 @@
-"""A copy in another process must answer as the original does."""
+"""These scenarios check that a copy of the subject, as another process gets it, answers like the original."""
 
 from collections.abc import Iterator
 
@@ -16,8 +16,9 @@ def _used_and_changed(tok: Subject, transports: tuple[str, ...]) -> Crossing:
 def protocols(tok: Subject) -> Iterator[Plan]:
     """It is pickled with each protocol from 2 up, and loaded in a process that never built it.
 
-    That is done fresh, used, changed, twice over, and while other threads are calling it. Locks and local
-    classes cannot be pickled, and a __reduce__ can forget things. Cure: the finding names the attribute.
+    The subject is sent fresh, after use, after changes, twice over, and while other threads are calling it.
+    Locks and local classes cannot be pickled, and a __reduce__ can leave state out.
+    Cure: the finding names the attribute.
     """
     transports = tok.transports("pickle")
     yield from material_for(tok).crossings(transports)
@@ -46,7 +47,7 @@ def deepcopy(tok: Subject) -> Iterator[Plan]:
 def shallow_copy(tok: Subject) -> Iterator[Plan]:
     """A logits processor is copied with copy.copy in mid-generation, and the copy and the original go on.
 
-    Unless it says otherwise, both move one matcher. Cure: define __copy__.
+    By default the copy and the original share one matcher, and both advance it. Cure: define __copy__.
     """
     if tok.logits.is_shared:
         raise NotApplicable("it serves all requests, so nobody copies it")
@@ -82,7 +83,9 @@ def data_loader(tok: Subject) -> Iterator[Plan]:
     yield _used_and_changed(tok, tok.transports("dataloader"))
 
 
-def _over(transport: plugins.Transport) -> object:
+def _scenario_for_plugin(transport: plugins.Transport) -> object:
+    """Return a scenario that sends the subject over a transport which a plugin has added."""
+
     def plans(tok: Subject) -> Iterator[Plan]:
         yield _used_and_changed(tok, tok.transports(transport.name))
 
@@ -90,10 +93,12 @@ def _over(transport: plugins.Transport) -> object:
     return scenario(f"pickle.{transport.name.replace(':', '-')}")(plans)
 
 
-ADDED = [*map(_over, plugins.transports())]
+ADDED = [*map(_scenario_for_plugin, plugins.transports())]
 
 
-def _through(library: str, how: str) -> object:
+def _scenario_for_library(library: str, how: str) -> object:
+    """Return a scenario that sends the subject through a library, such as joblib or Ray."""
+
     def plans(tok: Subject) -> Iterator[Plan]:
         chosen = tok.transports(library)
         yield _used_and_changed(tok, chosen)
@@ -105,11 +110,13 @@ def _through(library: str, how: str) -> object:
 
 
 LIBRARIES = [
-    _through("dill", "by dill to a new interpreter"),
-    _through("joblib", "to a worker of joblib.Parallel"),
-    _through("datasets", "to the workers of Dataset.map; and its fingerprint must not change with use"),
-    _through("ray", "to a task, to an actor and through the object store of a local Ray"),
-    _through("dask", "to a worker of a local Dask cluster"),
+    _scenario_for_library("dill", "by dill to a new interpreter"),
+    _scenario_for_library("joblib", "to a worker of joblib.Parallel"),
+    _scenario_for_library(
+        "datasets", "to the workers of Dataset.map; and its fingerprint must not change with use"
+    ),
+    _scenario_for_library("ray", "to a task, to an actor and through the object store of a local Ray"),
+    _scenario_for_library("dask", "to a worker of a local Dask cluster"),
 ]
 
 
@@ -117,14 +124,17 @@ LIBRARIES = [
 def thread_safety(tok: Subject) -> Iterator[Plan]:
     """The explorer runs on a pickled copy and on a deep copy.
 
-    A wrapper that hands out its bare tokenizer when it is copied answers rightly, until threads share that.
+    If copying a wrapper gives a bare tokenizer, the copy answers rightly only until threads share it.
     Cure: make_thread_safe(tok), whose copies are pools too.
     """
     races = material_for(tok).races_on_a_copy()
     chosen = tok.transports("pickle", "cloudpickle", "deepcopy", "dill", "joblib", "datasets", "ray", "dask")
-    # Of pickle's protocols and cloudpickle, the last copes with the most.
+    # Pickle's protocols and cloudpickle count as one pickler. The last is kept, since it can copy the most.
     picklers = {each.removeprefix("cloud").partition(":")[0]: each for each in chosen}
-    for transport in list(picklers.values())[: 1 if tok.has_weights else None]:
+    transports = list(picklers.values())
+    if tok.has_weights:  # Each copy of a model is costly.
+        transports = transports[:1]
+    for transport in transports:
         yield Copied(transport, races)
 
 

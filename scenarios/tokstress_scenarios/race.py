@@ -1,4 +1,4 @@
-"""Races: two calls, interleaved at every line by the explorer."""
+"""These scenarios race two calls, which the explorer interleaves line by line."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,11 +17,17 @@ from tokstress.scenarios import (
 )
 from tokstress_scenarios.by_kind import material_for
 
-_BEYOND_THE_TEXT = 160
-_FIRST_WRITES = 120
+_PADDED_LENGTH = 160
+"""A length in tokens that exceeds the sample text's, so that padding to this length shows."""
+_MOST_FIRST_WRITES = 120
+"""The most schedules for all the races of `race.first-writes` together."""
 _MOST_BRANCHES = 6
+"""The most calls to race because they take an unusual branch through the user's wrapper."""
 _DEEP_SCHEDULES = (100, 30, 30)
-"""For each of a few ways through the wrapper. A budget buys the rest."""
+"""The most schedules for each of the first three code paths through the wrapper.
+
+The other schedules of those paths run only if there is a budget to fill.
+"""
 
 
 def _truncating(tok: Subject) -> Call:
@@ -32,7 +38,7 @@ def _truncating(tok: Subject) -> Call:
 def truncation(tok: Subject) -> Iterator[Plan]:
     """One call truncates while another does not, or to another length.
 
-    A fast tokenizer keeps the length on its one backend, so a call can encode with the other's.
+    A fast tokenizer keeps the length on its one backend, so a call can get the other call's length.
     Cure: make_thread_safe(tok).
     """
     yield Race(_truncating(tok), tok.encoding(tok.text))
@@ -49,11 +55,12 @@ def truncation(tok: Subject) -> Iterator[Plan]:
 def padding(tok: Subject) -> Iterator[Plan]:
     """One call pads while another does not, or on another side, or to another multiple.
 
-    Padding lives on the backend too, so a call can get the other's. Cure: make_thread_safe(tok).
+    A fast tokenizer keeps the padding on its one backend, so a call can get the other call's padding.
+    Cure: make_thread_safe(tok).
     """
 
     def padded(**options: object) -> Call:
-        return tok.encoding(tok.text, padding="max_length", max_length=_BEYOND_THE_TEXT, **options)
+        return tok.encoding(tok.text, padding="max_length", max_length=_PADDED_LENGTH, **options)
 
     yield Race(padded(), tok.encoding(tok.other_text))
     yield Race(padded(padding_side="left"), padded(padding_side="right"), "wrapper-lines")
@@ -64,7 +71,7 @@ def padding(tok: Subject) -> Iterator[Plan]:
 def special_tokens(tok: Subject) -> Iterator[Plan]:
     """One call passes split_special_tokens=True while another does not.
 
-    Text that only spells a control token can then become the real one. Cure: make_thread_safe(tok).
+    A user's text that spells a control token can then be encoded as that token. Cure: make_thread_safe(tok).
     """
     yield Race(tok.encoding(tok.special_text, split_special_tokens=True), tok.encoding(tok.special_text))
 
@@ -73,7 +80,7 @@ def special_tokens(tok: Subject) -> Iterator[Plan]:
 def chat_template(tok: Subject) -> Iterator[Plan]:
     """apply_chat_template runs beside a call that truncates.
 
-    The prompt can come back cut. Cure: make_thread_safe(tok).
+    The prompt can come back truncated. Cure: make_thread_safe(tok).
     """
     yield Race(
         Call("apply_chat_template", ([{"role": "user", "content": tok.other_text}],)), _truncating(tok)
@@ -84,7 +91,7 @@ def chat_template(tok: Subject) -> Iterator[Plan]:
 def tokenize(tok: Subject) -> Iterator[Plan]:
     """tokenize runs beside a call that truncates.
 
-    It takes no length, yet its tokens can come back cut. Cure: make_thread_safe(tok).
+    Its tokens can come back truncated, though it was given no length. Cure: make_thread_safe(tok).
     """
     yield Race(Call("tokenize", (tok.other_text,)), _truncating(tok))
 
@@ -103,11 +110,11 @@ def tensors(tok: Subject) -> Iterator[Plan]:
 def translation(tok: Subject) -> Iterator[Plan]:
     """One call encodes a source text while another encodes a target text.
 
-    A translation tokenizer switches its language tokens for each, so a call can get the other side's.
+    A translation tokenizer switches its language tokens for each, so a call can get the wrong language.
     Cure: make_thread_safe(tok).
     """
     source, target = tok.encoding(tok.text), tok.encoding(text_target=tok.other_text)
-    # Most tokenizers treat both sides alike, and then the other races have been over these lines.
+    # Most tokenizers treat source and target alike, and then the other races have already covered every line.
     yield Race(source, target, "wrapper-lines" if tok.writes(target) <= tok.writes(source) else "every-line")
 
 
@@ -115,7 +122,7 @@ def translation(tok: Subject) -> Iterator[Plan]:
 def bad_words(tok: Subject) -> Iterator[Plan]:
     """A list of banned words is encoded, and output is decoded token by token, while prompts are truncated.
 
-    A cut phrase bans the wrong ids. Cure: make_thread_safe(tok).
+    A banned phrase that is truncated by mistake bans the wrong ids. Cure: make_thread_safe(tok).
     """
     prompt = tok.encoding(tok.text, truncation=True, max_length=3)
     yield Race(Call("encode", (" cold wind over the river",), {"add_special_tokens": False}), prompt)
@@ -129,7 +136,7 @@ def bad_words(tok: Subject) -> Iterator[Plan]:
 def discovered(tok: Subject) -> Iterator[Plan]:
     """Every call that was seen to write shared state runs beside every method, a wrapper's own included.
 
-    This finds the methods that a wrapper forgot to guard, and state that no list foresaw.
+    This finds methods that a wrapper forgot to guard, and shared state that no other scenario expects.
     Cure: make_thread_safe(tok) for the tokenizer; locals or a lock for the wrapper's own state.
     """
     plainest: dict[str, Call] = {}
@@ -140,9 +147,9 @@ def discovered(tok: Subject) -> Iterator[Plan]:
             writers.setdefault((call.method, tok.writes(call), tok.is_long(call)), call)
         # Not every write can be seen, so each call also meets its own method on other input.
         yield Race(call, tok.twin(plain), "wrapper-lines")
-    # Locks leave no trace in the state, so each way through the wrapper meets every other way.
-    ways = {tok.wrapper_lines(call): call for call in reversed(plainest.values()) if tok.wrapper_lines(call)}
-    for one, other in combinations(ways.values(), 2):
+    # Locks leave no trace in the state, so each code path through the wrapper meets every other path.
+    paths = {tok.wrapper_lines(call): call for call in reversed(plainest.values()) if tok.wrapper_lines(call)}
+    for one, other in combinations(paths.values(), 2):
         yield Race(one, other, "wrapper-lines")
     # A branch for some inputs or options may have been left outside the lock.
     branches = {_users_lines(tok, call): call for call in reversed(tok.calls())}
@@ -164,20 +171,23 @@ def _users_lines(tok: Subject, call: Call) -> frozenset[str]:
 
 
 def _only_bookkeeping(tok: Subject, writer: Call, other: Call, plainest: dict[str, Call]) -> bool:
-    """What every method writes, such as a pool's list, is met in each method's race with itself."""
-    everyones = frozenset.intersection(
+    """Return whether this race can be left out, because `writer` writes only what every method writes.
+
+    Such state, like a pool's list of idle copies, is already tested when each method races with itself.
+    """
+    written_by_all = frozenset.intersection(
         *(tok.writes(c) for c in plainest.values() if c.method != DECODE_STREAM)
     )
     first = next(iter(plainest.values()))
     is_setting = not tok.is_tokenizer or tok.is_long(writer) or tok.is_long(other)
-    return not is_setting and tok.writes(writer) <= everyones and first not in (writer, other)
+    return not is_setting and tok.writes(writer) <= written_by_all and first not in (writer, other)
 
 
 @scenario("race.first-use")
 def first_use(tok: Subject) -> Iterator[Plan]:
     """Two calls arrive together on a subject that has never been used.
 
-    Whatever is built or cached on first use can be seen half made.
+    The second call can see something half built that the first call is still building or caching.
     Cure: build it before the subject is shared, or publish it only when it is whole.
     """
     for call in tok.calls():
@@ -189,23 +199,27 @@ def first_use(tok: Subject) -> Iterator[Plan]:
 def first_writes(tok: Subject) -> Iterator[Plan]:
     """Two calls arrive together on a new subject, and both are paused, one of them twice.
 
-    The later one builds again, and wipes what the earlier is about to read.
+    The later call builds the same state again, and wipes what the earlier call is about to read.
     Cure: build under a lock and test again inside it; or build in a local, and publish that when it is whole.
     """
     material = material_for(tok)
-    most = material.affordable(2.0, most=_FIRST_WRITES, least=6)
+    most = material.affordable(2.0, most=_MOST_FIRST_WRITES, least=6)
     pairs = {tok.writes(a): (a, b) for a, b in reversed(material.pairs_for_each_path()) if tok.keeps_state(a)}
     if not pairs:
         raise NotApplicable("its first calls write no state of a wrapper's")
+    most_each = most // len(pairs)
+    if tok.has_weights:
+        most_each //= 4
     for a, b in pairs.values():
-        yield Race(a, b, "first-writes", most=most // len(pairs) // (4 if tok.has_weights else 1) or 1)
+        yield Race(a, b, "first-writes", most=max(1, most_each))
 
 
 @scenario("race.streams")
 def streams(tok: Subject) -> Iterator[Plan]:
     """Two streams are read in turns, as by a server that answers two requests token by token.
 
-    A generator that keeps its position on `self` gives each the other's. Cure: keep it in a local variable.
+    If a generator keeps its position on `self`, each stream moves the other's position.
+    Cure: keep the position in a local variable.
     """
     if not (calls := tok.streams()):
         raise NotApplicable("none of its calls returns a stream")
@@ -217,7 +231,7 @@ def streams(tok: Subject) -> Iterator[Plan]:
 def handouts(tok: Subject) -> Iterator[Plan]:
     """Two requests each get an incremental detokenizer or a streamer from it, and use that in turns.
 
-    If both got the same one, their texts mix. Cure: make a new one for each request.
+    If both requests get the same object, their texts mix. Cure: make a new object for each request.
     """
     if not (uses := tok.uses()):
         raise NotApplicable("it hands out nothing that turns ids into text")
@@ -229,16 +243,19 @@ def handouts(tok: Subject) -> Iterator[Plan]:
 def eviction(tok: Subject) -> Iterator[Plan]:
     """A call that hits a cache is paused at each line, while thousands of new texts or requests go through.
 
-    The entry that it has just found can be gone when it reads or moves it. Cure: a lock, or lru_cache.
+    The entry that the call has just found can be evicted before the call reads it.
+    Cure: a lock, or lru_cache.
     """
     yield from material_for(tok).evictions()
 
 
-def _deeper(tok: Subject, depth: Literal["within-lines", "two-pauses", "three-threads"]) -> Iterator[Race]:
+def _deep_races(
+    tok: Subject, depth: Literal["within-lines", "two-pauses", "three-threads"]
+) -> Iterator[Race]:
     material = material_for(tok)
-    if not (ways := material.pairs_for_each_path()):
+    if not (paths := material.pairs_for_each_path()):
         raise NotApplicable("it has no wrapper code, and one pause is enough for the tokenizer's own")
-    for (a, b), most in zip(ways, _DEEP_SCHEDULES, strict=False):
+    for (a, b), most in zip(paths, _DEEP_SCHEDULES, strict=False):
         most = material.affordable(1.0, most, least=3)
         yield Race(a, b, depth, most=most // 12 if tok.has_weights else most)
 
@@ -247,28 +264,30 @@ def _deeper(tok: Subject, depth: Literal["within-lines", "two-pauses", "three-th
 def within_lines(tok: Subject) -> Iterator[Plan]:
     """A call is paused inside each of the wrapper's lines: after a call, and around a store.
 
-    One line is not one step. Cure: a lock, or locals.
+    A line of Python is not atomic, so another thread can run in the middle of it.
+    Cure: a lock, or local variables.
     """
-    yield from _deeper(tok, "within-lines")
+    yield from _deep_races(tok, "within-lines")
 
 
 @scenario("race.two-pauses")
 def two_pauses(tok: Subject) -> Iterator[Plan]:
     """Both calls are paused, each at one of its lines; then one finishes, and then the other.
 
-    A flag that is tested and then set keeps one intruder out, but not two that arrive together.
+    A flag that is tested and then set is no lock: two calls that arrive together can both pass the test.
     Cure: a real lock, or make_thread_safe(tok).
     """
-    yield from _deeper(tok, "two-pauses")
+    yield from _deep_races(tok, "two-pauses")
 
 
 @scenario("race.three-threads")
 def three_threads(tok: Subject) -> Iterator[Plan]:
     """Two calls are paused, and a third runs whole.
 
-    A small pool that shares a copy when it runs out is right for two callers. Cure: make the third wait.
+    A small pool that shares a copy when it runs out works for two callers, and fails for three.
+    Cure: make the third caller wait.
     """
-    yield from _deeper(tok, "three-threads")
+    yield from _deep_races(tok, "three-threads")
 
 
 def _set_then_call(tok: Subject) -> Iterator[Race]:
@@ -286,7 +305,7 @@ def _set_then_call(tok: Subject) -> Iterator[Race]:
 def leases(tok: Subject) -> Iterator[Plan]:
     """Callers set truncation_side or src_lang and then call, each inside a lease.
 
-    What one sets must reach neither another lease nor a plain call.
+    A setting that is made inside a lease must affect neither another lease nor a plain call.
     """
     for race in _set_then_call(tok):
         a, b = replace(race.a, leased=True), replace(race.b, leased=True)
@@ -298,7 +317,7 @@ def leases(tok: Subject) -> Iterator[Plan]:
 def set_then_call(tok: Subject) -> Iterator[Plan]:
     """Each caller sets truncation_side or src_lang on the shared subject, and then calls it.
 
-    Another caller's setting can land in between, whatever guards the single calls.
+    Another caller can change the setting between those two steps, even if each step is thread-safe.
     Cure: with lease(tok) as own: set and call on own.
     """
     yield from _set_then_call(tok)

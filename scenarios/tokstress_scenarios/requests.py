@@ -1,4 +1,4 @@
-"""Whole requests, as the user's file of requests has them."""
+"""These scenarios run the functions of the user's file of requests."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,8 @@ from tokstress.scenarios import Explore, Plan, Subject, scenario
 def repeat(service: Subject) -> Iterator[Plan]:
     """Requests follow one another, often with some of the same arguments, and some of them are refused.
 
-    What one leaves behind can change the next one's answer. Cure: the finding names the state.
+    State that a request leaves behind can change the next request's answer.
+    Cure: the finding names the state.
     """
     calls = tuple(service.requests.everything)
     for seed in service.rounds():
@@ -32,7 +33,7 @@ def overlap(service: Subject) -> Iterator[Plan]:
 def cancel(service: Subject) -> Iterator[Plan]:
     """A task is cancelled, a stream is abandoned or a call is interrupted, as when a client hangs up.
 
-    That request may fail, but no other may. Cure: restore and release in `finally`.
+    The request that is cut short may fail, but no other request may. Cure: restore and release in `finally`.
     """
     calls = tuple(service.requests.requests)
     for seed in service.rounds():

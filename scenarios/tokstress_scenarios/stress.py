@@ -1,4 +1,4 @@
-"""Stress: generated calls, from real threads, processes and asyncio tasks."""
+"""These scenarios make generated calls from real threads, processes and asyncio tasks."""
 
 import random
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ def _mix(tok: Subject, seed: int) -> tuple[Call, ...]:
 
 
 def _failing(call: Call) -> Call:
-    """With a number for its text, so that it raises half way, after its options have been acted on."""
+    """Return the call with a number in place of its text, so that it raises after its options take effect."""
     options = {name: 7 if name.startswith("text") else value for name, value in call.options.items()}
     return replace(call, args=(7, *call.args[1:]) if call.args else (), options=options, may_raise=True)
 
@@ -44,7 +44,7 @@ def sequence(tok: Subject) -> Iterator[Plan]:
 def threads(tok: Subject) -> Iterator[Plan]:
     """Eight threads share one subject.
 
-    This reaches what the explorer cannot pause: overlap inside native code, and deadlocks.
+    This finds what pausing at lines of Python cannot: overlap inside native code, and deadlocks.
     Cure: make_thread_safe(tok).
     """
     for seed in tok.rounds():
@@ -55,7 +55,7 @@ def threads(tok: Subject) -> Iterator[Plan]:
 def tasks(tok: Subject) -> Iterator[Plan]:
     """Sixteen asyncio tasks share one subject, awaiting its coroutines or calling it through to_thread.
 
-    One event loop does not mean one thread. Cure: make_thread_safe(tok).
+    The tasks share one event loop, but their work can run on several threads. Cure: make_thread_safe(tok).
     """
     for seed in tok.rounds():
         yield Stress("asyncio", _mix(tok, seed), workers=16, calls_each=75, seed=seed)

@@ -1,4 +1,4 @@
-"""The calls that a general scenario makes on each kind of subject. Each kind has a module here."""
+"""This package chooses the calls that a general scenario makes. Each kind of subject has a module here."""
 
 from tokstress.scenarios import Subject
 from tokstress_scenarios.by_kind.logits import ForLogits
@@ -9,7 +9,10 @@ from tokstress_scenarios.by_kind.tokenizers import ForTokenizers
 
 
 def material_for(tok: Subject) -> Material:
-    """Return what suits this subject. For a kind that has no module here, the scenario is skipped."""
+    """Return the calls and plans that suit this kind of subject.
+
+    For a kind that has no module here, the scenario is skipped.
+    """
     if tok.has_requests:
         return ForRequests(tok)
     if tok.is_logits_processor:

@@ -1,4 +1,4 @@
-"""The material for a logits processor, whose calls are whole decoding loops."""
+"""This module chooses the calls for a logits processor. Each call is a whole decoding loop."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from tokstress_scenarios.by_kind.material import PAST_USUAL_CACHES, Material, Pr
 
 class ForLogits(Material):
     def probes(self) -> Probes:
-        """It is sent in the middle of a generation, and the copy must carry on from there."""
+        """The processor is sent in the middle of a generation, and its copy must carry on from there."""
         logits = self.tok.logits
         first_half, second_half = logits.halves(logits.request())
         others = logits.request(1, steps=3), logits.request(2, steps=3)
@@ -29,14 +29,14 @@ class ForLogits(Material):
         short, flooding = logits.request(steps=4), logits.request(1, steps=16).options
         floods = [(short, 8)]
         if self.tok.keeps_state(short):
-            # A flood can put the entry back by chance: less often a late step's, and seldom for two requests.
+            # A flood may cache the evicted entry again by chance. Two longer requests make that unlikely.
             floods += [(logits.request(number, steps=8), PAST_USUAL_CACHES) for number in (0, 2)]
         for request, times in floods:
             flood = Call(FLOOD, (request.method, times), flooding)
             yield Contest(request, flood, "neither", (request,), (request,), 40)
 
     def busy_crossings(self, busy: Crossing) -> Iterator[Crossing]:
-        yield busy  # a decoding loop has no one place at which to hold it
+        yield busy  # A decoding loop cannot be held inside a tokenizer, so the other threads only run freely.
 
     def races_on_a_copy(self) -> tuple[Race, ...]:
         if not self.tok.logits.is_shared:
@@ -45,7 +45,7 @@ class ForLogits(Material):
         return (Race(asked.marking, asked.plain, "wrapper-lines"),)
 
     def calls_that_must_not_show_in_a_pickle(self) -> tuple[Call, ...]:
-        """These are other requests. What a processor has seen of its own request must travel with it."""
+        """Return other requests. The state of the processor's own request does belong in its pickle."""
         asked = self.probes()
         return asked.plain, asked.marking
 

@@ -1,4 +1,4 @@
-"""What a general scenario needs from a subject. The defaults suit any subject that has methods to call."""
+"""`Material` supplies the calls and plans that the general scenarios need for one kind of subject."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -8,26 +8,31 @@ from tokstress.scenarios import FLOOD, Call, Contest, Crossing, Fork, NotApplica
 
 PAST_USUAL_CACHES = 4200
 """This many new inputs push every entry out of a cache of the usual size."""
-_LONG_TEXT = 1500
-"""A sample text that is repeated this often keeps the backend busy for long enough to fork beside it."""
+_REPEATS_IN_A_LONG_TEXT = 1500
+"""A sample text that is repeated this many times keeps the backend busy for long enough to fork."""
 
 
 @dataclass(frozen=True)
 class Probes:
-    """What is done to a subject before it crosses a boundary, and what it is asked on the far side."""
+    """These are the calls that a subject gets before it is copied or forked, and those made afterwards."""
 
     first_probes: tuple[Call, ...]
-    """The questions for a subject that has not been used."""
+    """The calls that check the copy of a subject that has not been used."""
     use: tuple[Call, ...]
+    """The calls that use the subject before it is sent."""
     changes: tuple[Call, ...]
+    """The calls that change the subject on purpose before it is sent, such as adding a token."""
     probes: tuple[Call, ...]
+    """The calls that check the copy of a subject that has been used."""
     plain: Call
-    """The call that a server makes all day."""
+    """The subject's most ordinary call."""
     marking: Call
-    """A call that leaves state behind, if any call does."""
+    """A call that leaves state behind, if the subject has such a call."""
 
 
 class Material(ABC):
+    """This base class has defaults that suit any subject with methods to call."""
+
     def __init__(self, tok: Subject) -> None:
         self.tok = tok
 
@@ -35,14 +40,14 @@ class Material(ABC):
     def probes(self) -> Probes: ...
 
     def affordable(self, seconds: float, most: int, least: int) -> int:
-        """Return how many schedules to try in about this much CPU time."""
+        """Return how many schedules fit into about `seconds` of CPU, from `least` to `most`."""
         return most
 
     def stress_calls(self, seed: int) -> tuple[Call, ...]:
         return (*self.tok.generated(seed), *self.tok.calls())
 
     def calls_whose_arguments_are_kept(self) -> tuple[Call, ...]:
-        """Return the usual calls, and those that take a chat on longer chats too."""
+        """Return the usual calls, and also repeat each call that takes a chat with longer chats."""
         tok, calls = self.tok, self.tok.calls()
         system = {"role": "system", "content": tok.other_text}
         user, reply = ({"role": role, "content": tok.text} for role in ("user", "assistant"))
@@ -51,7 +56,10 @@ class Material(ABC):
         return (*calls, *(replace(call, args=(chat, *call.args[1:])) for call in on_chats for chat in chats))
 
     def pairs_for_each_path(self) -> list[tuple[Call, Call]]:
-        """Return a call for each path through the wrapper, with its method's plainest call on other input."""
+        """Return a pair of calls to race for each code path through the wrapper.
+
+        The first call takes that path. The second is the plainest call of the same method, on other input.
+        """
         tok = self.tok
         plainest = {call.method: call for call in reversed(tok.calls())}
         paths = {tok.wrapper_lines(call): call for call in plainest.values() if tok.wrapper_lines(call)}
@@ -62,7 +70,7 @@ class Material(ABC):
         return [(call, tok.twin(plainest[call.method])) for call in (*truncating, *others)]
 
     def evictions(self) -> Iterator[Contest]:
-        """Yield plans that pause a call which hits a cache, and flood that cache meanwhile."""
+        """Yield plans that pause a call which hits a cache, and meanwhile flood the cache."""
         tok = self.tok
         plainest = {call.method: call for call in reversed(tok.calls())}
         caching = [call for call in plainest.values() if call.args == (tok.text,) and tok.keeps(call)]
@@ -88,12 +96,12 @@ class Material(ABC):
         yield from self.busy_crossings(replace(used, beside=asked.marking))
 
     def busy_crossings(self, busy: Crossing) -> Iterator[Crossing]:
-        """The other threads first stand still inside the tokenizer, and then run freely."""
+        """Yield the plan with the other threads held inside the tokenizer, and then with them running."""
         yield replace(busy, held=True)
         yield replace(busy, transports=busy.transports[-1:])
 
     def races_on_a_copy(self) -> tuple[Race, ...]:
-        """Each path through a wrapper gets a race, since any of them may have lost its guard in the copy."""
+        """Return a race for each code path through a wrapper, since a copy may lose the guard of any path."""
         tok, asked = self.tok, self.probes()
         plainest = {call.method: call for call in reversed(tok.calls()) if tok.writes(call)}
         paths = {tok.wrapper_lines(call): call for call in plainest.values()}
@@ -105,7 +113,7 @@ class Material(ABC):
 
     def busy_forks(self) -> Iterator[Fork]:
         """Yield plans that fork while another thread is inside a call."""
-        tok, long_text, asked = self.tok, " ".join([self.tok.text] * _LONG_TEXT), self.probes()
+        tok, long_text, asked = self.tok, " ".join([self.tok.text] * _REPEATS_IN_A_LONG_TEXT), self.probes()
         probes = (asked.marking, asked.plain)
         yield Fork(probes, probes, beside=asked.plain)
         yield Fork(probes, probes, beside=tok.encoding(long_text), running=True)

@@ -1,4 +1,4 @@
-"""The material for a model, a service, or another library's tokenizer."""
+"""This module chooses the calls for a model, a service, or another library's tokenizer."""
 
 from tokstress.scenarios import READ, Call
 from tokstress_scenarios.by_kind.material import Material, Probes

@@ -1,6 +1,7 @@
-"""The material for a subject whose calls come from a file of requests.
+"""This module chooses the calls for a subject that comes with a file of requests.
 
-A scenario for which this overrides nothing asks the subject for calls of its own, and so is skipped.
+Any method of `Material` that is not overridden here asks the subject for its own calls. Such a subject offers
+none, so the scenario is skipped.
 """
 
 from collections.abc import Iterator
@@ -11,7 +12,10 @@ from tokstress_scenarios.by_kind.material import Material, Probes
 
 class ForRequests(Material):
     def probes(self) -> Probes:
-        """A subject that has a `setup` is sent before that, and is set up on the far side."""
+        """Use the requests as probes.
+
+        A subject that has a `setup` function is sent unused, before its setup, and is set up on the far side.
+        """
         requests = self.tok.requests
         probes = tuple(requests.answered)
         use = () if requests.has_setup else probes

@@ -1,4 +1,4 @@
-"""The material for a tokenizer of Hugging Face's, a wrapper around one, or a multimodal processor."""
+"""This module chooses the calls for a Hugging Face tokenizer, a wrapper, or a multimodal processor."""
 
 from tokstress.scenarios import READ, WRITE, Call
 from tokstress_scenarios.by_kind.material import Material, Probes
