@@ -32,8 +32,9 @@ def _variations(tok: Subject, shapes: Sequence[Mapping[str, Any]]) -> Iterator[P
     logits = tok.logits
     for number, shape in enumerate(shapes):
         yield Variation(logits.request(number, **shape))
-    for number, shape in enumerate([*shapes, *shapes] if logits.leading else (), len(shapes)):
-        yield Variation(logits.request(number, **shape, leading=logits.leading))
+    if logits.leading:
+        for number, shape in enumerate([*shapes, *shapes], len(shapes)):
+            yield Variation(logits.request(number, **shape, leading=logits.leading))
 
 
 @scenario("logits.requests")

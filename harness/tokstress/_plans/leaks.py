@@ -54,7 +54,7 @@ class Load(Protocol):
     first_window: int
     largest_window: int
     room: int
-    """The bytes by which the process may grow before the check stops."""
+    """The check stops once the process has grown by this many bytes."""
 
     @abstractmethod
     def run(self, window: int, is_out_of_room: Callable[[], bool]) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """This module chooses the calls for a subject that comes with a file of requests.
 
-Any method of `Material` that is not overridden here asks the subject for its own calls. Such a subject offers
-none, so the scenario is skipped.
+The inherited methods that call `Subject.calls` skip their scenario, since no other calls are guessed here.
 """
 
 from collections.abc import Iterator

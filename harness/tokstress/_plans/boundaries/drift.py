@@ -83,10 +83,12 @@ class Drifted:
 def dump_twice(build: Build, plan: Drift) -> Drifted:
     subject = build()
     transport = registry.named(plan.transport)
-    if (before := dumping.pack(subject, transport).payload) is None:
+    before = dumping.pack(subject, transport).payload
+    if before is None:
         return Drifted(None)
     key, outcomes = transport.cache_key(subject), ask(plan.calls, subject)
-    if (after := dumping.pack(subject, transport).payload) is None:
+    after = dumping.pack(subject, transport).payload
+    if after is None:
         return Drifted(None)
     changes: tuple[Write, ...] = ()
     if before != after:

@@ -169,7 +169,7 @@ def random_switches(
 ) -> list[Program]:
     """Return up to `number` programs in which two or three calls take a few random turns.
 
-    At least half of the stops are likely ones, where a call has any. With `cancels`, one call is cancelled.
+    Stops at which a fault is likely are chosen more often. With `cancels`, one of the calls is cancelled.
     """
     if not candidates:
         return []
