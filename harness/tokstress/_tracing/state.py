@@ -28,7 +28,8 @@ from tokstress._tracing.anatomy import (
 from tokstress._tracing.frames import Owner, is_wrapper_code, owner, subject_file
 from tokstress.wrappers._backends import COMPONENTS, component_state
 from tokstress.wrappers._hooks import Cured
-from tokstress.wrappers._pool import Pool, Replica
+from tokstress.wrappers._pool import Pool
+from tokstress.wrappers._replicas import Replica
 
 Change = tuple[str, str, str]
 """The state's name, and its value before and after."""

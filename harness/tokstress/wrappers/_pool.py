@@ -21,9 +21,10 @@ from typing import Any, TypeVar
 
 from tokstress.wrappers import _backends, _direct
 from tokstress.wrappers._backends import AddedTokens
-from tokstress.wrappers._fast.shortcuts import Shortcuts
+from tokstress.wrappers._fast.shortcuts import Shortcut, Shortcuts, all_off
 from tokstress.wrappers._guard import POOL, Guard, Need, guard_of_backend
 from tokstress.wrappers._hooks import Cured
+from tokstress.wrappers._replicas import Blueprint, Replica
 from tokstress.wrappers._slots import slots_for
 
 T = TypeVar("T")
@@ -37,24 +38,6 @@ class Options:
     strategy: str = "queue"
     size: int | None = None
     cache_bytes: int = 0
-
-
-@dataclass(frozen=True, eq=False)
-class Blueprint:
-    """A blueprint has what is needed to clone one version of the backend."""
-
-    version: int
-    added: AddedTokens
-    normalizer: bytes | None
-    is_exact: bool
-
-
-@dataclass(frozen=True)
-class Replica:
-    blueprint: Blueprint
-    backend: Any
-    view: Any
-    """This tokenizer shares the real one's `__dict__`, but encodes on the replica's backend."""
 
 
 def warn_of(tokenizer: Any, options: Options, what: str) -> None:
@@ -162,6 +145,20 @@ class Pool:
             hold.is_encoding = False
             hold.give_back()
             raise
+
+    def describe_shortcuts(self) -> dict[str, Shortcut]:
+        """Say whether each shortcut is on, and if not, why. Call it under the guard."""
+        if self.shortcuts is None:
+            return all_off("its strategy is not `fast`")
+        if self.backend is None:
+            return all_off("it has no Rust backend")
+        if self.is_exposed:
+            return all_off(
+                "its backend has been handed out, as by `backend_tokenizer`, and so may be edited unseen"
+            )
+        if not self.has_replicas or not self.blueprint().is_exact:
+            return all_off("its backend has code of the user's, or no exact copy")
+        return self.shortcuts.describe(self.backend, self.blueprint())
 
     def _new_replica(self, tokenizer: Any, blueprint: Blueprint) -> Replica:
         backend = _backends.clone(self.backend, blueprint.added, _backends.components_of(self.backend))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from tokstress.wrappers import _classes, _kinds
-from tokstress.wrappers._fast.shortcuts import Shortcut
+from tokstress.wrappers._fast.shortcuts import Shortcut, all_off
 from tokstress.wrappers._guard import Need
 from tokstress.wrappers._holders import cure_within
 from tokstress.wrappers._hooks import Cured
@@ -69,12 +69,10 @@ def shortcuts(tokenizer: object) -> dict[str, Shortcut]:
             if is_subclass
             else "it is not itself a tokenizer of transformers"
         )
-        return dict.fromkeys(("engine", "cache"), Shortcut(False, reason))
+        return all_off(reason)
     if pool is None or pool.shortcuts is None:
         raise TypeError('only a tokenizer from make_thread_safe(tok, strategy="fast") has shortcuts')
-    described: dict[str, Shortcut] = pool.guard.run(
-        Need.LOOKUP, tokenizer, pool.shortcuts.describe, (pool,), {}
-    )
+    described: dict[str, Shortcut] = pool.guard.run(Need.LOOKUP, tokenizer, pool.describe_shortcuts, (), {})
     return described
 
 

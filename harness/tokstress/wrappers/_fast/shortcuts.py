@@ -3,7 +3,7 @@
 import sys
 import threading
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokstress.wrappers import _backends
 from tokstress.wrappers._fast import threads
@@ -11,9 +11,7 @@ from tokstress.wrappers._fast.encoder import SHORTEST, Encoder
 from tokstress.wrappers._fast.encodings import Batch
 from tokstress.wrappers._fast.engine import Engine
 from tokstress.wrappers._fast.native import Off
-
-if TYPE_CHECKING:
-    from tokstress.wrappers._pool import Blueprint, Pool, Replica
+from tokstress.wrappers._replicas import Blueprint, Replica
 
 _MORE_THAN_IDS = ("return_offsets_mapping", "return_overflowing_tokens", "return_special_tokens_mask")
 _MAY_UNDO_TENSORS = ("tokenizer_kwargs", "sanitize_control_tokens")
@@ -35,6 +33,10 @@ class Shortcut:
         return f"{'on' if self.on else 'off'}: {self.detail}"
 
 
+def all_off(reason: str) -> dict[str, Shortcut]:
+    return dict.fromkeys(("engine", "cache"), Shortcut(False, reason))
+
+
 class Shortcuts:
     """This holds a pool's encoder. Each change to the tokenizer brings a new one, so no cache goes stale.
 
@@ -48,7 +50,7 @@ class Shortcuts:
         """A pre-tokenizer, and its engine or why it has none. The model never changes under replicas."""
         self._lock = threading.RLock()
 
-    def encoder(self, backend: Any, blueprint: "Blueprint") -> Encoder | str:
+    def encoder(self, backend: Any, blueprint: Blueprint) -> Encoder | str:
         """Return the encoder for this version of the backend, or the reason why there is none."""
         if (latest := self._latest)[0] is not blueprint:
             with self._lock:
@@ -56,7 +58,7 @@ class Shortcuts:
                     self._latest = latest = blueprint, self._build(backend, blueprint)
         return latest[1]
 
-    def _build(self, backend: Any, blueprint: "Blueprint") -> Encoder | str:
+    def _build(self, backend: Any, blueprint: Blueprint) -> Encoder | str:
         if getattr(backend.model, "dropout", None) or getattr(backend.model, "alpha", None):
             return "it samples, so one text has many encodings"
         pre_tokenizer = _backends.component_state(backend, "pre_tokenizer")
@@ -77,7 +79,7 @@ class Shortcuts:
             return False
         return not any(map(options.get, _MORE_THAN_IDS))
 
-    def call(self, replica: "Replica", function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def call(self, replica: Replica, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Run a method of the tokenizer on a replica, with the encoder in place of `encode_batch`."""
         backend = replica.backend
         own = self.encoder(backend, replica.blueprint)
@@ -107,18 +109,10 @@ class Shortcuts:
             for batch in batches:  # the caller gets lists from `encodings`, as from real ones
                 batch.matrices = None
 
-    def describe(self, pool: "Pool") -> dict[str, Shortcut]:
-        own: Encoder | str
-        if pool.backend is None:
-            own = "it has no Rust backend"
-        elif pool.is_exposed:
-            own = "its backend has been handed out, as by `backend_tokenizer`, and so may be edited unseen"
-        elif not pool.has_replicas or not pool.blueprint().is_exact:
-            own = "its backend has code of the user's, or no exact copy"
-        else:
-            own = self.encoder(pool.backend, pool.blueprint())
+    def describe(self, backend: Any, blueprint: Blueprint) -> dict[str, Shortcut]:
+        own = self.encoder(backend, blueprint)
         if isinstance(own, str):
-            return dict.fromkeys(("engine", "cache"), Shortcut(False, own))
+            return all_off(own)
         why_not = own.why_no_engine or threads.why_not_here()
         library = own.engine.adapter.library if own.engine else ""
         size = f"up to {self._cache_bytes:,} bytes" if own.cache else "cache_bytes is 0"
