@@ -143,6 +143,8 @@ def test_a_lock_around_a_services_method_fails_though_one_thread_is_as_fast_as_b
     assert "8 threads' takes" in done.results["gate.speed"]["reason"]
     assert done.figures["throughput", "count_tokens()", 1]["verdict"] != "fail"
     assert "'load_text()' was not timed: no call could be guessed" in done.output
+    table = done.output.partition("\nverdict")[2].partition("\n\n")[0].splitlines()
+    assert 0 < max(map(len, table)) <= 110
 
 
 @pytest.mark.full

@@ -87,8 +87,10 @@ def test_every_view_has_the_same_row_for_a_workload_under_the_name_that_a_waiver
     )
     report = make.report(make.result("fail"), measurements=entries)
     row = "FAIL short prompt, 2 threads 70.0 ±7.0 calls/s 100 ±10 1.43x ±0.14 3.00 3"
-    texts = summary.render(report), parse(draw("html", report)).text, draw("markdown", report)
-    assert [row in " ".join(re.sub("[|`]", "", each).split()) for each in texts] == [True] * 3
+    texts = parse(draw("html", report)).text, draw("markdown", report)
+    assert [row in " ".join(re.sub("[|`]", "", each).split()) for each in texts] == [True] * 2
+    # A terminal has no room for the spreads.
+    assert "FAIL short prompt, 2 threads 70.0 calls/s 100 1.43x" in " ".join(summary.render(report).split())
     assert ["1.50x" in each for each in texts] == [False, True, True]  # only they have room for its own row
 
 

@@ -225,8 +225,7 @@ def _summary(work: Work, turns: list[Turn], baseline: list[Turn] | None) -> dict
 
 
 def _ranked(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Only a strategy that passed gets a rank, however fast the others were."""
-
+    """Rank the strategies that passed by their speed. The others get no rank, however fast they were."""
     sound = [row for row in rows if row["verdict"] == "pass"]
 
     def is_common(workload: dict[str, Any]) -> bool:
@@ -235,7 +234,7 @@ def _ranked(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
     def score(row: dict[str, Any]) -> float:
         rates = [w["calls_per_second"]["median"] for w in row["workloads"] if is_common(w)]
-        # Where no wrapper is needed, none is better still.
+        # If the bare tokenizer passed, it wins a tie even against `queue`.
         return statistics.geometric_mean(rates) / {"queue": _TIE, "none": _TIE**2}.get(row["strategy"], 1)
 
     sound.sort(key=score, reverse=True)

@@ -1,4 +1,4 @@
-"""From what was read off a subject to the entries of a report's `measurements`."""
+"""Turns the log of a subject's turns into figures, and those into a report's `measurements`."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,8 @@ _PAGE = 4096
 
 @dataclass(frozen=True)
 class Figure:
+    """One quantity under one workload, such as the throughput of short prompts on 8 threads."""
+
     name: str
     work: Work
 
@@ -32,7 +34,7 @@ class Figure:
 
     @property
     def is_judged(self) -> bool:
-        """Throughput tells all that a latency does, but for a step of a loop that does other work too."""
+        """A latency is judged only in a decoding loop, whose other work dilutes the throughput."""
         is_a_step = self.name == P50 and self.work.workers == 1 and self.work.is_loop
         return self.work.calls_subject and (is_a_step or self.name not in (P50, P99))
 
@@ -45,6 +47,7 @@ Figures = dict[Figure, list[float]]
 
 
 def figures_of(log: Log) -> Figures:
+    """The samples of each figure that has any."""
     figures: Figures = {}
     for work, turns in log.turns.items():
         if work == PICKLE:
@@ -63,7 +66,7 @@ def figures_of(log: Log) -> Figures:
 
 
 def _tails(turns: Sequence[Turn]) -> Iterator[float]:
-    """Turns are joined until they hold enough calls to have a 99th percentile."""
+    """The 99th percentiles of latency. Turns are joined until they hold enough calls to have one."""
     latencies: list[float] = []
     for turn in turns:
         latencies += turn.latencies
@@ -73,7 +76,7 @@ def _tails(turns: Sequence[Turn]) -> Iterator[float]:
 
 
 def yardsticks_of(log: Log) -> list[float]:
-    """Calls a second from one thread and from many; empty if they were not timed."""
+    """The yardstick's calls a second, on one thread and on many. Empty if it was not timed."""
     timed = [log.turns[work] for work in YARDSTICKS if work in log.turns]
     return [round(statistics.median(t.units / t.seconds for t in turns), 1) for turns in timed]
 

@@ -194,7 +194,9 @@ class Timer:
 
     def _lack_of_cores(self) -> list[str]:
         turns = self.rounds.logs[0].turns.get(YARDSTICKS[-1])
-        if not turns or statistics.median(each.cores for each in turns) >= _FEWEST_CORES:
+        if not turns or all(work.workers == 1 for work in self.rounds.works):
+            return []
+        if statistics.median(each.cores for each in turns) >= _FEWEST_CORES:
             return []
         return ["threads had only one core between them, so a new lock around the tokenizer would not show"]
 

@@ -68,4 +68,4 @@ def _gate(options: argparse.Namespace) -> int:
                 baseline = stack.enter_context(baselines.live(server, check.recipe, *named))
             yield from gate(server, check.recipe, baseline, check.scenarios(), limits, bench_run)
 
-    return follow(options, checks, steps, spare=[options.baseline] * is_stored, revised=True)
+    return follow(options, checks, steps, spare=[options.baseline] if is_stored else [], revised=True)

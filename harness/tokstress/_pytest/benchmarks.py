@@ -23,7 +23,7 @@ _ROUNDS = 15
 
 
 def _require_measuring(config: pytest.Config) -> None:
-    """pytest-benchmark turns itself off under xdist, and its comparison then passes with nothing compared."""
+    """Refuse to run if pytest-benchmark is off, as under xdist. Its comparison would pass with no figures."""
     if config.getoption("dist", "no") != "no":
         raise UsageError("speed is never measured beside other workers; run the benchmarks with -n 0")
     session = getattr(config, "_benchmarksession", None)
@@ -40,7 +40,7 @@ class BenchmarkTests:
         config.add_cleanup(self._open.close)
         config.pluginmanager.register(self, "tokstress-benchmarks")
 
-    # Not before now: pytest-benchmark is configured last.
+    # pytest-benchmark is configured last, so we cannot ask it any earlier.
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         try:
             _require_measuring(session.config)

@@ -52,6 +52,7 @@ def _grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def throughput(measured: Sequence[Figure]) -> Iterator[Lines]:
+    """A chart of throughput against workers, for each workload that has several numbers of workers."""
     rates = [each for each in measured if each.name == "throughput"]
     # A strategy or a driver keeps its colour from chart to chart.
     colours = list(dict.fromkeys(each.strategy or each.driver for each in rates))
@@ -62,7 +63,9 @@ def throughput(measured: Sequence[Figure]) -> Iterator[Lines]:
         for name, run in _grouped(alike, lambda each: each.strategy or each.driver).items():
             colour = colours.index(name) % COLOURS
             unsafe = bool(run[0].strategy) and run[0].verdict != "pass"
-            label = name + (" (unsafe)" if run[0].verdict == "fail" else " (no pass)") * unsafe
+            label = name
+            if unsafe:
+                label += " (unsafe)" if run[0].verdict == "fail" else " (no pass)"
             lines.append(Line(label, colour, unsafe, {each.workers: each for each in run}))
             if before := {each.workers: each.baseline for each in run if each.baseline}:
                 lines.append(Line(f"{name}, baseline", colour, True, before))
@@ -71,10 +74,11 @@ def throughput(measured: Sequence[Figure]) -> Iterator[Lines]:
 
 
 def costs(measured: Sequence[Figure]) -> Iterator[Costs]:
+    """The charts of a gate's costs, one for each kind of figure."""
     gated = [(each, cost) for each in measured if each.baseline and (cost := each.cost)]
     names = Counter(each.name for each, _ in gated)
     # Figures that are read under one load only, such as memory, share a chart.
-    for name, alike in _grouped(gated, lambda at: at[0].name * (names[at[0].name] > 1)).items():
+    for name, alike in _grouped(gated, lambda at: at[0].name if names[at[0].name] > 1 else "").items():
         rows = [(_joined(e.load, e.crew) if name else e.name, cost, e.mark, e.limit) for e, cost in alike]
         title = "time for the same work" if name == "throughput" else name
         minor = _is_minor(name) and all(each.verdict != "fail" for each, _ in alike)
@@ -82,7 +86,7 @@ def costs(measured: Sequence[Figure]) -> Iterator[Costs]:
 
 
 def trend(runs: Sequence[Run]) -> Iterator[Lines]:
-    """Whatever at least two of one subject's runs have measured."""
+    """A chart for each figure that at least two of one subject's runs have measured."""
     checks = {n: len(run.report.findings) for n, run in enumerate(runs, 1) if _counts_faults(run)}
     if len(checks) > 1 and any(checks.values()):
         points = {n: Spread.at(found) for n, found in checks.items()}

@@ -16,13 +16,16 @@ comes twice, and each call of a growing chat adds one turn to the last."""
 def of_strategies(report: Report) -> str:
     """Empty if the report is no comparison."""
     measured = figures.read(report)
-    if any(each.get("name") == "strategy" for each in measured.others):  # the ranking would lack it
+    if any(each.get("name") == "strategy" for each in measured.others):  # a row that could not be read
         raise ValueError("a strategy's figures are not whole")
     if not (rows := measured.strategies):
         return ""
     parts = [
         [f"Strategies on {report.subject}"],
-        [*terminal.table(tabulation.speed(measured)), _WORKLOADS.format(report.environment.get("cpus"))],
+        [
+            *terminal.table(tabulation.speed(measured, narrow=True)),
+            _WORKLOADS.format(report.environment.get("cpus")),
+        ],
         terminal.table(tabulation.strategies(measured, why=False)),
         [line for row in rows for line in _remarks(row, report)],
         _recommendation(rows[0]),
@@ -35,7 +38,7 @@ def _remarks(row: Strategy, report: Report) -> Iterator[str]:
     if not row.rank:
         yield f"{row.strategy} is not ranked. {row.reason or 'No scenario applied to it.'}"
     if row.report:
-        trust = ["--trust-remote-code"] * report.subject.trust_remote_code
+        trust = ["--trust-remote-code"] if report.subject.trust_remote_code else []
         yield "  Replay: " + shlex.join(["tokstress", "replay", row.report, *trust])
 
 

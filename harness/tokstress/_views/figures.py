@@ -1,4 +1,4 @@
-"""A report's measurements, sorted by shape. The format leaves them open, so no shape is taken on trust."""
+"""Reads a report's measurements. The format lets them have any shape, so each is validated before use."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -59,7 +59,7 @@ class Figure(Spread):
     waived_up_to: _Number | None = None
     limit: _Number | None = None
     ruled_out: _Number | None = None
-    """Any cost above this. Both are in the terms of `cost`."""
+    """Any cost above this is ruled out. Like `limit`, it is in the terms of `cost`."""
 
     @property
     def cost(self) -> Spread | None:
@@ -85,7 +85,11 @@ class Figure(Spread):
         """Its row in a table, which is its name in a waiver."""
         if self.name in ("memory", "pickle size"):
             return self.name
-        return self.workload + f", {self.crew}" * ((self.driver, self.workers) != ("threads", 1))
+        return (
+            self.workload
+            if (self.driver, self.workers) == ("threads", 1)
+            else f"{self.workload}, {self.crew}"
+        )
 
     @property
     def load(self) -> str:
@@ -93,6 +97,7 @@ class Figure(Spread):
 
     @property
     def crew(self) -> str:
+        """Who made the calls, such as "8 threads"."""
         one, many = _CREWS.get(self.driver, (self.driver, self.driver))
         return f"{self.workers} {one if self.workers == 1 else many}"
 
@@ -158,10 +163,13 @@ def read(report: Report) -> Measured:
 
 def _figures_of(row: Strategy) -> Iterator[Figure]:
     for each in row.workloads:
+        tokens = (
+            f"{each.tokens:,} tokens via a processor" if each.through_processor else f"{each.tokens:,} tokens"
+        )
         rate = Figure(
             **vars(each.calls_per_second),
             name="throughput",
-            workload=each.name or f"{each.tokens:,} tokens" + " via a processor" * each.through_processor,
+            workload=each.name or tokens,
             driver="threads",
             workers=each.threads,
             unit="calls/s",

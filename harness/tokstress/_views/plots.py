@@ -66,7 +66,8 @@ def _lines(chart: Lines) -> Iterator[Element]:
     across = sorted({each for line in chart.lines for each in line.points})
     place = {each: each if chart.across == "run" else index for index, each in enumerate(across)}
     first, last = place[across[0]], place[across[-1]]
-    x = _axis(first - (first == last), last + (first == last), _LEFT + 2 * _EDGE, _WIDTH - 2 * _EDGE)
+    margin = 1 if first == last else 0  # a lone point stands in the middle
+    x = _axis(first - margin, last + margin, _LEFT + 2 * _EDGE, _WIDTH - 2 * _EDGE)
     marks = {int(n): int(n) for n in _ticks(first, last, 10, whole=True)} if chart.across == "run" else place
     yield from (_text(str(name), x(at), _HEIGHT - _FOOT + 15) for name, at in marks.items())
     yield from (_text(chart.across, (_LEFT + _WIDTH) / 2, _HEIGHT - 5), _text(unit, 0, _EDGE, "start"))
@@ -77,11 +78,11 @@ def _lines(chart: Lines) -> Iterator[Element]:
             [(x(place[n]) + aside, e) for n, e in sorted(line.points.items())],
             f"line-{line.colour}",
         )
-        dashes = "stroke-dasharray: 5 3" * line.dashed
+        dashes = "stroke-dasharray: 5 3" if line.dashed else ""
         yield _path(paint, 1.6, *((at, y(each.median / size)) for at, each in points), more=dashes)
         for at, each in points:
             yield _path(paint, 2.5, (at, y(each.low / size)), (at, y(each.high / size)), more="opacity: .45")
-            yield _dot(paint, at, y(each.median / size), 2, "paper" * line.dashed)
+            yield _dot(paint, at, y(each.median / size), 2, "paper" if line.dashed else "")
 
 
 def _costs(chart: Costs, floor: float) -> Iterator[Element]:

@@ -29,7 +29,7 @@ def ending(report: Report, notes: Sequence[str], *, verbose: bool) -> str:
     """What follows the scenarios' own lines."""
     told = digest.of([report])
     paragraphs = [
-        terminal.table(tabulation.speed(figures.read(report))),
+        terminal.table(tabulation.speed(figures.read(report), narrow=True)),
         [terminal.step(report, each) for each in report.results if each.scenario in TIMED],
         *(_in_full(report) if verbose else [[*_undecided(report), *_set_aside(told)]]),
         list(_causes(told)),

@@ -51,7 +51,7 @@ class Table:
 
 
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> Table:
-    """Without the columns that are empty in every row."""
+    """A table without the columns that are empty in every row."""
     rows = list(rows)
     used = [column for column in range(len(header)) if any(row[column] for row in rows)]
     return Table(title, [header[c] for c in used], [[row[c] for c in used] for row in rows if used], note)
@@ -91,6 +91,7 @@ def transports(report: Report) -> Table:
 
 
 def small_print(report: Report, measured: Measured) -> list[Table]:
+    """The tables of detail, which few readers need."""
     unexercised = _table("Public methods never called", ["method"], ([each] for each in report.unexercised))
     tried = _table(
         "Public methods tried, but not checked", ["method"], ([each] for each in report.only_tried)
@@ -115,7 +116,8 @@ def strategies(measured: Measured, *, why: bool = True) -> Table:
     def row(each: Strategy) -> list[str]:
         replay = f". Replay: tokstress replay {shlex.quote(each.report)}" if each.report else ""
         costs = amount(each.start_up_seconds, "s"), amount(each.memory_bytes, "bytes")
-        return [Mark(each.verdict), each.strategy, str(each.rank or ""), *costs, (each.reason + replay) * why]
+        reason = each.reason + replay if why else ""
+        return [Mark(each.verdict), each.strategy, str(each.rank or ""), *costs, reason]
 
     header = ["verdict", "strategy", "rank", "start-up", "memory", "why"]
     note = (
@@ -125,35 +127,50 @@ def strategies(measured: Measured, *, why: bool = True) -> Table:
     return _table("Strategies", header, map(row, measured.strategies), note)
 
 
-def speed(measured: Measured) -> Table:
-    """A row for each workload. A latency that was judged has one of its own too."""
+def speed(measured: Measured, *, narrow: bool = False) -> Table:
+    """A row for each workload, and one for each latency that was judged. A `narrow` table fits a terminal."""
     shown = [e for e in measured.figures if e.name not in LATENCIES or e.verdict not in ("", "advisory")]
-    return _figures("Speed and memory", shown, measured)
+    return _figures("Speed and memory", shown, measured, narrow=narrow)
 
 
 def _latency(measured: Measured) -> Table:
     return _figures("Latency", [e for e in measured.figures if e.name in LATENCIES and e.samples], measured)
 
 
-def _figures(title: str, shown: Sequence[Figure], measured: Measured) -> Table:
+def _figures(title: str, shown: Sequence[Figure], measured: Measured, *, narrow: bool = False) -> Table:
     medians = {(e.strategy, e.label, e.name): amount(Spread.at(e.median)) for e in measured.figures}
+    is_gate, marks = any(each.baseline for each in shown), {each.mark for each in shown}
+    # A gate has the most columns. When it is narrow, 'at most' alone says how sure each figure is.
+    is_brief = narrow and is_gate
+
+    def value(spread: Spread | None) -> str:
+        return amount(Spread.at(spread.median) if spread and is_brief else spread)
 
     def row(each: Figure) -> list[str]:
-        is_latency, cost = each.name in LATENCIES, each.cost if gated else each.ratio
-        is_plain = each.name in ("throughput", "pickle time", each.label)
+        cost = each.cost if is_gate else each.ratio
+        is_named_by_label = each.name in ("throughput", "pickle time", each.label)
+        latencies = [medians.get((each.strategy, each.label, name), "") for name in LATENCIES]
         return [
-            *(Mark(each.mark), each.strategy, each.label + f", {each.name}" * (not is_plain)),
-            *(each.device * (each.device != "cpu"), amount(each), each.unit, amount(each.baseline)),
-            *(times(cost), times(each.limit), times(each.ruled_out)),
-            *(medians.get((each.strategy, each.label, name), "") * (not is_latency) for name in LATENCIES),
-            str(len(each.samples)),
+            Mark(each.mark),
+            each.strategy,
+            each.label if is_named_by_label else f"{each.label}, {each.name}",
+            "" if each.device == "cpu" else each.device,
+            value(each),
+            each.unit,
+            value(each.baseline),
+            times(cost.median if cost and is_brief else cost),
+            times(each.limit),
+            times(each.ruled_out),
+            *(["", ""] if is_brief or each.name in LATENCIES else latencies),
+            "" if narrow else str(len(each.samples)),
         ]
 
-    gated, marks = any(each.baseline for each in shown), {each.mark for each in shown}
     against = next((each.relative_to for each in measured.strategies if each.relative_to), "baseline")
-    header = ["verdict", "strategy", "workload", "device", "candidate" if gated else "median", "unit"]
-    header += ["baseline", "cost" if gated else f"vs {against}", "limit", "at most", "p50 ms", "p99 ms"]
-    notes = ["Medians; ± is half the distance between the quartiles.", *[_COST] * gated]
+    header = ["verdict", "strategy", "workload", "device", "candidate" if is_gate else "median", "unit"]
+    header += ["baseline", "cost" if is_gate else f"vs {against}", "limit", "at most", "p50 ms", "p99 ms"]
+    notes = ["Medians." if is_brief else "Medians; ± is half the distance between the quartiles."]
+    if is_gate:
+        notes.append(_COST)
     notes += [words for mark, words in _LEGENDS.items() if mark in marks]
     failures_first = sorted(shown, key=lambda each: bool(each.strategy) or each.verdict != "fail")
     return _table(title, [*header, "samples"], map(row, failures_first), " ".join(notes))
@@ -199,7 +216,7 @@ def history(runs: Sequence[Run]) -> Table:
     """One subject's runs, newest first."""
 
     def changes(place: int) -> str:
-        """A step in a plot may be the doing of an upgrade or of another machine."""
+        """What changed since the run before. An upgrade or another machine may explain a step in a plot."""
         now, before = runs[place - 1].report.environment, runs[max(0, place - 2)].report.environment
         changed = (name for name in _CONDITIONS if name in now and before.get(name, now[name]) != now[name])
         return ", ".join(f"{name} {_cell(now[name])}" for name in changed)

@@ -14,12 +14,14 @@ from tokstress._core.subject import Recipe
 UNSTATED = 2.0
 """A waiver that states no ratio holds up to this many times the limit."""
 _HEADROOM = 1.25
-"""Over what was measured. A figure at its limit is never decided."""
+"""The printed waiver allows this many times the measured cost, as a figure at its limit stays undecided."""
 _TERM = timedelta(days=30)
 
 
 @dataclass(frozen=True)
 class Allowances:
+    """The waivers of speed and of size that apply to one subject."""
+
     subject: Recipe | None = None
     speed: tuple[Waiver, ...] = ()
     size: tuple[Waiver, ...] = ()

@@ -34,7 +34,7 @@ class Live:
 
 
 def is_report(baseline: str) -> bool:
-    """Any file but a tokenizer.json or a script, so that a damaged report is refused as such."""
+    """Whether this names a report. Any file but a tokenizer.json or a script does, even a damaged one."""
     path = os.path.expanduser(baseline)
     if not os.path.isfile(path) or path.endswith(".py"):
         return False
@@ -45,7 +45,7 @@ def is_report(baseline: str) -> bool:
 
 
 def stored(path: str, candidates: Sequence[Recipe]) -> list[Report | None]:
-    """Each candidate's part of the file. A lone report serves a lone candidate, whatever its name."""
+    """The file's report for each candidate. If there is just one of each, their names need not match."""
     reports = storage.load_all(os.path.expanduser(path))
     if not all(each.complete and not each.shard for each in reports):
         raise UsageError(f"{path} is only part of a run, so it cannot be a baseline; store a whole one")
@@ -63,7 +63,7 @@ def stored(path: str, candidates: Sequence[Recipe]) -> list[Report | None]:
 def live(
     server: Server, candidate: Recipe, target: str | None, revision: str | None, python: str | None
 ) -> Iterator[Live]:
-    """The candidate with whichever of the three is given. What it copies is removed afterwards."""
+    """The candidate with another target, revision or Python in place of its own. Copies are removed after."""
     recipe = candidate = replace(candidate, against=None)
     if target is not None:
         other = recipe_for(target, candidate.strategy)
@@ -77,7 +77,7 @@ def live(
     if revision is None and python is None:
         yield Live(name, recipe, server)
         return
-    if recipe.requests.endswith(".py"):  # today's, so that both sides do the same work
+    if recipe.requests.endswith(".py"):  # today's file, so that both sides do the same work
         recipe = replace(recipe, requests=os.path.abspath(recipe.requests))
     with tempfile.TemporaryDirectory(prefix="tokstress-baseline-", ignore_cleanup_errors=True) as scratch:
         front, back, copy = (Path(scratch).resolve() / part for part in ("front", "back", "copy"))
@@ -89,9 +89,9 @@ def live(
         old = Revision(checkout, theirs, modules) if checkout else None
         path, folder = theirs.path, os.getcwd()
         if old:
-            name += f" at {revision}" + f" ({old.checkout.commit[:10]})" * (
-                not old.checkout.commit.startswith(str(revision))
-            )
+            name += f" at {revision}"
+            if not old.checkout.commit.startswith(str(revision)):
+                name += f" ({old.checkout.commit[:10]})"
             path, folder, recipe = old.path(front, recipe), old.old(folder), old.recipe(recipe)
             os.makedirs(folder, exist_ok=True)
         interpreter.lend(front, back, old.own_subjects() if old else {})

@@ -45,7 +45,7 @@ def check_out(revision: str, copy: Path) -> Checkout:
 
 
 def _can_hold(link: Path, copy: Path) -> bool:
-    """Never through a link, which could lead back into the working tree."""
+    """Whether the link can be made. No folder above it may be a link, which could lead out of the copy."""
     folders = [each for each in link.parents if each.is_relative_to(copy)]
     return not any(each.is_symlink() or each.is_file() for each in folders)
 

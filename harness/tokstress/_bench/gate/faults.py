@@ -21,7 +21,10 @@ def reconciled(
     theirs: Mapping[str, Result],
     shows: Callable[[Finding], bool] = lambda _: False,
 ) -> list[Result]:
-    """`theirs` has the baseline's results. `shows` tries a finding's own plan on the baseline."""
+    """Our results, with the faults that the baseline has too set aside.
+
+    `theirs` has the baseline's results. `shows` replays one of our findings on the baseline.
+    """
     results = [judged(result, theirs, shows) for result in ours]
     chosen = {result.scenario for result in ours}
     gone = [name for name, result in theirs.items() if name not in chosen and result.verdict == "pass"]
@@ -30,6 +33,7 @@ def reconciled(
 
 
 def judged(result: Result, theirs: Mapping[str, Result], shows: Callable[[Finding], bool]) -> Result:
+    """One of our results, with the faults that the baseline has too turned into waived ones."""
     before = theirs.get(result.scenario)
     if result.verdict == "skipped" and before and before.verdict == "pass":
         reason = f"it passed in the baseline and no longer runs: {result.reason}"
@@ -51,12 +55,12 @@ def _faults(result: Result | None) -> list[Finding]:
 def _is_known(
     finding: Finding, ours: Result, theirs: Mapping[str, Result], shows: Callable[[Finding], bool]
 ) -> bool:
-    # Scenario by scenario: a known cause that now spoils a call which was safe is a new fault.
+    # We compare within one scenario: a known cause that now spoils a call which was safe is a new fault.
     before = theirs.get(ours.scenario)
     if among(finding, _faults(before)):
         return True
     if ours.sampled or not finding.deterministic:
-        # Stress meets one of several faults as luck has it, and does not always learn which.
+        # Stress meets one of several faults at random, and does not always find its cause.
         if among(finding, [each for result in theirs.values() for each in _faults(result)]):
             return True
         unexplained = [each for each in _faults(before) if not (each.deterministic and finding.deterministic)]
@@ -67,7 +71,10 @@ def _is_known(
 
 
 def among(finding: Finding, known: Sequence[Finding]) -> bool:
-    """By cause too: an id changes when a function is renamed, or a wrong result becomes an error."""
+    """Whether the finding is one of the known ones, by its id or by its causes.
+
+    The id is not enough: it changes when a function is renamed, or when a wrong result becomes an error.
+    """
     ids = migrations.ids_of(finding)
     known = [e for e in known if e.id in ids or not (e.broad_id and finding.broad_id)]  # another error
     causes = {part for each in known for part in each.causes}
@@ -79,7 +86,7 @@ def has_verdict(result: Result | None) -> bool:
 
 
 def unconfirmed(result: Result, theirs: Mapping[str, Result]) -> Result:
-    """A skip is neutral only once a live baseline has shown that it did not pass there."""
+    """Make a skipped scenario inconclusive, unless the live baseline has shown that it skips or fails too."""
     before = theirs.get(result.scenario)
     if result.verdict == "skipped" and (before is None or before.code == "out-of-budget"):
         reason = f"it was skipped, and before the baseline could try it, {OutOfBudget()}"

@@ -41,7 +41,7 @@ class Interpreter:
 
 
 def inspect(python: str | None, names: Iterable[str] = ()) -> Interpreter:
-    """Ours, or the one named: by its program, or by the folder of its environment."""
+    """Describe the named Python, or ours if it is None. The name is a program, or an environment's folder."""
     if python is None:
         return replace(Interpreter(sys.executable, **probe.probe(names)), path=import_path())
     program = _located(python)
@@ -68,7 +68,7 @@ def _located(python: str) -> str:
 
 
 def _ask(program: str, *arguments: str, given: str = "") -> str:
-    """The last line of its output, since start-up files may print."""
+    """Run the program and return its last line of output. Its start-up files may print other lines."""
     try:
         done = subprocess.run(
             [program, *arguments],
@@ -90,7 +90,7 @@ def _ask(program: str, *arguments: str, given: str = "") -> str:
 
 
 def require_harness(python: str, path: Iterable[str]) -> None:
-    """The lent psutil is compiled, and need not load under another interpreter."""
+    """Raise unless that Python can import the harness. Our psutil is compiled, and may not load there."""
     script = (
         "import json, sys; sys.path[:] = json.load(sys.stdin); import psutil, tokstress._processes.forkserver"
     )

@@ -15,17 +15,19 @@ from tokstress._kinds.workloads import Work
 
 DEFAULT_PERCENT = 10.0
 _FLOORS = {MEMORY: 4.0, PICKLE_SIZE: 4.0, PICKLE_TIME: 1.0}
-"""MiB, KiB and ms. Less growth than this is no regression, however small the baseline."""
-_FEWEST_TO_SUSPECT = 6
-_SUSPECT_SHARE = 0.8
-CROWDED = 1.35
-"""Several workers are there to show a lock or a smaller pool, which costs more than this, and their turns
-scatter too widely to tell 10% in a few seconds. So such a figure also passes if its median is within the
-limit, and this many times the limit is ruled out."""
+"""In MiB, KiB and ms. Less growth than this is no regression, however small the baseline."""
+_FEWEST_TO_SUSPECT, _SUSPECT_SHARE = 6, 0.8
+"""A figure is likely to fail once it has so many pairs, and this share of them is past the limit."""
+_SEVERAL_WORKERS = 1.35
+"""Workloads with several workers are there to show a lock or a smaller pool, which cost more than this. Their
+turns scatter too widely to tell 10% in a few seconds. So such a figure also passes if its median is within
+the limit and a cost of this many times the limit is ruled out."""
 _UNSEEN_DRIFT = 1.08
-"""How far two runs of the same code may part beyond what the yardstick shows."""
-_UNLIKE, _LOST_CORE = 0.25, 2.0
-"""The powers of the yardstick's drift, and of its crowd's, by which the subject's may differ from them."""
+"""Two runs of the same code may differ by this much more than their yardsticks do."""
+_DRIFT_EXPONENT = 0.25
+"""If the yardstick is x times slower than it was, the subject's drift may differ from that by x ** this."""
+_LOST_CORE_EXPONENT = 2.0
+"""The same, where x is how much more the yardstick has drifted on many threads than on one."""
 
 
 @dataclass(frozen=True)
@@ -47,18 +49,20 @@ class Limits:
 
 @dataclass(frozen=True)
 class Judged:
+    """One figure with its verdict: the samples of both sides, and the ratios of ours to theirs."""
+
     figure: Figure
     ours: Sequence[float]
     theirs: Sequence[float]
     ratios: Sequence[float]
     limit: float
-    """On the cost, once the floor and any waiver are allowed for."""
+    """The highest cost that may pass, once the floor and any waiver are allowed for."""
     verdict: Literal["pass", "fail", "inconclusive", "advisory"]
     unwaived: float
     """The limit with no waiver."""
     waiver: Waiver | None
     ruled_out: float | None = None
-    """Any cost above this."""
+    """Any cost above this is ruled out."""
 
     @property
     def cost(self) -> float:
@@ -79,7 +83,7 @@ class Judged:
 
 
 def against_live(ours: Figures, theirs: Figures, limits: Limits) -> list[Judged]:
-    """For figures that were read in turns."""
+    """Judge figures that were timed in turns with the baseline's."""
     common = {figure: theirs[figure] for figure in ours if len(theirs.get(figure, ())) == len(ours[figure])}
     return [
         _judged(figure, ours[figure], each, each, limits, len(_tested(common)))
@@ -92,29 +96,29 @@ def against_stored(
     theirs: Figures,
     limits: Limits,
     drift: Sequence[float] | None,
-    helped: Container[Work] = (),
+    using_other_threads: Container[Work] = (),
 ) -> list[Judged]:
-    """For a baseline's figures from another time. In the `helped` workloads one worker uses several cores.
+    """Judge figures against those of a stored report.
 
-    `drift` is how many times slower the yardstick is now, alone and in a crowd; None on another machine.
+    `drift` is how many times slower the yardstick is now, on one thread and on many. It is None if the report
+    is from another machine, and then every figure is advisory.
     """
     common = {figure: theirs[figure] for figure in ours if figure in theirs}
-    alone, crowd = drift or (1.0, 1.0)
+    alone, threaded = drift or (1.0, 1.0)
+    tests = len(_tested(common)) if drift else 0
     judged = []
     for figure, stored in common.items():
-        slower, doubt = alone, max(alone, 1 / alone) ** _UNLIKE * _UNSEEN_DRIFT
-        # How much a lost core costs it is unknown, so that earns it neither a pass nor a failure.
-        if figure.work.workers > 1 or figure.work in helped:
-            slower = min(alone, crowd) if figure.work.workers > 1 else alone
-            doubt *= max(crowd / alone, alone / crowd) ** _LOST_CORE * (
-                CROWDED if figure.work.workers > 1 else 1
-            )
+        # A figure passes within the limit, but fails only past `doubt` times the limit.
+        slower, doubt = alone, max(alone, 1 / alone) ** _DRIFT_EXPONENT * _UNSEEN_DRIFT
+        if figure.work.workers > 1 or figure.work in using_other_threads:
+            # We cannot know how much a lost core costs this subject, so that must not fail it.
+            doubt *= max(threaded / alone, alone / threaded) ** _LOST_CORE_EXPONENT
+        if figure.work.workers > 1:
+            slower, doubt = min(alone, threaded), doubt * _SEVERAL_WORKERS
         # What the baseline would give on the machine as it is now.
-        middle = [statistics.median(stored) * (1.0 if figure.is_size else figure.cost(slower))] * len(
-            ours[figure]
-        )
-        tests = len(_tested(common)) if drift else 0
-        judged.append(_judged(figure, ours[figure], stored, middle, limits, tests, doubt))
+        expected = statistics.median(stored) * (1.0 if figure.is_size else figure.cost(slower))
+        partners = [expected] * len(ours[figure])
+        judged.append(_judged(figure, ours[figure], stored, partners, limits, tests, doubt))
     return judged
 
 
@@ -131,6 +135,7 @@ def _judged(
     tests: int,
     doubt: float = 1.0,
 ) -> Judged:
+    """`partners` has the baseline's value for each of our samples. `tests` is how many figures are judged."""
     ratios = [one / other for one, other in zip(ours, partners, strict=True)]
     unwaived = max(limits.of(figure), 1 + _FLOORS.get(figure.name, 0) / statistics.median(theirs))
     limit, waiver = limits.allowances.raised(figure, unwaived)
@@ -142,7 +147,9 @@ def _judged(
         return replace(judged, verdict=verdict)
     costs = [figure.cost(each) for each in ratios]
     verdict, bound = sequential.decide(costs, limit, limit * doubt, tests), sequential.ruled_out(costs)
-    is_near_enough = figure.work.workers > 1 and bound and bound <= CROWDED * limit and judged.cost <= limit
+    is_near_enough = (
+        figure.work.workers > 1 and bound and bound <= _SEVERAL_WORKERS * limit and judged.cost <= limit
+    )
     return replace(
         judged, verdict="pass" if is_near_enough and verdict != "fail" else verdict, ruled_out=bound
     )

@@ -1,4 +1,4 @@
-"""A live baseline once it is built: it answers questions about its own faults."""
+"""A live baseline that has been built. It runs scenarios, to show which faults it has too."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,11 +22,11 @@ from tokstress._run.waivers import Detour
 _MOST_DETOURS = 20
 
 
-class Reference:
+class LoadedBaseline:
     def __init__(self, lab: Lab, survey: Survey, notes: Sequence[str], bench_run: BenchRun) -> None:
         self.lab, self.survey, self.notes = lab, survey, notes
         self.results: dict[str, Result] = {}
-        """Of the scenarios that it has had to run."""
+        """The results of the scenarios that it has had to run."""
         self._bench_run = bench_run
 
     @cached_property
@@ -46,14 +46,14 @@ class Reference:
         for number, first in enumerate(ours):
             if any(each.findings for each in results):
                 break
-            # Stress meets its faults in no set order, so nothing stays hidden behind another for long.
+            # Stress meets its faults in random order, so there one fault does not hide another for long.
             if first.findings and not first.sampled:
                 session = session or Session(candidate, self._bench_run.settings)
-                results[number] = self._looked_past(first, by_id[first.scenario], session)
+                results[number] = self._past_known_faults(first, by_id[first.scenario], session)
         return results
 
-    def _looked_past(self, first: Result, scenario: Scenario, candidate: Session) -> Result:
-        """A scenario stops at its first fault, so a new one could hide behind a known one."""
+    def _past_known_faults(self, first: Result, scenario: Scenario, candidate: Session) -> Result:
+        """Run the scenario again, avoiding its known faults. It stops at the first, which may hide others."""
         self._bench_run.show(f"{scenario.id}, past its known faults")
         ours, last = _with_every_fault(first, scenario, candidate)
         theirs = self.results[scenario.id]
@@ -77,7 +77,7 @@ class Reference:
 
 
 def _with_every_fault(first: Result, scenario: Scenario, session: Session) -> tuple[Result, Result]:
-    """And the result of the last attempt."""
+    """Rerun a scenario, avoiding each fault found. Returns all faults as one result, and the last run."""
     detour, found = Detour(scenario.plans), {each.cause: each for each in first.findings}
     for _ in range(_MOST_DETOURS):
         result = session.run(replace(scenario, plans=detour.plans))

@@ -47,10 +47,10 @@ class Revision:
     checkout: Checkout
     interpreter: Interpreter
     modules: Mapping[str, Path]
-    """From `importable`."""
+    """What `importable` returned."""
 
     def old(self, path: str) -> str:
-        """Its counterpart in the copy, if it is part of the project."""
+        """The same path in the old revision's copy. A path outside the project is returned as it is."""
         if not self._is_todays(path):
             return path
         return str(self.checkout.copy / Path(path).resolve().relative_to(self.checkout.top))
@@ -82,7 +82,7 @@ class Revision:
 
     def path(self, front: Path, recipe: Recipe) -> list[str]:
         """The import path, with the project's old modules first, however today's were installed."""
-        wanted, first = self._installed() | {home.partition(".")[0] for home in _homes(recipe)}, []
+        wanted, first = self._installed() | {home.partition(".")[0] for home in _named_modules(recipe)}, []
         for name, origin in sorted(self.interpreter.origins.items()):
             todays = origin is not None and self._is_todays(origin)
             if name in OURS or not (todays or name in wanted):
@@ -93,7 +93,7 @@ class Revision:
             if place and place.name.removesuffix(".py") == name:
                 first.append(str(place.parent))
             elif place:  # the build gives its folder another name
-                (front / (name + ".py" * place.is_file())).symlink_to(place)
+                (front / (f"{name}.py" if place.is_file() else name)).symlink_to(place)
         return list(dict.fromkeys([*first, *map(self.old, self.interpreter.path)]))
 
     def own_subjects(self) -> dict[str, Path]:
@@ -110,17 +110,17 @@ class Revision:
             top = name.partition(".")[0]
             if name in old or top in OURS:
                 continue
-            if self._is_todays(str(file)) and self._is_generated(file) and name not in _homes(recipe):
+            if self._is_todays(str(file)) and self._is_generated(file) and name not in _named_modules(recipe):
                 shared.append(name)
             elif (
                 self._is_todays(str(file))
                 or top in installed
-                or (name in _homes(recipe) and top in self.modules)
+                or (name in _named_modules(recipe) and top in self.modules)
             ):
                 raise UsageError(f"it imports {name} from {file}, which is today's code; {_CURE}")
         notes = []
         if shared:
-            more = f" and {len(shared) - 1} more" * (len(shared) > 1)
+            more = f" and {len(shared) - 1} more" if len(shared) > 1 else ""
             notes.append(
                 f"git does not hold {min(shared)}{more}, so the baseline shares it with the candidate"
             )
@@ -131,13 +131,13 @@ class Revision:
         return notes
 
     def _is_generated(self, file: Path) -> bool:
-        """Such as a version file. A compiled module is not let through: it is built from today's source."""
+        """Whether git ignores this source file, as it does a version file. A compiled module never counts."""
         return file.suffix == ".py" and any(file.is_relative_to(each) for each in self.checkout.ignored)
 
 
-def _homes(recipe: Recipe) -> Iterator[str]:
+def _named_modules(recipe: Recipe) -> Iterator[str]:
     """The modules that the recipe names."""
-    specs = [recipe.target] * (recipe.source == "module") + [recipe.strategy] * (
-        recipe.strategy not in STRATEGIES
-    )
+    specs = [recipe.target] if recipe.source == "module" else []
+    if recipe.strategy not in STRATEGIES:
+        specs.append(recipe.strategy)
     return (home for spec in specs if not (home := spec.rpartition(":")[0]).endswith(".py"))

@@ -12,7 +12,7 @@ from tokstress._bench.gate import faults, regressions, stored
 from tokstress._bench.gate.allowances import Allowances
 from tokstress._bench.gate.baselines import Live
 from tokstress._bench.gate.judge import Limits
-from tokstress._bench.gate.live import Reference
+from tokstress._bench.gate.live import LoadedBaseline
 from tokstress._bench.rounds import Halted
 from tokstress._bench.timing import Timed
 from tokstress._core.errors import Inconclusive, OutOfBudget, UsageError
@@ -27,10 +27,10 @@ from tokstress._run.loop import run_check, stopped
 from tokstress._run.reports.draft import Draft
 
 _CHECKING_SHARE = 0.75
-"""Of a budget, at most. The baseline's scenarios and the timing get the rest."""
+"""The most of a budget that the candidate's scenarios get. The baseline's, and the timing, get the rest."""
 _SAME_IDS = "parity.texts"
-"""It runs whatever else was chosen, so that no upgrade changes the ids unseen."""
-_Baseline = Reference | Report | None
+"""Against another environment this scenario always runs, so that no upgrade changes the ids unseen."""
+_Baseline = LoadedBaseline | Report | None
 
 
 def gate(
@@ -41,7 +41,7 @@ def gate(
     limits: Limits,
     bench_run: BenchRun,
 ) -> Generator[Report, None, None]:
-    """The report so far, after each step. Only the last is complete."""
+    """Run the gate. Yields the report so far after each step, and only the last one is complete."""
     settings, is_reference = bench_run.settings, isinstance(baseline, Live) and baseline.is_reference
     if is_reference and _SAME_IDS not in (each.id for each in scenarios):
         scenarios = [*scenarios, *discovery.select([_SAME_IDS])]
@@ -50,14 +50,14 @@ def gate(
     draft = Draft(recipe, replace(settings, waivers=()), [each.id for each in scenarios], store=False)
     with ExitStack() as stack:
         try:
-            theirs = _opened(baseline, bench_run, stack) if isinstance(baseline, Live) else baseline
+            theirs = _load_baseline(baseline, bench_run, stack) if isinstance(baseline, Live) else baseline
         except OutOfBudget as error:
             draft.results += [stopped(each, error) for each in scenarios]
             yield bench_run.joined(draft.report(), Timed(), complete=True)
             return
         left = settings.budget and max(_CHECKING_SHARE * (bench_run.end - time.monotonic()), 1e-3)
         checking = replace(settings, budget=left, soak=False, json=None)
-        reference = theirs.lab if is_reference and isinstance(theirs, Reference) else None
+        reference = theirs.lab if is_reference and isinstance(theirs, LoadedBaseline) else None
         for report in stack.enter_context(
             closing(
                 run_check(
@@ -65,17 +65,19 @@ def gate(
                 )
             )
         ):
-            report = _introduced(report, baseline, theirs)
+            report = _with_baseline_named(report, baseline, theirs)
             yield bench_run.joined(report, Timed(), complete=False)
         candidate = cache(lambda: stack.enter_context(closing(bench_run.lab(server, recipe))))
-        report = _reconciled(report, theirs, scenarios, candidate)
-        # Speed is no substitute: a run in which no scenario passed has earned nothing.
+        report = _without_known_faults(report, theirs, scenarios, candidate)
+        # If no scenario passed, good speed alone must not make the run a pass.
         earned = any(result.verdict == "pass" for result in report.results)
         for timed in _timing(report, theirs, candidate, limits, bench_run):
-            results = [regressions.past_breakdown(each, settings.waivers, limits) for each in timed.results]
+            results = [
+                regressions.with_waived_breakdown(each, settings.waivers, limits) for each in timed.results
+            ]
             timed = replace(timed, results=results, notes=[*timed.notes, *regressions.caveats(results)])
             whole = bench_run.joined(report, timed, complete=bool(timed.results))
-            whole = _with_unused(whole, settings.waivers, limits.allowances)
+            whole = _with_unused_waivers(whole, settings.waivers, limits.allowances)
             if whole.passed and not earned:
                 whole = replace(
                     whole, verdict="inconclusive", notes=(*whole.notes, "every scenario was skipped")
@@ -83,18 +85,18 @@ def gate(
             yield whole
 
 
-def _opened(baseline: Live, bench_run: BenchRun, stack: ExitStack) -> Reference:
+def _load_baseline(baseline: Live, bench_run: BenchRun, stack: ExitStack) -> LoadedBaseline:
     bench_run.show(f"loading the baseline, {baseline.name}")
     try:
         lab = stack.enter_context(closing(bench_run.lab(baseline.server, baseline.recipe)))
         survey = bench_run.survey(lab, is_baseline=True)
-        return Reference(lab, survey, baseline.verify(survey.modules), bench_run)
+        return LoadedBaseline(lab, survey, baseline.verify(survey.modules), bench_run)
     except UsageError as error:
         raise UsageError(f"cannot use the baseline, {baseline.name}: {error}") from None
 
 
-def _introduced(report: Report, baseline: Live | Report | None, theirs: _Baseline) -> Report:
-    """With what the report says of its baseline."""
+def _with_baseline_named(report: Report, baseline: Live | Report | None, theirs: _Baseline) -> Report:
+    """The report, with the baseline's name and notes."""
     if baseline is None or theirs is None:
         note = "there is no baseline, so any fault fails, and speed is only recorded"
         return replace(report, notes=(*report.notes, note))
@@ -115,9 +117,10 @@ def _introduced(report: Report, baseline: Live | Report | None, theirs: _Baselin
     return replace(report, environment=environment, notes=(*report.notes, *notes))
 
 
-def _reconciled(
+def _without_known_faults(
     report: Report, theirs: _Baseline, scenarios: Sequence[Scenario], candidate: Callable[[], Lab]
 ) -> Report:
+    """The report, with the faults that the baseline has too set aside."""
     results = list(report.results)
     if theirs is None:
         return report
@@ -133,39 +136,41 @@ def _reconciled(
         except OutOfBudget:
             results = faults.reconciled(results, before)
         results = [faults.unconfirmed(each, before) for each in results]
-    blind = [
+    unknown = [
         each.scenario
         for each in results
         if each.findings and not faults.has_verdict(before.get(each.scenario))
     ]
-    notes = [f"the baseline has no verdict for {', '.join(blind)}, so what fails there counts as new"] * bool(
-        blind
-    )
-    return replace(report, results=tuple(results), notes=(*report.notes, *notes))
+    notes = list(report.notes)
+    if unknown:
+        notes.append(
+            f"the baseline has no verdict for {', '.join(unknown)}, so what fails there counts as new"
+        )
+    return replace(report, results=tuple(results), notes=tuple(notes))
 
 
-def _with_unused(report: Report, allowed: Sequence[Waiver], allowances: Allowances) -> Report:
-    """Only figures that passed show that their waiver is of no use. One that is exceeded is told as such."""
+def _with_unused_waivers(report: Report, allowed: Sequence[Waiver], allowances: Allowances) -> Report:
+    """Note the waivers that were not needed. For speed or memory, we know that only if it passed."""
     passed = {result.scenario for result in report.results if result.verdict == "pass"}
-    untold = (*allowances.speed * (SPEED not in passed), *allowances.size * (SIZE not in passed))
-    noted = waivers.with_unused(replace(report, waivers=tuple(e for e in allowed if e not in untold)))
+    unsettled = (*(() if SPEED in passed else allowances.speed), *(() if SIZE in passed else allowances.size))
+    noted = waivers.with_unused(replace(report, waivers=tuple(e for e in allowed if e not in unsettled)))
     return replace(noted, waivers=tuple(allowed))
 
 
 def _timing(
     report: Report, theirs: _Baseline, candidate: Callable[[], Lab], limits: Limits, bench_run: BenchRun
 ) -> Iterator[Timed]:
-    """The last one, and no other, has results."""
+    """Time the candidate against its baseline. Only the last item has results."""
     if any(result.verdict == "fail" for result in report.results):
         yield Timed([Result(scenario=SPEED, verdict="skipped", reason="not timed, because of the fault")])
         return
-    if isinstance(theirs, Reference) and report.subject.device == "hpu":
+    if isinstance(theirs, LoadedBaseline) and report.subject.device == "hpu":
         reason = "a Gaudi card serves one process at a time, so only a stored baseline can be timed against"
         yield Timed([regressions.undecided(SPEED, reason, limits)])
         return
     try:
         ours = bench_run.survey(candidate())
-        if isinstance(theirs, Reference):
+        if isinstance(theirs, LoadedBaseline):
             yield from bench_run.timer([ours, theirs.survey]).against(None, limits)
         elif theirs is not None:
             timer = bench_run.timer([ours], {figure.work for figure in stored.figures_in(theirs)})
@@ -175,7 +180,7 @@ def _timing(
         else:
             yield from bench_run.timer([ours]).record(otherwise="skipped")
     except Halted as halted:
-        broke = theirs.survey.broke if isinstance(theirs, Reference) else None
+        broke = theirs.survey.broke if isinstance(theirs, LoadedBaseline) else None
         if broke is None or (halted.side == 0 and broke[1].kind != halted.breakdown.kind):
             yield Timed([regressions.broken(SPEED, halted)])
         else:
@@ -183,12 +188,16 @@ def _timing(
     except OutOfBudget as error:
         yield Timed([regressions.undecided(SPEED, str(error), limits)])
     except Inconclusive as error:
-        # Noise is no excuse if the baseline could be timed, and the candidate cannot.
-        could = (
+        # If the baseline baseline_was_timed be timed and the candidate cannot, that is not noise: it exits 3.
+        baseline_was_timed = (
             not theirs.survey.obstacle
-            if isinstance(theirs, Reference)
+            if isinstance(theirs, LoadedBaseline)
             else theirs is not None and stored.figures_in(theirs)
         )
         yield Timed(
-            [regressions.undecided(SPEED, str(error), replace(limits, strict=True) if could else limits)]
+            [
+                regressions.undecided(
+                    SPEED, str(error), replace(limits, strict=True) if baseline_was_timed else limits
+                )
+            ]
         )

@@ -1,11 +1,13 @@
-"""Decides whether pairs of figures lie beyond a limit, looking again after every pair.
+"""A sequential sign test: are most pairs of turns past the limit, or most within it?
 
-It is a sign test run as a bet. One who bets that each next pair falls on a given side cannot expect to gain
-unless most pairs do fall there; so the chance that the stake ever grows `1 / risk` times is at most `risk`,
-however often it is looked at (Ville's inequality). Only sides count, so a turn that lost its core for a
-moment weighs no more than any other.
+We look at the result after every pair, which an ordinary test does not allow. So the test is run as a bet
+that the next pair falls on a given side of the limit. The stake cannot be expected to grow unless most pairs
+do fall there. By Ville's inequality, the chance that it ever grows `1 / risk` times by luck is then at most
+`risk`, however often we look. Only the side counts, so a turn that lost its core for a moment weighs no more
+than any other. The risks hold if the pairs are independent.
 """
 
+import bisect
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -13,17 +15,18 @@ from typing import Literal
 Decision = Literal["pass", "fail", "inconclusive"]
 
 FALSE_ALARM = 0.01
-"""For a whole run whose every figure is exactly at its limit. The figures share it."""
+"""The risk that a run fails although every figure is exactly at its limit. The figures share this risk."""
 FALSE_PASS = 0.02
-"""For one figure exactly at its limit. A run passes only if all do, so more figures add nothing to it."""
+"""The risk that a figure exactly at its limit passes. All figures must pass, so their risks do not add up."""
 _BETS = (0.65, 0.8, 0.95)
-"""The stake is split among these guesses at how many pairs fall on the side: noisy, usual, and clear."""
+"""The stake is split among these guesses at the share of pairs on one side: noisy, usual and clear."""
 _FEWEST_SIZES = 3
 _CLEARANCE = 2.0
+"""Sizes fail early if they exceed their limits by this many times their own scatter."""
 
 
-def convincing(outcomes: Iterable[bool], risk: float) -> int | None:
-    """After how many outcomes it became clear that most are true, if it did."""
+def _clear_after(outcomes: Iterable[bool], risk: float) -> int | None:
+    """The number of outcomes after which it was clear that most are true. None if it never was."""
     stakes = [1.0] * len(_BETS)
     for seen, outcome in enumerate(outcomes, 1):
         stakes = [2 * stake * (bet if outcome else 1 - bet) for stake, bet in zip(stakes, _BETS, strict=True)]
@@ -34,24 +37,29 @@ def convincing(outcomes: Iterable[bool], risk: float) -> int | None:
 
 def decide(costs: Sequence[float], within: float, beyond: float, figures: int) -> Decision:
     """Pass if most costs are at most `within`, and fail if most exceed `beyond`. The first decision holds."""
-    passed = convincing((cost <= within for cost in costs), FALSE_PASS)
-    failed = convincing((cost > beyond for cost in costs), FALSE_ALARM / figures)
+    passed = _clear_after((cost <= within for cost in costs), FALSE_PASS)
+    failed = _clear_after((cost > beyond for cost in costs), FALSE_ALARM / figures)
     if failed and not (passed and passed < failed):
         return "fail"
     return "pass" if passed else "inconclusive"
 
 
 def ruled_out(costs: Sequence[float]) -> float | None:
-    """The least cost that most are clearly within, as sure as a pass is. None if there are too few."""
+    """The lowest limit at which these costs would pass. None if there are too few to pass at any."""
     bounds = sorted(costs)[len(costs) // 2 :]
-    return next((each for each in bounds if convincing((e <= each for e in costs), FALSE_PASS)), None)
+    first = bisect.bisect_left(
+        bounds,
+        True,
+        key=lambda bound: _clear_after((cost <= bound for cost in costs), FALSE_PASS) is not None,
+    )
+    return bounds[first] if first < len(bounds) else None
 
 
 def decide_size(sizes: Sequence[float], limits: Sequence[float], figures: int) -> Decision:
-    """For one size from each process, and the limit that the baseline's process set for it.
+    """Decide on sizes. Each comes from one process, with the limit that the baseline's process set for it.
 
-    Sizes are costly to read and barely vary, so a few decide if they lie much further from the limits than
-    from each other.
+    Sizes are costly to read and barely vary. So a few of them are enough, if they lie much further from
+    their limits than from each other.
     """
     for seen in range(_FEWEST_SIZES, len(sizes) + 1):
         ours, theirs = sizes[:seen], limits[:seen]

@@ -1,7 +1,8 @@
 """What a stored report's figures can decide.
 
-They were not taken in turns with the candidate's, and one machine runs the same code at different speeds
-from hour to hour. So each is set against a fixed workload that both runs timed, the yardstick.
+They were not timed in turns with the candidate's, and one machine runs the same code at different speeds
+from hour to hour. So both runs also time a fixed workload, the yardstick, and the stored figures are scaled
+by how much that has changed.
 """
 
 import math
@@ -23,7 +24,7 @@ from tokstress._kinds.workloads import Work
 class Stored:
     figures: Figures
     yardsticks: Sequence[float]
-    unlike: str
+    why_advisory: str
     """Why its figures are only advisory; empty if they are not."""
 
     @property
@@ -31,11 +32,13 @@ class Stored:
         return {figure.work for figure in self.figures}
 
     def drift(self, yardsticks: Sequence[float]) -> list[float] | None:
-        if self.unlike or len(yardsticks) != len(self.yardsticks):
+        """How many times slower each yardstick is now. None if the two runs cannot be compared."""
+        if self.why_advisory or len(yardsticks) != len(self.yardsticks):
             return None
         return [then / now for then, now in zip(self.yardsticks, yardsticks, strict=True)]
 
     def explain(self, result: Result, judged: Sequence[Judged], limits: Limits) -> Result:
+        """The result, with the reason why a stored report could not decide it."""
         is_size = result.scenario == SIZE
         if not any(each.figure.is_size == is_size for each in judged):
             reason = "the stored report has no such figures; store one from tokstress gate or bench"
@@ -44,9 +47,9 @@ class Stored:
                 if not self.figures or judged
                 else result
             )
-        if self.unlike:
+        if self.why_advisory:
             undecided = regressions.undecided(result.scenario, "", limits)
-            return replace(undecided, reason=f"advisory: {self.unlike}, so its figures decide nothing")
+            return replace(undecided, reason=f"advisory: {self.why_advisory}, so its figures decide nothing")
         if result.verdict not in ("pass", "fail") and not is_size:
             return replace(result, reason=f"{result.reason}; a live baseline can tell more than a stored one")
         return result
@@ -78,14 +81,14 @@ def _are_positive(values: Any) -> bool:
 
 
 def read(report: Report, environment: Mapping[str, Any]) -> Stored:
-    """`environment` is that of the run under way."""
-    yardsticks, unlike = report.environment.get("yardsticks"), ""
+    """The report as a baseline. `environment` is that of the run under way."""
+    yardsticks, why_advisory = report.environment.get("yardsticks"), ""
     if differences := machine.differences(environment, report.environment):
-        unlike = f"the stored report is from another machine (other {', '.join(differences)})"
+        why_advisory = f"the stored report is from another machine (other {', '.join(differences)})"
     elif any(report.environment.get(name) != environment.get(name) for name in ("texts", "logits")):
-        unlike = "the stored report was timed on other texts, or logits of another shape"
+        why_advisory = "the stored report was timed on other texts, or logits of another shape"
     elif not (
         isinstance(yardsticks, list) and _are_positive(yardsticks) and len(yardsticks) == len(YARDSTICKS)
     ):
-        unlike = "the stored report does not say how fast the machine was then"
-    return Stored(figures_in(report), () if unlike else list(yardsticks or ()), unlike)
+        why_advisory = "the stored report does not say how fast the machine was then"
+    return Stored(figures_in(report), () if why_advisory else list(yardsticks or ()), why_advisory)
