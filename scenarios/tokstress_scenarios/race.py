@@ -257,7 +257,7 @@ def _deep_races(
         raise NotApplicable("it has no wrapper code, and one pause is enough for the tokenizer's own")
     for (a, b), most in zip(paths, _DEEP_SCHEDULES, strict=False):
         most = material.affordable(1.0, most, least=3)
-        yield Race(a, b, depth, most=most // 12 if tok.has_weights else most)
+        yield Race(a, b, depth, most=max(1, most // 12) if tok.has_weights else most)
 
 
 @scenario("race.within-lines")

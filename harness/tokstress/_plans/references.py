@@ -68,14 +68,18 @@ class References:
             # A model that is loaded on first use starts CUDA only during a call.
             if isinstance(known, Solo) and known.started_cuda:
                 self.lab.device = "cuda"
+        self._remember(call, known)
+        if isinstance(known, Finding):
+            raise Fault(known)
+        return known
+
+    def _remember(self, call: Call, known: Solo | Finding) -> None:
+        """Cache the record, unless another thread has meanwhile cached one with a trace."""
         with self._lock:
             latest = self._solos.pop(call, None)
             self._solos[call] = latest if isinstance(latest, Solo) and latest.trace else known
             if len(self._solos) > _REMEMBERED:
                 self._solos.popitem(last=False)
-        if isinstance(known, Finding):
-            raise Fault(known)
-        return known
 
     def learn(self, calls: Sequence[Call]) -> None:
         """Trace many calls in parallel, and cache the results for `solo`.
@@ -86,10 +90,10 @@ class References:
         for call, [*_, known] in zip(calls, results, strict=True):
             if isinstance(known, Breakdown):
                 finding = self.explain(call, findings.of_breakdown(known, self._plan_for(call)))
-                self._solos[call] = finding
+                self._remember(call, finding)
                 raise Fault(finding)
             if not known.started_cuda:
-                self._solos[call] = known
+                self._remember(call, known)
 
     def left_alone(self, call: Call, *, tried: bool = False) -> str:
         """Return the reason why this guessed call must not be made, or "" if the call may be made.

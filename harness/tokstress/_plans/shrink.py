@@ -78,7 +78,7 @@ def _shorter(value: Any) -> Iterator[Any]:
     if values.is_packed(value):
         return
     if isinstance(value, dict):
-        for key in value.keys() - {"role"}:
+        for key in (each for each in value if each != "role"):
             yield from ({**value, key: each} for each in _shorter(value[key]))
     if not isinstance(value, str | list):
         return

@@ -157,7 +157,7 @@ def one_switch(
         for a in ones:  # A request may race with the threads that it starts itself.
             if probes or not a.survey or not a.survey.handed_over:
                 continue
-            for stop in a.survey.near_writes:
+            for stop in (each for each in a.survey.lines if each in a.survey.near_writes):
                 turns = Turn(_A, stop), Turn(_A, action="delay")
                 yield (a.call.method, stop.place), False, _program((a,), turns)
 
