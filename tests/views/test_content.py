@@ -91,7 +91,8 @@ def test_every_view_has_the_same_row_for_a_workload_under_the_name_that_a_waiver
     assert [row in " ".join(re.sub("[|`]", "", each).split()) for each in texts] == [True] * 2
     # A terminal has no room for the spreads.
     assert "FAIL short prompt, 2 threads 70.0 calls/s 100 1.43x" in " ".join(summary.render(report).split())
-    assert ["1.50x" in each for each in texts] == [False, True, True]  # only they have room for its own row
+    has_latency_row = ["1.50x" in each for each in (summary.render(report), *texts)]
+    assert has_latency_row == [False, True, True]
 
 
 def test_a_latency_that_was_judged_has_a_row_in_the_terminal_too(make):
