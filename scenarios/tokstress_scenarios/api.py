@@ -92,7 +92,7 @@ def changes(tok: Subject) -> Iterator[Plan]:
 
 @scenario("api.edits")
 def edits(tok: Subject) -> Iterator[Plan]:
-    """A list or the backend that it hands out is edited in place, as in tok.model_input_names.append(...).
+    """One of the subject's lists, or its backend, is edited in place: tok.model_input_names.append(...).
 
     No setter runs, so the edit never reaches a pool's copies. Cure: make_thread_safe(tok); or --frozen.
     """
@@ -181,7 +181,7 @@ def arguments(tok: Subject) -> Iterator[Plan]:
 
 @scenario("api.cache-keys")
 def cache_keys(tok: Subject) -> Iterator[Plan]:
-    """Inputs that differ only in case, spaces, accents, order or a far end come one after another.
+    """Inputs that differ only in case, spaces, accents, order or one part of a long text follow each other.
 
     A cache whose key is normalised, truncated or summed answers one input with the result of another.
     Cure: key the cache by every argument, whole and as it was given.

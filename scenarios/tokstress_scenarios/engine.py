@@ -9,7 +9,7 @@ _ENGINE = "engine-processor"
 
 @scenario("engine.rules")
 def rules(tok: Subject) -> Iterator[Plan]:
-    """Each kind of request is served alone, one with no parameters too, against the engine's stated rules.
+    """Each kind of request, even one with no parameters, is served alone and held to the engine's rules.
 
     In vLLM a masked token must stay masked, and an argmax-invariant processor must not change the top token.
     Cure: the finding names the rule.
@@ -57,7 +57,7 @@ def memory(tok: Subject) -> Iterator[Plan]:
 
 @scenario("engine.worker")
 def worker(tok: Subject) -> Iterator[Plan]:
-    """It is sent to a worker as the engine sends it: by dill in SGLang, and otherwise by pickle.
+    """The processor is sent to a worker as its engine would send it: by dill in SGLang, otherwise by pickle.
 
     Outside SGLang a failure is an advisory, unless this scenario is chosen by id.
     Cure: define the processor's class at the top level of a module.

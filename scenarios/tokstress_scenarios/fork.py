@@ -8,7 +8,7 @@ from tokstress_scenarios.by_kind import material_for
 
 @scenario("fork.after-use")
 def after_use(tok: Subject) -> Iterator[Plan]:
-    """It is used, and then the process forks, as a server does that warms up before it starts its workers.
+    """The subject is used and then the process forks, as when a server warms up before starting its workers.
 
     The subject's own threads and executors are gone in the child, so its calls there can wait for ever.
     Cure: make them anew in os.register_at_fork(after_in_child=...).
@@ -20,7 +20,7 @@ def after_use(tok: Subject) -> Iterator[Plan]:
 
 @scenario("fork.parallel")
 def parallel(tok: Subject) -> Iterator[Plan]:
-    """With TOKENIZERS_PARALLELISM=true it encodes a batch, and then the process forks.
+    """With TOKENIZERS_PARALLELISM=true the subject encodes a batch, and then the process forks.
 
     The child waits for the backend's threads, which it does not have. That is an advisory, unless this
     scenario is chosen by id. Cure: leave the variable unset, or make_thread_safe(tok).
@@ -33,7 +33,7 @@ def parallel(tok: Subject) -> Iterator[Plan]:
 
 @scenario("fork.busy")
 def busy(tok: Subject) -> Iterator[Plan]:
-    """The process forks while another thread is in a call: at its lines, and in a backend or an engine.
+    """The process forks while another thread's call is paused at a line, or is running in native code.
 
     In the child, a lock that was held stays held, and a pool never gets back the copies that were in use.
     That is an advisory, unless this scenario is chosen by id.

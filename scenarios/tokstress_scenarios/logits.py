@@ -77,7 +77,7 @@ def beams(tok: Subject) -> Iterator[Plan]:
 
 @scenario("logits.width")
 def width(tok: Subject) -> Iterator[Plan]:
-    """The logits are wider than the vocabulary, as with a padded head. It needs --vocab-size.
+    """The logits are wider than the vocabulary, as with a padded head. This check needs --vocab-size.
 
     A constraint must ban the extra ids, which no tokenizer can decode. Cure: size the mask by the logits.
     """
@@ -116,7 +116,7 @@ def dtype(tok: Subject) -> Iterator[Plan]:
 
 @scenario("logits.cache-keys")
 def cache_keys(tok: Subject) -> Iterator[Plan]:
-    """Hundreds of requests come in both orders, and then every hash() that it takes is made to collide.
+    """Hundreds of requests come in both orders, and then the processor's hash() values are made to collide.
 
     A cache keyed by a hash or a summary gives one request another's mask. Cure: key it by the value.
     """

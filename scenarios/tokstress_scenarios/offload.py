@@ -7,7 +7,7 @@ from tokstress.scenarios import OnDevice, Plan, Subject, scenario
 
 @scenario("offload.tokens")
 def tokens(tok: Subject) -> Iterator[Plan]:
-    """It decodes on the CPU, on the device, and on the device through CpuOffload; the tokens must agree.
+    """The processor must give the same tokens on the CPU, on the device, and there through CpuOffload.
 
     On the CPU, scores.cpu() is the same tensor; on a device it is a copy, and a mask written to it is lost.
     With --device cpu this is an advisory, unless offload.* is asked for. Cure: CpuOffload(processor).

@@ -7,7 +7,7 @@ from tokstress.scenarios import NotApplicable, Plan, Subject, scenario
 
 @scenario("parity.texts")
 def texts(tok: Subject) -> Iterator[Plan]:
-    """Both encode texts from the reference's vocabulary, added tokens and normaliser, odd Unicode, and yours.
+    """The subject and its reference encode your texts, odd Unicode, and texts built from the vocabulary.
 
     A second engine may split, normalise or merge in its own way. Cure: make_thread_safe(tok, "fast").
     """
@@ -17,7 +17,7 @@ def texts(tok: Subject) -> Iterator[Plan]:
 
 @scenario("parity.options")
 def options(tok: Subject) -> Iterator[Plan]:
-    """Both take the same text under every option in turn, in batches and pairs too, and decode.
+    """The subject and its reference encode a text with each option, in batches and pairs too, and decode.
 
     A cache that is keyed by the text alone answers for the wrong options. Cure: key it by all of them.
     """
@@ -37,7 +37,7 @@ def histories(tok: Subject) -> Iterator[Plan]:
 
 @scenario("parity.changes")
 def changes(tok: Subject) -> Iterator[Plan]:
-    """Both get a new token, side or template between two rounds of the same calls.
+    """The subject and its reference get a new token, side or template between two rounds of the same calls.
 
     A cache or an engine that was filled before the change must not outlive it. Cure: drop it at each change.
     """

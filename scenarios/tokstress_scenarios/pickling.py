@@ -14,7 +14,7 @@ def _used_and_changed(tok: Subject, transports: tuple[str, ...]) -> Crossing:
 
 @scenario("pickle.protocols")
 def protocols(tok: Subject) -> Iterator[Plan]:
-    """It is pickled with each protocol from 2 up, and loaded in a process that never built it.
+    """The subject is pickled with each protocol from 2 up, and loaded in a process that never built it.
 
     The subject is sent fresh, after use, after changes, twice over, and while other threads are calling it.
     Locks and local classes cannot be pickled, and a __reduce__ can leave state out.
@@ -26,7 +26,7 @@ def protocols(tok: Subject) -> Iterator[Plan]:
 
 @scenario("pickle.cloudpickle")
 def cloudpickle(tok: Subject) -> Iterator[Plan]:
-    """The same with cloudpickle, which sends a local class by value, with all that its methods refer to.
+    """The subject is pickled by cloudpickle, which sends a local class with all that its methods refer to.
 
     An lru_cache inside such a class breaks it. Cure: define the class at the top level of a module.
     """
@@ -36,7 +36,7 @@ def cloudpickle(tok: Subject) -> Iterator[Plan]:
 
 @scenario("pickle.deepcopy")
 def deepcopy(tok: Subject) -> Iterator[Plan]:
-    """It is used, changed and deep-copied, as engines do for each request or worker.
+    """The subject is used, changed and deep-copied, as engines do for each request or worker.
 
     Cure: leave locks and native state out in __getstate__, and make them anew in __setstate__.
     """
@@ -56,7 +56,7 @@ def shallow_copy(tok: Subject) -> Iterator[Plan]:
 
 @scenario("pickle.multiprocessing")
 def multiprocessing(tok: Subject) -> Iterator[Plan]:
-    """It goes through a real Queue, Pipe and pool, and as a Process argument; under each start method.
+    """The subject is sent by a real Queue, Pipe and pool, and as a Process argument, under each start method.
 
     A queue's put() succeeds with what cannot be pickled: only a background thread logs the error, and the
     consumer waits for ever. Cure: the finding names the attribute.
@@ -66,7 +66,7 @@ def multiprocessing(tok: Subject) -> Iterator[Plan]:
 
 @scenario("pickle.interpreter")
 def interpreter(tok: Subject) -> Iterator[Plan]:
-    """It goes to an unrelated interpreter, which has your code but nothing that was loaded at run time.
+    """The subject is sent to an unrelated interpreter, which has your code but nothing loaded at run time.
 
     A class from a dynamically loaded module gets past spawn, and fails on a remote worker.
     Cure: install the module there, or have cloudpickle send it by value.
@@ -76,7 +76,7 @@ def interpreter(tok: Subject) -> Iterator[Plan]:
 
 @scenario("pickle.dataloader")
 def data_loader(tok: Subject) -> Iterator[Plan]:
-    """A dataset holds it, and a worker of torch's DataLoader uses it; under each start method.
+    """A worker of torch's DataLoader uses a dataset that holds the subject, under each start method.
 
     What works under fork breaks when the default start method changes. Cure: the finding names the attribute.
     """
@@ -89,7 +89,7 @@ def _scenario_for_plugin(transport: plugins.Transport) -> object:
     def plans(tok: Subject) -> Iterator[Plan]:
         yield _used_and_changed(tok, tok.transports(transport.name))
 
-    plans.__doc__ = f"It is used, changed and sent by {transport.name}: {transport.description}."
+    plans.__doc__ = f"The subject is used, changed and sent by {transport.name}: {transport.description}."
     return scenario(f"pickle.{transport.name.replace(':', '-')}")(plans)
 
 
@@ -105,7 +105,9 @@ def _scenario_for_library(library: str, how: str) -> object:
         if library == "datasets":
             yield from _drift(tok, library)
 
-    plans.__doc__ = f"It is used, changed and sent {how}.\n\nThis runs if --transport names {library}."
+    plans.__doc__ = (
+        f"The subject is used, changed and sent {how}.\n\nThis runs if --transport names {library}."
+    )
     return scenario(f"pickle.{library}")(plans)
 
 
@@ -113,7 +115,7 @@ LIBRARIES = [
     _scenario_for_library("dill", "by dill to a new interpreter"),
     _scenario_for_library("joblib", "to a worker of joblib.Parallel"),
     _scenario_for_library(
-        "datasets", "to the workers of Dataset.map; and its fingerprint must not change with use"
+        "datasets", "to the workers of Dataset.map. Its fingerprint must not change with use"
     ),
     _scenario_for_library("ray", "to a task, to an actor and through the object store of a local Ray"),
     _scenario_for_library("dask", "to a worker of a local Dask cluster"),
@@ -122,7 +124,7 @@ LIBRARIES = [
 
 @scenario("pickle.thread-safety")
 def thread_safety(tok: Subject) -> Iterator[Plan]:
-    """The explorer runs on a pickled copy and on a deep copy.
+    """Two calls are raced on a pickled copy of the subject, and on a deep copy.
 
     If copying a wrapper gives a bare tokenizer, the copy answers rightly only until threads share it.
     Cure: make_thread_safe(tok), whose copies are pools too.
@@ -140,7 +142,7 @@ def thread_safety(tok: Subject) -> Iterator[Plan]:
 
 @scenario("pickle.drift")
 def drift(tok: Subject) -> Iterator[Plan]:
-    """It is pickled before and after use. Bytes that differ are an advisory, unless this is chosen by id.
+    """The subject is pickled before and after use. Bytes that differ are an advisory, unless chosen by id.
 
     Caches keyed on the bytes miss, and the last call's truncation travels with the copy.
     Cure: make_thread_safe(tok).

@@ -36,7 +36,7 @@ def _truncating(tok: Subject) -> Call:
 
 @scenario("race.truncation")
 def truncation(tok: Subject) -> Iterator[Plan]:
-    """One call truncates while another does not, or to another length.
+    """One call truncates while another does not truncate, or truncates to another length.
 
     A fast tokenizer keeps the length on its one backend, so a call can get the other call's length.
     Cure: make_thread_safe(tok).
@@ -53,7 +53,7 @@ def truncation(tok: Subject) -> Iterator[Plan]:
 
 @scenario("race.padding")
 def padding(tok: Subject) -> Iterator[Plan]:
-    """One call pads while another does not, or on another side, or to another multiple.
+    """One call pads while another does not pad, pads on the other side, or pads to another multiple.
 
     A fast tokenizer keeps the padding on its one backend, so a call can get the other call's padding.
     Cure: make_thread_safe(tok).
@@ -229,7 +229,7 @@ def streams(tok: Subject) -> Iterator[Plan]:
 
 @scenario("race.handouts")
 def handouts(tok: Subject) -> Iterator[Plan]:
-    """Two requests each get an incremental detokenizer or a streamer from it, and use that in turns.
+    """Two requests each ask the subject for an incremental detokenizer or a streamer, and use them in turns.
 
     If both requests get the same object, their texts mix. Cure: make a new object for each request.
     """
@@ -272,7 +272,7 @@ def within_lines(tok: Subject) -> Iterator[Plan]:
 
 @scenario("race.two-pauses")
 def two_pauses(tok: Subject) -> Iterator[Plan]:
-    """Both calls are paused, each at one of its lines; then one finishes, and then the other.
+    """Two calls are each paused at one of their lines, and then they finish one after the other.
 
     A flag that is tested and then set is no lock: two calls that arrive together can both pass the test.
     Cure: a real lock, or make_thread_safe(tok).
@@ -282,7 +282,7 @@ def two_pauses(tok: Subject) -> Iterator[Plan]:
 
 @scenario("race.three-threads")
 def three_threads(tok: Subject) -> Iterator[Plan]:
-    """Two calls are paused, and a third runs whole.
+    """Two calls are paused while a third runs from start to end.
 
     A small pool that shares a copy when it runs out works for two callers, and fails for three.
     Cure: make the third caller wait.

@@ -63,7 +63,7 @@ def tasks(tok: Subject) -> Iterator[Plan]:
 
 @scenario("stress.processes")
 def processes(tok: Subject) -> Iterator[Plan]:
-    """A pool of two processes, each of which builds its own subject.
+    """Two processes make calls at once, each on a subject that it has built itself.
 
     They can still collide through a file or shared memory. Cure: give each process its own.
     """
@@ -73,7 +73,7 @@ def processes(tok: Subject) -> Iterator[Plan]:
 
 @scenario("stress.mixed")
 def mixed(tok: Subject) -> Iterator[Plan]:
-    """Two processes at once, in each of which threads and asyncio tasks share one subject.
+    """Two processes make calls at once. In each process, threads and asyncio tasks share one subject.
 
     This is the shape of a real server. Cure: make_thread_safe(tok) in each process.
     """
