@@ -1,4 +1,4 @@
-"""One call on a subject, and what came of it."""
+"""Describes one call on a subject (`Call`) and its result (`Outcome`) as plain data."""
 
 import json
 from collections.abc import Mapping
@@ -9,25 +9,25 @@ from typing import Any
 from tokstress._core.traits import TRAITS, distance
 
 CALL = "__call__"
-# A `Call.method` with a colon is no method of the subject. These are the general ones, and each kind of
-# subject adds its own (see `operations`).
+# A `Call.method` with a colon names an operation, and not a method of the subject. The operations below suit
+# any subject. Each kind of subject adds more (see `operations`).
 READ = "attribute:read"
-"""This reads the attribute that the one argument names."""
+"""The operation that reads an attribute. Its one argument is the attribute's name."""
 WRITE = "attribute:write"
-"""This sets an existing attribute, given its name and the value."""
+"""The operation that sets an existing attribute. Its arguments are the name and the value."""
 FLOOD = "texts:flood"
-"""Given a method's name and a number, this calls the method on that many new inputs. It returns nothing."""
+"""The operation that calls a method on many new inputs, given the method's name and how many."""
 EDIT = "attribute:edit"
-"""Given a path such as `model_input_names.append` and its arguments, this edits an attribute in place."""
+"""The operation that edits an attribute in place, given a path such as `model_input_names.append`."""
 IGNORED = "result:ignored"
-"""This calls the method that its argument names, with the options, and drops the result."""
+"""The operation that calls the method named by its argument, and drops the result."""
 REQUEST = "request:"
 """This prefix is followed by the name of a function in the user's file of requests."""
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """`subject.method(*args, **options)`. Every value is plain JSON, so that a report can replay it."""
+    """The call `subject.method(*args, **options)`, as plain JSON values that a report can replay."""
 
     method: str
     args: tuple[Any, ...] = ()
@@ -35,9 +35,9 @@ class Call:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Attributes that the caller sets just before the call."""
     leased: bool = False
-    """Set and call inside `tokstress.wrappers.lease`."""
+    """Whether the settings and the call are made inside `tokstress.wrappers.lease`."""
     may_raise: bool = False
-    """Keep the call even if it raises when alone. Otherwise that means the subject does not offer it."""
+    """Whether to keep the call if it raises when made alone. By default such a call counts as unsupported."""
 
     def __post_init__(self) -> None:
         try:
@@ -59,7 +59,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Place:
-    """A line of the subject's code. `file` is relative to its import root, so it holds on any machine."""
+    """A line of the subject's code.
+
+    `file` is relative to its import root, so it is the same on any machine.
+    """
 
     file: str
     line: int
@@ -75,7 +78,7 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The whole result of a call as canonical JSON, or `Type: message` of what it raised."""
+    """The result of a call: the returned value as canonical JSON, or the exception as `Type: message`."""
 
     text: str
     raised: bool = False
@@ -89,7 +92,11 @@ class Outcome:
         return distance(self.value, other.value) <= tolerance
 
     def __hash__(self) -> int:
-        """Outcomes that are only near each other stay apart in a set, which costs nothing but room."""
+        """Hash the exact text.
+
+        Outcomes that are equal only within the tolerance hash differently, so a set keeps both. That is
+        harmless.
+        """
         return hash(self.text)
 
     @property
@@ -98,5 +105,7 @@ class Outcome:
 
 
 def is_change(call: Call) -> bool:
-    """Whether it is one of the user's `change_...` functions, which change the subject on purpose."""
+    """Return whether this calls one of the user's `change_...` functions, which alter the subject on
+    purpose.
+    """
     return call.method.startswith(f"{REQUEST}change_")

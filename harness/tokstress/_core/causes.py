@@ -1,10 +1,13 @@
-"""Causes as data. A finding's id is made from their codes and names, so their wording is free to change."""
+"""Describes why a fault happens, as data.
+
+A finding's id is made from the codes and names of its causes, so their wording is free to change.
+"""
 
 import hashlib
 from dataclasses import dataclass, field
 
 AND = " + "
-"""This stands between the causes of one finding."""
+"""The separator between the causes of one finding, when they are printed."""
 
 
 @dataclass(frozen=True)
@@ -12,7 +15,7 @@ class Cause:
     """One reason for a fault. Findings with the same causes are one fault."""
 
     code: str
-    """Which type of cause it is. Waivers depend on it, so a code never changes."""
+    """The code of the `CauseType`. Waivers depend on codes, so a code never changes."""
     name: str = ""
     """The subject's own name for the attribute, method or option at fault."""
     words: str = field(default="", compare=False)
@@ -20,7 +23,7 @@ class Cause:
 
 @dataclass(frozen=True)
 class CauseType:
-    """Makes the causes of one code. `wording` may hold `{name}`."""
+    """A type of cause. Calling it makes a `Cause`, and fills in any `{name}` in the wording."""
 
     code: str
     wording: str
@@ -35,7 +38,10 @@ STATE = CauseType("state", "{name}")
 
 @dataclass(frozen=True)
 class Signature:
-    """All that a finding's id is made from, besides its kind. It has no seed, input, line number or path."""
+    """The facts that a finding's id is made from, besides its kind.
+
+    They include no seed, input, line number or path, so one fault keeps its id from run to run.
+    """
 
     causes: tuple[Cause, ...] = ()
     functions: tuple[str, ...] = ()

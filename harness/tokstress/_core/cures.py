@@ -13,7 +13,7 @@ class Guard:
     strategy: str = ""
     remark: str = ""
     instead: str = ""
-    """What to do in place of that call, for a subject that it cannot cure."""
+    """Advice to print instead of that call, for a subject that `make_thread_safe` cannot cure."""
 
     def __str__(self) -> str:
         if self.instead:
@@ -31,10 +31,10 @@ class Cure:
     """What to change in the user's own code."""
     guard: Guard | None = None
     lease: str = ""
-    """The tokenizer to take a lease of, as an expression."""
+    """If the cure needs a lease, the Python expression for the tokenizer to lease."""
     afterword: str = ""
     can_opt_out: bool = False
-    """The fault does not matter to a user who never sends the subject over this transport."""
+    """Whether to add that users who never use this transport can leave it out of the check."""
 
     def __str__(self) -> str:
         lines = [self.advice, str(self.guard or "")]

@@ -1,4 +1,4 @@
-"""The ways in which a run stops short of a verdict."""
+"""The exceptions that stop a run or a scenario before it reaches a verdict."""
 
 import difflib
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ class UsageError(ValueError):
 
 
 class Skip(Exception):
-    """A scenario raises this, with the reason, if it cannot run. The run then lists it as unchecked."""
+    """Raised by a scenario that cannot run, with the reason. The report lists the scenario as unchecked."""
 
 
 class NotApplicable(Skip):
@@ -17,7 +17,9 @@ class NotApplicable(Skip):
 
 
 class Absent(str):
-    """A reason for skipping a call or a plan that leaves no gap: the subject has no such thing."""
+    """A skip reason which says that the subject has no such feature, so the skip leaves no gap in the
+    check.
+    """
 
 
 class OtherKind(NotApplicable):
@@ -25,7 +27,7 @@ class OtherKind(NotApplicable):
 
 
 class Inconclusive(Exception):
-    """The scenario cannot earn a verdict. The message is the reason."""
+    """The scenario has too little evidence to pass or fail. The message is the reason."""
 
 
 class OutOfBudget(Inconclusive):
@@ -34,14 +36,14 @@ class OutOfBudget(Inconclusive):
 
 
 class ReachedOut(Inconclusive):
-    """The sandbox ended a job. The guess that was to blame is left alone from now on, so try again."""
+    """The sandbox stopped a guessed call. That call is skipped from now on, so the job can be retried."""
 
     def __init__(self) -> None:
         super().__init__("a guessed call tried to reach outside its process, and was stopped")
 
 
 class HarnessError(Exception):
-    """Our own failure, never the subject's."""
+    """A failure of tokstress itself, and never of the subject."""
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
@@ -57,4 +59,4 @@ def require_one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
 
 
 class WorkerDied(Exception):
-    """A pool worker ended with this exit status."""
+    """A pool worker died. The exception's argument is the worker's exit status."""

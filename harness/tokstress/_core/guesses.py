@@ -1,6 +1,7 @@
-"""Which calls are guesses, and what has been learnt about them. A guess is made in a sandbox, or not at all.
+"""Decides which calls are guesses. A guessed call is made in a sandbox, or not at all.
 
-A call is a guess unless tokenizer libraries have it, or the user has declared it.
+A call is a guess if tokenizer libraries have no such method or option, and the user has not declared it. Such
+a call could do anything, such as write a file or send a request.
 """
 
 import shlex
@@ -12,15 +13,17 @@ from tokstress._core import operations, values
 from tokstress._core.calls import Call
 
 _LONGEST_WORD = 24
-"""A string up to this long is a setting, such as "left". A longer one is a text, which we vary."""
+"""The longest string that counts as a setting, such as "left". A longer string is an input text."""
 
 
 @dataclass(frozen=True)
 class Guess:
     name: str
-    """What is left alone if it reaches outside: a method, or one option of a known method."""
+    """The method, or the option of a known method, that is skipped if the call reaches outside its
+    process.
+    """
     source: str = ""
-    """How to declare it; empty if it cannot be declared."""
+    """The `--call` argument with which the user can allow the call, or "" if there is none."""
 
     def told(self, why: str) -> str:
         allow = f". If that does no harm, allow it with --call {shlex.quote(self.source)}"
@@ -33,11 +36,11 @@ class Guesses:
     known_options: frozenset[str]
     declared: tuple[Call, ...] = ()
     left_alone: Mapping[str, str] = field(default_factory=dict)
-    """By the name of each guess that was stopped, what to tell the user."""
+    """The message for the user about each guess that the sandbox stopped, by the guess's name."""
     reaching_out: frozenset[str] = frozenset()
-    """The methods whose known or declared calls reach outside with no guess before them. They may."""
+    """The known or declared methods that reached outside the process by themselves, which is allowed."""
     obstacle: str = ""
-    """Why no guess can be made at all; empty if one can."""
+    """The reason why no guessed call can be made at all, or "" if guesses are possible."""
 
     def guess_in(self, call: Call) -> Guess | None:
         if name := operations.of(call).guessed_name(call):
@@ -46,19 +49,19 @@ class Guesses:
         if is_operation or any(_settings(call) == _settings(each) for each in self.declared):
             return None
         if call.method not in self.known_methods:
-            return Guess(f"{call.method}()", _source(call))
+            return Guess(f"{call.method}()", _declaration(call))
         own = sorted(call.options.keys() - self.known_options)
-        return Guess(f"{call.method}({'=, '.join(own)}=)", _source(call)) if own else None
+        return Guess(f"{call.method}({'=, '.join(own)}=)", _declaration(call)) if own else None
 
     def refusal(self, guess: Guess | None) -> str:
-        """Why it is not to be made; empty if it may be."""
+        """Return why the guessed call must not be made, or "" if it may be."""
         if guess is None:
             return ""
         return self.left_alone.get(guess.name) or (self.obstacle and guess.told(self.obstacle))
 
 
 def _settings(call: Call) -> object:
-    """What stays the same when a call is made on other texts, ids and lengths."""
+    """Return the parts of a call that stay the same when it is made on other texts, ids and lengths."""
     return call.method, list(map(_setting, call.args[1:])), {k: _setting(v) for k, v in call.options.items()}
 
 
@@ -67,19 +70,21 @@ def _setting(value: Any) -> object:
     return value if is_word or type(value) in (bool, type(None)) else ...
 
 
-def _source(call: Call) -> str:
+def _declaration(call: Call) -> str:
     if values.MARK in call.key:  # only a file of requests can make such an argument
         return ""
-    first = ["text" if type(each) is str else _spelt(each) for each in call.args[:1]]
-    options = [f"{name}={_spelt(value)}" for name, value in call.options.items()]
+    first = ["text" if type(each) is str else _argument_source(each) for each in call.args[:1]]
+    options = [f"{name}={_argument_source(value)}" for name, value in call.options.items()]
     owner = "it." if "." in call.method else ""
-    return f"{owner}{call.method}({', '.join([*first, *map(_spelt, call.args[1:]), *options])})"
+    return f"{owner}{call.method}({', '.join([*first, *map(_argument_source, call.args[1:]), *options])})"
 
 
-def _spelt(value: Any) -> str:
+def _argument_source(value: Any) -> str:
     if type(value) is str and len(value) > _LONGEST_WORD:
         return "text"
     if type(value) is list:
         first = next(iter(value), None)
-        return "texts" if type(first) is str else "messages" if type(first) is dict else "ids"
+        if type(first) is str:
+            return "texts"
+        return "messages" if type(first) is dict else "ids"
     return repr(value)

@@ -1,4 +1,4 @@
-"""Histories: what drivers recorded. They hold no judgement."""
+"""The records of what happened when calls ran. The oracle judges them afterwards."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ from tokstress._core.schedules import Pause
 
 @dataclass(frozen=True)
 class Write:
-    """A change of state that the subject can reach, and the line that made it."""
+    """A change to state that the subject can reach, with the line that made the change."""
 
     state: str
     before: str
@@ -20,45 +20,45 @@ class Write:
 
 @dataclass(frozen=True)
 class Trace:
-    """One call, followed line by line."""
+    """The lines that one call ran and the state that it changed, as seen by tracing it."""
 
     pauses: tuple[Pause, ...]
     near_writes: frozenset[Pause]
     writes: tuple[Write, ...]
     within_lines: tuple[Pause, ...] = ()
     files: tuple[str, ...] = ()
-    """Those that it read, and that were there before the check."""
+    """The files that the call read, among those that existed before the check began."""
 
 
 @dataclass(frozen=True)
 class Solo:
-    """One call, alone on a fresh subject."""
+    """The record of one call that was made alone on a fresh subject."""
 
     outcome: Outcome
     asleep: float
-    """Seconds in which it used no CPU."""
+    """The seconds during which the call used no CPU."""
     trace: Trace | None = None
     is_stream: bool = False
     started_cuda: bool = False
     seconds: float = 0.0
-    """Of CPU."""
+    """The CPU seconds that the call took."""
 
 
 class Trial(NamedTuple):
-    """One schedule, run. `outcomes` follows `Schedule.calls`."""
+    """The result of running one `Schedule`. `outcomes` is in the order of `Schedule.calls`."""
 
     outcomes: tuple[Outcome, ...]
     paused: bool
     blocked: bool
     writes: tuple[Write, ...] = ()
     can_time_out: bool = False
-    """B was blocked in a wait that has a timeout."""
+    """Whether call B was blocked in a wait that has a timeout."""
     may_fail: frozenset[int] = frozenset()
-    """The places in `outcomes` of the calls whose wait ran out."""
+    """The indexes in `outcomes` of the calls whose wait timed out."""
 
 
 class Event(NamedTuple):
-    """One call under stress. Times are from the system-wide monotonic clock."""
+    """The record of one call in a stress run. Times are from the system-wide monotonic clock."""
 
     call: int
     outcome: Outcome
@@ -70,11 +70,11 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Breakdown:
-    """A child that gave no answer."""
+    """The record of a child process that hung, crashed, kept growing or raised, and so gave no answer."""
 
     kind: Literal["hang", "crash", "unbounded-growth", "exception"]
     what: str
     stacks: tuple[tuple[Place, ...], ...] = ()
-    """One for each thread, innermost frame first."""
+    """The stack of each thread, innermost frame first."""
     output: str = ""
     step: int = 0

@@ -2,8 +2,8 @@
 
 A folder has two modules that the rest of the harness loads by name:
 
-- `calls` runs beside the subject. It lists the kind's `OPERATIONS` and `SUBJECT_KINDS`.
-- `checks` runs in the process that judges. Its `CHECKS` has the kind's plans, and makes its `Offer`.
+- `calls` runs in the subject's process. It lists the kind's `OPERATIONS` and `SUBJECT_KINDS`.
+- `checks` runs in the parent process. Its `CHECKS` has the kind's plans, and makes its `Offer`.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ FOLDERS = (
     "objects",
     "logits",
 )
-"""Where two kinds fit a subject equally well, the earlier one is tried first."""
+"""The folder of each kind. Where two kinds fit a subject equally well, the earlier is tried first."""
 
 
 def module_names(module: Literal["calls", "checks"]) -> list[str]:
@@ -25,6 +25,6 @@ def module_names(module: Literal["calls", "checks"]) -> list[str]:
 
 
 def declared(module: Literal["calls", "checks"], name: str) -> Iterator[Any]:
-    """Yield the value that each kind's module gives this name. A module is imported when its turn comes."""
+    """Yield the value of `name` in each kind's module, importing each module only when it is reached."""
     for each in module_names(module):
         yield getattr(import_module(each), name)

@@ -42,14 +42,14 @@ class Operation:
     """Says how the calls with one `Call.method` are treated. The defaults suit an ordinary method."""
 
     method = ""
-    """The `Call.method` of its calls. If this ends in a colon, it is a prefix of theirs."""
+    """The `Call.method` of this operation's calls. A value that ends in a colon is matched as a prefix."""
     is_a_loop = False
-    """One call takes many steps, each of which runs the same lines. It may never reach a tokenizer."""
+    """Whether one call takes many steps that run the same lines. Such a call may never reach a tokenizer."""
     needs_listing = True
-    """A subject offers the operation only if `offered_by` lists it."""
+    """Whether a subject supports the operation only if `offered_by` lists it."""
     why_not_offered = ""
     may_be_kept_per_thread = False
-    """A subject may keep this operation's state for each thread, which suits a server of threads."""
+    """Whether a subject may keep this operation's state per thread, as suits a threaded server."""
 
     def offered_by(self, subject: Any) -> Mapping[str, Method]:
         """Return the entries to add to the subject's profile. This must not call the subject."""
@@ -107,7 +107,7 @@ class Operation:
         return None
 
     def guessed_name(self, call: Call) -> str:
-        """Name the subject's member that the call uses on a guess, and so only in the sandbox."""
+        """Return the name of the member that the call uses on a guess, or "". Guesses run in the sandbox."""
         return ""
 
     def public_method(self, call: Call) -> str:

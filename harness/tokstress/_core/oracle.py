@@ -1,6 +1,6 @@
-"""The oracle: a call that changes nothing must give what it gives alone, on a fresh subject.
+"""The oracle judges recorded calls, and runs nothing itself.
 
-It judges histories and runs nothing.
+Its rule is that a call which changes nothing must give the result that it gives alone on a fresh subject.
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from tokstress._core.versions import is_borrow_error
 from tokstress._core.wording import contrast, spell
 
 Serial = Callable[[Sequence[int]], Mapping[int, Outcome]]
-"""Given a program's steps in some order: what each gives when they run one after another, on a reference."""
+"""A function that runs the given steps of a program in order on a reference, and returns their outcomes."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,10 @@ class Violation:
 
     @property
     def is_borrow(self) -> bool:
-        """The backend refused the call. A grammar engine has the same words, for a fault of another cause."""
+        """Whether the tokenizer's backend refused the call with a borrow error.
+
+        Decoding loops are excluded: a grammar engine raises the same message for a different reason.
+        """
         is_a_loop = operations.of(self.call).is_a_loop
         return self.actual.raised and is_borrow_error(self.actual.text) and not is_a_loop
 
@@ -49,28 +52,36 @@ def violations(
     alone: Callable[[Call], Outcome],
     may_fail: Container[int] = (),
 ) -> Iterator[Violation]:
-    """`may_fail` has the steps that were cancelled, interrupted or timed out."""
+    """Yield each call whose outcome differs from its outcome alone.
+
+    `may_fail` lists the steps that were cancelled, interrupted or timed out, and so may give no answer.
+    """
     for step, (call, actual) in enumerate(zip(calls, outcomes, strict=False)):
         if actual != (expected := alone(call)) and not (step in may_fail and has_failed(actual)):
             yield Violation(step, call, expected, actual)
 
 
 def has_failed(outcome: Outcome) -> bool:
-    """It gave no answer, and so no wrong one."""
+    """Return whether the call raised or returned None. Such a call gave no answer, so not a wrong one."""
     return outcome.raised or outcome.text == "null"
 
 
 def unexplained(program: Program, run: Run, serial: Serial, changes: Container[int]) -> list[Violation]:
-    """Nothing if some serial order of the actors explains the run; otherwise where the nearest order fails.
+    """Check a run for linearizability, and return the violations.
 
-    `changes` has the steps that change the subject. One that raised was refused, and must have had no effect.
+    The list is empty if some serial order of the actors explains the run. Otherwise it holds the violations
+    of the order that has the fewest. `changes` lists the steps that change the subject. A change that raised
+    counts as refused, and must have had no effect.
     """
     first, calls = len(program.before), program.calls
     ended = [step for step, each in enumerate(run.endings) if each.outcome]
     refused = [step for step in ended if step in changes and _outcome(run, step).raised]
     together = [step for step in range(first, first + len(program.actors)) if step not in refused]
     nearest: list[Violation] | None = None
-    for order in permutations(together) if any(step in changes for step in together) else [together]:
+    # Where no actor changes the subject, every order gives the same outcomes.
+    order_matters = any(step in changes for step in together)
+    orders: Iterable[Sequence[int]] = permutations(together) if order_matters else [together]
+    for order in orders:
         steps = [*range(first), *order, *range(first + len(program.actors), len(calls))]
         expected = serial([step for step in steps if step not in refused])
         wrong = [
@@ -103,18 +114,19 @@ def _fits(ending: Ending, expected: Outcome) -> bool:
 
 
 def overlaps(events: Sequence[Event]) -> int:
-    """How many calls started while another was in flight. One worker's calls never overlap each other."""
+    """Count the calls that started while another call was still running."""
     count, latest_end = 0, float("-inf")
     for event in sorted(events, key=lambda each: each.start):
-        count += event.start < latest_end
+        if event.start < latest_end:
+            count += 1
         latest_end = max(latest_end, event.end)
     return count
 
 
 def beside(step: int, events: Sequence[Event]) -> list[Event]:
-    """The calls that were in flight with one event, and the last that ended before it.
+    """Return the calls that overlapped `events[step]`, and the last one in its process that ended before it.
 
-    Those that shared its subject come first. `events` is in the order of their starts.
+    Calls from the same process come first, since they shared its subject. `events` is sorted by start time.
     """
     event = events[step]
     others = [e for e in events if e is not event and e.start < event.end and event.start < e.end]

@@ -1,4 +1,4 @@
-"""What installed packages add through an entry point."""
+"""Loads the plugins that installed packages register as entry points."""
 
 import re
 from collections.abc import Container
@@ -9,7 +9,10 @@ from tokstress._core.errors import UsageError
 
 
 def load(group: str, seam: type) -> list[Any]:
-    """Each entry point names one subclass of the seam. A broken one stops the run: it must not vanish."""
+    """Load the classes of an entry-point group. Each must be a complete subclass of `seam`.
+
+    A broken plugin stops the run, since its checks would otherwise go missing unnoticed.
+    """
     found = []
     for entry in sorted(entry_points(group=group), key=lambda each: each.name):
         try:
@@ -24,7 +27,7 @@ def load(group: str, seam: type) -> list[Any]:
 
 
 def by_name(group: str, seam: type, taken: Container[str]) -> dict[str, Any]:
-    """One instance of each."""
+    """Return an instance of each plugin in the group, by its `name`, which must not be in `taken`."""
     found: dict[str, Any] = {}
     for cls in load(group, seam):
         name = getattr(instance := cls(), "name", "")

@@ -1,4 +1,4 @@
-"""A program says who calls what, and in which turns. The runner runs one, and records a `Run`."""
+"""A `Program` says which threads make which calls, and in what order. A `Run` records what happened."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,7 +7,7 @@ from tokstress._core.calls import Call, Outcome, Place
 from tokstress._core.schedules import Pause
 
 LOOP = "event loop"
-"""As an actor's thread: it is a task on the process's one event loop."""
+"""The thread name of an actor that runs as a task on the process's event loop."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Actor:
 
 @dataclass(frozen=True)
 class Point:
-    """A place to stop at that is no line of code.
+    """An event at which an actor can be stopped, as opposed to a line of code.
 
     - `yield`: a stream has given an item
     - `await`: the event loop has run one round of its callbacks; at visit 0, the task has only arrived
@@ -37,26 +37,26 @@ Stop = Pause | Point
 
 @dataclass(frozen=True)
 class Turn:
-    """Do something to an actor. The program then runs until that actor stops, ends, or has to wait.
+    """One step of a schedule: an action on an actor, which then runs until it stops, ends or has to wait.
 
-    - `run`: start it, or resume it
-    - `cancel`: cancel its task, or close its stream. What it has handed to a thread goes on
-    - `interrupt`: raise KeyboardInterrupt where it has stopped
-    - `expire`: let time run on at once, so that the timed wait that it is in runs out
-    - `delay`: leave it where it has stopped, while its other threads get as far as they can
+    - `run`: start or resume the actor
+    - `cancel`: cancel its task, or close its stream. Work that it has handed to a thread goes on
+    - `interrupt`: raise KeyboardInterrupt where the actor has stopped
+    - `expire`: advance the clock, so that the actor's timed wait runs out
+    - `delay`: leave the actor stopped, while its other threads get as far as they can
     """
 
     actor: int
     until: Stop | None = None
-    """Visits are counted from the start of this turn."""
+    """Where to stop the actor. Visits are counted from the start of this turn."""
     action: Literal["run", "cancel", "interrupt", "expire", "delay"] = "run"
 
 
 @dataclass(frozen=True)
 class Program:
-    """The calls `before` in order, then the `actors` by the `schedule`, then the calls `after` in order.
+    """A concurrent test case: the calls `before`, then the `actors` as scheduled, then the calls `after`.
 
-    Once the schedule has ended, each actor that has not ended runs to its end, in order.
+    When the schedule is over, each unfinished actor runs to its end, in order.
     """
 
     actors: tuple[Actor, ...]
@@ -64,7 +64,7 @@ class Program:
     before: tuple[Actor, ...] = ()
     after: tuple[Actor, ...] = ()
     patience: float = 0.0
-    """Seconds for which an idle actor counts as asleep, and not as waiting for one that has stopped."""
+    """The seconds for which an idle actor is assumed to be asleep, and not blocked by a stopped actor."""
 
     @property
     def everyone(self) -> tuple[Actor, ...]:
@@ -75,7 +75,7 @@ class Program:
         return tuple(each.call for each in self.everyone)
 
     def name_of(self, number: int) -> str:
-        """A letter for an actor, and "call 2" for any other. `number` counts through `everyone`."""
+        """Return the name of `everyone[number]`: a letter for an actor, or a name like "call 2"."""
         if 0 <= (actor := number - len(self.before)) < len(self.actors):
             return "ABCDEFGH"[actor]
         return f"call {number + 1}"
@@ -87,34 +87,34 @@ class TurnEnd:
 
     how: Literal["stopped", "ended", "waits"]
     place: Place | None = None
-    """Where the actor then stood, or where it was cancelled."""
+    """The line at which the actor was when the turn ended, or at which it was cancelled."""
     can_time_out: bool = False
-    """It waits, and some timed wait has yet to run out."""
+    """Whether the actor is waiting while some timed wait has yet to run out."""
 
 
 @dataclass(frozen=True)
 class Ending:
-    """What became of one call."""
+    """How one call of a program ended."""
 
     outcome: Outcome | None
-    """None if it never ended. For a stream that was closed early, the items that it had given."""
+    """None if the call never ended. For a stream that was closed early, the items given until then."""
     may_fail: bool = False
-    """It was cancelled or interrupted, or a wait of its own ran out."""
+    """Whether the call was cancelled or interrupted, or one of its own waits timed out."""
     is_cut_short: bool = False
     seconds: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True)
 class Run:
-    """One program, run. It holds no judgement."""
+    """The record of one run of a `Program`, which the oracle judges afterwards."""
 
     endings: tuple[Ending, ...]
-    """In the order of `Program.everyone`. They end with the first call that never ended, if there is one."""
+    """How each call ended, in the order of `Program.everyone`, up to the first call that never ended."""
     turns: tuple[TurnEnd, ...]
     stuck_at: Place | None = None
-    """Where that call was waiting."""
+    """The line at which the call that never ended was waiting."""
     stray_errors: tuple[Outcome, ...] = ()
-    """Those that ended a background task or thread, and that nobody collected."""
+    """The exceptions that ended a background task or thread, and that nobody retrieved."""
 
     @property
     def outcomes(self) -> tuple[Outcome, ...]:

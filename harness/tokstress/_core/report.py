@@ -12,18 +12,21 @@ from tokstress._core.subject import Recipe
 from tokstress._core.traits import Traits
 
 FORMAT = 1
-SPEED, SIZE, BENCH = TIMED = ("gate.speed", "gate.memory", "bench.workloads")
-"""The results of `gate` and `bench`, which no scenario gives."""
+SPEED = "gate.speed"
+SIZE = "gate.memory"
+BENCH = "bench.workloads"
+TIMED = (SPEED, SIZE, BENCH)
+"""The names under which `gate` and `bench` store their results, in place of a scenario's id."""
 
 Verdict = Literal["pass", "fail", "inconclusive", "skipped", "error"]
 Code = Literal["", "other-kind", "not-applicable", "out-of-budget", "undecided"]
-"""The reasons that code acts on. "undecided" is for figures that a gate could not judge."""
+"""A machine-readable reason for a verdict. "undecided" is for figures that a gate could not judge."""
 WORST_FIRST: tuple[str, ...] = ("fail", "error", "inconclusive", "pass", "skipped")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One cause, with its evidence and the smallest plan that shows it."""
+    """A fault that was found, with its evidence and the smallest plan that reproduces it."""
 
     id: str
     kind: str
@@ -35,9 +38,12 @@ class Finding:
     """The `causes` in words."""
     remedy: Cure = field(default_factory=Cure)
     causes: tuple[Cause, ...] = ()
-    """Findings that share them are shown once: one race can corrupt one call and make another raise."""
+    """Why the fault happens.
+
+    Findings with equal causes are shown once, as one race can have several symptoms.
+    """
     signature: Signature = field(default_factory=Signature)
-    """What the id was made from."""
+    """The facts that the id was made from."""
     changes: tuple[Write, ...] = ()
     expected: Any = None
     actual: Any = None
@@ -46,10 +52,10 @@ class Finding:
     deterministic: bool = True
     blocked: bool = False
     broad_id: str = ""
-    """The id without the exception that was raised. A waiver or a baseline may know it by that."""
+    """The id computed without the exception that was raised. Waivers and baselines may use this id too."""
     traits: Traits = field(default_factory=Traits)
     plan: Any
-    """A `Plan`; None for what only `bench` or `gate` can show again."""
+    """The `Plan` that reproduces the fault, or None if only `bench` or `gate` can."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cure", str(self.remedy))
@@ -69,30 +75,30 @@ class Waived:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One scenario's verdict, and the work that stands behind it."""
+    """One scenario's verdict, with its findings and counts of the work that was done."""
 
     scenario: str
     verdict: Verdict
     reason: str = ""
     code: Code = ""
     sampled: bool = False
-    """Its calls were drawn at random, or raced freely: which of several faults it meets is luck."""
+    """Whether the calls were random or raced freely, so that another run may find other faults."""
     seconds: float = 0.0
     calls: int = 0
     overlaps: int = 0
     schedules: int = 0
     wrong: int = 0
     skipped: tuple[str, ...] = ()
-    """Why calls were left out."""
+    """The reasons why calls were skipped."""
     not_applicable: tuple[str, ...] = ()
-    """Those of these reasons that leave no gap, because the subject has no such call."""
+    """The reasons in `skipped` that leave no gap in the check, because the subject has no such call."""
     findings: tuple[Finding, ...] = ()
     advisories: tuple[Finding, ...] = ()
     waived: tuple[Waived, ...] = ()
 
     @property
     def evidence(self) -> tuple[Finding, ...]:
-        """All that can be replayed."""
+        """Every finding that can be replayed, including advisories and waived findings."""
         return (*self.findings, *self.advisories, *(each.finding for each in self.waived))
 
 
@@ -112,9 +118,9 @@ class Shard:
     index: int
     count: int
     run: str
-    """A digest of all that was asked for. The shards of one run agree on it."""
+    """A digest of the options of the whole run. All shards of one run have the same digest."""
     scenarios: tuple[str, ...]
-    """Those of the whole run on this subject, in order."""
+    """The scenarios that the whole run has for this subject, in order."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,13 +139,13 @@ class Report:
     measurements: tuple[Mapping[str, Any], ...] = ()
     shard: Shard | None = None
     waivers: tuple[Waiver, ...] = ()
-    """Those in force for this subject, used or not."""
+    """The waivers that were in force for this subject, whether or not they were used."""
     unexercised: tuple[str, ...] = ()
     """The subject's public methods that were never called."""
     only_tried: tuple[str, ...] = ()
-    """Those that were called to see what they do, and that no scenario then checked."""
+    """The public methods that were called to see what they do, but that no scenario checked."""
     path: str | None = field(default=None, compare=False)
-    """Where the report is stored, if it is. Not part of the file."""
+    """The file in which the report is stored, if any. This field is not written to the file."""
 
     @property
     def passed(self) -> bool:
@@ -167,7 +173,10 @@ class Report:
 
 
 def combined(reports: Sequence[Report]) -> Verdict:
-    """The verdict on several reports. Each must earn its pass, but a shard's subjects earn one together."""
+    """Return one verdict for several reports.
+
+    Every report must pass. Reports of shards are judged as one, since a shard may have no work for a subject.
+    """
     if all(report.shard for report in reports):
         verdicts = (result.verdict for report in reports for result in report.results)
         return overall(verdicts, complete=all(report.complete for report in reports))

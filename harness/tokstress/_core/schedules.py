@@ -7,17 +7,20 @@ from tokstress._core.calls import Call, Place
 
 @dataclass(frozen=True)
 class Pause:
-    """Just before the `visit`-th time that a call runs this line."""
+    """A point at which to pause a call: just before it runs this line for the `visit`-th time."""
 
     place: Place
     visit: int = 1
     offset: int | None = None
-    """For a pause inside the line: of the instruction, in its function's bytecode."""
+    """For a pause inside the line, the bytecode offset of the instruction to pause at."""
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """One interleaving of a race. With no pause, or one that `a` never reaches, `b` simply follows `a`."""
+    """One interleaving of two calls: `a` runs up to `pause`, then `b` runs, and then `a` resumes.
+
+    If there is no pause, or `a` never reaches it, `b` simply runs after `a`.
+    """
 
     a: Call
     b: Call
@@ -25,15 +28,15 @@ class Schedule:
     before: tuple[Call, ...] = ()
     after: tuple[Call, ...] = ()
     patience: float = 0.0
-    """Seconds for which an idle `b` counts as asleep, and not as waiting for something that `a` holds."""
+    """The seconds for which an idle `b` is assumed to be asleep, and not blocked by `a`."""
     b_pause: Pause | None = None
-    """Where `b` stands still while `a` finishes."""
+    """The point at which `b` is paused while `a` finishes."""
     c: Call | None = None
-    """A third thread makes this call while both stand still."""
+    """A call that a third thread makes while `a` and `b` are both paused."""
     again: Pause | None = None
     """Where `a` stops a second time, while `b` finishes. Its visits are counted from the first pause."""
     expire: bool = False
-    """`b` waits for `a` with a timeout, which runs out."""
+    """Whether the timeout with which `b` waits for `a` is made to run out."""
 
     @property
     def calls(self) -> tuple[Call, ...]:

@@ -1,4 +1,4 @@
-"""How a run goes, whatever its subject."""
+"""The settings of a run that do not depend on its subject."""
 
 import math
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ class Waiver:
     reason: str
     expires: str
     scenarios: tuple[str, ...] = ()
-    """Globs of the scenarios in which it holds; empty for all."""
+    """Globs for the scenarios in which the waiver applies. Empty means all scenarios."""
     up_to: tuple[tuple[str, float], ...] = ()
-    """For the gate: globs of workloads or sizes, each with the largest ratio that it covers."""
+    """For the gate: globs of workloads or sizes, each with the largest ratio that is waived."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,17 +33,17 @@ class Settings:
     """How many scenarios may run side by side; by default as many as there are cores."""
     frozen: bool = False
     transports: Sequence[str] = ()
-    """As the user named them; empty for all."""
+    """The transports that the user named. Empty means all transports."""
     soak: bool = True
-    """Use all of the budget, and not only as much as a verdict needs."""
+    """Whether to use the whole budget, even when a verdict needs less."""
     json: str | None = None
     texts: Sequence[str] = ()
     """A seeded sample of the user's corpus; empty if there is none."""
     calls: Sequence[str] = ()
-    """The user's own calls, as they were declared."""
+    """The calls that the user declared, as the user wrote them."""
     waivers: Sequence[Waiver] = ()
     notes: Sequence[str] = ()
-    """For the report, on how the user's files were read."""
+    """Remarks for the report about how the user's files were read."""
 
     def __post_init__(self) -> None:
         if type(self.seed) is not int:

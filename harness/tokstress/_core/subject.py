@@ -1,4 +1,4 @@
-"""A subject as data: how any process can build it, and what it turned out to offer."""
+"""Describes a subject as data: how to build it (`Recipe`), and what it has (`Profile`)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ DEVICES = ("cpu", "cuda", "hpu")
 
 @dataclass(frozen=True)
 class Recipe:
+    """Everything that a process needs in order to build the subject."""
+
     target: str
     source: Literal["builtin", "pretrained", "json", "file", "module", "pickle", "command"]
     strategy: str = "none"
@@ -32,31 +34,36 @@ class Recipe:
     roots: tuple[str, ...] = ()
     """Folders in which local files and modules are looked for, after the current one."""
     pickled: str = ""
-    """A factory that was handed over as an object: cloudpickle, zlib, base64."""
+    """A factory that was passed as an object, encoded with cloudpickle, then zlib, then base64."""
     sharing: str = "per-request"
     """For a logits processor: whether the factory is called for each request, or once for all."""
     vocab_size: int | None = None
-    """For a logits processor that is a constraint: ids from here up must be banned."""
+    """For a logits processor that constrains output: the size of the vocabulary.
+
+    Higher ids must be banned.
+    """
     device: str = "cpu"
     copied_by: str = ""
-    """The subject is a copy, made over this transport."""
+    """If the subject is to be a copy, the name of the transport that copies it."""
     logits_width: int | None = None
+    """The number of columns that a logits processor's scores must have."""
     prompt_ids: tuple[int, ...] = ()
+    """The ids that a logits processor needs at the end of each prompt before it acts."""
     leading_ids: tuple[int, ...] = ()
-    """What the user says that a logits processor needs in order to act."""
+    """The ids that must sometimes have the highest score before a logits processor acts."""
     engine: str = ""
     params: tuple[str, ...] = ()
-    """For a serving engine's processor: each is one request's own, as a JSON object."""
+    """For a serving engine's processor: sets of request parameters, each a JSON object."""
     against: "Recipe | None" = None
-    """The reference, whose results it must give."""
+    """The recipe of a reference whose results the subject must match."""
     requests: str = ""
-    """The file or module in which the user says what a request is."""
+    """The file or module that defines the user's request functions."""
     python: str = ""
-    """The path of the Python under which it is built and called. Empty for our own."""
+    """The path of the Python interpreter that builds and calls the subject. Empty means this one."""
 
     @property
     def label(self) -> str:
-        """In a test's name."""
+        """The subject's name as it appears in the name of a test."""
         return self.target if self.strategy == "none" else f"{self.target}-{self.strategy}"
 
     def __str__(self) -> str:
@@ -69,60 +76,60 @@ class Parameter:
     annotation: str
     required: bool
     default: Any = None
-    """Only if it is a bool, number or string."""
+    """The default value if it is a bool, number or string, and otherwise None."""
 
 
 @dataclass(frozen=True)
 class Method:
     listed: bool
-    """`dir()` shows it; it is not just something that `__getattr__` hands out."""
+    """Whether `dir()` shows the method. A method that only `__getattr__` provides is not listed."""
     is_coroutine: bool = False
     parameters: tuple[Parameter, ...] | None = None
-    """Only for methods written outside transformers, whose options we cannot know beforehand."""
+    """The parameters of a method written outside transformers. None for any other method."""
     is_constructor: bool = False
     flags: tuple[tuple[str, bool], ...] = ()
-    """With their defaults, if it needs no argument."""
+    """The method's boolean options with their defaults, if it has no required argument."""
     is_added: bool = True
-    """It is not one of a tokenizer library's own."""
+    """Whether the method was added by a wrapper, and is not a tokenizer library's own."""
     usage: str = ""
     """For a method of a library's model or pipeline, the way in which it is called."""
     takes_records: bool = False
-    """One of its parameters is annotated with a class of the user's, such as a dataclass or an enum."""
+    """Whether a parameter is annotated with one of the user's classes, such as a dataclass or an enum."""
     is_generator: bool = False
-    """For one of the user's requests. An asynchronous generator is a coroutine too."""
+    """Whether a request function is a generator. An asynchronous generator also sets `is_coroutine`."""
 
 
 @dataclass(frozen=True)
 class Profile:
-    """What a subject was seen to have, before any call was made."""
+    """What inspecting a subject showed, before any call was made."""
 
     kind: str
     root: str
-    """The first word of an attribute path into it. Finding ids hold such paths, so this never changes."""
+    """The first word of attribute paths into the subject. Finding ids include it, so it must not change."""
     type_name: str
     methods: Mapping[str, Method]
     attributes: Mapping[str, Any]
     public_names: tuple[str, ...]
-    """Of the methods and attributes of the tokenizer that it wraps."""
+    """The public methods and attributes of the tokenizer that the subject wraps."""
     special_tokens: tuple[str, ...]
     own_settings: tuple[str, ...]
-    """Its own public attributes that hold a number, a truth value or a text."""
+    """The subject's own public attributes that hold a number, a bool or a string."""
     parameters: tuple[Parameter, ...]
-    """The positional parameters of its `__call__`, if a factory made it."""
+    """The positional parameters of the subject's `__call__`, if a factory made the subject."""
     leasable: bool
     torch_loaded: bool
     holds: tuple[str, ...] = ()
-    """The paths of the tokenizers in it, such as `.embedder.tokenizer`."""
+    """The attribute paths of the tokenizers that the subject holds, such as `.embedder.tokenizer`."""
     has_weights: bool = False
     has_costly_calls: bool = False
-    """A call may run a model or much Python, so races try only a share of its lines."""
+    """Whether a call may run a model or a lot of Python. Races then pause at only some of its lines."""
     forwards_unknown_methods: bool = False
-    """It hands any method that it lacks to a tokenizer that it holds, which may lack it too."""
+    """Whether the subject forwards unknown methods to a tokenizer that it holds, which may lack them too."""
     name: str = ""
-    """What findings call it, if it is no tokenizer."""
+    """The variable name that findings use for a subject that is not a tokenizer."""
     strings: tuple[str, ...] = ()
-    """Those that its own code holds."""
+    """The string constants found in the subject's own code."""
     image_token: str | None = None
-    """For a processor that takes images: what stands for one in a text, which may be nothing."""
+    """For a processor that takes images: the text that stands for an image in a prompt. It may be empty."""
     holds_compiled: bool = False
-    """It is, or holds, a tokenizer of tokenizers 1.0."""
+    """Whether the subject is, or holds, a tokenizer of tokenizers 1.0."""

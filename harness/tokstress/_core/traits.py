@@ -1,4 +1,7 @@
-"""What a subject is called, and how exact its answers are. They hold for all that is judged or told of it."""
+"""A subject's name in findings, and how closely its floating-point results must match.
+
+Both are kept in a context variable, since all the code that compares or prints results needs them.
+"""
 
 import math
 import operator
@@ -13,9 +16,9 @@ from typing import Any
 class Traits:
     name: str = "tok"
     tolerance: float = 0.0
-    """Results this near each other, by `distance`, are the same."""
+    """Two results count as equal if their `distance` is at most this."""
     noise: float = 0.0
-    """So are floats that differ by no more than this, however small they are."""
+    """Two floats count as equal if they differ by at most this, however small they are."""
 
 
 TRAITS = ContextVar("traits", default=Traits())  # noqa: B039 - it is frozen
@@ -31,9 +34,10 @@ def in_force(traits: Traits) -> Iterator[None]:
 
 
 def distance(one: Any, other: Any) -> float:
-    """Between two JSON values: the most that a float differs, as a share of the largest in its list.
+    """Return the largest relative difference between the floats of two JSON values.
 
-    It is infinite if they differ in anything else.
+    A difference is relative to the largest float in the same list. The distance is infinite if the values
+    differ in anything but floats.
     """
     if type(one) is not type(other):
         return math.inf
@@ -53,5 +57,9 @@ def distance(one: Any, other: Any) -> float:
 def floats_in(value: Any) -> Iterator[float]:
     if type(value) is float:
         yield value
-    for each in value.values() if type(value) is dict else value if type(value) is list else ():
-        yield from floats_in(each)
+    elif type(value) is dict:
+        for each in value.values():
+            yield from floats_in(each)
+    elif type(value) is list:
+        for each in value:
+            yield from floats_in(each)

@@ -1,4 +1,4 @@
-"""Arguments that JSON cannot hold, such as an image or a dataclass, in a form that a report can store."""
+"""Packs arguments that JSON cannot hold, such as an image or a dataclass, so that a report can store them."""
 
 import base64
 import json
@@ -9,11 +9,12 @@ from typing import Any
 
 MARK = "<value>"
 _STRING = re.compile(r"'(?:[^'\\]|\\.)*'")
-_LONGEST_STRING, _LONGEST = 28, 300
+_LONGEST_STRING = 28
+_LONGEST_REPR = 300
 
 
 def packed(value: Any) -> Any:
-    """A plain value stays as it is. Raises whatever pickling it raises."""
+    """Return a JSON value unchanged, and pickle any other. Errors from pickling are passed on."""
     with suppress(TypeError, ValueError):
         if repr(json.loads(json.dumps(value, allow_nan=False))) == repr(value):
             return value
@@ -21,16 +22,16 @@ def packed(value: Any) -> Any:
 
 
 def _brief(value: Any) -> str:
-    """Its long strings are cut, so that all of a record's fields show."""
+    """Return the value's repr with long strings shortened, so that all of a record's fields fit."""
 
     def cut(string: re.Match[str]) -> str:
         return string[0] if len(string[0]) <= _LONGEST_STRING else f"{string[0][: _LONGEST_STRING - 4]}...'"
 
-    return _STRING.sub(cut, repr(value))[:_LONGEST]
+    return _STRING.sub(cut, repr(value))[:_LONGEST_REPR]
 
 
 def image(height: int, width: int, seed: int) -> dict[str, Any]:
-    """Random pixels, which are made only when they are needed."""
+    """Return a packed image of random pixels. The pixels are generated only when it is unpacked."""
     return {MARK: f"<{height} by {width} random pixels, seed {seed}>", "image": [height, width, seed]}
 
 

@@ -1,4 +1,4 @@
-"""Calls and outcomes in words that fit on a line."""
+"""Describes calls and outcomes in words that fit on one line."""
 
 import json
 import reprlib
@@ -11,8 +11,8 @@ from tokstress._core.calls import CALL, EDIT, FLOOD, IGNORED, READ, WRITE, Call,
 from tokstress._core.traits import TRAITS, distance
 
 LISTED = 6
-"""How many calls a finding spells out."""
-_INLINE = 24
+"""The most calls that a finding lists in full."""
+_LONGEST_INLINE_VALUE = 24
 _brief = reprlib.Repr()
 _brief.maxstring = 72
 _brief.maxlist = 10
@@ -28,11 +28,13 @@ def count(number: int, noun: str) -> str:
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    """Join the first few names, and say how many more there are."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Container[int] = (), gap: int = 2) -> list[str]:
-    """A table as lines. The columns whose numbers are in `right` stand to the right."""
+    """Return the lines of an aligned table. The columns whose indexes are in `right` are right-aligned."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     sides = [str.rjust if column in right else str.ljust for column in range(len(widths))]
     cells = (zip(sides, row, widths, strict=True) for row in rows)
@@ -40,7 +42,7 @@ def aligned(rows: Sequence[Sequence[str]], right: Container[int] = (), gap: int 
 
 
 class Names:
-    """Names for arguments that are too long to spell out, and the legend that explains them."""
+    """Writes calls for a finding. It gives long arguments short names, which `legend` then explains."""
 
     def __init__(self, subject: str = "") -> None:
         self.subject = subject or TRAITS.get().name
@@ -76,7 +78,7 @@ class Names:
         return [*positional, *(f"{name}={self.value(each)}" for name, each in call.options.items())]
 
     def some(self, calls: Sequence[Call]) -> Iterator[str]:
-        """Each spelt out; or of many, the last two."""
+        """Yield a line for each call. If there are many, yield a count and only the last two."""
         if len(calls) > LISTED:
             yield f"... {count(len(calls) - 2, 'earlier call')}"
         yield from map(self.spell, calls[-2:] if len(calls) > LISTED else calls)
@@ -92,11 +94,15 @@ class Names:
         return lines
 
     def value(self, value: Any) -> str:
-        if values.is_packed(value) and len(value[values.MARK]) <= _INLINE and "image" not in value:
+        if (
+            values.is_packed(value)
+            and len(value[values.MARK]) <= _LONGEST_INLINE_VALUE
+            and "image" not in value
+        ):
             return str(value[values.MARK])
-        if not isinstance(value, str | list | dict) or len(repr(value)) <= _INLINE:
+        if not isinstance(value, str | list | dict) or len(repr(value)) <= _LONGEST_INLINE_VALUE:
             return repr(value)
-        stem = _stem(value)
+        stem = _variable_name_for(value)
         taken = sum(name.rstrip("0123456789") == stem for name, _ in self._names.values())
         return self._names.setdefault(json.dumps(value), (stem + (str(taken + 1) if taken else ""), value))[0]
 
@@ -105,7 +111,7 @@ def _callable(tok: str, method: str) -> str:
     return tok if method == CALL else f"{tok}.{method}"
 
 
-def _stem(value: Any) -> str:
+def _variable_name_for(value: Any) -> str:
     if values.is_packed(value):
         return "image" if "image" in value else "value"
     if isinstance(value, str):
@@ -125,17 +131,21 @@ def first_sentence(text: str) -> str:
 
 
 def contrast(expected: Outcome, actual: Outcome, norm: str = "alone it") -> tuple[str, Any, Any]:
-    """How `actual` differs, to follow the caller's name; and the part of each value that does."""
+    """Say how `actual` differs from `expected`, and return the differing part of each, expected first.
+
+    The words follow the name of a call, as in "returned 3 ids; alone it returns 5 ids". `norm` introduces the
+    expected result.
+    """
     want, got = expected.value, actual.value
     if expected.raised or actual.raised:
-        now = f"raised {first_sentence(got)}" if actual.raised else f"returned {_size('', got)}"
-        then = f"raises {first_sentence(want)}" if expected.raised else f"returns {_size('', want)}"
+        now = f"raised {first_sentence(got)}" if actual.raised else f"returned {_describe_size('', got)}"
+        then = f"raises {first_sentence(want)}" if expected.raised else f"returns {_describe_size('', want)}"
         return f"{now}; {norm} {then}", want, got
     for operation in operations.every():
         if own := operation.contrast(want, got, norm):
             return own
     name, want, got = next(_differing("", want, got), ("", want, got))
-    now, then = _size(name, got), _size(name, want)
+    now, then = _describe_size(name, got), _describe_size(name, want)
     if now != then:
         return f"returned {now}; {norm} returns {then}", want, got
     if type(want) is type(got) and isinstance(want, list | str) and want != got:
@@ -158,18 +168,18 @@ def _differing(name: str, want: Any, got: Any) -> Iterator[tuple[str, Any, Any]]
     if alike and want.get("<tensor>") == got.get("<tensor>"):
         for key in sorted(want, key=lambda key: key not in ("input_ids", "ids", "values")):
             yield from _differing(name if key == "values" else key, want[key], got[key])
-    elif _rows(want) and _rows(got) and len(want) == len(got):
+    elif _is_list_of_rows(want) and _is_list_of_rows(got) and len(want) == len(got):
         for row, pair in enumerate(zip(want, got, strict=True)):
             yield from _differing(f"{name or 'result'}[{row}]", *pair)
     elif distance(want, got) > TRAITS.get().tolerance:
         yield name, want, got
 
 
-def _rows(value: Any) -> bool:
+def _is_list_of_rows(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, list | dict) for row in value)
 
 
-def _size(name: str, value: Any) -> str:
+def _describe_size(name: str, value: Any) -> str:
     for operation in operations.every():
         if size := operation.size(value):
             return size
@@ -177,14 +187,19 @@ def _size(name: str, value: Any) -> str:
         if "<tensor>" in value:
             return f"a tensor ({value['<tensor>']})"
         key = next((key for key in ("input_ids", "ids", "values") if key in value), None)
-        return _size(name, value[key]) if key else brief(value)
+        return _describe_size(name, value[key]) if key else brief(value)
     where = "" if name in ("", "input_ids", "ids") else f" in {name}"
     if isinstance(value, str):
         return count(len(value), "character") + where
     if not isinstance(value, list):
         return f"{value} entries" if name == "entries" else brief(value) + where
-    if _rows(value):
+    if _is_list_of_rows(value):
         return count(len(value), "row") + where
     is_ids = (not where or "ids" in name or "result" in name) and float not in map(type, value[:1])
-    numbers = "item" if None in value[:1] else "id" if is_ids else "value"
-    return count(len(value), "token" if value and isinstance(value[0], str) else numbers) + where
+    if value and isinstance(value[0], str):
+        noun = "token"
+    elif None in value[:1]:
+        noun = "item"
+    else:
+        noun = "id" if is_ids else "value"
+    return count(len(value), noun) + where

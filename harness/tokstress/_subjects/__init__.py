@@ -1,1 +1,1 @@
-"""Building a subject, telling its kind, and making calls on it. This runs in children."""
+"""Builds a subject, finds out its kind, and makes calls on it. This code runs in child processes."""

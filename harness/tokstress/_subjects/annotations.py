@@ -8,11 +8,11 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any
 
-_OF_A_RECORD = ("model_fields", "_fields", "__attrs_attrs__", "__struct_fields__", "__required_keys__")
+_RECORD_ATTRIBUTES = ("model_fields", "_fields", "__attrs_attrs__", "__struct_fields__", "__required_keys__")
 
 
 def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """Each is resolved by itself, so that one that cannot be, such as the subject's, spoils no other."""
+    """Resolve one parameter's annotation on its own, so that another that cannot be resolved does no harm."""
     is_routine = inspect.isroutine(function) or inspect.isclass(function)
     home = inspect.unwrap(function if is_routine else type(function).__call__)
     scope = getattr(home, "__globals__", None) or vars(inspect.getmodule(home) or typing)
@@ -21,10 +21,12 @@ def annotation_of(function: Callable[..., Any], parameter: inspect.Parameter) ->
 
 
 def is_record(annotation: Any) -> bool:
-    """A dataclass, a pydantic model, a named tuple or the like."""
+    """Return whether the annotation is a dataclass, a pydantic model, a named tuple or a similar class."""
     if not inspect.isclass(annotation):
         return False
-    return dataclasses.is_dataclass(annotation) or any(hasattr(annotation, each) for each in _OF_A_RECORD)
+    return dataclasses.is_dataclass(annotation) or any(
+        hasattr(annotation, each) for each in _RECORD_ATTRIBUTES
+    )
 
 
 def takes_records(function: Callable[..., Any]) -> bool:
@@ -49,16 +51,20 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def classes_in(annotation: Any, seen: frozenset[type] = frozenset()) -> Iterator[type]:
-    """Those that a value of this type is made of, short of what is inside a record that has a constructor."""
+    """Yield the classes that make up a type.
+
+    The fields of a TypedDict count, but not those of other records.
+    """
     for each in typing.get_args(annotation):
         yield from classes_in(each, seen)
     if inspect.isclass(cls := typing.get_origin(annotation) or annotation) and cls not in seen:
         yield cls
-        for each in typing.get_type_hints(cls).values() if typing.is_typeddict(cls) else ():
-            yield from classes_in(each, seen | {cls})
+        if typing.is_typeddict(cls):
+            for each in typing.get_type_hints(cls).values():
+                yield from classes_in(each, seen | {cls})
 
 
 def is_plain_data(cls: type) -> bool:
-    """Making one runs no code of the user's."""
+    """Return whether an instance of the class can be made without running any of the user's code."""
     homes = ("builtins", "collections", "collections.abc", "types", "typing")
     return cls.__module__ in homes or issubclass(cls, Enum) or typing.is_typeddict(cls)

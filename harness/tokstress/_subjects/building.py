@@ -33,11 +33,11 @@ _PATH_AT_START = tuple(sys.path)
 _wrapped: list[Any] = []
 """The targets that a strategy has wrapped in this process."""
 strategy_in_use: Callable[[Any], Any] | None = None
-"""The function that wrapped them. Any further subject from the same factory needs it too."""
+"""The strategy's wrapping function, which must also wrap any later subject from the same factory."""
 
 
 def build(recipe: Recipe, *, again: bool = False) -> Any:
-    """The target under its strategy. `again` says that an earlier build has fetched its files."""
+    """Build the target and apply its strategy. With `again`, an earlier build has downloaded its files."""
     target = load_target(recipe, again=again)
     return strategy_of(recipe.strategy, recipe.roots)(target)
 
@@ -50,7 +50,7 @@ def load_target(recipe: Recipe, *, again: bool = False) -> Any:
 
 
 def load_requests(recipe: Recipe) -> None:
-    """After the target's module, from which they may import."""
+    """Import the user's file of requests. Call this after loading the target, which that file may import."""
     if recipe.requests:
         requests.module = _import(recipe.requests, recipe.roots, is_a_script=False)
 
@@ -84,7 +84,7 @@ def _target(recipe: Recipe, again: bool) -> Any:
 
 
 def load_factory(recipe: Recipe) -> Any:
-    """Import it, without calling it."""
+    """Import or unpickle the recipe's factory, without calling it."""
     if recipe.source != "pickle":
         return _import_callable(recipe.target, recipe.roots)
     with blaming(f"cannot unpickle {recipe.target} in a child process"):
@@ -92,9 +92,13 @@ def load_factory(recipe: Recipe) -> Any:
 
 
 def deployed_path(recipe: Recipe) -> list[str]:
-    """Where a worker on another machine would find code: none of what the subject added as it ran."""
-    home = recipe.target.rpartition(":")[0]
-    files = [home] * (recipe.source == "file") + [recipe.strategy.rpartition(":")[0]]
+    """Return the import path that a worker on another machine would have.
+
+    It leaves out whatever the subject added to `sys.path` while it ran.
+    """
+    files = [recipe.strategy.rpartition(":")[0]]
+    if recipe.source == "file":
+        files.insert(0, recipe.target.rpartition(":")[0])
     folders = [str(_locate(file, recipe.roots).resolve().parent) for file in files if file.endswith(".py")]
     return [*folders, os.getcwd(), *recipe.roots, *_PATH_AT_START]
 
@@ -126,6 +130,7 @@ def _protected(target: Any) -> Any:
 
 @contextmanager
 def blaming(context: str) -> Iterator[None]:
+    """Turn any exception from the user's code into a `UsageError` that starts with `context`."""
     try:
         yield
     except UsageError:
@@ -134,8 +139,9 @@ def blaming(context: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         places = [f" ({file}:{frame.lineno})" for frame in frames if (file := subject_file(frame.filename))]
         text = " ".join(str(error).split())
-        is_bridges = "habana" in "".join(traceback.format_exception(error))
-        hint = devices.bridge_hint(f"{error} {error.__cause__}") * is_bridges
+        hint = ""
+        if "habana" in "".join(traceback.format_exception(error)):
+            hint = devices.bridge_hint(f"{error} {error.__cause__}")
         raise UsageError(f"{context}: {type(error).__name__}: {text}{''.join(places[:1])}{hint}") from None
 
 
@@ -194,7 +200,7 @@ def _from_json(path: Path) -> Any:
 
 
 def _import(home: str, roots: tuple[str, ...], *, is_a_script: bool = True) -> ModuleType:
-    with blaming(f"cannot import {home}"), _hinting(roots):
+    with blaming(f"cannot import {home}"), _hinting_at_src_layout(roots):
         if home.endswith(".py"):
             return _import_file(_locate(home, roots), is_a_script)
         return importlib.import_module(home)
@@ -213,7 +219,7 @@ def _import_callable(spec: str, roots: tuple[str, ...]) -> Any:
 
 
 @contextmanager
-def _hinting(roots: tuple[str, ...]) -> Iterator[None]:
+def _hinting_at_src_layout(roots: tuple[str, ...]) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
@@ -224,13 +230,18 @@ def _hinting(roots: tuple[str, ...]) -> Iterator[None]:
 
 
 def _import_file(path: Path, is_a_script: bool) -> ModuleType:
-    """Its neighbours are importable. Only a script hides a package of its name: this may be `requests.py`."""
+    """Import a file, and put its folder on the import path.
+
+    A script hides any installed package of the same name. Any other file must not, since the user's file of
+    requests is often named `requests.py`.
+    """
     path = path.resolve()
     sys.path.insert(0 if is_a_script else len(sys.path), str(path.parent))
     name = path.stem
     if not is_a_script and name not in sys.modules and name.isidentifier():
         found = importlib.util.find_spec(name)
-        name += "" if found is None or found.origin == str(path) else "_"
+        if found is not None and found.origin != str(path):
+            name += "_"
     while name in sys.modules:
         if getattr(sys.modules[name], "__file__", None) == str(path):
             return sys.modules[name]
@@ -243,15 +254,15 @@ def _import_file(path: Path, is_a_script: bool) -> ModuleType:
 
 
 def is_a_strategys_wrapper(subject: Any) -> bool:
-    """A strategy may instead cure its argument in place, and return that."""
+    """Return whether a strategy made this subject as a wrapper, instead of changing the target in place."""
     return any(tokenizer_of(target) is not subject for target in _wrapped[-1:])
 
 
 def wrapped_by(subject: Any) -> Any:
-    """The tokenizer that it wraps, to compare the two; None if none can be found."""
+    """Return the tokenizer that the subject wraps, so that the two can be compared, or None."""
     for target in _wrapped[-1:]:
         inner = tokenizer_of(target)
-        if inner is not subject:  # as it is if the strategy only swapped the class
+        if inner is not subject:  # they are the same object if the strategy only swapped the class
             return inner
     if pool := pool_of(subject):
         return raw_copy(subject, pool)

@@ -27,7 +27,7 @@ _CHAT_TEMPLATE = (
 
 
 def builtin_tokenizer(name: str = "bpe") -> Any:
-    """A new built-in fast tokenizer: `bpe`, `wordpiece` or `unigram`."""
+    """Return a new built-in fast tokenizer: `bpe`, `wordpiece` or `unigram`."""
     if name not in BUILTINS:
         raise ValueError(f"no built-in tokenizer is named {name!r}; there are {', '.join(BUILTINS)}")
     from transformers import PreTrainedTokenizerFast
@@ -43,7 +43,7 @@ def _numbered(pieces: list[str]) -> dict[str, int]:
 def _bpe() -> tuple[Any, dict[str, Any]]:
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-    space = "\u0120"  # how byte-level BPE spells one
+    space = "\u0120"  # how byte-level BPE writes a space
     words = [space + word for word in _WORDS]
     merges = list(dict.fromkeys((word[:end], word[end]) for word in words for end in range(1, len(word))))
     pieces = sorted(pre_tokenizers.ByteLevel.alphabet()) + [left + right for left, right in merges]
@@ -75,7 +75,7 @@ def _wordpiece() -> tuple[Any, dict[str, Any]]:
 def _unigram() -> tuple[Any, dict[str, Any]]:
     from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-    space = "\u2581"  # how SentencePiece spells one
+    space = "\u2581"  # how SentencePiece writes a space
     special = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
     scored = [(token, 0.0) for token in special.values()]
     scored += [(character, -8.0) for character in space + _CHARACTERS]

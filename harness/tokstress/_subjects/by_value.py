@@ -1,7 +1,7 @@
-"""Sends code that no other process can import: what a script or a test file defines for itself.
+"""Pickles by value the code that other processes cannot import, such as a script's or a test's own classes.
 
-A real worker has such classes because it runs the same script. Ours does not run it, so they are sent by
-value and put back under their names. Without that, pickle would refuse them here and nowhere else.
+A real worker has such classes because it runs the same script. Our children do not run the script, so the
+classes are sent by value and put back under their names. Otherwise pickling would fail only in our checks.
 """
 
 import io
@@ -16,18 +16,19 @@ from typing import Any
 
 
 def import_root(name: str) -> str | None:
-    """The folder from which this module can be imported; None for a script, or a made-up name."""
+    """Return the folder from which a module can be imported, or None for a script or an unimportable name."""
     file = getattr(sys.modules.get(name), "__file__", None)
     if name == "__main__" or not file:
         return None
     root = os.path.abspath(file)
-    for _ in range(name.count(".") + 1 + file.endswith("__init__.py")):
+    depth = name.count(".") + (2 if file.endswith("__init__.py") else 1)
+    for _ in range(depth):
         root = os.path.dirname(root)
     return str(root) if PathFinder.find_spec(name.partition(".")[0], [root]) else None
 
 
 def own_modules(*names: str) -> set[str]:
-    """Those of these modules that have a file and still cannot be imported; and the script."""
+    """Return `__main__`, and each of the named modules that has a file but cannot be imported by its name."""
     with_files = (name for name in names if getattr(sys.modules.get(name), "__file__", None))
     return {"__main__", *(name for name in with_files if import_root(name) is None)}
 
@@ -44,7 +45,8 @@ def send(payload: Any, modules: Collection[str]) -> bytes:
     definitions: list[Any] = []
 
     def reducer_override(self: Any, value: Any) -> Any:
-        definitions.extend([value] * is_defined_in(value, modules))
+        if is_defined_in(value, modules):
+            definitions.append(value)
         return cloudpickle.Pickler.reducer_override(self, value)
 
     with ExitStack() as stack:
@@ -52,7 +54,7 @@ def send(payload: Any, modules: Collection[str]) -> bytes:
             cloudpickle.register_pickle_by_value(sys.modules[name])
             stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         noting = type("Noting", (cloudpickle.Pickler,), {"reducer_override": reducer_override})
-        # The list is dumped last, when it is whole.
+        # The list of definitions is pickled last, when pickling the payload has filled it.
         noting(file := io.BytesIO()).dump((payload, definitions))
     return file.getvalue()
 

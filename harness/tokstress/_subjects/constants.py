@@ -1,4 +1,7 @@
-"""The strings that a subject's own code holds, such as "</think>". A text with one may take another path."""
+"""Finds the string constants in a subject's own code, such as "</think>".
+
+A text that contains such a string may take another path through that code.
+"""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -10,20 +13,25 @@ from tokstress._tracing.anatomy import is_any_tokenizer
 from tokstress._tracing.frames import is_wrapper_code
 from tokstress._tracing.state import is_users_class
 
-_MOST_LOOKED_AT, _MOST_ITEMS = 2000, 32
-_LONGEST, _MOST = 32, 24
+_MOST_LOOKED_AT = 2000
+_MOST_ITEMS = 32
+_LONGEST_STRING = 32
+_MOST_STRINGS = 24
 
 
 def strings_in(subject: Any) -> tuple[str, ...]:
-    """Markers, which are no plain words, come first. Sentences, such as error messages, are left out."""
+    """Return the short strings in the subject's code, markers first. Whole sentences are left out."""
     found: dict[str, None] = {}
     for _, value in islice(graph.walk(subject, _own_parts), _MOST_LOOKED_AT):
-        if type(value) is str and 0 < len(value) <= _LONGEST and value.count(" ") < 2 and value.isascii():
+        if type(value) is not str or not 0 < len(value) <= _LONGEST_STRING:
+            continue
+        if value.count(" ") < 2 and value.isascii():
             found[value] = None
-    return tuple(sorted(found, key=lambda each: not is_marker(each))[:_MOST])
+    return tuple(sorted(found, key=lambda each: not is_marker(each))[:_MOST_STRINGS])
 
 
 def is_marker(string: str) -> bool:
+    """Return whether the string looks like markup, such as "</think>", and not like plain words."""
     return len(string) > 1 and not string.replace(" ", "").replace(".", "").isidentifier()
 
 

@@ -8,11 +8,13 @@ from tokstress._core.calls import Call
 from tokstress._core.errors import UsageError, unknown
 
 NAMES = ("text", "other_text", "texts", "messages", "ids", "tokens")
-"""What an argument may be called, to be given a value that suits the subject."""
+"""The variable names that a declared call may use. Each is replaced by a value that suits the subject."""
 
 
 def methods_of(source: str) -> list[str]:
-    """What it may mean: in `a.b(text)`, `a` stands for the subject, or else is a part of it."""
+    """Return both methods that a declared call may mean: in `a.b(text)`, `a` is an attribute or the
+    subject.
+    """
     method = call_of(source, dict.fromkeys(NAMES)).method
     return [ast.unparse(_parsed(source).func), method]
 
@@ -26,9 +28,8 @@ def _parsed(source: str) -> Any:
 
 def call_of(source: str, values: Mapping[str, Any], methods: Container[str] = ()) -> Call:
     match node := _parsed(source):
-        case ast.Call(func=function) if all(
-            map(str.isidentifier, (path := ast.unparse(function)).split("."))
-        ):
+        case ast.Call(func=function) if all(map(str.isidentifier, ast.unparse(function).split("."))):
+            path = ast.unparse(function)
             method = path.partition(".")[2] or path
             method = path if path in methods and method not in methods else method
             try:

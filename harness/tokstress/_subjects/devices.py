@@ -1,4 +1,4 @@
-"""Where logits live: finding a device, waiting for it, ending a step on it, and counting what it ran."""
+"""Opens the device that holds the logits, and hides the differences between CPU, CUDA and Gaudi."""
 
 import importlib
 import os
@@ -15,7 +15,10 @@ from tokstress._core.errors import UsageError
 LAZY_MODE = "PT_HPU_LAZY_MODE"
 _BRIDGE = "habana_frameworks.torch"
 STAND_IN = "lazy"
-"""PyTorch's lazy backend on the CPU. It shows the counts of a lazy accelerator, and nothing of its speed."""
+"""The device name of PyTorch's lazy CPU backend, which stands in for a lazy accelerator.
+
+It shows how many graphs such an accelerator would compile and run, but nothing about its speed.
+"""
 
 
 def _nothing() -> None:
@@ -27,10 +30,10 @@ class Device:
     name: str
     identity: dict[str, Any] = field(default_factory=dict)
     synchronise: Callable[[], Any] = _nothing
-    """Call before reading a clock."""
+    """Waits for the device to finish its work. Call this before reading a clock."""
     mark_step: Callable[[], Any] = _nothing
     counters: Callable[[], dict[str, int]] = dict
-    """Running totals, where the device keeps any."""
+    """Returns the device's running totals, such as of compilations, if it keeps any."""
 
 
 def load_torch() -> Any:
@@ -44,7 +47,7 @@ def load_torch() -> Any:
 
 @cache
 def open_device(name: str) -> Device:
-    """This starts the device, so the process must not fork afterwards. There is no falling back."""
+    """Start the named device, or raise if it is unavailable. The process must not fork afterwards."""
     if name == "hpu":
         return _hpu()
     torch = load_torch()
@@ -52,7 +55,7 @@ def open_device(name: str) -> Device:
 
 
 def has_started_cuda() -> bool:
-    """This starts nothing."""
+    """Return whether this process has initialised CUDA, without importing torch or starting CUDA."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     return bool(cuda and cuda.is_initialized())
 
@@ -73,7 +76,10 @@ def _cuda(torch: Any) -> Device:
 
 
 class _BridgeWatch:
-    """A finder that finds nothing. Gaudi's bridge fixes its mode as it is imported, often by torch itself."""
+    """An import hook that records the lazy-mode setting at the moment when Gaudi's bridge is imported.
+
+    The bridge fixes its mode then, and it is often torch that imports it. The hook itself finds no modules.
+    """
 
     mode: str | None = None
 
@@ -93,7 +99,7 @@ def bridge_hint(error: object) -> str:
 
 
 def load_bridge() -> Any:
-    """This leaves the card free: the first tensor on it takes it."""
+    """Import Gaudi's PyTorch bridge. The card stays free until the first tensor is put on it."""
     if find_spec("habana_frameworks") is None:
         raise UsageError("--device hpu: habana_frameworks is not installed")
     with _starting_the_bridge():
@@ -113,17 +119,19 @@ def _starting_the_bridge() -> Iterator[None]:
 
 
 def _mode() -> str:
-    """Its default has changed between releases, so then the bridge is asked."""
+    """Return the bridge's mode. If the user set none, ask the bridge, whose default varies by release."""
     if _BridgeWatch.mode is not None:
         return "eager" if _BridgeWatch.mode == "0" else "lazy"
     is_lazy = getattr(sys.modules.get(f"{_BRIDGE}.utils.internal"), "is_lazy", None)
     if is_lazy is None:
         return "the default"
-    later = os.environ.pop(LAZY_MODE, None)  # a release that reads it anew would give a later value
+    # some releases read the variable again, and it may have been set since
+    later = os.environ.pop(LAZY_MODE, None)
     try:
         return "lazy" if is_lazy() else "eager"
     finally:
-        os.environ.update({} if later is None else {LAZY_MODE: later})
+        if later is not None:
+            os.environ[LAZY_MODE] = later
 
 
 def _hpu() -> Device:
@@ -148,7 +156,7 @@ def _stand_in(torch: Any) -> Device:
         metrics = importlib.import_module("torch._lazy.metrics")
         try:
             torch.zeros(1, device=STAND_IN)
-        except RuntimeError:  # it can be started only once
+        except RuntimeError:  # the backend can be initialised only once, so we try it first
             importlib.import_module("torch._lazy.ts_backend").init()
     except (ImportError, AttributeError, RuntimeError) as error:  # it is private API
         raise UsageError(f"torch {torch.__version__} has no lazy backend: {error}") from None

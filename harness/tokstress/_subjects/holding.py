@@ -1,4 +1,4 @@
-"""Holds a call inside the tokenizer, on whichever thread it gets there, until it is told to go on."""
+"""Pauses a call inside the tokenizer, on whichever thread it gets there, until the call is released."""
 
 import itertools
 import threading
@@ -18,15 +18,19 @@ from tokstress._tracing.idleness import own_cpu_clock, wait_until
 from tokstress.wrappers._guard import backend_of
 
 Point = Literal["entry", "core"]
-"""Before the tokenizer has set anything; or with everything set, as it starts to encode."""
+"""Where to hold a call: "entry" is before the tokenizer sets anything, and "core" is as it starts to
+encode.
+"""
 
 UNREACHED = "its calls do not reach a tokenizer of transformers or tokenizers in this process"
 _ENTRIES = {"__call__", "encode", "tokenize", "apply_chat_template", "encode_plus", "batch_encode_plus"}
 _SLOW_CORES = {"_encode_plus", "_batch_encode_plus"}
 
 _serial_numbers = itertools.count()
-_armed: list["Hold"] = []  # at most one; the thread that pops it has sprung it
-_gone_on: dict[tuple[FrameType, str], "Hold"] = {}  # by the event with which each call leaves its point
+# This holds at most one item. The thread that removes it is the one that gets held.
+_armed: list["Hold"] = []
+# The holds whose calls have resumed, by the frame and profiler event with which each call will return.
+_resumed: dict[tuple[FrameType, str], "Hold"] = {}
 
 
 class Hold:
@@ -50,7 +54,7 @@ class Hold:
         self._released.set()
 
     def cpu_seconds(self) -> float:
-        """What the call has computed since its release, within the function at which it was held."""
+        """Return the CPU time that the call has used since its release, in the function where it was held."""
         try:
             return self._spent_in_all or self._spent()
         except OSError:
@@ -62,25 +66,29 @@ class Hold:
         self._released.wait()
         started = (clock := own_cpu_clock())()
         self._spent = lambda: clock() - started
-        _gone_on[frame, event.replace("call", "return")] = self
+        _resumed[frame, event.replace("call", "return")] = self
 
 
 def place_of(frame: FrameType | None) -> Place | None:
-    """The wrapper's innermost line on this stack, or else the tokenizer's."""
+    """Return the innermost line of a wrapper's code on this stack, or else the tokenizer's innermost line."""
     places = []
     while frame is not None:
-        places += [Place(*line)] if (line := line_of(frame)) else []
+        if line := line_of(frame):
+            places.append(Place(*line))
         frame = frame.f_back
     return next(filter(in_wrapper, places), places[0] if places else None)
 
 
 def catch_new_threads() -> None:
-    """Call before the subject is built, so that its own threads are hooked too."""
+    """Install the hook in all new threads.
+
+    Call this before building the subject, to cover its threads too.
+    """
     threading.setprofile(_hook)
 
 
 def _hook(frame: FrameType, event: str, arg: Any) -> None:
-    if _gone_on and (leaving := _gone_on.pop((frame, event.replace("exception", "return")), None)):
+    if _resumed and (leaving := _resumed.pop((frame, event.replace("exception", "return")), None)):
         leaving._spent_in_all = leaving._spent()
     for hold in _armed[:1]:
         replica = _replica_at(hold.point, frame, event, arg)
@@ -107,7 +115,7 @@ def _replica_at(point: Point, frame: FrameType, event: str, arg: Any) -> Any:
 
 
 def unseen(call: Call) -> Call:
-    """The call on a text that is new each time, so that no cache keeps it from reaching the tokenizer."""
+    """Return the call with a text that was never used before, so that no cache can answer it."""
     return operations.of(call).on_new_input(call, next(_serial_numbers))
 
 
@@ -119,7 +127,7 @@ def _in_new_thread(work: Callable[[], Any]) -> tuple[threading.Thread, Future[An
 
 
 class Held:
-    """A call on a thread of its own, held inside the tokenizer if it gets that far."""
+    """A call that runs on its own thread, and is held inside the tokenizer if it gets that far."""
 
     def __init__(self, subject: Any, call: Call, quiet: float, longest: float) -> None:
         self.hold = Hold()
@@ -130,7 +138,7 @@ class Held:
         self.waiting = not moved
 
     def finish(self) -> Any:
-        """What the call gave, once its thread has ended."""
+        """Release the call, wait for its thread to end, and return the call's result."""
         self.hold.release()
         self._thread.join()
         return self._result.result()
@@ -138,12 +146,16 @@ class Held:
 
 @contextmanager
 def crowd(subject: Any, call: Call, most: int, quiet: float, longest: float) -> Iterator[int]:
-    """Callers come until one has to wait, so that a small pool runs out. Gives how many got inside."""
+    """Hold up to `most` calls inside the tokenizer at once, and yield how many got inside.
+
+    Calls are added until one has to wait, so that a small pool of replicas is used up.
+    """
     callers: list[Held] = []
     started = time.monotonic()
     while len(callers) < most and all(each.inside for each in callers):
         callers.append(Held(subject, call, quiet, longest))
-        if len(callers) > 1 and time.monotonic() - started > 1:  # it makes a costly copy for each
+        # the subject is slow to make a copy for each caller
+        if len(callers) > 1 and time.monotonic() - started > 1:
             break
     yield sum(each.inside for each in callers)
     for each in callers:

@@ -28,10 +28,10 @@ OUT_OF_MEMORY = 251
 """The exit status of a child whose subject raised MemoryError."""
 
 FLOOD_SECONDS = 0.6
-"""Of CPU. A slow subject gets fewer texts."""
+"""The CPU seconds after which a flood of new texts stops. A slow subject gets fewer texts."""
 
 LONGEST_STREAM = 10_000
-"""Items. A stream need not end."""
+"""The most items that are read from a stream, since a stream may never end."""
 
 LOOP_THREAD = "tokstress event loop"
 
@@ -45,7 +45,10 @@ class Streamed(list[Any]):
 
 
 def held_tokenizer(subject: Any) -> Any:
-    """The tokenizer of a processor: something that holds one in public and does not encode by itself."""
+    """Return the tokenizer of a processor, or None if the subject is not a processor.
+
+    A processor has a public `tokenizer` attribute, and no `encode` method of its own.
+    """
     if hasattr(subject, "encode") or is_library_model(subject):
         return None
     held = getattr(subject, "tokenizer", None)
@@ -53,7 +56,7 @@ def held_tokenizer(subject: Any) -> Any:
 
 
 def tokenizer_of(subject: Any) -> Any:
-    """The tokenizer that a processor holds; any other subject is its own."""
+    """Return the tokenizer that a processor holds. For any other subject, return the subject itself."""
     held = held_tokenizer(subject)
     return subject if held is None else held
 
@@ -92,7 +95,10 @@ def is_coroutine(subject: Any, method: str) -> bool:
 
 
 def perform(subject: Any, call: Call, arguments: Any = None) -> Any:
-    """What the call returned, or a `Raised`. A caller who keeps them passes `arguments_of(call)`."""
+    """Make the call, and return its result or a `Raised`.
+
+    To look at the arguments afterwards, make them with `arguments_of(call)` and pass them in.
+    """
     try:
         result = opened(subject, call, arguments)
         return Streamed(islice(result, LONGEST_STREAM)) if isinstance(result, Iterator) else result
@@ -104,17 +110,17 @@ def perform(subject: Any, call: Call, arguments: Any = None) -> Any:
 
 
 def opened(subject: Any, call: Call, arguments: Any = None) -> Any:
-    """What the call returned, once awaited. A stream of either kind comes as an iterator that is unread."""
+    """Make the call and await its result. A stream, sync or async, is returned as an unread iterator."""
     set_up(subject)
     result = start(subject, call, arguments)
-    result = _awaited(result) if inspect.isawaitable(result) else result
+    result = _await_on_loop(result) if inspect.isawaitable(result) else result
     if isinstance(result, AsyncIterator):
-        return _stepped(result)
-    return _Reading(call, result) if isinstance(result, Iterator) else result
+        return _as_sync_iterator(result)
+    return _SandboxedStream(call, result) if isinstance(result, Iterator) else result
 
 
-class _Reading(Iterator[Any]):
-    """Reads a stream as part of the call that made it."""
+class _SandboxedStream(Iterator[Any]):
+    """Reads a stream under the same sandbox rules as the call that returned it."""
 
     def __init__(self, call: Call, source: Iterator[Any]) -> None:
         self._call, self.source = call, source
@@ -125,32 +131,33 @@ class _Reading(Iterator[Any]):
 
     def close(self) -> None:
         with sandbox.context_for(self._call):
-            getattr(self.source, "close", int)()
+            if hasattr(self.source, "close"):
+                self.source.close()
 
 
 def set_up(subject: Any) -> None:
-    """Run the `setup` of the user's requests, once for each subject. Not to be called on the event loop."""
-    requests.set_up(subject, _finished)
+    """Run the `setup` of the user's requests, once for each subject. Do not call this on the event loop."""
+    requests.set_up(subject, _await_if_needed)
 
 
-def _finished(result: Any) -> None:
-    if inspect.isawaitable(result) and isinstance(result := _awaited(result), Raised):
+def _await_if_needed(result: Any) -> None:
+    if inspect.isawaitable(result) and isinstance(result := _await_on_loop(result), Raised):
         raise result.error
 
 
-def _awaited(pending: Awaitable[Any]) -> Any:
+def _await_on_loop(pending: Awaitable[Any]) -> Any:
     return asyncio.run_coroutine_threadsafe(_settle(pending), event_loop()).result()
 
 
-def _stepped(stream: AsyncIterator[Any]) -> Iterator[Any]:
-    while not isinstance(item := _awaited(anext(stream)), Raised):
+def _as_sync_iterator(stream: AsyncIterator[Any]) -> Iterator[Any]:
+    while not isinstance(item := _await_on_loop(anext(stream)), Raised):
         yield item
     if not isinstance(item.error, StopAsyncIteration):
         raise item.error
 
 
 async def perform_on_loop(subject: Any, call: Call) -> Any:
-    """For a coroutine method. Being cancelled is not an outcome, and is passed on."""
+    """Make a call from the event loop, and return its result or a `Raised`. Cancellation propagates."""
     try:
         result = start(subject, call)
         result = await result if inspect.isawaitable(result) else result
@@ -192,7 +199,7 @@ def _frozen_arguments(call: Call) -> bytes:
 
 
 def arguments_of(call: Call) -> Any:
-    """Each call gets its own: `pad`, for one, changes what it is given."""
+    """Return a fresh copy of the call's arguments, since methods such as `pad` edit what they are given."""
     args, options = pickle.loads(_frozen_arguments(call))
     if values.MARK not in call.key:
         return args, options
@@ -216,7 +223,7 @@ def _set_and_call(subject: Any, call: Call, args: Any, options: Any) -> Any:
 
 
 def _as_declared(function: Any, fields: dict[str, Any]) -> Any:
-    """A request is stored as JSON, and a method may want the pydantic model that it is annotated with."""
+    """Convert a dict to the pydantic model that the function's first parameter is annotated with, if any."""
     with suppress(TypeError, ValueError, StopIteration):
         wanted = next(iter(signature_of(function).parameters.values())).annotation
         if isinstance(wanted, str):
@@ -253,7 +260,8 @@ def _read(subject: Any, name: str) -> Any:
 
 
 def _write(subject: Any, name: str, value: Any) -> None:
-    getattr(subject, name)  # a wrapper that shows no such attribute has not promised to honour it
+    # Raise if the attribute is missing: a wrapper that lacks it has not promised to honour it.
+    getattr(subject, name)
     setattr(subject, name, value)
 
 
@@ -272,7 +280,7 @@ _GENERAL_OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 def failure(error: BaseException) -> Raised:
-    """A server would not survive an exit or running out of memory, so neither does this process."""
+    """Wrap an exception as a `Raised`. SystemExit and MemoryError end the process, as they would a server."""
     if isinstance(error, SystemExit):
         _die(error, error.code if isinstance(error.code, int) else 1)
     if isinstance(error, MemoryError):
@@ -281,7 +289,7 @@ def failure(error: BaseException) -> Raised:
 
 
 stacks_descriptor = 2
-"""Where `faulthandler` writes in this process."""
+"""The file descriptor to which `faulthandler` writes in this process."""
 
 
 def _die(error: BaseException, status: int) -> NoReturn:
@@ -295,7 +303,7 @@ def _die(error: BaseException, status: int) -> NoReturn:
 
 
 def event_loop() -> asyncio.AbstractEventLoop:
-    """This process's one loop. A subject's asyncio locks belong to one loop, as they would in a server."""
+    """Return this process's only event loop, since a subject's asyncio locks belong to a single loop."""
     global _loop
     with _loop_lock:
         if _loop is None:
@@ -310,7 +318,7 @@ def _forget_the_loop() -> None:
     _loop, _loop_lock, new_event_loop = None, threading.Lock(), asyncio.new_event_loop
 
 
-os.register_at_fork(after_in_child=_forget_the_loop)  # its thread stays with the parent
+os.register_at_fork(after_in_child=_forget_the_loop)  # the loop's thread does not survive a fork
 
 
 def ask(calls: Sequence[Call], subject: Any) -> tuple[Outcome, ...]:

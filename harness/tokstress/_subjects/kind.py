@@ -1,4 +1,4 @@
-"""The seam for a kind of subject."""
+"""The interface that each kind of subject implements, and the sample arguments that it is given."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -9,12 +9,12 @@ from tokstress._core import values
 from tokstress._core.calls import Call
 from tokstress._core.subject import Profile, Recipe
 
-_MARKED = 5
+_MOST_SINGLE_MARKERS = 5
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Arguments that suit one subject."""
+    """Sample arguments that suit one subject."""
 
     text: str
     other_text: str
@@ -23,24 +23,24 @@ class Samples:
     tokens: list[str]
     torch_loaded: bool = False
     strings: tuple[str, ...] = ()
-    """Those of the subject's own code."""
+    """The string constants found in the subject's own code."""
     markers: tuple[str, ...] = ()
-    """Those of them that are no plain words, such as "</think>"."""
+    """The `strings` that look like markup, such as "</think>"."""
     image_token: str | None = None
-    """For a processor that takes images: what stands for one in a text, which may be nothing."""
+    """For a processor that takes images: the text that stands for an image in a prompt. It may be empty."""
     image: Any = field(default_factory=lambda: values.image(96, 96, 0))
     holds_compiled: bool = False
-    """The subject is, or holds, a tokenizer of tokenizers 1.0."""
+    """Whether the subject is, or holds, a tokenizer of tokenizers 1.0."""
 
     @property
     def mixed_text(self) -> str:
-        """One on which tokenizers disagree."""
+        """A text of mixed scripts, digits and spacing, which different tokenizers split differently."""
         return f"Pump12 in zone3b:\tcaf\u00e9  \u6771\u4eac, 2024-05 \U0001f600\n{self.text[:24]}"
 
     @property
     def marked_texts(self) -> list[str]:
-        """One with all the markers, and one with each of the first few."""
-        spelt = [" rain ".join(self.markers), *self.markers[:_MARKED]] if self.markers else []
+        """A text that contains all the markers, and a text for each of the first few markers."""
+        spelt = [" rain ".join(self.markers), *self.markers[:_MOST_SINGLE_MARKERS]] if self.markers else []
         return [f"{self.text[:24]}{each}{self.other_text[:24]}" for each in dict.fromkeys(spelt)]
 
     @property
@@ -52,7 +52,7 @@ class Samples:
         return [{"role": "user", "content": self.text}]
 
     def swapped(self) -> "Samples":
-        """Different arguments of the same kinds."""
+        """Return samples with different values of the same types."""
         return replace(
             self,
             text=self.other_text,
@@ -64,23 +64,28 @@ class Samples:
 
 
 class SubjectKind(Protocol):
-    """Objects that are called in one way."""
+    """Recognises a family of objects that are called in the same way, and supplies calls to check them
+    with.
+    """
 
     name: str
     cure: str = ""
-    """The code that makes one safe to share, if `make_thread_safe` does not."""
+    """The code that makes such a subject safe to share, if `make_thread_safe` does not."""
 
     @abstractmethod
     def claims(self, subject: Any) -> bool:
-        """Whether it is of this kind. This runs in a child, and must not call the subject."""
+        """Return whether the subject is of this kind. This runs in a child, and must not call the subject."""
 
     @abstractmethod
     def calls(self, samples: Samples) -> Iterable[Call]:
-        """Calls that change nothing, each method's plainest first. The very first takes `samples.text`."""
+        """Return calls that change nothing, with each method's simplest call first.
+
+        The very first call must take `samples.text`.
+        """
 
 
 class BuiltInKind(SubjectKind):
-    """One of our own kinds, which also has a say in how its subjects are built and described."""
+    """A kind that ships with tokstress. It can also affect how its subjects are built and described."""
 
     def calls_for(self, profile: Profile, samples: Samples) -> Iterable[Call]:
         """Return the usual calls of one subject, for a kind whose calls depend on the subject's class."""
@@ -95,7 +100,7 @@ class BuiltInKind(SubjectKind):
         return built
 
     def prepare_to_fork(self, subject: Any, recipe: Recipe) -> None:
-        """Do once what every fork of the subject would otherwise do. This is called for any subject."""
+        """Do any setup that each fork would otherwise repeat. This is called for subjects of every kind."""
 
     def describe(self, profile: Profile) -> Profile:
         """Return the profile of a subject of this kind, given the general one."""

@@ -1,4 +1,4 @@
-"""Turns whatever a call gave into text that is equal exactly when the whole results are."""
+"""Turns a call's result into text, such that two texts are equal when the two results are."""
 
 import dataclasses
 import json
@@ -14,8 +14,9 @@ from tokstress._core.calls import Outcome, Place
 from tokstress._tracing.frames import subject_file
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_VOCABULARY = 200
-_LARGE_TENSOR, _RUN = 1 << 17, 1 << 10
+_LARGE_DICT = 200
+_LARGE_TENSOR = 1 << 17
+_CHUNK = 1 << 10
 _ENCODING_FIELDS = ("ids", "type_ids", "tokens", "offsets", "attention_mask", "special_tokens_mask")
 
 
@@ -27,8 +28,8 @@ class Raised:
 def outcome_of(result: Any) -> Outcome:
     if isinstance(result, Raised):
         return _raised(result.error)
-    if type(result) is dict and len(result) > _VOCABULARY and set(map(type, result.values())) <= {int, str}:
-        # Not `hash`, which differs from one interpreter to the next.
+    if type(result) is dict and len(result) > _LARGE_DICT and set(map(type, result.values())) <= {int, str}:
+        # A vocabulary is stored as a checksum. Python's `hash` would differ from one process to the next.
         entries = (f"{key!r}{value}".encode() for key, value in result.items())
         result = {"entries": len(result), "hash": sum(map(zlib.crc32, entries))}
     try:
@@ -54,16 +55,16 @@ def _opaque(value: Any) -> dict[str, str]:
 def _field(encoding: Any, name: str) -> Any:
     try:
         return getattr(encoding, name)
-    except (AttributeError, NotImplementedError):  # another engine's may have the ids alone
+    except (AttributeError, NotImplementedError):  # another library's encoding may have only the ids
         return None
 
 
 def _summary(tensor: Any) -> list[Any]:
-    """Such as an image's pixels. Floats stay floats, so that rounding can still be allowed for."""
+    """Summarise a large tensor chunk by chunk. Floats stay floats, so that a tolerance can still apply."""
     flat = tensor.reshape(-1)
     if hasattr(flat, "detach"):
         flat = (flat.float() if flat.is_floating_point() else flat).detach().cpu().numpy()
-    runs = [flat[start : start + _RUN] for start in range(0, len(flat), _RUN)]
+    runs = [flat[start : start + _CHUNK] for start in range(0, len(flat), _CHUNK)]
     if flat.dtype.kind != "f":
         return [zlib.crc32(each.tobytes()) for each in runs]
     return [float(value) for each in runs for value in (each[0], each.mean(), each.min(), each.max())]

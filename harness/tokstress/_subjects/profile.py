@@ -33,14 +33,14 @@ TOKENIZER_METHODS = (
     *("convert_ids_to_tokens", "convert_tokens_to_ids", "convert_tokens_to_string", "id_to_token"),
     *("token_to_id", "get_special_tokens_mask", "num_special_tokens_to_add"),
 )
-"""A wrapper may hand these out through `__getattr__`, so every subject is asked for them."""
+"""The methods that every subject is asked for, since a wrapper may provide them through `__getattr__`."""
 _ATTRIBUTES = ("truncation_side", "padding_side", "src_lang", "tgt_lang")
 _BOOKKEEPING = ("deprecation_warnings", "cache")
 _MOST_SPECIAL_TOKENS = 6
 
 
 def describe(build: Build, declared: Iterable[str] = ()) -> Profile:
-    """Profile the subject. It is asked for the `declared` methods even where `dir()` does not show them."""
+    """Return the subject's profile. The `declared` methods are looked up even if `dir()` omits them."""
     known = (*TOKENIZER_METHODS, *declared)
     tokenizer = tokenizer_of(subject := build())
     methods, kind = methods_of(subject, known), kinds.of(subject)
@@ -95,7 +95,7 @@ def methods_of(subject: Any, known: Iterable[str]) -> dict[str, Method]:
 
 
 def _is_a_part(member: Any) -> bool:
-    """Whether a callable attribute is a tokenizer or a model, and so no method."""
+    """Return whether a callable attribute is a tokenizer or a model, and therefore not a method."""
     return is_any_tokenizer(member) or extends(member, "torch", "Module")
 
 
@@ -118,12 +118,14 @@ def _flags(function: Any) -> tuple[tuple[str, bool], ...]:
 
 
 def _is_constructor(name: str, member: Any, function: Any) -> bool:
-    """Or any other way to load something, for which a guessed text would be a name to download."""
+    """Return whether the method builds or loads something, and might take a guessed text as a name to
+    download.
+    """
     if isinstance(function, type) or name.startswith("from_"):
         return True
     if not isinstance(member, classmethod | staticmethod):
         return False
-    # A helper on the class is told from a constructor by what it is declared to return.
+    # A static or class method counts as a constructor unless it is declared to return a built-in type.
     returns = getattr(quietly(signature_of, function), "return_annotation", "")
     return not re.match(
         r"(typing\.)?(int|str|list|tuple|dict)\b", inspect.formatannotation(returns).lower().strip("'")
@@ -167,7 +169,7 @@ def _special_tokens(subject: Any, tokenizer: Any) -> tuple[str, ...]:
     declared = quietly(getattr, tokenizer, "all_special_tokens")
     declared = declared or sorted(quietly(getattr, tokenizer, "special_tokens_set") or ())  # tiktoken's
     tokens = [str(token) for token in declared] if isinstance(declared, list | tuple) else []
-    # A narrow wrapper hides them, but the backend that it holds knows.
+    # A wrapper may hide the special tokens, but the backend that it holds still has them.
     for backend in Watch(subject).backends:
         added = sorted(backend.get_added_tokens_decoder().items())
         tokens += [token.content for _, token in added if token.special]

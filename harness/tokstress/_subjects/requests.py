@@ -1,4 +1,4 @@
-"""The user's file of requests, inside a process that has a subject: its functions, `setup` and `teardown`."""
+"""Runs the functions in the user's file of requests, including its `setup` and `teardown`."""
 
 import inspect
 import os
@@ -15,14 +15,14 @@ SETUP = Call(f"{REQUEST}setup")
 _TEARDOWN_SECONDS = 2.0
 
 module: ModuleType | None = None
-"""The file, once it has been imported."""
+"""The user's file of requests, once it has been imported."""
 _teardowns: dict[int, Callable[[], None]] = {}  # by the id of each subject that is set up; guarded by _lock
 _lock = threading.RLock()
-_first: list[Callable[[], None]] = []
+_before_teardown: list[Callable[[], None]] = []
 
 
 def functions() -> dict[str, Callable[..., Any]]:
-    """Each request and change, by the method of a `Call` that makes it."""
+    """Return the user's request and change functions, by the `Call.method` that calls each."""
     named = vars(module).items() if module else ()
     return {
         REQUEST + name: each
@@ -50,41 +50,49 @@ def has_setup() -> bool:
 
 
 def make(subject: Any, method: str, options: Mapping[str, Any]) -> Any:
-    """Call the function. `SETUP` does nothing more, since every call sets the subject up first."""
-    return (
-        None if method == SETUP.method else getattr(module, method.removeprefix(REQUEST))(subject, **options)
-    )
+    """Call a request function. The `SETUP` call does nothing here, since every call runs `setup` first."""
+    if method == SETUP.method:
+        return None
+    return getattr(module, method.removeprefix(REQUEST))(subject, **options)
 
 
 def set_up(subject: Any, finish: Callable[[Any], None]) -> None:
-    """`finish` awaits a result if it has to."""
+    """Run the user's `setup` once for this subject. `finish` is given its result, and awaits it if needed."""
     if module is None or id(subject) in _teardowns:
         return
     with _lock:
         if id(subject) not in _teardowns:
-            finish(getattr(module, "setup", id)(subject))
-            _teardowns[id(subject)] = lambda: finish(getattr(module, "teardown", id)(subject))
+            finish(getattr(module, "setup", _do_nothing)(subject))
+            _teardowns[id(subject)] = lambda: finish(getattr(module, "teardown", _do_nothing)(subject))
+
+
+def _do_nothing(subject: Any) -> None:
+    pass
 
 
 def before_teardown(work: Callable[[], None]) -> None:
-    _first.append(work)
+    _before_teardown.append(work)
 
 
 def skip_teardown() -> None:
-    """A subject that hangs would hang in that too."""
+    """Cancel every teardown. This is for a subject that has hung, whose teardown would hang too."""
     _teardowns.clear()
 
 
 def tear_down(*, quietly: bool = True) -> None:
-    """The answers are in by now, so `quietly` a teardown that fails or takes long is left behind."""
+    """Run the user's `teardown` for each subject that was set up.
+
+    With `quietly`, a teardown that raises or takes long is abandoned, since the results are already in.
+    """
     if not hasattr(module, "teardown"):
         return
-    for work in _first:
+    for work in _before_teardown:
         work()
     while _teardowns:
         teardown = _teardowns.popitem()[1]
         if quietly:
-            (thread := threading.Thread(target=partial(_quietly, teardown), daemon=True)).start()
+            thread = threading.Thread(target=partial(_quietly, teardown), daemon=True)
+            thread.start()
             thread.join(_TEARDOWN_SECONDS)
         else:
             teardown()
@@ -96,7 +104,7 @@ def _quietly(work: Callable[[], None]) -> None:
 
 
 def _after_a_fork() -> None:
-    """The subject stays set up, and is the parent's to tear down."""
+    """In a forked child, treat the subjects as set up, and leave their teardown to the parent."""
     global _lock
     _lock = threading.RLock()
     _teardowns.update(dict.fromkeys(_teardowns, lambda: None))
