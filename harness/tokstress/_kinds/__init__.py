@@ -1,1 +1,1 @@
-"""A folder for each kind of subject. It holds that kind's calls, plans, wording, cures and timing."""
+"""Each folder here holds one kind of subject: its calls, plans, wording, cures and timing."""

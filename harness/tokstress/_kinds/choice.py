@@ -1,4 +1,4 @@
-"""Finds out which kind a subject is. Its signature says which kinds to try first, and calling it decides."""
+"""Finds out a subject's kind. Its signature says which kinds to try first, and calling it decides."""
 
 from functools import cache
 
@@ -30,7 +30,7 @@ def offer_of(references: References, settings: Settings) -> Offer:
         try:
             return checks.offer(references, settings, tuple(refusals.values()))
         except WrongKind as refusal:
-            refusals[type(refusal)] = refusal  # one of the same class says all that the earlier one did
+            refusals[type(refusal)] = refusal  # a later refusal of the same class replaces the earlier one
         if fit == Fit.SURE:
             break
     raise next(iter(refusals.values()))

@@ -1,4 +1,4 @@
-"""What a kind of subject gives to a run: its `Checks`, and an `Offer` for each subject."""
+"""The interface between a kind of subject and a run: the kind's `Checks`, and an `Offer` per subject."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,17 +20,20 @@ class WrongKind(UsageError):
 
 
 class Offer:
-    """What one subject turned out to offer. Each kind has a subclass, which finds that out by calling it."""
+    """The calls that one subject supports.
+
+    Each kind has a subclass, which finds them by calling the subject.
+    """
 
     description = "a subject"
     unmet = ""
-    """Why the subject was never made to do its work, so that no scenario can pass. Empty if it was."""
+    """Why the subject could not be made to do its work, or "" if it could. If set, no scenario can pass."""
     notes: Sequence[str] = ()
     unused: Sequence[str] = ()
-    """What the user gave that no scenario can use, each with the reason."""
+    """The user's options that no scenario can use, each with the reason."""
     may_run_side_by_side = False
     first_scenarios: Sequence[str] = ()
-    """Under a budget these run first, since they find this kind's commonest faults."""
+    """The scenarios to run first under a budget, since they find this kind's commonest faults."""
 
     def __init__(
         self, references: References, settings: Settings, refusals: Sequence[WrongKind] = ()
@@ -64,7 +67,7 @@ class Fit(IntEnum):
     """How well a subject's profile fits a kind. Kinds are tried in this order."""
 
     SURE = auto()
-    """No other kind is tried."""
+    """The subject can only be of this kind, so no other kind is tried."""
     LIKELY = auto()
     POSSIBLE = auto()
     UNLIKELY = auto()
@@ -74,16 +77,19 @@ class Fit(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Checks:
-    """A kind's part in a run. Its folder has one, as `checks.CHECKS`."""
+    """Everything that a run needs from one kind of subject.
+
+    Each kind's `checks.py` defines it as `CHECKS`.
+    """
 
     fit: Callable[[Recipe, Profile, Settings], Fit]
     offer: type[Offer]
     workloads: Callable[[Any, Lab, str], Workloads]
-    """Given the subject's offer and a text to cut prompts from, this says what `bench` and `gate` time."""
+    """Returns what `bench` and `gate` time, given the subject's offer and a text to cut prompts from."""
     plans: Sequence[type[Plan]] = ()
     """The kind's own plans, which a report may hold."""
     side_by_side: Sequence[type[Plan]] = ()
-    """Those of its plans that time nothing, and so may run beside other work."""
+    """The kind's plans that time nothing, and so may run in parallel with other work."""
     check_recipe: Callable[[Recipe], None] = lambda recipe: None
-    """This raises `UsageError` for options of the kind's own that make no sense."""
+    """Raises `UsageError` if the options that belong to this kind make no sense."""
     prepare_replay: Callable[[References, Finding], None] = lambda references, finding: None

@@ -1,4 +1,4 @@
-"""What the harness needs beside an engine's processor: how to recognise one, and how to serve a request."""
+"""The part of this kind that runs in the subject's process: recognising a processor and serving a request."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ class EngineProcessor(BuiltInKind):
         return type(subject) is served.Served
 
     def calls(self, samples: Samples) -> Iterable[Call]:
-        return ()  # a scheduler makes them
+        return ()  # the engine's scheduler makes the calls
 
     def without_calling(self, factory: Any, recipe: Recipe) -> Any:
         return served.before_building(factory, recipe)

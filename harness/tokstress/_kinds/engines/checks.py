@@ -1,4 +1,4 @@
-"""How an engine's processor takes part in a run."""
+"""Registers the plans, the offer and the workloads for an engine's processor."""
 
 from tokstress._core.errors import UsageError, unknown
 from tokstress._core.settings import Settings

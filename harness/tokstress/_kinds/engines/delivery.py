@@ -26,7 +26,7 @@ from tokstress._subjects.invoke import perform
 from tokstress._subjects.outcomes import Raised, outcome_of
 
 _PACKAGES = ("vllm", "sglang", "tensorrt_llm")
-_ON_THE_WAY = CauseType("way-to-worker", "the way to the worker")
+_SENDING_TO_THE_WORKER = CauseType("way-to-worker", "the way to the worker")
 _CURE = Cure(
     "define it at the top level of a module that the worker can import, and set nothing on the class later;\n"
     "make locks and native objects when it is first called"
@@ -35,7 +35,7 @@ _CURE = Cure(
 
 @dataclass(frozen=True)
 class Delivery(Plan):
-    """Send it as the engine does, to a process that has only imported, and serve the request there."""
+    """Sends the processor to a fresh process, as the engine does, and serves one request there."""
 
     setup: Setup
     client: Client
@@ -47,11 +47,11 @@ class Delivery(Plan):
         if sent is None:
             attempt.skip("SGLang sends the class by dill, which is not installed")
             return
-        got = (
-            sent
-            if isinstance(sent, Outcome)
-            else attempt.lab.run(loaded, attempt.lab.recipe, engine, sent, call, rebuild=True)
-        )
+        got: Outcome | None
+        if isinstance(sent, Outcome):  # pickling raised
+            got = sent
+        else:
+            got = attempt.lab.run(loaded, attempt.lab.recipe, engine, sent, call, rebuild=True)
         if got is None:
             attempt.skip(f"its worker would import {engine}, which is not installed")
             return
@@ -62,9 +62,11 @@ class Delivery(Plan):
         how = f"cannot be sent: {first_sentence(got.text)}" if got.raised else "gives other scores there"
         summary = f"{engine} sends it to its worker by {_pickler(engine)}, and it {how}"
         kind = "unpicklable" if got.raised else "wrong-result"
-        finding = findings.make(kind, [_ON_THE_WAY()], summary=summary, remedy=_CURE, plan=self)
-        # The others can be given a name to import, or run in the caller's own process.
-        (attempt.add if engine == "sglang" else attempt.advise)(finding)
+        finding = findings.make(kind, [_SENDING_TO_THE_WORKER()], summary=summary, remedy=_CURE, plan=self)
+        if engine == "sglang":
+            attempt.add(finding)
+        else:  # the other engines can import the processor by name, or run in the caller's process
+            attempt.advise(finding)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield "it is sent to a worker, which serves one request"
@@ -75,6 +77,7 @@ def _pickler(engine: str) -> str:
 
 
 def dumped(build: Build, client: Client) -> tuple[str, bytes | Outcome | None]:
+    """Return the engine's name, and the pickled processor or the error. None means that dill is missing."""
     served: Served = build()
     if not find_spec(name := _pickler(served.engine)):
         return served.engine, None
@@ -89,7 +92,10 @@ def dumped(build: Build, client: Client) -> tuple[str, bytes | Outcome | None]:
 
 
 def loaded(_: Build, recipe: Recipe, engine: str, payload: bytes, call: Call) -> Outcome | None:
-    """None if it needs the engine, which is not installed."""
+    """Unpickle the processor and make the call.
+
+    Return None if that needs an engine which is not installed.
+    """
     sys.path[:0] = deployed_path(recipe)
     load_factory(recipe)
     try:

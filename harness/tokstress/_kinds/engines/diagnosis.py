@@ -1,4 +1,4 @@
-"""Draws a history as steps against rows, and says who was harmed, by whom and through what."""
+"""Turns a failed history into a finding: which request was harmed, by which other, and through what state."""
 
 from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
@@ -13,7 +13,7 @@ from tokstress._kinds.engines.history import MOVED, Client, Event, Played, Row, 
 from tokstress._plans import findings
 from tokstress._plans.plan import Plan
 
-_WORDS = {
+_EVENT_WORDS = {
     "arrive": "arrives",
     "finish": "finishes",
     "preempt": "is preempted",
@@ -21,7 +21,7 @@ _WORDS = {
     "front": "moves to the front",
 }
 _ADAPTER = "Or write a processor for one request, and let tokstress.offload.for_engine keep the books."
-_OCCASIONS = {
+_CURE_BY_OCCASION = {
     "beams": "keep state by request and beam, and go over every beam's row",
     "draft": "treat every row of a request, each by the committed ids and the drafts before it",
     MOVED: "apply an update's removals, then its additions, then its moves. A swap goes both ways,\n"
@@ -60,7 +60,7 @@ _RULES = {
         "return False from is_argmax_invariant, or greedy requests skip it",
     ),
 }
-"""For each of an engine's rules: the cause, what was done, and the cure."""
+"""For each rule that an engine sets: the cause, the words for breaking the rule, and the cure."""
 
 
 def _name(request: int) -> str:
@@ -70,11 +70,10 @@ def _name(request: int) -> str:
 def history(
     clients: Sequence[Client], events: Sequence[Event], layouts: Sequence[Sequence[tuple[int, str]]]
 ) -> Iterator[str]:
+    """Yield a line for each request, and then a table of which request had which row at each step."""
     for number, client in enumerate(clients):
-        yield (
-            f"{_name(number)}: {client.params or 'no parameters'}"
-            + ", half of its tokens masked" * client.masked
-        )
+        masked = ", half of its tokens masked" if client.masked else ""
+        yield f"{_name(number)}: {client.params or 'no parameters'}{masked}"
     before: list[list[str]] = [[]]
     for event in events:
         if event.kind == "step":
@@ -83,14 +82,16 @@ def history(
             before[-1].append(
                 f"{_name(event.request)} has {min(event.accepted, event.drafts)} drafts accepted"
             )
-        elif event.kind in _WORDS:
-            before[-1].append(f"{_name(event.request)} {_WORDS[event.kind]}")
+        elif event.kind in _EVENT_WORDS:
+            before[-1].append(f"{_name(event.request)} {_EVENT_WORDS[event.kind]}")
     width = max(map(len, layouts), default=0)
     table = [["", *(f"row {n}" for n in range(width)), ""]]
     for number, (layout, said) in enumerate(zip(layouts, before, strict=False), 1):
-        cells = [_name(request) + f" ({remark})" * bool(remark) for request, remark in layout]
+        cells = [f"{_name(request)} ({remark})" if remark else _name(request) for request, remark in layout]
         table.append([f"step {number}", *cells, *[""] * (width - len(cells)), ", ".join(said)])
-    yield from ("", *aligned(table, gap=3)) if layouts else ()
+    if layouts:
+        yield ""
+        yield from aligned(table, gap=3)
 
 
 def finding(
@@ -101,7 +102,11 @@ def finding(
     alone: Sequence[Sequence[Row]],
     plan: Plan,
 ) -> Finding:
-    """`alone` has each request's rows. With nothing `wrong`, the last step raised."""
+    """Return the finding for a history that went wrong.
+
+    `wrong` is the first wrong row, or None if the last step raised. `alone` has the rows that each request
+    gets when it is served alone.
+    """
     if wrong and wrong.row.broken_rule:
         code, token = wrong.row.broken_rule
         cause, done, cure = _RULES[code]
@@ -110,23 +115,27 @@ def finding(
         return findings.make("wrong-result", [cause()], summary=summary, remedy=Cure(cure), plan=plan)
     if seen.error and not wrong and (bad := [n for n, each in enumerate(clients) if each.is_bad]):
         return _of_a_bad_request(bad[0], seen.error, len(seen.layouts), plan)
-    # That another request was away is only one more way for rows to change.
-    resumed = [e.request for e in events] if wrong is None else [wrong.request] * bool(wrong.position)
+    # A preemption counts as the occasion only for the harmed request. For the others it just moves rows.
+    resumed = []
+    if wrong is None:
+        resumed = [e.request for e in events]
+    elif wrong.position:
+        resumed = [wrong.request]
     own = (each for each in events if each.kind not in ("preempt", "wait") or each.request in resumed)
     kinds = {each.kind for each in own} | {"beams" for each in clients if each.beams > 1} | {""}
     if any(len(alone[n]) <= sum(e.request == n for e in seen.seen) for n in range(len(clients) - 1)):
-        kinds.add("finish")  # of its own accord
+        kinds.add("finish")  # a request reached its own end
     kinds |= {MOVED for layout in seen.layouts for _, remark in layout if MOVED in remark}
-    occasion = next(each for each in _OCCASIONS if each in kinds)
+    occasion = next(each for each in _CURE_BY_OCCASION if each in kinds)
     states = " and ".join(seen.states[:3])
     # The id leaves the occasion out, since that can differ by the seed.
     named = [*map(STATE, seen.states)] or [_UNSEEN_STATE()]
     fields: dict[str, Any] = {
         "causes": (_CAUSES[occasion](states or "scores"),),
-        "remedy": Cure(f"{_OCCASIONS[occasion]}.", afterword=_ADAPTER),
+        "remedy": Cure(f"{_CURE_BY_OCCASION[occasion]}.", afterword=_ADAPTER),
         "plan": plan,
     }
-    kept = f".\nIt keeps state in {states}" * bool(states)
+    kept = f".\nIt keeps state in {states}" if states else ""
     if wrong is None:
         assert seen.error
         summary = (
@@ -169,5 +178,5 @@ def _of_a_bad_request(request: int, error: Outcome, step: int, plan: Plan) -> Fi
 def effect(row: Row) -> str:
     if not row.touched:
         return "its scores are left as they were"
-    moved = f", moved by {row.size:.4g} in all" * bool(row.size)
+    moved = f", moved by {row.size:.4g} in all" if row.size else ""
     return f"the scores of {brief(row.touched)} are changed ({row.allowed:,} tokens allowed{moved})"

@@ -1,4 +1,4 @@
-"""Requests that come and go under a serving engine, as data; and what was recorded of them."""
+"""Describes, as data, the requests that come and go under a serving engine and the scores that they get."""
 
 import math
 from dataclasses import dataclass
@@ -10,23 +10,26 @@ ENGINES = ("vllm", "vllm-v1", "sglang", "trtllm")
 SERVE = "engine:serve"
 """The `Call.method` that serves one request alone. Its arguments are a `Setup`, a `Client` and a beam."""
 MOVED = "moved"
-"""In the remark on a row that an update has moved or swapped."""
+"""The word in a row's remark which says that a batch update moved or swapped the row."""
 
 
 @dataclass(frozen=True)
 class Client:
-    """One request. The model's scores depend on this and on its sequence so far, and on nothing else."""
+    """One request to the engine.
+
+    The fake model's scores depend only on these fields and the tokens so far.
+    """
 
     params: str
-    """A JSON object; empty for a request that has none."""
+    """The request's parameters as a JSON object, or "" if it has none."""
     prompt: tuple[int, ...]
     seed: int = 0
     leading: tuple[int, ...] = ()
     masked: bool = False
-    """An earlier processor, such as a grammar, has masked half of its tokens."""
+    """Whether an earlier processor, such as a grammar, has masked half of the request's tokens."""
     beams: int = 1
     is_bad: bool = False
-    """It is served on past the step at which it fails. Only what it does to the others is judged."""
+    """Whether the request is known to fail. It is served past its failure, to see if it harms the others."""
 
 
 Happening = Literal["step", "arrive", "finish", "preempt", "wait", "prefill", "draft", "front", "notify"]
@@ -34,13 +37,15 @@ Happening = Literal["step", "arrive", "finish", "preempt", "wait", "prefill", "d
 
 @dataclass(frozen=True)
 class Event:
-    """One that cannot happen just then is passed over, so any part of a history is a history.
+    """Something that happens to a request, or a step of the whole batch.
 
-    - `arrive` also brings back a request that was preempted, and `finish` may as well be an abort
-    - `wait` leaves it out of the next step, and `front` swaps its row with the first
-    - `prefill`: straight after it arrives, only a part of its prompt fits, so its row is thrown away
-    - `draft`: in the next step it has `drafts` more rows, and `accepted` of those tokens are right
-    - `notify`: the next update also lists as removed the rows that others move into
+    An event that is impossible at its time is ignored, so a history stays valid as shrinking removes events.
+
+    - `arrive` adds a request, or brings back a preempted one. `finish` ends or aborts a request
+    - `wait` leaves the request out of the next step, and `front` swaps its row with the first
+    - `prefill` follows an arrival: only part of the prompt fits in the step, so the row is thrown away
+    - `draft` gives the request `drafts` more rows in the next step, of which `accepted` have the right token
+    - `notify` makes the next update also list as removed the rows that other requests move into
     """
 
     kind: Happening
@@ -51,7 +56,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Setup:
-    """How the engine is started."""
+    """The settings with which the simulated engine is started."""
 
     width: int
     length: int = 12
@@ -59,29 +64,31 @@ class Setup:
     slots: int = 8
     speculates: bool = False
     beams_first: bool = True
-    """TensorRT-LLM's logits are `[beams, 1, width]`, and not `[1, beams, width]` as they once were."""
+    """Whether TensorRT-LLM's logits are `[beams, 1, width]`. Older releases have `[1, beams, width]`."""
     lags: bool = False
-    """An overlap scheduler calls the processor before it has stored the request's last token."""
+    """Whether the processor is called before the last token is stored, as an overlap scheduler does."""
 
 
 class Row(NamedTuple):
-    """What a request was given at one position."""
+    """A summary of the scores that the processor gave one request at one position."""
 
     allowed: int
     checksum: int
-    """Of which tokens those are."""
+    """A checksum of which tokens are allowed."""
     shift: float
-    """A weighted sum of how far their scores were moved."""
+    """A weighted sum of the changes to the scores of the allowed tokens."""
     size: float
     touched: list[int]
     """The first few tokens that were banned or moved."""
     broken_rule: tuple[Literal["mask", "argmax"], int] | None
-    """Which of the engine's rules, and at which token."""
+    """The engine's rule that the processor broke, if any, and the token at which it did."""
     token: int | None
-    """The one that it takes; None if none is left."""
+    """The token that is sampled from these scores, or None if all are banned."""
 
     def is_like(self, other: "Row") -> bool:
-        """A batch may be summed in another order than one row is."""
+        """Return whether two rows match, allowing for the rounding that differs between a batch and one
+        row.
+        """
         is_near = math.isclose(self.shift, other.shift, abs_tol=1e-5 * (1 + self.size))
         return (self.allowed, self.checksum) == (other.allowed, other.checksum) and is_near
 
@@ -98,18 +105,18 @@ class Seen:
 @dataclass(frozen=True)
 class Played:
     seen: tuple[Seen, ...]
-    """The rows that count: not those after a rejected draft, nor one that is thrown away."""
+    """The rows to judge. Rows after a rejected draft, and rows that are thrown away, are left out."""
     layouts: tuple[tuple[tuple[int, str], ...], ...]
-    """For each step and row: its request, and a remark such as its slot."""
+    """For each row of each step: the number of its request, and a remark such as its slot."""
     error: Outcome | None = None
-    """What the last step raised."""
+    """The exception that the last step raised, if any."""
     states: tuple[str, ...] = ()
     """The processor's attributes that changed."""
 
 
 @dataclass(frozen=True)
 class Load:
-    """What is timed."""
+    """The workload with which an engine's processor is timed."""
 
     setup: Setup
     prompts: tuple[Client, ...]

@@ -25,7 +25,7 @@ _CURES = {
 
 @dataclass(frozen=True)
 class Lag(Plan):
-    """Serve it alone under an overlap scheduler, which starts a step before it has stored the last token."""
+    """Serves a request under an overlap scheduler, which starts a step before it stores the last token."""
 
     setup: Setup
     client: Client
@@ -48,8 +48,10 @@ class Lag(Plan):
                 return
         if len(got) < len(right):
             finding = self._finding("exception", f"At step {len(got) + 1} the request fails. {failure}")
-            # TensorRT-LLM withholds the token, so to refuse is the best that a processor can do.
-            (attempt.advise if self.engine == "trtllm" else attempt.add)(finding)
+            if self.engine == "trtllm":  # it withholds the token, so a processor can only refuse
+                attempt.advise(finding)
+            else:
+                attempt.add(finding)
 
     def _finding(self, kind: str, summary: str) -> Finding:
         cure = _CURES[self.engine]

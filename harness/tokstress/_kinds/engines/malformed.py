@@ -1,4 +1,4 @@
-"""Parameters that a careless client might send, made from good ones. Every engine lets these through."""
+"""Derives malformed request parameters from good ones. No engine rejects these before the processor."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
@@ -8,7 +8,7 @@ _UNKNOWN = {"another_processors_key": 1}
 
 
 def malformed(good: Sequence[str], checked: Collection[str], width: int) -> list[str]:
-    """As JSON, each with one key spoilt or left out. The engine validates the keys in `checked` itself."""
+    """Return JSON parameters that each have one bad or missing key. Keys in `checked` are left intact."""
     found, seen = [_UNKNOWN], set[str]()
     for params in map(json.loads, good):
         for key in (each for each in params if each not in checked and each not in seen):
@@ -19,7 +19,7 @@ def malformed(good: Sequence[str], checked: Collection[str], width: int) -> list
 
 
 def _in_place_of(value: Any, width: int) -> Iterator[Any]:
-    """Other types, empty values, and ids beyond the vocabulary."""
+    """Yield bad replacements for a value: other types, empty values, and ids beyond the vocabulary."""
     if isinstance(value, str):
         yield value[: (len(value) + 1) // 2]
     yield from ("?", "", 0, -1, 0.5, width, [], ["?"], [width])

@@ -1,4 +1,4 @@
-"""A serving engine's processor, as a scenario sees it: requests that suit it, and histories of them."""
+"""Finds requests that an engine's processor can serve, and builds the scenarios' plans from them."""
 
 import json
 import random
@@ -28,12 +28,17 @@ from tokstress._plans.references import References
 from tokstress._signatures import signature_of
 from tokstress._tracing import heartbeat
 
-_NARROWEST, _WIDEST = 1024, 1 << 19
-_SHORTEST, _LONGEST = 12, 64
+_NARROWEST = 1024
+_WIDEST = 1 << 19
+_SHORTEST = 12
+_LONGEST = 64
 _MOST_LEADING = 3
-_HISTORIES, _MOST_RUNNING, _FEW = 60, 4, 3
-"""Two in three histories have only a few requests. They come first, so that a finding starts small."""
-_ALONE = (Event("arrive"), Event("step"))
+_HISTORIES = 60
+_MOST_RUNNING = 4
+_FEW_REQUESTS = 3
+"""The most requests in two of every three histories. These run first, so that a finding starts small."""
+_ARRIVE = Event("arrive")
+_STEP = Event("step")
 
 
 class Engine(Offer):
@@ -47,7 +52,7 @@ class Engine(Offer):
     ) -> None:
         super().__init__(references, settings)
         recipe = references.lab.recipe
-        self.name, own, widths, takes_params = references.lab.run(_looked_at)
+        self.name, own, widths, takes_params = references.lab.run(_inspect_processor)
         self.unused: list[str] = []
         if recipe.params and not takes_params:
             self.unused.append("--params, since its factory takes no argument")
@@ -67,7 +72,7 @@ class Engine(Offer):
             )
 
     def public_methods(self) -> list[str]:
-        return []  # only the engine calls them
+        return []  # only the engine calls the processor's methods
 
     def tolerated_in_transit(self, transports: Sequence[str], *, is_asked_for: bool) -> Sequence[str]:
         raise OtherKind(self.why_not("other subjects"))  # `engine.worker` sends it as the engine does
@@ -76,7 +81,11 @@ class Engine(Offer):
         return traffic.alone(self._references, self.setup, client)[0]
 
     def _servable(self) -> list[Client]:
-        """For each of the user's parameters and for none: a plain request, and one with tokens of note."""
+        """Return the requests that the processor can serve.
+
+        For each set of the user's parameters, and for none, this tries a plain request and a request with the
+        tokens that the processor mentions.
+        """
         recipe, found = self._references.lab.recipe, list[Client]()
         self._plain_raises: Client | None = None
         failures: dict[str, str] = {}
@@ -97,58 +106,63 @@ class Engine(Offer):
                     "give its parameters with --params JSON"
                 )
             elif self.name.startswith("vllm") and not raised.startswith("Refused"):
-                self._plain_raises = plain  # every request goes through it, whether it asks to or not
+                # vLLM runs every request through the processor, with or without parameters.
+                self._plain_raises = plain
         self.unused += [
             f"{params} fails, so it was only tried as a bad request: {why}"
             for params, why in failures.items()
         ]
         if "draft" in SCHEDULERS[self.name].events and found:
             speculating = replace(self.setup, speculates=True)
-            self.setup = (
-                speculating if traffic.alone(self._references, speculating, found[0])[0] else self.setup
-            )
+            if traffic.alone(self._references, speculating, found[0])[0]:
+                self.setup = speculating
         if SCHEDULERS[self.name].keeps_masks:
             found += [replace(each, masked=True) for each in found if each.params or not recipe.params]
         return [each for each in found if self._rows(each)]
 
     def _client(self, params: str, seed: int) -> Client:
+        """Return a request. An odd seed adds the tokens that the processor or the parameters mention."""
         recipe, rng = self._references.lab.recipe, random.Random(seed)
         prompt = rng.choices(range(min(5, self.setup.width // 4), min(200, self.setup.width)), k=5 + seed % 3)
         own = [each for each in _numbers(json.loads(params or "0")) if each < self.setup.width]
         noted = [*dict.fromkeys([*(n for n in self._noted if n not in own), *own])] if seed % 2 else []
-        leading = recipe.leading_ids or (own + noted + prompt[-2:])[: _MOST_LEADING * (seed % 2)]
+        leading = list(recipe.leading_ids)
+        if not leading and seed % 2:
+            leading = (own + noted + prompt[-2:])[:_MOST_LEADING]
         ending = recipe.prompt_ids or noted[:1]
         return Client(params, (*prompt, *ending)[-LONGEST_PROMPT:], seed, tuple(leading))
 
     def _with_beams(self) -> list[Client]:
-        """In the layout that it was written for: the one in which it is right, or else does not raise."""
+        """Return requests with beams, and choose the layout of logits that the processor handles best."""
         if self.name != "trtllm" or not self._clients:
             return []
         wide, scored = [replace(each, beams=3) for each in self._clients], []
         for setup in (replace(self.setup, beams_first=each) for each in (True, False)):
-            plan = Traffic(setup, tuple(wide[:2]), (*_ALONE, *_ALONE[1:] * setup.length))
+            plan = Traffic(setup, tuple(wide[:2]), (_ARRIVE, _STEP, *[_STEP] * setup.length))
             seen = traffic.played(self._references, plan)
             scored.append((bool(seen.error), bool(traffic.harmed(self._references, plan, seen)), setup))
         raises, _, self.setup = min(scored, key=lambda each: each[:2])
         return [] if raises else wide
 
     def alone(self) -> Iterator[Traffic]:
-        """Each kind of request by itself, for the engine's own rules."""
+        """Yield a history for each request on its own, to check the engine's rules."""
         for client in filter(None, (self._plain_raises, *self._clients)):
-            yield Traffic(self.setup, (client,), (*_ALONE, *_ALONE[1:] * self.setup.length))
+            yield Traffic(self.setup, (client,), (_ARRIVE, _STEP, *[_STEP] * self.setup.length))
 
     def histories(self, seed: int) -> list[Traffic]:
-        """Drawn by Hypothesis from all that the engine's contract allows."""
+        """Return random histories, drawn from all the events that the engine's contract allows."""
         clients = [*self._clients, *self._with_beams()]
         kinds = [each for each in SCHEDULERS[self.name].events if each != "draft" or self.setup.speculates]
         drawn = self._references.lab.run_without_subject(_draw, len(clients), kinds, seed) if clients else []
-        tail = _ALONE[1:] * self.setup.length
+        tail = [_STEP] * self.setup.length
         return [
             Traffic(self.setup, tuple(clients[n] for n in cast), (*events, *tail)) for cast, events in drawn
         ]
 
     def failures(self) -> Iterator[Traffic]:
-        """A good request beside each one that fails: of those given, and of those made by spoiling them."""
+        """Yield histories that serve a good request beside a failing one, with given or malformed
+        parameters.
+        """
         given = self._references.lab.recipe.params
         spoilt = malformed(given, SCHEDULERS[self.name].fields, self.setup.width)
         tried = [
@@ -160,20 +174,23 @@ class Engine(Offer):
             *(self._client(params, 1) for params in spoilt),
         ]
         failing = [each for each in tried if traffic.alone(self._references, self.setup, each)[1]]
-        events = (*_ALONE, Event("arrive", 1), *_ALONE[1:] * self.setup.length)
+        events = (_ARRIVE, _STEP, Event("arrive", 1), *[_STEP] * self.setup.length)
         for good in self._clients[:1]:
             for bad in failing or tried[-1:]:
                 yield Traffic(self.setup, (good, replace(bad, is_bad=bool(failing))), events)
 
     def lags(self) -> list[Lag]:
-        """SGLang waits for the last token, unless the class says that it can do without, as for drafts."""
+        """Return the plans that check ids which lag by a step.
+
+        TensorRT-LLM always lags. SGLang lags only for a class that says it supports uncommitted ids.
+        """
         if self.name != "trtllm" and not (self.name == "sglang" and self.setup.speculates):
             raise OtherKind(f"{self.name} passes it no ids that lag")
         return [Lag(self.setup, each, self.name) for each in self._clients]
 
     def turnover(self) -> list[Turnover]:
         clients = tuple(each for each in self._clients if not each.masked)
-        return [Turnover(self.setup, clients)] * bool(clients)
+        return [Turnover(self.setup, clients)] if clients else []
 
     def deliveries(self) -> list[Delivery]:
         return [Delivery(self.setup, each) for each in self._clients[1:2]]
@@ -190,15 +207,22 @@ def _require_sendable(engine: str, params: str) -> None:
 
 
 def _numbers(value: Any) -> Iterator[int]:
-    """Any of them may be a token, or a length."""
+    """Yield the non-negative integers in a JSON value. Any of them may be a token id or a length."""
     if type(value) is int or (type(value) is str and value.isascii() and value.isdigit() and len(value) < 9):
-        yield from [int(value)] * (int(value) >= 0)
-    for each in (*value, *value.values()) if type(value) is dict else value if type(value) is list else ():
-        yield from _numbers(each)
+        if int(value) >= 0:
+            yield int(value)
+    elif type(value) is dict:
+        for each in (*value, *value.values()):
+            yield from _numbers(each)
+    elif type(value) is list:
+        for each in value:
+            yield from _numbers(each)
 
 
-def _looked_at(build: Build) -> tuple[str, list[int], list[int], bool]:
-    """Its engine, the ids that it names, the widths that it may need, and whether parameters reach it."""
+def _inspect_processor(build: Build) -> tuple[str, list[int], list[int], bool]:
+    """Return the processor's engine, the ids and the width that it mentions, and whether it takes
+    parameters.
+    """
     served: Served = build()
     held = served.target
     with suppress(Exception):
@@ -211,7 +235,7 @@ def _looked_at(build: Build) -> tuple[str, list[int], list[int], bool]:
 def _draw(
     _: Build, clients: int, kinds: Sequence[Happening], seed: int
 ) -> list[tuple[list[int], list[Event]]]:
-    """For each history, which client each request is, and its events."""
+    """Return random histories. Each is the index of every request's client, and a list of events."""
     drawn: list[tuple[list[int], list[Event]]] = []
     with hypothesis_settings(max_examples=_HISTORIES) as settings:
         import hypothesis
@@ -222,7 +246,8 @@ def _draw(
         @hypothesis.given(st.randoms(use_true_random=True), st.integers(3, 10))
         def collect(rng: random.Random, steps: int) -> None:
             heartbeat.beat()
-            drawn.append(_history(rng, clients, kinds, steps, _FEW if len(drawn) % 3 else 4 * steps))
+            most = _FEW_REQUESTS if len(drawn) % 3 else 4 * steps
+            drawn.append(_history(rng, clients, kinds, steps, most))
 
         collect()
     return sorted(drawn, key=lambda each: len(each[0]))
@@ -234,17 +259,26 @@ def _history(
     cast, events, running, away = list[int](), list[Event](), list[int](), list[int]()
     choices: list[Happening] = ["arrive", "arrive", "finish", *(each for each in kinds if each != "prefill")]
     for _ in range(steps):
-        for _ in range(rng.randint(not running, 4)):
+        for _ in range(rng.randint(0 if running else 1, 4)):
             kind = rng.choice(choices) if running else "arrive"
             if kind != "arrive":
-                drafts = rng.randint(1, MOST_DRAFTS) * (kind == "draft")
-                events.append(Event(kind, request := rng.choice(running), drafts, rng.randint(0, drafts)))
+                drafts = rng.randint(1, MOST_DRAFTS)  # always drawn, so that a seed keeps its histories
+                if kind != "draft":
+                    drafts = 0
+                request = rng.choice(running)
+                events.append(Event(kind, request, drafts, rng.randint(0, drafts)))
                 if kind in ("finish", "preempt"):
                     running.remove(request)
-                    away += [request] * (kind == "preempt")
+                if kind == "preempt":
+                    away.append(request)
             elif len(running) < _MOST_RUNNING and (away or len(cast) < most):
-                running.append(request := away.pop() if away else len(cast))
-                cast += [rng.randrange(clients)] * (request == len(cast))
-                events += [Event(kind, request), *[Event("prefill", request)] * (rng.random() < 0.2)]
+                request = away.pop() if away else len(cast)
+                running.append(request)
+                client = rng.randrange(clients)
+                if request == len(cast):
+                    cast.append(client)
+                events.append(Event(kind, request))
+                if rng.random() < 0.2:
+                    events.append(Event("prefill", request))
         events.append(Event("step"))
     return cast, [*events, *(Event("arrive", each) for each in away[: 8 - len(running)])]

@@ -1,4 +1,4 @@
-"""Plays a history through a scheduler, with no model behind it. It records and never judges."""
+"""Plays a history of requests through a scheduler and a fake model, and records the scores."""
 
 import itertools
 import logging
@@ -26,7 +26,11 @@ Paths = Mapping[Client, Sequence[Sequence[int | None]]]
 
 
 class Player:
-    """With no `paths`, requests sample their own tokens. Unless it `records`, they take any."""
+    """Drives a scheduler through a history.
+
+    Requests follow `paths` if it is given, and otherwise sample their own tokens. With `records=False`, they
+    take arbitrary tokens and no rows are recorded.
+    """
 
     def __init__(
         self, scheduler: Scheduler, paths: Paths | None = None, *, records: bool = True, beam: int = 0
@@ -34,11 +38,11 @@ class Player:
         self.seen: list[Seen] = []
         self.layouts: list[tuple[tuple[int, str], ...]] = []
         self.seconds: list[float] = []
-        """Of each step, in the scheduler and the processor."""
+        """The time that each step spent in the scheduler and the processor."""
         self._scheduler, self._paths, self._records, self._beam = scheduler, paths, records, beam
 
     def play(self, clients: Sequence[Client], events: Sequence[Event]) -> Iterator[None]:
-        """It yields after each step."""
+        """Play the events, and yield after each step."""
         lives = [Live(next(_ids), each, [[] for _ in range(each.beams)]) for each in clients]
         self._numbers = {live: number for number, live in enumerate(lives)}
         self._running: list[Live] = []
@@ -49,9 +53,9 @@ class Player:
                 self._step()
                 yield
             elif event.kind in ("arrive", "finish", *self._scheduler.events):
-                self._happen(event, lives[event.request])
+                self._apply_event(event, lives[event.request])
 
-    def _happen(self, event: Event, live: Live) -> None:
+    def _apply_event(self, event: Event, live: Live) -> None:
         running, is_new = self._running, ("arrive", live) in self._pending
         has_room = len(running) < self._scheduler.setup.slots
         if event.kind == "arrive" and has_room and live not in running and live not in self._ended:
@@ -76,7 +80,8 @@ class Player:
     def _leave(self, live: Live, *, for_good: bool) -> None:
         self._running.remove(live)
         self._scheduler.remove(live)
-        self._ended |= {live} if for_good else set()
+        if for_good:
+            self._ended.add(live)
 
     def _step(self) -> None:
         pending, self._pending = self._pending, {}
@@ -105,7 +110,10 @@ class Player:
                 self._take(live, own[: accepted[live] + 1] if live.drafts else own)
 
     def _draft(self, live: Live, event: Event | None) -> int:
-        """How many will be accepted. The others are wrong, and are tokens of note where there are any."""
+        """Give the request its draft tokens, and return how many will be accepted.
+
+        The rest are wrong on purpose. Where possible they are tokens that the processor reacts to.
+        """
         live.drafts = []
         if event is None or self._paths is None or not self._scheduler.setup.speculates:
             return 0
@@ -119,7 +127,9 @@ class Player:
         def remark(live: Live, row: int) -> str:
             if live.client.beams > 1:
                 return f"beam {row}"
-            return f"draft {row}" if row else "prefill" if live.unread else live.remark
+            if row:
+                return f"draft {row}"
+            return "prefill" if live.unread else live.remark
 
         rows = ((live, row) for live in batch for row in range(len(live.sequences())))
         return tuple((self._numbers[live], remark(live, row)) for live, row in rows if self._records)
@@ -135,7 +145,8 @@ class Player:
                 path = self._paths[live.client][beam] if self._paths else None
                 token = path[len(output)] if path else row.token
                 is_over |= bool(path) and len(output) + 1 == len(path or ())
-            output += [] if token is None else [token]
+            if token is not None:
+                output.append(token)
             is_over |= token is None or len(output) >= self._scheduler.setup.length
         if is_over:
             self._leave(live, for_good=True)
@@ -151,8 +162,9 @@ def _model(batch: Sequence[Live], setup: Setup) -> Any:
             convention="row", width=setup.width, prompts=(), seed=client.seed, leading=client.leading
         )
         rows.append(scores := decoding.model(request, [(client.prompt, tuple(each)) for each in outputs]))
-        for row, output in zip(scores, outputs, strict=True) if client.masked else ():
-            row[(client.seed + len(output)) % 2 :: 2] = -numpy.inf
+        if client.masked:
+            for row, output in zip(scores, outputs, strict=True):
+                row[(client.seed + len(output)) % 2 :: 2] = -numpy.inf
     return numpy.concatenate(rows)
 
 
@@ -192,7 +204,7 @@ def played(player: Player, steps: Iterator[None]) -> Played:
 
 
 class Logged(Exception):
-    """The processor logged an error, which is how one says that it has given a request up."""
+    """The processor logged an error, which is how a processor says that it has given up on a request."""
 
 
 class _Errors(logging.Handler):
@@ -203,7 +215,10 @@ class _Errors(logging.Handler):
 
 
 def serve_alone(subject: served.Served, setup: dict[str, Any], client: dict[str, Any], beam: int) -> Any:
-    """Its rows, and what was raised or logged after the last of them."""
+    """Serve one request alone.
+
+    Return its rows, and any error that was raised or logged after the last row.
+    """
     scheduler = served.start(subject, Setup(**setup))
     alone = replace(Client(**client), prompt=tuple(client["prompt"]), leading=tuple(client["leading"]))
     player, errors = Player(scheduler, beam=beam), _Errors(logging.ERROR)

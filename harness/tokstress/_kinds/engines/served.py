@@ -1,4 +1,4 @@
-"""A processor's class as a subject, and telling which engine it is for."""
+"""Finds out which engine a processor is written for, and wraps the processor as a subject."""
 
 import inspect
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ SCHEDULERS: dict[str, type[Scheduler]] = {each.name: each for each in (VllmV1, V
 class Served:
     engine: str
     target: Any
-    """The class; for TensorRT-LLM, anything that builds the object."""
+    """The processor's class. For TensorRT-LLM, any callable that builds the processor."""
 
 
 def start(served: Served, setup: Setup) -> Scheduler:
@@ -33,7 +33,7 @@ def _engine_of(cls: Any) -> str:
 
 
 def before_building(factory: Any, recipe: Recipe) -> Served | None:
-    """If the factory is itself an engine's class, which only the engine can build."""
+    """Return the subject if the factory is itself a processor that an engine builds, and otherwise None."""
     if recipe.engine == "trtllm" and recipe.params and not inspect.isclass(factory):
         return _allowed(Served(recipe.engine, factory), recipe)
     if engine := _engine_of(factory):
@@ -44,7 +44,7 @@ def before_building(factory: Any, recipe: Recipe) -> Served | None:
 
 
 def once_built(factory: Any, built: Any, recipe: Recipe) -> Any:
-    """The subject: what the factory gave, unless that is an engine's class or TensorRT-LLM's object."""
+    """Return a `Served` if the factory gave an engine's processor, and otherwise what the factory gave."""
     if engine := _engine_of(built):
         return _allowed(Served(engine, built), recipe)
     if Trtllm.fits(type(built)):
@@ -67,6 +67,8 @@ def _allowed(served: Served, recipe: Recipe) -> Served:
 def _misfit(recipe: Recipe, fitting: str) -> UsageError:
     if recipe.engine:
         problem = f"does not fit {recipe.engine}, which needs a class with {SCHEDULERS[recipe.engine].shape}"
-        return UsageError(f"{recipe.target} {problem}" + f"; it fits {fitting}" * bool(fitting))
+        if fitting:
+            problem += f"; it fits {fitting}"
+        return UsageError(f"{recipe.target} {problem}")
     shapes = "; ".join(f"{name}: {each.shape}" for name, each in SCHEDULERS.items())
     return UsageError(f"--params is for an engine's processor, and {recipe.target} fits none ({shapes})")

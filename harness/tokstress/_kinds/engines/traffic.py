@@ -25,32 +25,33 @@ from tokstress._tracing import graph
 from tokstress._tracing.anatomy import is_array
 from tokstress._tracing.state import Watch
 
-_SHRINKS = 6
-"""Rounds of it, since each has a bound on its tries."""
+_SHRINK_ROUNDS = 6
+"""How many times shrinking is restarted, since one round makes only a limited number of tries."""
 _AFTER_A_FAILURE = (0, 0, 0)
 """The tokens that a bad request takes at the step at which it fails, and at the next ones."""
 
 
 @dataclass(frozen=True)
 class Traffic(Plan):
-    """Play the events on a processor that is new, in a process that is new."""
+    """Plays a history of requests on a new processor, in a new process."""
 
     setup: Setup
     clients: tuple[Client, ...]
     events: tuple[Event, ...]
     shown: tuple[tuple[tuple[int, str], ...], ...] = ()
-    """In a finding: the rows of each step."""
+    """The requests in each step's rows, which a finding draws as a table."""
     type: Literal["traffic"] = "traffic"
 
     def run(self, attempt: Attempt) -> None:
-        attempt.deferred.setdefault(_play_all, []).append(self)  # together, to run side by side
+        # deferred, so that all histories can run in parallel
+        attempt.deferred.setdefault(_play_all, []).append(self)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         return diagnosis.history(self.clients, self.events, self.shown)
 
 
 def alone(references: References, setup: Setup, client: Client, beam: int = 0) -> tuple[list[Row], str]:
-    """Its rows, and what was raised after them."""
+    """Return the rows that a request gets when it is served alone, and the error that ended it, or ""."""
     value = references.outcome(_call(setup, client, beam)).value
     if isinstance(value, str):
         return [], value
@@ -69,13 +70,14 @@ def _call(setup: Setup, client: Client, beam: int) -> Call:
 def _paths(references: References, plan: Traffic) -> playing.Paths:
     def path(client: Client, beam: int) -> list[int | None]:
         rows, _ = alone(references, plan.setup, client, beam)
-        return [*(row.token for row in rows), *_AFTER_A_FAILURE * client.is_bad]
+        tokens = [row.token for row in rows]
+        return [*tokens, *_AFTER_A_FAILURE] if client.is_bad else tokens
 
     return {client: [path(client, n) for n in range(client.beams)] for client in plan.clients}
 
 
 def harmed(references: References, plan: Traffic, seen: Played) -> Seen | None:
-    """The first row that breaks one of the engine's rules, or is not what it is alone."""
+    """Return the first row that breaks a rule of the engine, or differs from the request's row alone."""
     rows = {
         each: [alone(references, plan.setup, each, n)[0] for n in range(each.beams)]
         for each in {*plan.clients}
@@ -115,7 +117,8 @@ def _play_all(attempt: Attempt, plans: Sequence[Traffic]) -> None:
 def _finding(references: References, plan: Traffic, seen: Played) -> Finding:
     if (wrong := harmed(references, plan, seen)) and not wrong.row.broken_rule:
         require_repeatable(references, plan.setup, plan.clients[wrong.request], wrong.beam)
-    evidence = {(plan := _up_to(plan, wrong.step if wrong else len(seen.layouts))): seen}
+    plan = _up_to(plan, wrong.step if wrong else len(seen.layouts))
+    evidence = {plan: seen}
 
     def shows(candidate: Traffic) -> bool:
         with suppress(BrokeDown, Fault):
@@ -125,9 +128,11 @@ def _finding(references: References, plan: Traffic, seen: Played) -> Finding:
                 evidence[candidate] = again
         return candidate in evidence
 
-    for _ in range(_SHRINKS):
-        if plan == (plan := shrink.smallest(plan, _smaller, shows)):
+    for _ in range(_SHRINK_ROUNDS):
+        smaller = shrink.smallest(plan, _smaller, shows)
+        if smaller == plan:
             break
+        plan = smaller
     seen = evidence[plan]
     with suppress(BrokeDown, OutOfBudget):
         seen = replace(seen, states=played(references, plan, watch=True).states)
@@ -138,11 +143,14 @@ def _finding(references: References, plan: Traffic, seen: Played) -> Finding:
 
 def _up_to(plan: Traffic, steps: int) -> Traffic:
     ends = [index + 1 for index, each in enumerate(plan.events) if each.kind == "step"]
-    return _with(plan, plan.events[: ends[min(max(steps, 1), len(ends)) - 1]])
+    return _with_events(plan, plan.events[: ends[min(max(steps, 1), len(ends)) - 1]])
 
 
-def _with(plan: Traffic, events: Sequence[Event]) -> Traffic:
-    """Its requests are those that still arrive, in that order."""
+def _with_events(plan: Traffic, events: Sequence[Event]) -> Traffic:
+    """Return the plan with these events.
+
+    Requests that no longer arrive are dropped, and the rest renumbered.
+    """
     kept = list(dict.fromkeys(each.request for each in events if each.kind == "arrive"))
     return replace(
         plan,
@@ -158,17 +166,26 @@ def _with(plan: Traffic, events: Sequence[Event]) -> Traffic:
 def _smaller(plan: Traffic) -> Iterator[Traffic]:
     events = plan.events
     for request in range(len(plan.clients)):
-        yield _with(plan, [each for each in events if (each.kind, each.request) != ("arrive", request)])
+        yield _with_events(
+            plan, [each for each in events if (each.kind, each.request) != ("arrive", request)]
+        )
     for kind in dict.fromkeys(each.kind for each in events if each.kind not in ("step", "arrive")):
-        yield _with(plan, [each for each in events if each.kind != kind])
+        yield _with_events(plan, [each for each in events if each.kind != kind])
     for index in reversed(range(len(events))):
-        yield _with(plan, events[:index] + events[index + 1 :])
-    for index, event in enumerate(events):  # a plainer way to move rows, or to free a slot, names the cause
-        if event.kind == "draft":  # it may only have saved steps
-            yield _with(plan, [*events[:index], *[Event("step")] * event.accepted, *events[index + 1 :]])
-        plainer = [Event("front", n) for n in range(len(plan.clients))] + [Event("finish", event.request)]
-        for each in plainer[: {"preempt": None, "wait": None, "finish": -1}.get(event.kind, 0)]:
-            yield _with(plan, [*events[:index], each, *events[index + 1 :]])
+        yield _with_events(plan, events[:index] + events[index + 1 :])
+    # Replace events by simpler ones, so that the finding names the simplest cause.
+    for index, event in enumerate(events):
+        if event.kind == "draft":  # the drafts may only have saved steps
+            yield _with_events(
+                plan, [*events[:index], *[Event("step")] * event.accepted, *events[index + 1 :]]
+            )
+        plainer: list[Event] = []
+        if event.kind in ("preempt", "wait", "finish"):
+            plainer += [Event("front", n) for n in range(len(plan.clients))]
+        if event.kind in ("preempt", "wait"):
+            plainer.append(Event("finish", event.request))
+        for each in plainer:
+            yield _with_events(plan, [*events[:index], each, *events[index + 1 :]])
     for index, client in enumerate(plan.clients):
         if client.beams > 1:
             yield replace(
@@ -193,7 +210,9 @@ def play(build: Build, plan: Traffic, paths: playing.Paths, watch: bool) -> Play
 
 
 def _arrays(processors: Sequence[Any]) -> dict[str, int]:
-    """A digest of each attribute that holds a numpy array, whose edits a `Watch` cannot see."""
+    """Return a checksum of each attribute that holds a numpy array, since a `Watch` cannot see edits to
+    those.
+    """
     found = {}
     for each in processors:
         for step, value in graph.parts(each):

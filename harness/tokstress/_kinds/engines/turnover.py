@@ -30,7 +30,9 @@ _CURE = Cure(
 
 @dataclass(frozen=True)
 class Turnover(Plan):
-    """Serve ever more requests like these, each with a prompt of its own, until no more objects are kept."""
+    """Serves batch after batch of requests with new prompts, until the number of live objects stops
+    growing.
+    """
 
     setup: Setup
     clients: tuple[Client, ...]
@@ -57,7 +59,7 @@ class Turnover(Plan):
 
 
 def batch_of(clients: Sequence[Client], size: int, number: int, width: int) -> list[Client]:
-    """Like these, with prompts that depend on the number."""
+    """Return the `number`-th batch of copies of these requests, each with a different prompt."""
     numbers = range(number * size, (number + 1) * size)
     picked = ((n, clients[n % len(clients)]) for n in numbers)
     return [replace(e, prompt=(n % width, n // width % width, *e.prompt[2:])) for n, e in picked]

@@ -1,4 +1,4 @@
-"""Finds out by trying how a logits processor is called: its convention and width, and what makes it act."""
+"""Finds out by trial how to call a logits processor: its convention, its width, and what makes it act."""
 
 import random
 import re
@@ -32,17 +32,17 @@ _LONGEST_PROMPT = 4096
 _FILLER = 1
 _PROMPT_LENGTH = 5
 _PROMPT_IDS = 200
-_SPELT = {"batch": "(input_ids, scores)", "row": "(token_ids, logits)"}
+_SIGNATURES = {"batch": "(input_ids, scores)", "row": "(token_ids, logits)"}
 
 
 def request_for(
     style: CallStyle, recipe: Recipe, seed: int, rows: int | None = None, **options: Any
 ) -> Request:
-    """`prompt_length` may be among the options, and is only a wish."""
+    """Return a seeded request in this call style. The style's prompt length overrides `prompt_length`."""
     length = options.pop("prompt_length", _PROMPT_LENGTH)
     length = length if style.prompt_length is None else style.prompt_length
     end = min(style.width, recipe.vocab_size or style.width, _PROMPT_IDS)
-    ids, rng = range(min(5, end // 4), end), random.Random(seed)  # the first few are often special
+    ids, rng = range(min(5, end // 4), end), random.Random(seed)  # the first few ids are often special tokens
     prompts = [[*rng.choices(ids, k=length), *style.ending] for _ in range(rows or style.rows)]
     options["steps"] = options.get("steps", Request.steps) + style.more_steps
     options = {"leading": style.leading, **options}
@@ -53,7 +53,7 @@ def request_for(
 def discover(references: References, numbers: Numbers) -> CallStyle:
     search = _Search(references, numbers)
     try:
-        style = search.batch_size(search.occasion(search.run()))
+        style = search.with_batch_limit(search.with_trigger(search.run()))
         request = request_for(style, references.lab.recipe, 0)
         return replace(style, seconds=references.lab.run(time_request, request))
     except BrokeDown as error:
@@ -90,7 +90,7 @@ class _Search:
             if style := next(filter(None, found), None):
                 return self._confirmed(style)
         tried = (
-            f"as {_SPELT.get(name, '(prompt_ids, token_ids, logits)')} {why}"
+            f"as {_SIGNATURES.get(name, '(prompt_ids, token_ids, logits)')} {why}"
             for name, why in self._problems.items()
         )
         raise WrongKind(
@@ -98,8 +98,8 @@ class _Search:
             f"{'; '.join(tried)}. If it needs logits of one width, give --logits-width"
         )
 
-    def occasion(self, style: CallStyle) -> CallStyle:
-        """Some processors wait for a token to lead, for something in the prompt, or for a length."""
+    def with_trigger(self, style: CallStyle) -> CallStyle:
+        """Add whatever makes the processor act: a token that leads, ids in the prompt, or more steps."""
         if self._acts(self._try(style)):
             return style
         numbers = (*self._numbers.tokens[:_MOST_GUESSES], *self._numbers.others[:_MOST_GUESSES])
@@ -107,7 +107,9 @@ class _Search:
         if style.prompt_length is None and style.convention != "row":
             guesses.append(replace(style, prompt_length=1))
             guesses += [replace(style, ending=(*style.ending, each)) for each in numbers]
-            guesses += [replace(style, ending=(*style.ending, *[_FILLER] * n)) for n in _lengths(numbers)]
+            guesses += [
+                replace(style, ending=(*style.ending, *[_FILLER] * n)) for n in _filler_lengths(numbers)
+            ]
         guesses += [
             replace(style, more_steps=n) for n in sorted({*numbers, 64}) if _STEPS <= n <= _MOST_STEPS
         ]
@@ -119,8 +121,8 @@ class _Search:
                     return guess
         return replace(style, acts=False)
 
-    def batch_size(self, style: CallStyle) -> CallStyle:
-        """One that was built for a batch size raises at once on a larger one, which misleads nobody."""
+    def with_batch_limit(self, style: CallStyle) -> CallStyle:
+        """Add the largest batch that the processor accepts. Raising at once on a larger one is no fault."""
         if style.convention != "batch" or style.rows > 1:
             return style
         prompt = request_for(style, self._lab.recipe, 0).prompts[0]
@@ -132,7 +134,11 @@ class _Search:
         return style
 
     def _confirmed(self, style: CallStyle) -> CallStyle:
-        """Code for one row can take a batch of one by accident. Two equal rows then give it away."""
+        """Return the style, or the one-row style if the processor only seemed to take batches.
+
+        Code for one row can accept a batch of one by accident. A batch of two equal rows shows the
+        difference.
+        """
         if style.convention != "batch" or style.rows > 1:
             return style
         if not (as_row := self._best(CallStyle("row", 0), only=style.width)):
@@ -150,7 +156,9 @@ class _Search:
         return style if alike(two) and (alike(rows) or self._acts(one)) else as_row
 
     def _best(self, shape: CallStyle, only: int | None = None) -> CallStyle | None:
-        """The first width at which it decodes to the end and has some effect; or the nearest to that."""
+        """Return the style with the first width at which the processor acts without error, or the next
+        best.
+        """
         best: tuple[tuple[int, bool], CallStyle] | None = None
         mentioned: list[int] = []
         is_first_choice = shape == CallStyle(shape.convention, 0)
@@ -163,7 +171,7 @@ class _Search:
                 why = f"it raises {first_sentence(seen.error.text)}" if seen.error else "it bans every token"
                 self._problems.setdefault(shape.convention, why)
                 continue
-            # A grammar that is soon over is no reason to look further, unless a width is at fault.
+            # A grammar may rightly end early. Keep looking only if the width could be the reason.
             acts = self._acts(seen)
             score = (len(seen.steps), acts)
             best = max(best or (score, style), (score, style), key=lambda each: each[0])
@@ -172,13 +180,13 @@ class _Search:
         return best and best[1]
 
     def _widths(self, mentioned: list[int], most: int) -> Iterator[int]:
-        """What an error mentions is tried next."""
+        """Yield the widths to try. Numbers that the caller adds to `mentioned`, from errors, go first."""
         recipe, own = self._lab.recipe, self._numbers.widths
         if recipe.logits_width:
             yield recipe.logits_width
             return
         least = max(recipe.vocab_size or 0, max((-1, *recipe.leading_ids, *recipe.prompt_ids)) + 1)
-        # Its own ids should be among the columns.
+        # Prefer widths that cover the token ids that the processor mentions.
         usual = sorted(_USUAL_WIDTHS, key=lambda n: n <= max(self._numbers.tokens, default=0))
         padded = [-(-least // n) * n for n in (64, 128)] if recipe.vocab_size else []
         waiting = [recipe.vocab_size or 0, *own, *padded, *usual, least]
@@ -202,8 +210,8 @@ class _Search:
         return any(row.changed for rows in seen.steps for row in rows)
 
 
-def _lengths(numbers: Sequence[int]) -> list[int]:
-    """Of filler. A little repeats an n-gram, and more brings a request up to a length that it holds."""
+def _filler_lengths(numbers: Sequence[int]) -> list[int]:
+    """Return how much filler to try in a prompt: enough to repeat an n-gram, or to approach each number."""
     return [_STEPS, *(n - _PROMPT_LENGTH - 2 for n in numbers if 2 * _STEPS < n <= _LONGEST_PROMPT)]
 
 
@@ -212,7 +220,7 @@ def _is_list(annotation: str) -> bool:
 
 
 def time_request(build: Build, request: Request) -> float:
-    """The CPU seconds of a request, once whatever is done only once has been."""
+    """Return the CPU seconds that a request takes, after another request has warmed the processor up."""
     decoding.serve(subject := build(), request)
     started = time.process_time()
     decoding.serve(subject, replace(request, seed=request.seed + 1))

@@ -1,4 +1,4 @@
-"""What the harness needs beside a logits processor: how to recognise one, and how to decode through it."""
+"""The part of this kind that runs in the subject's process: recognising a processor and decoding with it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -79,13 +79,13 @@ class Decode(Operation):
         return count(len(result["decoded"]), "step") if wording.is_decoded(result) else ""
 
     def on_new_input(self, call: Call, number: int) -> Call:
-        """Another prompt and another seed give other scores, and so other tokens."""
+        """Return the loop with another prompt and seed, so that it gets other scores and other tokens."""
         loop = request_of(call)
         prompts = [[*each[:-1], (each[-1] + number) % loop.width] if each else [] for each in loop.prompts]
         return loop.call(seed=loop.seed + 1 + number, prompts=prompts)
 
     def simpler(self, call: Call) -> Iterator[Call]:
-        """Only the loop's length can be cut, since its other options describe the processor."""
+        """Yield shorter loops. The other options must stay, since they describe the processor."""
         loop = request_of(call)
         yield from (loop.call(steps=steps) for steps in (1, 2, 4) if loop.start < steps < loop.steps)
 
@@ -93,9 +93,10 @@ class Decode(Operation):
         return next((each for each in lines if each.function in ("__call__", "forward")), None)
 
     def edits_of_its_input(self, subject: Any, call: Call) -> Sequence[Write]:
-        """A processor may edit the scores that it is given, but not the ids."""
+        """Return the processor's first edit of the ids that it is given. It may edit only the scores."""
         decoding.edits = edits = list[tuple[str, str]]()
-        (tracer := hooks.Tracer(subject)).open()
+        tracer = hooks.Tracer(subject)
+        tracer.open()
         with hooks.listening(tracer):
             perform(subject, call)
         decoding.edits = None

@@ -1,4 +1,4 @@
-"""How a logits processor takes part in a run."""
+"""Registers the plans, the offer and the workloads for a logits processor."""
 
 from tokstress._core.settings import Settings
 from tokstress._core.subject import Profile, Recipe

@@ -26,8 +26,10 @@ KEPT_PER_REQUEST = CauseType("kept-per-request", "memory kept for each request")
 ENOUGH_STEPS = 10_000
 """A bounded cache of masks is unlikely to have more entries than this."""
 MOST_BYTES = 1536 * MIB
-_MOST_STEPS, _SECONDS = 200_000, 12.0
-"""A quick processor that is still growing gets up to this many steps, or CPU seconds, to reach its bound."""
+_MOST_STEPS = 200_000
+"""The most steps that a processor whose memory still grows is given to reach its bound."""
+_SECONDS = 12.0
+"""The most CPU seconds that a processor whose memory still grows is given to reach its bound."""
 _WINDOW_SECONDS = 2.0
 _FEWEST_REQUESTS = 3
 _CURE = Cure("bound the cache in bytes, and drop the entry that was used longest ago")
@@ -35,7 +37,7 @@ _CURE = Cure("bound the cache in bytes, and drop the entry that was used longest
 
 @dataclass(frozen=True)
 class Churn(Plan):
-    """Decode ever more requests like this one, each with other tokens, until memory stops growing."""
+    """Decodes request after request, each with other tokens, until memory stops growing."""
 
     request: Call
     type: Literal["churn"] = "churn"

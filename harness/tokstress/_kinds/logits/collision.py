@@ -1,4 +1,4 @@
-"""`Collision`: a cache must not take one call for another."""
+"""`Collision`: a cache must not answer one call with the result of another."""
 
 import builtins
 import sys
@@ -30,9 +30,10 @@ _BY_VALUE = "key the cache by the value itself, such as the tuple of ids or the 
 
 @dataclass(frozen=True)
 class Collision(Plan):
-    """Make the calls in both orders; decoding loops also with every call of `hash` in the subject colliding.
+    """Makes the calls in both orders. Decoding loops are also run with all the subject's hashes colliding.
 
-    Small tuples of ids do collide under `hash`. Texts do not, in any run that will ever be made.
+    Only loops get the second check, because small tuples of ids really collide under `hash`, and texts do
+    not.
     """
 
     requests: tuple[Call, ...]
@@ -56,7 +57,7 @@ class Collision(Plan):
 class Hashed:
     outcomes: tuple[Outcome, ...]
     places: tuple[Place, ...]
-    """Where the subject called `hash` itself."""
+    """The lines at which the subject's own code called `hash`."""
 
 
 def _in_order(references: References, calls: Sequence[Call]) -> list[Outcome]:
@@ -64,7 +65,11 @@ def _in_order(references: References, calls: Sequence[Call]) -> list[Outcome]:
 
 
 def _by_hash(attempt: Attempt, calls: tuple[Call, ...]) -> None:
-    """A hash that is a key has no effect until two collide. One that is a seed has an effect anyway."""
+    """Add a finding if the subject keys its state by a hash.
+
+    A hash that is used as a key changes the results only when two hashes collide. A hash that is used as a
+    seed changes them whenever its value changes, and is no fault.
+    """
     colliding = attempt.lab.run(with_other_hashes, calls, True)
     attempt.count(colliding.outcomes)
     usual = _in_order(attempt.references, calls) if colliding.places else []
@@ -89,9 +94,9 @@ def _by_hash(attempt: Attempt, calls: tuple[Call, ...]) -> None:
 
 
 def with_other_hashes(build: Build, calls: Sequence[Call], collide: bool) -> Hashed:
-    """The `Hashed` outcomes when the subject's own calls of `hash` give other values, or all the same.
+    """Make the calls with `hash` replaced in the subject's code: by a constant, or else by other values.
 
-    Any values are within what `hash` promises. Dictionaries and `__hash__` methods are left alone.
+    Both keep the contract of `hash`. Dictionaries and `__hash__` methods still use the real function.
     """
     subject, real = build(), builtins.hash
     places: dict[Place, None] = {}
@@ -109,7 +114,7 @@ def with_other_hashes(build: Build, calls: Sequence[Call], collide: bool) -> Has
         places[Place(file, frame.f_lineno, name)] = None
         return 1 if collide else real((real(value), 1))
 
-    processors.spares.clear()  # it was made with the real ones
+    processors.spares.clear()  # the spare processor was built with the real hashes
     builtins.hash = other
     outcomes = ask(calls, subject)
     builtins.hash = real

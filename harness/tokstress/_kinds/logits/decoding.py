@@ -1,4 +1,4 @@
-"""Runs a real decoding loop through a logits processor of either convention, with no model behind it."""
+"""Runs a decoding loop through a logits processor, with seeded scores in place of a model."""
 
 import random
 import zlib
@@ -18,23 +18,26 @@ from tokstress._tracing import heartbeat
 
 _OFFSETS = 1 << 16
 _LISTED = 10
-_LEADING = 15.0
+_LEADING_SCORE = 15.0
 _UNLIKELY = -15.0
 """The score of a padding column, so low that top-k and top-p are the same with and without it."""
 
 Row = tuple[tuple[int, ...], tuple[int, ...]]
-"""A prompt, and what has been generated after it."""
+"""One sequence: its prompt, and the tokens generated after the prompt."""
 Apply = Callable[[Sequence[Row], Any], Any]
-"""From the rows' sequences and their scores, to new scores."""
+"""A function that takes the rows' sequences and scores, and returns new scores."""
 
 edits: list[tuple[str, str]] | None = None
-"""While it is a list: the ids that a processor was given and edited, before and after."""
+"""Set this to a list to record each edit that a processor makes to its ids, as (before, after)."""
 Way = Literal["unguided", "direct", "offloaded"]
 
 
 @lru_cache(maxsize=4)
 def _tables(width: int) -> tuple[Any, Any]:
-    """Scores, and noise to sample with. Scores are sixteenths below 16, which every dtype holds exactly."""
+    """Return a table of scores and a table of sampling noise.
+
+    The scores are multiples of 1/16 below 16, which every dtype holds exactly.
+    """
     import numpy
 
     size = _OFFSETS + width
@@ -43,7 +46,7 @@ def _tables(width: int) -> tuple[Any, Any]:
 
 
 def warm_up(width: int = 1 << 18) -> None:
-    """Before forking, so that no fork has to."""
+    """Compute the tables before forking, so that each fork need not."""
     _tables(_table_width(width))
 
 
@@ -56,6 +59,7 @@ def _offset(*numbers: int) -> int:
 
 
 def model(request: Request, rows: Sequence[Row]) -> Any:
+    """Return the fake model's scores for these rows, which depend only on the request and each sequence."""
     import numpy
 
     table = _tables(_table_width(request.width))[0]
@@ -63,14 +67,15 @@ def model(request: Request, rows: Sequence[Row]) -> Any:
     for row, (prompt, generated) in zip(values, rows, strict=True):
         start = _offset(request.seed, *prompt[-64:], len(generated), *generated[-64:])
         row[: request.width] = table[start : start + request.width]
-        # Not at first, so that rows of one prompt differ in when it comes; and surely in a short request.
+        # A leading token never comes at the first step, so that rows with the same prompt get it at different
+        # times. It always comes at the third, so that a short request has it too.
         if request.leading and generated and (start % 2 or len(generated) == 2):
-            row[request.leading[start // 2 % len(request.leading)]] = _LEADING
+            row[request.leading[start // 2 % len(request.leading)]] = _LEADING_SCORE
     return values
 
 
 def scores_for(request: Request, rows: Sequence[Row]) -> Any:
-    """What the model says, as the request wants it laid out."""
+    """Return the fake model's scores as a tensor, with the request's device, dtype and memory layout."""
     torch = devices.load_torch()
     scores = torch.from_numpy(model(request, rows)).to(request.device, getattr(torch, request.dtype))
     if request.layout == "last-position":
@@ -81,7 +86,7 @@ def scores_for(request: Request, rows: Sequence[Row]) -> Any:
 
 
 def call(processor: Any, convention: Convention, rows: Sequence[Row], scores: Any) -> Any:
-    """One processor, or a plain list of them, on a batch of scores."""
+    """Apply a processor, or a plain list of processors, to a batch of scores."""
     torch = devices.load_torch()
     if isinstance(processor, list | tuple) and not callable(processor):
         for each in processor:
@@ -89,16 +94,16 @@ def call(processor: Any, convention: Convention, rows: Sequence[Row], scores: An
         return scores
     if convention == "batch":
         ids = torch.tensor([prompt + generated for prompt, generated in rows], dtype=torch.long)
-        return _checked(_given(processor, [ids.to(scores.device)], scores), scores)
+        return _checked(_call_noting_edits(processor, [ids.to(scores.device)], scores), scores)
     results = []
     for index, (prompt, generated) in enumerate(rows):
-        lists = (list(prompt), list(generated))[convention == "row" :]
-        results.append(_checked(_given(processor, lists, row := scores[index]), row))
+        lists = (list(generated),) if convention == "row" else (list(prompt), list(generated))
+        results.append(_checked(_call_noting_edits(processor, lists, row := scores[index]), row))
     return results[0][None] if len(results) == 1 else torch.stack(results)
 
 
-def _given(processor: Any, ids: Sequence[Any], scores: Any) -> Any:
-    """The scores are the processor's to edit. The ids are the engine's."""
+def _call_noting_edits(processor: Any, ids: Sequence[Any], scores: Any) -> Any:
+    """Call the processor, and record in `edits` any change that it makes to the ids."""
     if edits is None:
         return processor(*ids, scores)
     before = [str(each) for each in ids]
@@ -116,7 +121,7 @@ def _checked(result: Any, given: Any) -> Any:
 
 
 def processors_for(subject: Any, request: Request) -> list[Any]:
-    """One for the whole batch, or one for each row."""
+    """Return the processors that serve a request: one for the whole batch, or one for each row."""
     devices.open_device(request.device)  # before the factory, which may put tensors there
     separate = request.apart or request.convention != "batch"
     count = len(request.prompts) if separate else 1
@@ -132,7 +137,10 @@ def applying(processors: Sequence[Any], convention: Convention) -> Apply:
 
 
 def loop(request: Request, apply: Apply) -> Iterator[tuple[Scored, ...]]:
-    """Each step's rows, until one has no token left to take. Read them before asking for the next."""
+    """Yield each step's scored rows, until a row has no token left.
+
+    The next step may overwrite the scores.
+    """
     device = devices.open_device(request.device)
     given = request.given or [()] * len(request.prompts)
     rows = [(tuple(p), tuple(g[: request.start])) for p, g in zip(request.prompts, given, strict=True)]
@@ -145,11 +153,10 @@ def loop(request: Request, apply: Apply) -> Iterator[tuple[Scored, ...]]:
         yield tuple(Scored(*row, each, dtype) for row, each in zip(rows, values, strict=True))
         parents = list(range(len(rows)))
         if request.beams and step:
-            parents = (
-                shuffle.sample(parents, len(parents))
-                if step % 2
-                else shuffle.choices(parents, k=len(parents))
-            )
+            if step % 2:
+                parents = shuffle.sample(parents, len(parents))
+            else:
+                parents = shuffle.choices(parents, k=len(parents))
         following = []
         for index, parent in enumerate(parents):
             if step < len(given[index]):
@@ -163,7 +170,7 @@ def loop(request: Request, apply: Apply) -> Iterator[tuple[Scored, ...]]:
 
 
 def sampled(scores: Any, *place: int) -> int | None:
-    """A token that depends on the scores and on these numbers alone; None if all are banned."""
+    """Sample a token, using `place` as the seed. Return None if all tokens are banned."""
     import numpy
 
     start, noise = _offset(*place), _tables(_table_width(len(scores)))[1]
@@ -178,10 +185,10 @@ def _summary(row: Scored) -> dict[str, Any]:
 
 
 def decode(subject: Any, **options: Any) -> dict[str, Any]:
-    """A summary of each row at each step, which differs if any score does.
+    """Decode a request, and return a summary of each row at each step that changes if any score does.
 
-    A processor may raise once its grammar has ended, and we cannot know the last token. So an error after
-    the first step is part of the result.
+    A processor may raise once its grammar has ended, and we cannot know which token is the last. So an error
+    after the first step is part of the result.
     """
     request, steps, ended = Request(**options), [], ""
     try:
@@ -196,7 +203,7 @@ def decode(subject: Any, **options: Any) -> dict[str, Any]:
 
 
 def in_full(build: Build, request: Request) -> Decoded:
-    """The `Decoded`, with every score."""
+    """Decode a request, and return every score of every step."""
     steps: list[tuple[Scored, ...]] = []
     asked: Sequence[Row] = [(tuple(prompt), ()) for prompt in request.prompts]
 
@@ -223,7 +230,7 @@ def in_full(build: Build, request: Request) -> Decoded:
 
 
 def serve(subject: Any, request: Request) -> int:
-    """How many steps it took. An error ends a request, as it does once a grammar has ended."""
+    """Decode a request, and return how many steps it took. An error just ends the request."""
     steps = 0
     with suppress(Exception):
         apply = applying(processors_for(subject, request), request.convention)

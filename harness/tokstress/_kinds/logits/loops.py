@@ -1,4 +1,4 @@
-"""A decoding loop through a logits processor, as data; and what was recorded of it."""
+"""Describes, as data, a decoding loop through a logits processor and the scores that it gave."""
 
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
@@ -11,12 +11,12 @@ DECODE = "logits:decode"
 Convention = Literal["batch", "row", "row-with-prompt"]
 Rows = Sequence[Sequence[int]]
 BANNED = -1e4
-"""Some masks use a large negative number, and not minus infinity."""
+"""A score at or below this counts as banned, since some masks use a large negative number for -inf."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The scores of each step depend on the row's own sequence and on `seed`, and on nothing else."""
+    """One decoding loop. The fake model's scores for a row depend only on its sequence and the request."""
 
     convention: Convention
     width: int
@@ -24,22 +24,22 @@ class Request:
     steps: int = 8
     seed: int = 0
     given: Rows = ()
-    """For each row, the tokens that it takes before it chooses any."""
+    """For each row, the tokens that it is made to take before it starts to sample."""
     start: int = 0
-    """This many of the given tokens were decoded by an earlier call."""
+    """How many of the `given` tokens an earlier call has already decoded."""
     own: bool = False
-    """The subject itself serves it, and not a new processor from the factory."""
+    """Whether the subject itself serves the request, instead of a new processor from the factory."""
     apart: bool = False
-    """Each row is a request of its own, and they take turns. Rows always are, except in a batch."""
+    """Whether each row is a separate request with its own processor. One-row conventions always work so."""
     beams: bool = False
-    """After each step, rows swap places, and some continue another's sequence."""
+    """Whether rows swap places after each step, and sometimes continue another row's sequence."""
     dtype: Literal["float32", "float16", "bfloat16", "float64"] = "float32"
     layout: Literal["contiguous", "last-position", "every-other", "transposed"] = "contiguous"
     padding: int = 0
-    """Columns past `width`, as in a head that is wider than the vocabulary."""
+    """The number of columns past `width`, as in a model whose head is wider than its vocabulary."""
     device: str = "cpu"
     leading: Sequence[int] = ()
-    """At about every other step, the model puts one of these tokens first."""
+    """Tokens to favour: at about every other step, the model gives one of them the highest score."""
 
     def call(self, **changes: Any) -> Call:
         request = replace(self, **changes)
@@ -58,30 +58,32 @@ def request_of(call: Call) -> Request:
 
 @dataclass(frozen=True)
 class CallStyle:
-    """How a processor is to be called, as found by trying."""
+    """How a logits processor must be called, as found by trial."""
 
     convention: Convention
     width: int
     rows: int = 1
-    """More than 1 if it takes only batches of this size."""
+    """The batch size, which is more than 1 only if the processor requires exactly that size."""
     prompt_length: int | None = None
-    """If it takes only prompts of this length."""
+    """The prompt length that the processor requires, if it requires one."""
     most_rows: int | None = None
-    """If it raises on a larger batch; `refusal` is what it raises."""
+    """The largest batch that the processor accepts, if it has a limit. `refusal` is its error past that."""
     refusal: str = ""
     leading: tuple[int, ...] = ()
+    """The tokens that must sometimes have the highest score before the processor acts."""
     ending: tuple[int, ...] = ()
+    """The ids that must end each prompt before the processor acts."""
     more_steps: int = 0
-    """What it takes to make it act: tokens that lead, ids at the end of each prompt, or a longer request."""
+    """The extra steps that a request needs before the processor acts."""
     acts: bool = True
-    """It was seen to change a score."""
+    """Whether the processor was seen to change a score."""
     seconds: float = 0.0
-    """The CPU time of a short request, making the processor included."""
+    """The CPU time of a short request, including the time to build the processor."""
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One row at one step."""
+    """The scores of one row at one step."""
 
     prompt: tuple[int, ...]
     generated: tuple[int, ...]
@@ -89,13 +91,13 @@ class Scored:
     """What the processor returned, as a numpy array."""
     dtype: str
     changed: bool = True
-    """They are not the scores that it was given."""
+    """Whether the returned scores differ from those that the processor was given."""
 
 
 @dataclass(frozen=True)
 class Decoded:
     steps: tuple[tuple[Scored, ...], ...]
     error: Outcome | None = None
-    """What the step after the last raised."""
+    """The exception that ended the loop, if any."""
     unanswered: tuple[Scored, ...] = ()
-    """The rows of that step, with no scores."""
+    """The rows of the step that raised, without scores."""

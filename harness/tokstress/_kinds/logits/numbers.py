@@ -25,7 +25,7 @@ class Numbers:
     widths: tuple[int, ...]
     """The numbers that look like the size of a vocabulary, the likeliest first."""
     tokens: tuple[int, ...]
-    """The ids in attributes that are named like tokens, and the stop tokens of its tokenizers."""
+    """The ids in attributes that are named like tokens, and the stop tokens of the processor's tokenizers."""
     others: tuple[int, ...]
     """All other numbers, which may be ids or lengths."""
 

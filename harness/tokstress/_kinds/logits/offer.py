@@ -1,4 +1,4 @@
-"""A logits processor, as a scenario sees it."""
+"""Builds the decoding loops with which scenarios check a logits processor."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ _INERT = (
 
 
 class LogitsOffer(Offer):
-    """Makes decoding loops that suit the processor, once it has found out by trying how to call it."""
+    """Makes decoding loops that suit the processor, after finding out by trial how to call it."""
 
     description = "a logits processor"
     may_run_side_by_side = True
@@ -38,18 +38,23 @@ class LogitsOffer(Offer):
         self.style = style = discover(references, self._numbers)
         self.unmet = "" if style.acts else _INERT
         self.takes_batches = style.convention == "batch"
-        """Otherwise it is called on one row at a time."""
+        """Whether the processor takes a batch. Otherwise it is called on one row at a time."""
         self.is_shared = recipe.sharing == "shared"
         self.vocab_size = recipe.vocab_size
-        """If the user says that it is a constraint."""
+        """The size of the vocabulary, if the user says that the processor constrains output to it."""
         self.device = recipe.device
         own = [each for each in self._numbers.tokens if each < style.width][:_MOST_LEADING]
         self.leading = style.leading or tuple(own)
-        """Tokens that it may be waiting for, to pass as `leading`; empty if it names none."""
+        """The tokens that the processor may be waiting for, to pass as `leading`.
+
+        Empty if it mentions none.
+        """
         self._seed = settings.seed
 
     def on_each_number(self, number: int = 0, **options: Any) -> Iterator[Call]:
-        """A request for each number in its code and state that may be a rare token, with that one leading."""
+        """Yield a request for each number in the processor's code and state, with that number as a leading
+        token.
+        """
         recipe = self._references.lab.recipe
         tokens = dict.fromkeys([*self._numbers.tokens, *sorted(self._numbers.others, reverse=True)])
         for token in list(tokens)[:_MOST_NUMBERS]:
@@ -59,16 +64,16 @@ class LogitsOffer(Offer):
                     continue
                 call = request_of(call).call(width=token + 1)
                 alone = self._references.outcome(call)
-                if alone.raised or alone.value["raised"]:  # it takes only its own width
+                if alone.raised or alone.value["raised"]:  # the processor accepts only its own width
                     continue
             yield call
 
     def request(self, number: int = 0, *, rows: int | None = None, **options: Any) -> Call:
-        """A decoding loop, with other prompts and scores for each `number`.
+        """Return a decoding loop, with different prompts and scores for each `number`.
 
         The options are `steps`, `prompt_length`, `apart`, `beams`, `dtype`, `layout`, `padding` and
-        `leading`; and `same_prompt`, for several samples of one. With `own=True`, the subject itself serves
-        it. A batch is cut down to the size that it was built for.
+        `leading`. With `same_prompt=True`, all rows share a prompt. With `own=True`, the subject itself
+        serves the request. `rows` is reduced to the largest batch that the processor accepts.
         """
         if self.style.rows > 1 and rows not in (None, self.style.rows):
             raise NotApplicable(f"it takes only batches of {self.style.rows} rows")
@@ -86,7 +91,7 @@ class LogitsOffer(Offer):
         return request.call(prompts=prompts)
 
     def halves(self, call: Call) -> tuple[Call, Call]:
-        """The request up to its middle, and the rest of it; both served by the subject itself."""
+        """Split a request into its first and second half, both to be served by the subject itself."""
         request = request_of(call)
         outcome = self._references.outcome(call)
         steps = [] if outcome.raised else outcome.value["decoded"]
@@ -98,5 +103,5 @@ class LogitsOffer(Offer):
         return request.call(own=True, steps=middle), request.call(own=True, given=given, start=middle)
 
     def affordable(self, seconds: float, most: int, least: int = 1) -> int:
-        """How many short requests fit into this much CPU time. A factory that loads a tokenizer is slow."""
+        """Return how many short requests fit into this much CPU time, between `least` and `most`."""
         return max(least, min(most, int(seconds / max(self.style.seconds, 1e-6))))

@@ -1,4 +1,6 @@
-"""`OnDevice`: a device must give the CPU's tokens, for work that does not grow with the batch."""
+"""`OnDevice`: a processor must choose the same tokens on a device as on the CPU, without work for each
+row.
+"""
 
 import sys
 from collections import Counter
@@ -35,9 +37,10 @@ _READS = {"tolist", "item", "numpy", "__bool__", "__int__", "__float__", "__inde
 
 @dataclass(frozen=True)
 class OnDevice(Plan):
-    """Decode on the CPU, on a device, and there through `CpuOffload`. All must choose the same tokens.
+    """Decodes on the CPU, on a device, and on the device through `CpuOffload`. All must choose the same
+    tokens.
 
-    With a `larger` batch as well, it is the work on the device that is judged: it must not grow with that.
+    If `larger` is given, the plan instead checks that the work on the device does not grow with the batch.
     """
 
     request: Call
@@ -52,7 +55,7 @@ class OnDevice(Plan):
         named = "the lazy stand-in for an accelerator" if asked == "cpu" else asked
 
         def placed(call: Call, way: decoding.Way, where: str = device) -> Placed | None:
-            """None if the stand-in cannot run it, which says little of a real device."""
+            """Decode on a device. Return None, and note a skip, if the processor cannot run there."""
             request = request_of(call)
             try:
                 seen = attempt.lab.run(place, request, where, way)
@@ -69,14 +72,13 @@ class OnDevice(Plan):
             attempt.calls += (calls := sum(map(len, seen.tokens)))
             attempt.returned += calls
             attempt.other_work["loop"] += 1
-            for name, value in seen.counts.items() if self.larger else ():
-                about = {
-                    "device": where,
-                    "way": way,
-                    "rows": len(request.prompts),
-                    "stand_in": asked == "cpu",
-                }
-                attempt.measurements.append({"name": f"{name} per step", "value": round(value, 3), **about})
+            if self.larger:
+                rows = len(request.prompts)
+                about = {"device": where, "way": way, "rows": rows, "stand_in": asked == "cpu"}
+                attempt.measurements.extend(
+                    {"name": f"{name} per step", "value": round(value, 3), **about}
+                    for name, value in seen.counts.items()
+                )
             return seen
 
         found: list[Finding | None] = []
@@ -84,7 +86,8 @@ class OnDevice(Plan):
             on_cpu = placed(self.request, "direct", "cpu")
             ways: tuple[decoding.Way, ...] = ("direct", "offloaded")
             runs = {way: placed(self.request, way) for way in ways}
-            # One that keeps tensors on the device cannot run on the CPU; the two ways must still agree.
+            # A processor that keeps tensors on the device cannot run on the CPU. The two ways must still
+            # agree.
             expected = on_cpu or runs["direct"]
             found += [
                 _other_tokens(expected, seen, way, named, self)
@@ -98,8 +101,10 @@ class OnDevice(Plan):
             small, large = (placed(call, "direct") for call in (self.request, self.larger))
             found.append(_row_by_row(small, large, named, self) if small and large else None)
         for finding in filter(None, found):
-            # Those who serve from the CPU never meet it.
-            attempt.add(finding) if attempt.asked_for or asked != "cpu" else attempt.advise(finding)
+            if attempt.asked_for or asked != "cpu":
+                attempt.add(finding)
+            else:  # users who serve from the CPU never meet this fault
+                attempt.advise(finding)
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         return names.some((self.request, *filter(None, [self.larger])))
@@ -107,11 +112,11 @@ class OnDevice(Plan):
 
 @dataclass(frozen=True)
 class Placed:
-    """One loop with the scores on a device."""
+    """The record of one decoding loop whose scores were on a device."""
 
     tokens: tuple[tuple[int, ...], ...]
     counts: Mapping[str, float]
-    """For each step after warm-up."""
+    """The average of each counter, such as reads or graph runs, per step after warm-up."""
     error: Outcome | None = None
     place: Place | None = None
     """The subject's line that used the device most often."""
@@ -137,7 +142,7 @@ def _other_tokens(expected: Placed, seen: Placed, way: str, device: str, plan: O
 
 
 def _row_by_row(small: Placed, large: Placed, device: str, plan: OnDevice) -> Finding | None:
-    # An eager device runs no graphs, and there each read is the wait.
+    # An eager device runs no graphs. There, each read of a tensor makes the host wait.
     name = "graph runs" if "graph runs" in small.counts else "reads"
     rows, more_rows = len(small.tokens), len(large.tokens)
     if name not in large.counts or large.counts[name] - small.counts[name] < (more_rows - rows) / 2:
@@ -154,15 +159,18 @@ def _row_by_row(small: Placed, large: Placed, device: str, plan: OnDevice) -> Fi
 
 
 def _counting(crossings: Counter[str], users: Counter[Place]) -> Any:
+    """Return a torch function mode that counts transfers to and from the device, and the lines that use
+    it.
+    """
     torch = devices.load_torch()
 
     def sides(values: Sequence[Any]) -> set[bool]:
         return {each.device.type == "cpu" for each in values if isinstance(each, torch.Tensor)}
 
-    def heard(_: Any, function: Any, __: Any, args: Any = (), options: Any = None) -> Any:
+    def on_torch_call(_: Any, function: Any, __: Any, args: Any = (), options: Any = None) -> Any:
         result = function(*args, **(options or {}))
         name, before, after = getattr(function, "__name__", ""), sides(args), sides([result])
-        if (line := line_of(sys._getframe(1))) is None:  # the loop's own doing
+        if (line := line_of(sys._getframe(1))) is None:  # our own loop made this call
             return result
         if False in before and (name in _READS or after == {True}):
             crossings["reads"] += 1
@@ -172,11 +180,14 @@ def _counting(crossings: Counter[str], users: Counter[Place]) -> Any:
             users[Place(*line)] += 1
         return result
 
-    return type("Counting", (torch.overrides.TorchFunctionMode,), {"__torch_function__": heard})()
+    return type("Counting", (torch.overrides.TorchFunctionMode,), {"__torch_function__": on_torch_call})()
 
 
 def place(build: Build, request: Request, device_name: str, way: Way) -> Placed | str:
-    """The `Placed` loop; or, where there is no stand-in device, the reason."""
+    """Decode a request on a device, and return the record.
+
+    If the device cannot be opened, return the reason.
+    """
     try:
         device = devices.open_device(device_name)
     except UsageError as error:
@@ -189,7 +200,7 @@ def place(build: Build, request: Request, device_name: str, way: Way) -> Placed 
     failure = None
 
     def counted(rows: Sequence[decoding.Row], scores: Any) -> Any:
-        scores = scores * 1  # as a model's are, they are still to be computed
+        scores = scores * 1  # leave a computation pending, as a real model's scores would
         with _counting(crossings, users):
             return apply(rows, scores)
 

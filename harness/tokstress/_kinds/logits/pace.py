@@ -23,14 +23,14 @@ from tokstress._plans.plan import Plan
 
 _SAMPLED_STEPS = 8
 _GROWING_WORK = CauseType("growing-work", "work that grows with the sequence")
-_LONGER = 8
-_MORE_WORK = 4
+_LENGTH_RATIO = 8
+_WORK_RATIO = 4
 _NEGLIGIBLE_LINES = 200
 
 
 @dataclass(frozen=True)
 class Pace(Plan):
-    """Compare the work of a step early in the `short` request with one late in the `long` one."""
+    """Compares the work of an early step of the `short` request with a late step of the `long` request."""
 
     short: Call
     long: Call
@@ -47,7 +47,7 @@ class Pace(Plan):
 
         ends = ((self.short, slice(_SAMPLED_STEPS)), (self.long, slice(-_SAMPLED_STEPS, None)))
         short, long = (sampled(call, True, part) for call, part in ends)
-        if not short or not long or long[0] < _LONGER * short[0]:
+        if not short or not long or long[0] < _LENGTH_RATIO * short[0]:
             attempt.calls = attempt.returned = 0
             attempt.skip(Absent("its sequences end before they are long"))
             return
@@ -62,7 +62,7 @@ class Pace(Plan):
             }
             attempt.measurements.append(entry)
         attempt.other_work["length"] += 2
-        if long[1] > _MORE_WORK * short[1] + _NEGLIGIBLE_LINES:
+        if long[1] > _WORK_RATIO * short[1] + _NEGLIGIBLE_LINES:
             summary = (
                 f"A step runs {short[1]:,.0f} lines of Python at {short[0]} tokens, and {long[1]:,.0f} at "
                 f"{long[0]:,}, so a request's cost grows with the square of its length"
@@ -81,7 +81,7 @@ class Pace(Plan):
 
 @dataclass(frozen=True)
 class Effort:
-    """What single steps cost."""
+    """The sequence length, the lines of Python run and the CPU time of each step of a loop."""
 
     lengths: tuple[int, ...]
     lines: tuple[int, ...]
@@ -89,7 +89,7 @@ class Effort:
 
 
 def effort(build: Build, request: Request, counting: bool) -> Effort:
-    """The `Effort` of each step. Counting lines spoils the times, so it takes a run of its own."""
+    """Measure each step of a request. Counting lines distorts the times, so it needs a separate run."""
     lengths: list[int] = []
     lines: list[int] = []
     seconds: list[float] = []
@@ -99,7 +99,8 @@ def effort(build: Build, request: Request, counting: bool) -> Effort:
         return count
 
     def measured(rows: Sequence[decoding.Row], scores: Any) -> Any:
-        lengths.append(len(rows[0][1]) + len(rows[0][0]) * (request.convention != "row"))
+        prompt, generated = rows[0]
+        lengths.append(len(generated) if request.convention == "row" else len(prompt) + len(generated))
         lines.append(0)
         started = time.thread_time()
         sys.settrace(count if counting else None)

@@ -1,4 +1,4 @@
-"""Recognising a logits processor, and where that of a new request comes from in this process."""
+"""Recognises a logits processor, and builds a new processor for each request."""
 
 import sys
 import time
@@ -10,9 +10,9 @@ from tokstress._tracing import state
 
 LOGITS = "logits-processor"
 spares: list[Any] = []
-"""One made ahead by the template. Most forks need only one, and a factory may load a tokenizer."""
+"""Processors built before forking. Most forks need only one, and a factory may be slow."""
 is_slow = False
-_SLOW = 0.005
+_SLOW_FACTORY_SECONDS = 0.005
 
 
 def new_processor() -> Any:
@@ -23,7 +23,7 @@ def new_processor() -> Any:
     factory = state.factory
     assert factory is not None
     trace = sys.gettrace()
-    if is_slow:  # there would be millions of lines to pause at
+    if is_slow:  # tracing a slow factory would give millions of lines to pause at
         sys.settrace(None)
     try:
         strategy = building.strategy_in_use
@@ -37,11 +37,11 @@ def stock() -> None:
     global is_slow
     started = time.thread_time()
     spares.append(new_processor())
-    is_slow = time.thread_time() - started > _SLOW
+    is_slow = time.thread_time() - started > _SLOW_FACTORY_SECONDS
 
 
 def looks_like_a_processor(subject: Any) -> bool:
-    """A first guess, from the signature. It is settled by calling."""
+    """Guess from its signature whether the subject is a logits processor. Calling it decides later."""
     parameters = positional(subject) or []
     required = sum(each.default is each.empty for each in parameters)
     return required in (2, 3) or any(each.name in ("scores", "logits") for each in parameters[1:3])

@@ -1,4 +1,4 @@
-"""`Variation`: judges each step of each row of an unusual request by a plain one."""
+"""`Variation`: an unusual request must get the same scores as a plain request, at each step and row."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from tokstress._plans.references import References
 
 _TOLERANCE = {"float32": 1e-4, "float64": 1e-4, "float16": 8e-3, "bfloat16": 6e-2}
 _NEAR_THE_CUT = {"float32": 0.005, "float64": 0.005, "float16": 0.1, "bfloat16": 0.15}
-"""How much of what top-p and its kin keep may differ by rounding alone."""
+"""For each dtype, the share of the tokens kept by a filter such as top-p that rounding alone may change."""
 _SMALLEST_HALF = -9.7
 """The logarithm of float16's smallest number with full precision."""
 _ACCIDENTS = ("KeyError", "IndexError", "AttributeError", "NameError", "UnboundLocalError", "StopIteration")
@@ -47,10 +47,10 @@ _CAUSES = {
 
 @dataclass(frozen=True)
 class Variation(Plan):
-    """Decode a request that is unusual in one way, and compare it with a plain one, step by step.
+    """Decodes a request that is unusual in one way, and compares it with a plain request step by step.
 
-    With another dtype, layout or padding, the plain one is the same rows in contiguous float32. With several
-    rows and nothing else unusual, it is each sequence alone.
+    For another dtype, layout or padding, the plain request has the same rows in contiguous float32. For
+    several rows and nothing else unusual, each sequence is decoded alone.
     """
 
     request: Call
@@ -118,8 +118,9 @@ class _Trial:
         self._lab = references.lab
         self._runs: dict[object, Decoded] = {}
         self.seen = self._decoded(request)
-        # One step more than was answered, to learn whether a plain request gets past it.
-        self._rows = [*self.seen.steps, *[self.seen.unanswered] * bool(self.seen.error)]
+        self._rows = list(self.seen.steps)
+        if self.seen.error:  # include the step that raised, to learn whether a plain request gets past it
+            self._rows.append(self.seen.unanswered)
 
     def _decoded(self, request: Request) -> Decoded:
         if (key := request.call()) not in self._runs:
@@ -127,25 +128,25 @@ class _Trial:
         return self._runs[key]
 
     def plain(self, row: int, step: int = -1) -> Request:
-        """The plain request in which this row's sequence comes up."""
+        """Return the plain request that goes through the same sequence as this row."""
         plain = replace(self._request, dtype="float32", layout="contiguous", padding=0, beams=False)
         if not self._by_row:
             return replace(plain, given=[each.generated for each in self._rows[-1]], steps=len(self._rows))
         scored = self._rows[step][row]
-        # Its longest continuation, so that one run serves all its steps.
+        # Take the sequence's longest continuation, so that one run serves all of its steps.
         later = (each for rows in self._rows for each in rows if each.prompt == scored.prompt)
         known = len(scored.generated)
         longest = max((e.generated for e in later if e.generated[:known] == scored.generated), key=len)
         return replace(plain, prompts=[scored.prompt], given=[longest], steps=len(longest) + 1, apart=False)
 
     def _expected(self, step: int, row: int, seed: int = 0) -> Scored | None:
-        """None if the plain request ends before this step."""
+        """Return the plain request's scores for this step and row, or None if it ends before this step."""
         plain = self.plain(row, step)
         steps = self._decoded(replace(plain, seed=plain.seed + seed)).steps
         return steps[step][0 if self._by_row else row] if step < len(steps) else None
 
     def _masks_alike_whatever_the_scores(self, row: int, step: int) -> bool:
-        """It is a constraint, and no top-k: its mask must then be exact."""
+        """Return whether the mask ignores the scores, as a grammar's does. Such a mask must match exactly."""
         plain = self.plain(row, step)
         one, other = (self._decoded(replace(plain, seed=plain.seed + n)).steps for n in (0, 1))
         pairs = (pair for rows in zip(one, other, strict=False) for pair in zip(*rows, strict=True))
@@ -173,7 +174,7 @@ class _Trial:
         if numpy.isnan(got).any() and not numpy.isnan(want).any():
             return f"returned NaN; {self._norm} does not"
         differing = allowed != everywhere[: request.width]
-        if request.dtype == "float16" and allowed.all():  # a probability this small rounds to nothing in it
+        if request.dtype == "float16" and allowed.all():  # very small probabilities round to zero in float16
             allowed = want - numpy.logaddexp.reduce(want) > _SMALLEST_HALF
             differing &= allowed
         if differing.any() and not self._is_rounding(want, got, differing, step, row):
@@ -182,7 +183,7 @@ class _Trial:
             return f"allowed {now}; {self._norm} allows {(want > BANNED).sum():,}. They differ in {ids}"
         both, tolerance = allowed & ~differing, _TOLERANCE[request.dtype]
         # Normalising over a set that differs a little moves every score alike.
-        slack = 2 * _NEAR_THE_CUT[request.dtype] * bool(differing.any() or request.padding)
+        slack = 2 * _NEAR_THE_CUT[request.dtype] if differing.any() or request.padding else 0.0
         far = both & ~numpy.isclose(got, want, rtol=tolerance, atol=2 * tolerance + slack)
         if far.any():
             token = int(far.argmax())
@@ -201,14 +202,16 @@ class _Trial:
         return bool(few or weights[differing].sum() <= share * weights.sum())
 
     def unexpected_error(self) -> _Problem | None:
-        """It raised at a step that every row gets past when it is plain."""
+        """Return a problem if the processor raised at a step that the plain request gets past in every
+        row.
+        """
         step, error = len(self.seen.steps), self.seen.error
         if error is None or not all(self._expected(step, row) for row in range(len(self._rows[step]))):
             return None
         return _Problem(step, 0, f"it raised {first_sentence(error.text)}; {self._norm} does not", error)
 
     def is_refused(self, problem: _Problem) -> bool:
-        """It says clearly, as soon as it meets this edge, that it cannot handle it. That misleads nobody."""
+        """Return whether the processor rejected the unusual input at once and clearly, which is no fault."""
         if problem.error is None or self._aspect in ("dtype", "apart"):
             return False
         name, _, message = problem.error.text.partition(": ")
@@ -222,7 +225,9 @@ class _Trial:
         return bans and self._masks_alike_whatever_the_scores(0, 0)
 
     def _first_unusual_step(self) -> int:
-        for step in range(1, len(self._rows)) if self._aspect == "beams" else ():
+        if self._aspect != "beams":
+            return 0
+        for step in range(1, len(self._rows)):
             pairs = zip(self._rows[step - 1], self._rows[step], strict=True)
             if any(
                 now.generated[:-1] != before.generated or now.prompt != before.prompt for before, now in pairs

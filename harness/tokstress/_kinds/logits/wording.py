@@ -23,22 +23,28 @@ def is_decoded(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {"decoded", "raised", "start"}
 
 
+def _ending(result: dict[str, Any], step: int) -> str:
+    if result["decoded"][step:]:
+        return "went on"
+    return f"raised {result['raised']}" if result["raised"] else "ended"
+
+
 def contrast_steps(want: dict[str, Any], got: dict[str, Any], norm: str) -> tuple[str, Any, Any]:
-    """Say how the first step that differs does so, and return that part of each result."""
+    """Describe the first step at which two loops differ, and return that part of each result."""
     step = first_difference(want["decoded"], got["decoded"])
     at = f"at step {want['start'] + step + 1}"
     if step in (len(want["decoded"]), len(got["decoded"])):
-        now, then = (
-            "went on" if each["decoded"][step:] else f"raised {each['raised']}" if each["raised"] else "ended"
-            for each in (got, want)
-        )
+        now, then = _ending(got, step), _ending(want, step)
         return f"{first_sentence(now)} {at}; {norm} {first_sentence(then)}", then, now
     row = first_difference(want["decoded"][step], got["decoded"][step])
     right, wrong = want["decoded"][step][row], got["decoded"][step][row]
-    at += f", row {row}" * (len(got["decoded"][step]) > 1)
+    if len(got["decoded"][step]) > 1:
+        at += f", row {row}"
     if (right["allowed"], right["first"]) != (wrong["allowed"], wrong["first"]):
         how = f"allowed {count(wrong['allowed'], 'token')} {at}; {norm} allows {right['allowed']:,}"
-        return how + " others" * (right["allowed"] == wrong["allowed"]), right["first"], wrong["first"]
+        if right["allowed"] == wrong["allowed"]:
+            how += " others"
+        return how, right["first"], wrong["first"]
     differing = [key for key in right if right[key] != wrong[key]]
     right, wrong = ({key: each[key] for key in differing} for each in (right, wrong))
     return f"returned other scores {at} than {norm} does", right, wrong

@@ -1,4 +1,4 @@
-"""What the harness needs beside an object: how to recognise one, and how to use what it hands out."""
+"""The part of this kind that runs in the subject's process: using the objects that a subject hands out."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
@@ -17,10 +17,10 @@ Step = Sequence[Any]
 
 
 class Use(Operation):
-    """Gets an object from the subject and uses it, as a stream of what each step gives.
+    """Gets an object from the subject, takes steps on that object, and yields each step's result.
 
-    The first argument is the step on the subject that gives the object, or is empty for the subject itself.
-    The second lists the steps on that object.
+    The first argument is the step on the subject that returns the object, or is empty for the subject itself.
+    The second argument lists the steps on the object.
     """
 
     method = USE

@@ -1,4 +1,4 @@
-"""How an object that holds a tokenizer takes part in a run."""
+"""Registers the offer and the workloads for an object that holds a tokenizer."""
 
 from tokstress._core.report import Finding
 from tokstress._core.settings import Settings

@@ -1,4 +1,6 @@
-"""Finds what a subject hands to each request, such as an incremental detokenizer, and how that is used."""
+"""Finds the objects that a subject hands to each request, such as a detokenizer, and the calls to use
+them.
+"""
 
 import inspect
 import re
@@ -23,26 +25,30 @@ from tokstress._tracing.frames import is_wrapper_code
 
 _Step = list[Any]
 _HANDS_OUT = re.compile(r"detok|stream|decoder|session|increment|cursor")
-"""Any property is read, but a method is called only if its name says this."""
+"""Matches the names of methods that may hand out such an object. Properties are read whatever their name."""
 _TAKES_IDS = re.compile(r"tok|(^|_)t?ids?$|^[ti]$")
 _ENDS = ("finalize", "finalise", "finish", "flush", "end")
 
 
 def uses(references: References, samples: Samples) -> list[tuple[Call, Call]]:
-    """Pairs of a `USE`, each with other ids. Only what turns them into text counts: a counter is shared."""
+    """Return pairs of `USE` calls that differ only in their ids.
+
+    Only objects that turn ids into text are kept. Others, such as a counter, may be shared on purpose.
+    """
     with suppress(BrokeDown, Fault):
-        pairs = references.lab.run(_scripted, samples.ids, samples.swapped().ids)
+        pairs = references.lab.run(_candidate_pairs, samples.ids, samples.swapped().ids)
         return [pair for pair in pairs if _decodes(references, *pair)]
     return []
 
 
 def _decodes(references: References, *calls: Call) -> bool:
+    """Return whether both calls succeed and give different texts, apart from the numbers in them."""
     outcomes = list(map(references.outcome, calls))
     words = [set(re.findall(r'"(?:[^"\\]|\\.)*"', re.sub(r"\b[\d.]+\b", "", each.text))) for each in outcomes]
     return not any(each.raised for each in outcomes) and words[0] != words[1]
 
 
-def _scripted(build: Build, *both_ids: list[int]) -> list[tuple[Call, Call]]:
+def _candidate_pairs(build: Build, *both_ids: list[int]) -> list[tuple[Call, Call]]:
     subject, pairs = build(), list[Any]()
     for source in _sources(subject):
         with suppress(Exception), sandbox.context_for(Call(USE, (source, []))):
@@ -54,7 +60,7 @@ def _scripted(build: Build, *both_ids: list[int]) -> list[tuple[Call, Call]]:
 
 
 def _members(cls: type) -> Iterator[tuple[str, Any]]:
-    """The public ones that are written outside transformers, each with its function."""
+    """Yield the public methods and properties written outside transformers. A property comes with None."""
     for name in dir(cls):
         member = inspect.getattr_static(cls, name, None)
         function = inspect.unwrap(getattr(member, "fget", None) or getattr(member, "func", member))
@@ -68,6 +74,7 @@ def _required(method: Any) -> list[inspect.Parameter]:
 
 
 def _sources(subject: Any) -> Iterator[_Step]:
+    """Yield the steps on the subject that may return a per-request object. [] is the subject itself."""
     if is_streamer(subject):
         yield []
     members = dict(_members(subject.__class__))
@@ -76,14 +83,16 @@ def _sources(subject: Any) -> Iterator[_Step]:
             yield [name]
         elif _HANDS_OUT.search(name) and not _required(method):
             yield [name, []]
-    if "detokenizer" not in dir(subject):  # `__getattr__` may hand it out
+    if "detokenizer" not in dir(subject):  # `__getattr__` may still provide one
         yield ["detokenizer"]
 
 
 def _scripts(used: Any, ids: list[int]) -> Iterator[list[_Step]]:
-    if is_streamer(used):  # as `generate` uses it: the prompt, and then each token
+    """Yield sequences of steps that feed these ids to the object and read its text."""
+    if is_streamer(used):  # call it as `generate` does: with the prompt, and then with each token
         puts = [["put", [each]] for each in ([ids[:2]], *([token] for token in ids[2:]))]
-        yield [*puts, ["end", []], *[["__iter__", []]] * hasattr(used, "__iter__")]
+        reading: list[_Step] = [["__iter__", []]] if hasattr(used, "__iter__") else []
+        yield [*puts, ["end", []], *reading]
         return
     members = dict(_members(used.__class__))
     plain = [name for name, method in members.items() if method and not _required(method)]

@@ -1,4 +1,4 @@
-"""Objects that are no tokenizer: a model, a pipeline, a splitter, a service, or anything that is declared."""
+"""The kind for objects that are not tokenizers, such as a model, a pipeline, a text splitter or a service."""
 
 import re
 from collections.abc import Iterator
@@ -17,11 +17,11 @@ from tokstress._tracing.state import Watch
 
 OBJECT = "object"
 _MOST_LOOKED_AT = 20_000
-_GUARDS = ("_thread", "queue", "_queue", "concurrent", "asyncio", "threading", "_contextvars")
+_CONCURRENCY_MODULES = ("_thread", "queue", "_queue", "concurrent", "asyncio", "threading", "_contextvars")
 
 
 class Object(BuiltInKind):
-    """This kind claims libraries' models. Any other object gets it once a call has given no token ids."""
+    """Claims libraries' models and streamers. Other objects get this kind once they fail as tokenizers."""
 
     name = OBJECT
 
@@ -29,7 +29,7 @@ class Object(BuiltInKind):
         return is_library_model(subject) or is_streamer(subject)
 
     def calls(self, s: Samples) -> Iterator[Call]:
-        return iter(())  # they depend on its class, so see `calls_for`
+        return iter(())  # the calls depend on the subject's class, so see `calls_for`
 
     def calls_for(self, profile: Profile, samples: Samples) -> Iterator[Call]:
         return _library_calls(profile, samples)
@@ -39,12 +39,12 @@ class Object(BuiltInKind):
 
 
 def is_streamer(subject: Any) -> bool:
-    """It is what `generate` streams to."""
+    """Return whether the subject has `put` and `end`, like the streamers that `generate` accepts."""
     return all(callable(getattr(subject.__class__, name, None)) for name in ("put", "end"))
 
 
 def _library_calls(profile: Profile, s: Samples) -> Iterator[Call]:
-    """Those of the libraries' objects among it and its parts. Other methods are guessed from signatures."""
+    """Yield the calls of the methods that belong to a known library's model or pipeline."""
     cut = {"truncation": True, "max_length": 8}
     for name, method in profile.methods.items():
         if method.usage == "embed":
@@ -70,7 +70,7 @@ _PIPELINES: dict[str, list[dict[str, Any]]] = {
 
 
 def usage_of(owner: Any, name: str) -> str:
-    """How a library's method is called; empty if it is no library's, or is not to be called."""
+    """Return the way in which a library's method is called, or "" if it is not a method that we know."""
     if extends(owner, "transformers", "Pipeline") and name == CALL:
         words = " ".join(each.__name__ for each in owner.__class__.__mro__)
         kinds = {"Generation": "generate", "ZeroShotClass": "labels", "QuestionAnswering": "question"}
@@ -81,6 +81,7 @@ def usage_of(owner: Any, name: str) -> str:
 
 
 def name_of(subject: Any) -> str:
+    """Return a variable name for the subject in findings: "model", or the last word of its class name."""
     if extends(subject, "torch", "Module"):
         return "model"
     word = re.findall(r"[A-Z]?[a-z]+", subject.__class__.__name__)[-1:]
@@ -95,10 +96,10 @@ def _with_closures(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def contents(subject: Any) -> tuple[tuple[str, ...], bool]:
-    """The paths of the tokenizers in it, and whether it holds a model's weights."""
+    """Return the attribute paths of the subject's tokenizers, and whether the subject holds model weights."""
     paths, public, has_weights = dict[int, str](), dict[int, str](), False
     for path, value in islice(graph.walk(subject, _with_closures), _MOST_LOOKED_AT):
-        if unwrapped(value) is not value:  # what it holds comes next
+        if unwrapped(value) is not value:  # the walk reaches the wrapped object next
             continue
         if is_library_model(value):
             public.setdefault(id(unwrapped(value.tokenizer)), f"{path}.tokenizer")
@@ -109,16 +110,16 @@ def contents(subject: Any) -> tuple[tuple[str, ...], bool]:
 
 
 def reaches_a_tokenizer(subject: Any) -> bool:
-    """Also through its class or its module."""
+    """Return whether the subject can reach a tokenizer, even through its class or its module."""
     watch = Watch(subject)
     return bool(watch.tokenizers or watch.backends or contents(subject)[0])
 
 
 def open_parts(subject: Any, has_methods: bool) -> dict[str, Any]:
-    """By name, the parts that callers use directly, which is so of a library's `.tokenizer`.
+    """Return, by name, the attributes that callers use directly, such as a library model's `.tokenizer`.
 
-    An object of the user's that has methods may mean them to be the only way in. That is taken to be so of
-    its bare tokenizers, and of all its parts if it holds a lock or the like.
+    If the user's object has methods, they may be meant as the only way in. So its bare tokenizers are left
+    out, and if it holds a lock or a queue, all of its attributes are.
     """
     if is_library_model(subject):
         return {"tokenizer": subject.tokenizer}
@@ -126,7 +127,9 @@ def open_parts(subject: Any, has_methods: bool) -> dict[str, Any]:
         return {}
     held = [(step[1:], each) for step, each in graph.parts(unwrapped(subject)) if step[0] == "."]
     held += vars(subject.__class__).items()
-    if has_methods and any(type(each).__module__.partition(".")[0] in _GUARDS for _, each in held):
+    if has_methods and any(
+        type(each).__module__.partition(".")[0] in _CONCURRENCY_MODULES for _, each in held
+    ):
         return {}
     return {
         name: getattr(subject, name)

@@ -1,4 +1,4 @@
-"""Finds out by trying which calls an object offers that is no tokenizer, and how exact its answers are."""
+"""Finds out by trial which calls an object accepts, and how closely its results must match."""
 
 import math
 import struct
@@ -23,14 +23,20 @@ from tokstress._processes.child import BrokeDown
 from tokstress._subjects.kind import Samples
 
 _ROUNDING = {"double": 1e-9, "single": 3e-5, "half": 1e-2}
-"""What summing in another order may change, as when a server batches requests, by the results' precision."""
+"""For each precision, the relative error that summing in another order may cause, as batching does."""
 _NEAR_ZERO = 0.03
-"""A result below this share of the usual ones is a difference of those, and carries their rounding."""
-_REPEATS, _MARGIN, _MOST_NOISE = 6, 10, 1e-3
+"""A result below this share of the usual size comes from a subtraction, and has its operands' error."""
+_REPEATS = 6
+_MARGIN = 10
+"""The tolerance is at least this many times the variation that was seen between repeats."""
+_MOST_NOISE = 1e-3
 
 
 class ObjectCalls(TokenizerCalls):
-    """The calls that an object accepts. They are found as a tokenizer's are, but need not give ids."""
+    """The calls that an object accepts.
+
+    They are found as a tokenizer's are, but need not return token ids.
+    """
 
     description = "an object that holds a tokenizer"
     is_a_tokenizer = False
@@ -57,16 +63,16 @@ class ObjectCalls(TokenizerCalls):
             raise self._refusal("It holds no tokenizer either")
         plainest = [calls[0] for calls in self._candidates(samples).values()]
         offered = plainest
-        with suppress(Fault):  # the scenarios will report it
+        with suppress(Fault):  # the scenarios will report the fault
             offered = [call for call in plainest if not self._references.refusal(call, traced=True)]
             self._references.traits = traits_of(self._references, offered)
-        self._require_its_work(offered, samples)
-        # A model before its bare tokenizer, so that a race is between the two.
+        self._require_a_call_that_encodes(offered, samples)
+        # Put a model's methods before its bare tokenizer, so that the first race is between the two.
         offered.sort(key=lambda each: self.profile.methods[each.method].usage == "tokenizer")
         return [each.method for each in offered if each.args == (samples.text,)], []
 
-    def _require_its_work(self, offered: list[Call], samples: Samples) -> None:
-        """Other calls say nothing of a tokenizer that cannot be made to encode, unless the user says so."""
+    def _require_a_call_that_encodes(self, offered: list[Call], samples: Samples) -> None:
+        """Refuse the subject, or note in `unmet`, if no call makes it do its main work on a text."""
         methods = self.profile.methods
         main = [e for e in methods if catalog.encodes(e) and not (e == CALL and self.profile.has_weights)]
         if any(catalog.encodes(each.method) or methods[each.method].usage for each in offered):
@@ -80,18 +86,10 @@ class ObjectCalls(TokenizerCalls):
                 "or check a wrapper whose encode(text) makes one"
             )
 
-    def _refusal(self, and_so: str) -> UsageError:
+    def _refusal(self, reason: str) -> UsageError:
         what = self._why_not or f"{self._references.lab.recipe} gave a {self.profile.type_name}"
-        refusal = f"{what}. {and_so}"
-        return NoTokenizer(
-            "\n".join(
-                [
-                    refusal + ".",
-                    *(e for e in self._references.lab.guard.notes if e not in what),
-                    skeleton.advice(self.profile),
-                ]
-            )
-        )
+        notes = [each for each in self._references.lab.guard.notes if each not in what]
+        return NoTokenizer("\n".join([f"{what}. {reason}.", *notes, skeleton.advice(self.profile)]))
 
     def _require(self, source: str, call: Call) -> None:
         with in_force(self._references.traits):
@@ -99,7 +97,9 @@ class ObjectCalls(TokenizerCalls):
 
 
 def traits_of(references: References, calls: Iterable[Call]) -> Traits:
-    """From the precision of its results, and from how much they vary with nothing else going on."""
+    """Derive the tolerance from the precision of the results, and from how they vary when calls are
+    repeated.
+    """
     tolerance = noise = 0.0
     for call in calls:
         alone = references.outcome(call)
@@ -107,13 +107,15 @@ def traits_of(references: References, calls: Iterable[Call]) -> Traits:
         if not floats:
             continue
         is_single = references.profile.has_weights or all(map(_is_single, floats))
-        precision = "half" if "float16 [" in alone.text else "single" if is_single else "double"
+        precision = "single" if is_single else "double"
+        if "float16 [" in alone.text:
+            precision = "half"
         tolerance = max(tolerance, _ROUNDING[precision])
         noise = max(noise, _ROUNDING[precision] * _NEAR_ZERO * min(1.0, max(map(abs, floats))))
         again: list[Outcome] = []
         with suppress(BrokeDown):
             again = references.lab.run(serial.in_order, [call] * _REPEATS, math.inf)
-        # More than that is no rounding, but sampling or a fault.
+        # Larger variation is not rounding. It is sampling or a fault, and must not widen the tolerance.
         if again and (share := max(distance(alone.value, e.value) for e in again)) <= _MOST_NOISE:
             tolerance = max(tolerance, _MARGIN * share)
             pairs = (zip(floats_in(alone.value), floats_in(e.value), strict=True) for e in again)

@@ -1,4 +1,4 @@
-"""Adds to the profile of a subject that has turned out to be no tokenizer."""
+"""Completes the profile of a subject that has turned out not to be a tokenizer."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A file of requests for the user to fill in, for a subject that we could not call by ourselves."""
+"""Writes a file of requests for the user to fill in, for a subject that we could not work out how to call."""
 
 import textwrap
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from tokstress._core.subject import Method, Profile
 from tokstress._kinds.tokenizers import catalog
 from tokstress._kinds.tokenizers.arguments import by_name
 
-_MOST = 6
+_MOST_REQUESTS = 6
 _LIFE_CYCLE = {
     "setup": ("start", "startup", "open", "connect", "initialize", "load"),
     "teardown": ("stop", "shutdown", "close", "aclose"),
@@ -32,9 +32,9 @@ def _functions(profile: Profile) -> Iterator[str]:
     drawn = by_name(catalog.samples_for(profile, []))
     subject = profile.name if profile.name.isidentifier() and profile.name not in drawn else "subject"
     for hook, names in _LIFE_CYCLE.items():
-        for name in [each for each in names if each in own][:1]:
+        if name := next((each for each in names if each in own), None):
             yield _function(f"{hook}({subject})", subject, name, own.pop(name), "")
-    for name, method in list(own.items())[:_MOST]:
+    for name, method in list(own.items())[:_MOST_REQUESTS]:
         yield _function(f"request_{name.strip('_')}({subject}, text)", subject, name, method, "return ")
     if not own:
         yield f"def request_example({subject}, text):\n    return {subject}.your_method(text)"

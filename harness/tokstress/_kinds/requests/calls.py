@@ -1,4 +1,4 @@
-"""What the harness needs beside a subject that has a file of requests: how to call the file's functions."""
+"""The part of this kind that runs in the subject's process: calling the functions in the user's file."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""How a subject that has a file of requests takes part in a run."""
+"""Registers the offer and the workloads for a subject that has a file of requests."""
 
 from tokstress._core.settings import Settings
 from tokstress._core.subject import Profile, Recipe

@@ -1,4 +1,4 @@
-"""The calls that the user's file of requests gives, and how a scenario sees them."""
+"""Turns the functions in the user's file of requests into calls for the scenarios."""
 
 import inspect
 import pickle
@@ -30,7 +30,8 @@ from tokstress._subjects import declared, invoke, requests
 from tokstress._subjects.building import blaming
 from tokstress._tracing.state import Watch
 
-_MOST_CALLS, _FEWEST_EACH = 48, 12
+_MOST_CALLS = 48
+_FEWEST_CALLS_PER_FUNCTION = 12
 _FROM_THE_CORPUS = 4
 
 
@@ -38,7 +39,7 @@ class _Drawn(NamedTuple):
     calls: list[Call]
     has_setup: bool
     subject_name: str
-    """What the user's functions call it."""
+    """The name that the user's functions give their first parameter."""
 
 
 class RequestCalls(Offer):
@@ -53,7 +54,8 @@ class RequestCalls(Offer):
         super().__init__(references, settings)
         self._file = references.lab.recipe.requests
         claimed = references.profile
-        self._is_a_tokenizer = bool(claimed.attributes)  # such as its padding_side
+        # only a tokenizer has attributes such as padding_side
+        self._is_a_tokenizer = bool(claimed.attributes)
         self.notes: list[str] = []
         profile = references.lab.run(describe_object, claimed)
         samples = catalog.samples_for(profile, [])
@@ -72,9 +74,9 @@ class RequestCalls(Offer):
         self.has_setup, calls = drawn.has_setup, self._worth_making(drawn.calls)
         references.profile = replace(references.profile, name=drawn.subject_name)
         self.everything = (*calls, *stated)
-        """Each function's plainest calls come first, and some raise."""
+        """All the calls, with each function's simplest first. Some of them raise."""
         references.traits = Traits(references.profile.name)
-        with suppress(Fault), in_force(references.traits):  # the scenarios will report it
+        with suppress(Fault), in_force(references.traits):  # the scenarios will report the fault
             self._try_alone(stated)
 
     def why_not(self, wanted: str) -> str:
@@ -93,11 +95,11 @@ class RequestCalls(Offer):
 
     def _worth_making(self, drawn: Sequence[Call]) -> list[Call]:
         methods, chosen = dict.fromkeys(each.method for each in drawn), list[Call]()
-        most = max(_FEWEST_EACH, _MOST_CALLS // len(methods))
+        most = max(_FEWEST_CALLS_PER_FUNCTION, _MOST_CALLS // len(methods))
         for method in methods:
             calls = [each for each in drawn if each.method == method]
             numbers: Sequence[int] = range(min(most, len(calls)))
-            with suppress(BrokeDown):  # the scenarios will meet it too
+            with suppress(BrokeDown):  # the scenarios will report the hang or crash
                 numbers = worth_making(self._references.lab, calls, most)
             chosen += [calls[each] for each in numbers]
         return chosen
@@ -128,17 +130,17 @@ class RequestCalls(Offer):
 
     @property
     def requests(self) -> list[Call]:
-        """Without the changes."""
+        """The calls of the request functions, without those of the change functions."""
         return [each for each in self.everything if not is_change(each)]
 
     @property
     def answered(self) -> list[Call]:
-        """The requests that return when they are alone."""
+        """The requests that return a result when they are made alone."""
         return [each for each in self.requests if not self._references.outcome(each).raised]
 
     @property
     def plainest(self) -> list[Call]:
-        """One of those for each function."""
+        """The first of the `answered` requests for each function."""
         firsts: dict[str, Call] = {}
         for call in self.answered:
             firsts.setdefault(call.method, call)
@@ -146,7 +148,7 @@ class RequestCalls(Offer):
 
     @property
     def on_any_thread(self) -> list[Call]:
-        """The requests that several threads may make at once, which generators are not."""
+        """The requests that several threads may make at once: all but synchronous generators."""
         methods = self._references.profile.methods
         return [
             e for e in self.requests if methods[e.method].is_coroutine or not methods[e.method].is_generator
@@ -162,7 +164,7 @@ def _can_be_pickled(build: Build) -> bool:
 
 
 def _draw(build: Build, profile: Profile, seed: int, corpus: Sequence[str]) -> _Drawn | str:
-    """A string says what is wrong with the file."""
+    """Draw the calls of the user's functions, or return a message that says what is wrong with the file."""
     subject, functions = build(), requests.functions()
     try:
         if not any(name.startswith(f"{REQUEST}request_") for name in functions):

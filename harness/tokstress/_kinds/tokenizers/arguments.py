@@ -1,7 +1,8 @@
-"""Draws arguments for a function: by the names of its parameters, and else from their annotations.
+"""Draws arguments for a function, from the names of its parameters or else from their annotations.
 
-They are drawn in a child that has the subject: a plain set, a second that differs in everything,
-and sets that differ from the first in one parameter; so calls often share all their arguments but one.
+This runs in a child that has the subject. The first set of arguments is plain, and the second differs from it
+in every parameter. Later sets differ from the first in one parameter, so that many calls share all their
+arguments but one.
 """
 
 import inspect
@@ -28,17 +29,18 @@ from tokstress._tracing import heartbeat, sandbox
 _EXAMPLES = 60
 _MOST_VALUES = 12
 _MIXES = 4
-_LONG = 80
-"""Times a sample text: about 2,400 tokens, which is past most limits."""
-_INTEGERS, _FLOATS = (8, 1, 0, 2, 4, 64, 160), (0.5, 0.0, 1.0)
-"""Small, since a size or a delay that no server would take is no fault of the subject's."""
+_LONG_TEXT_REPEATS = 80
+"""How often a sample is repeated to make a long text. About 2,400 tokens is past most length limits."""
+# These are small, since failing on a size or a delay that no server would accept is not a fault.
+_INTEGERS = (8, 1, 0, 2, 4, 64, 160)
+_FLOATS = (0.5, 0.0, 1.0)
 _DEEPEST = 3
 _MOST_TRIED = 400
 
 
 def by_name(s: Samples, corpus: Sequence[str] = ()) -> dict[str, list[Any]]:
-    """The values of the names that need no annotation, the plainest two first."""
-    long = " ".join([s.text] * _LONG)
+    """Return the values for each parameter name that needs no annotation, with the two simplest first."""
+    long = " ".join([s.text] * _LONG_TEXT_REPEATS)
     odd = [long, "", s.special_text, s.mixed_text, *s.marked_texts, *corpus]
 
     def chat(*turns: str) -> list[dict[str, str]]:
@@ -69,20 +71,21 @@ def by_name(s: Samples, corpus: Sequence[str] = ()) -> dict[str, list[Any]]:
 
 
 class Drawer:
+    """Draws sets of keyword arguments for the user's functions."""
+
     def __init__(
         self, samples: Samples, seed: int, corpus: Sequence[str] = (), *, guess: Guess | None = None
     ) -> None:
-        """For a `guess`, only data is made, and what has a default keeps it if it cannot be drawn."""
+        """With a `guess`, only data is drawn, and a parameter that cannot be drawn keeps its default."""
         self._named, self._guess = by_name(samples, corpus), guess
         self._strings = [samples.text, samples.other_text, *samples.strings]
-        self._odd = self._named["text"][2:4]
-        """A long text and an empty one."""
+        self._long_and_empty = self._named["text"][2:4]
         self._seed = seed
 
     def arguments(
         self, function: Callable[..., Any], *, skip: int = 0, depth: int = 0
     ) -> list[dict[str, Any]]:
-        """Packed sets of keywords. Raises `UsageError` for a parameter that cannot be drawn."""
+        """Return sets of packed keyword arguments. Raise `UsageError` if a parameter cannot be drawn."""
         parameters = list(inspect.signature(function).parameters.values())[skip:]
         named = [e for e in parameters if e.kind not in (e.VAR_POSITIONAL, e.VAR_KEYWORD)]
         choices = {each.name: self._choices(function, each, depth) for each in named}
@@ -96,7 +99,7 @@ class Drawer:
         return list({repr(each): each for each in given}.values())
 
     def _choices(self, function: Callable[..., Any], parameter: inspect.Parameter, depth: int) -> list[Any]:
-        """`...` leaves the parameter at its default."""
+        """Return the values to try for a parameter. The value `...` means leaving it at its default."""
         default = [] if parameter.default is parameter.empty else [...]
         if self._guess and catalog.is_not_to_be_guessed(parameter.name) and (default or not depth):
             if not default:
@@ -117,12 +120,12 @@ class Drawer:
         return [*default, *drawn]
 
     def _of_type(self, annotation: Any, depth: int) -> list[Any]:
-        """Records are made here, field by field. Hypothesis draws all else, and what holds them."""
+        """Return values of a type. Records are built here field by field, and Hypothesis draws the rest."""
         if annotation in (str, str | None):
             return [
                 *self._strings[:2],
                 *([] if annotation is str else [None]),
-                *self._odd,
+                *self._long_and_empty,
                 *self._strings[2:],
             ]
         records: dict[type, list[Any]] = {}
@@ -137,7 +140,8 @@ class Drawer:
 
     def _records(self, cls: type, depth: int) -> Iterator[Any]:
         for fields in self.arguments(cls, depth=depth + 1):
-            # Its own validation may refuse these. And its constructor is the user's code, like the method.
+            # The record's own validation may reject the fields. Its constructor is the user's code, so a
+            # guess runs in the sandbox.
             try:
                 with sandbox.guessing(self._guess) if self._guess else nullcontext():
                     record = cls(**{name: values.unpacked(each) for name, each in fields.items()})
@@ -169,7 +173,7 @@ class Drawer:
                 heartbeat.beat()
                 try:
                     value = data.draw(strategy)
-                except (ValueError, TypeError) as error:  # a constructor refuses these
+                except (ValueError, TypeError) as error:  # a constructor rejected the drawn values
                     errors.append(error)
                 else:
                     drawn.setdefault(repr(value), value)
@@ -200,7 +204,7 @@ def _fits(value: Any, function: Callable[..., Any], parameter: inspect.Parameter
 
 
 def worth_making(lab: Lab, calls: Sequence[Call], most: int) -> list[int]:
-    """The numbers of the first `most` calls, and of a few later ones that run code which those did not."""
+    """Return the indexes of the first `most` calls, and of a few later calls that run new code."""
     later = lab.run(branches.taken, calls[:most], calls[most:_MOST_TRIED]) if len(calls) > most else []
     return [*range(min(most, len(calls))), *(most + each for each in later)]
 
@@ -208,7 +212,7 @@ def worth_making(lab: Lab, calls: Sequence[Call], most: int) -> list[int]:
 def calls_of(
     build: Build, methods: Sequence[str], samples: Samples, seed: int
 ) -> dict[str, list[tuple[Call, Call]]]:
-    """For each method that can be given its arguments: calls, each with its twin on the other samples."""
+    """Return, for each method whose arguments can be drawn, pairs of the same call on different samples."""
     subject, found = build(), {}
     for method in methods:
         drawers = [Drawer(each, seed, guess=Guess(f"{method}()")) for each in (samples, samples.swapped())]

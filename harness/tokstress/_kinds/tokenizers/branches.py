@@ -1,4 +1,4 @@
-"""Finds the inputs for which a wrapper runs other code, such as a long text that goes past its lock."""
+"""Finds inputs that make a wrapper take another branch, such as a long text that bypasses its lock."""
 
 import time
 from collections.abc import Sequence
@@ -15,16 +15,19 @@ from tokstress._tracing import hooks
 from tokstress._tracing.frames import runs_users_wrapper
 
 _REPEATS = (4, 20, 80, 320)
-"""Of a sample text, so up to some 40,000 characters; or the items of a batch, or the turns of a chat."""
-_COSTLY = 0.05
-"""Seconds of CPU. After a call that takes as long no larger one is tried: each would be raced many times."""
-_MOST = 4
+"""The sizes to try: repeats of a text (up to 40,000 characters), items in a batch, or turns in a chat."""
+_COSTLY_SECONDS = 0.05
+"""After a call that takes this much CPU time no larger one is tried, since each is raced many times."""
+_MOST_BRANCHES = 4
 
 
 def ladder(call: Call, samples: Samples) -> list[Call]:
-    """The call with another first argument, the cheapest first. Other samples give a list as long."""
+    """Return the call with first arguments of growing size.
+
+    The list's length is the same for swapped samples.
+    """
     first, text = next(iter(call.args), None), samples.text
-    word = text.split()[1]  # it is no sample, so stress does not swap each item for a long text
+    word = text.split()[1]  # not a whole sample, so stress does not swap each item for a long text
     others: list[Any] = []
     if first == text:
         others = [
@@ -43,7 +46,7 @@ def ladder(call: Call, samples: Samples) -> list[Call]:
 
 
 def taken(build: Build, usual: Sequence[Call], tried: Sequence[Call]) -> list[int]:
-    """The numbers of those `tried` that return, and run a line of the user's that no call before them did."""
+    """Return the indexes of the `tried` calls that succeed and run user code which no earlier call ran."""
     hooks.follow_new_threads()
     subject, lines, found = build(), _Lines(), []
     set_up(subject)
@@ -56,9 +59,9 @@ def taken(build: Build, usual: Sequence[Call], tried: Sequence[Call]) -> list[in
             result = perform(subject, call)
         if len(lines.seen) > before and not isinstance(result, Raised):
             found.append(number)
-        if time.process_time() - started > _COSTLY:
+        if time.process_time() - started > _COSTLY_SECONDS:
             break
-    return found[-_MOST:]
+    return found[-_MOST_BRANCHES:]
 
 
 class _Lines:

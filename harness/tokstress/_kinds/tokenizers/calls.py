@@ -1,4 +1,4 @@
-"""What the harness needs beside a tokenizer: how to recognise one, and the operations on it."""
+"""The part of this kind that runs in the subject's process: the tokenizer types and their operations."""
 
 from tokstress._kinds.tokenizers.compiled import Compiled
 from tokstress._kinds.tokenizers.libraries import Mistral, SentencePiece, Tiktoken

@@ -1,4 +1,4 @@
-"""The calls worth trying on a subject: those of its kind, and those that its own signatures suggest."""
+"""Lists the calls worth trying on a subject: those of its kind, and those that its signatures suggest."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,9 +24,10 @@ TEXT = (
 OTHER_TEXT = "Every morning she was down at the river early, when the wind was cold and the light still new."
 _USUAL_SPECIAL_TOKENS = ("<|endoftext|>", "[SEP]", "</s>")
 
-_MOST_WORDS, _MOST_VALUES = 24, 5
+_MOST_WORDS = 24
+_MOST_VALUES = 5
 _NESTED = ({"return_tensors": "np"}, {"truncation": True, "max_length": 8})
-"""An option's value may be a dictionary of further options."""
+"""Values to try for an option that takes a dictionary of further options."""
 
 KNOWN_METHODS = (*TOKENIZER_METHODS, DECODE_STREAM)
 
@@ -39,23 +40,24 @@ _KNOWN_TO_SCENARIOS = (
 )
 _MORE_OPTIONS = ("text_pair", "is_split_into_words", "return_attention_mask", "return_token_type_ids")
 
-# The oracle is for calls that change nothing, so one that sets something would be a false alarm.
-# No user's data rests on this list: what keeps a guess from doing harm is the sandbox.
+# Names of methods that probably change the subject. The oracle expects calls to change nothing, so calling
+# one would raise a false alarm. This list is not a safety measure: the sandbox is what keeps guesses
+# harmless.
 _CHANGES = re.compile(
     r"^(add|append|attach|bind|change|clear|close|commit|configure|connect|disable|drop|dump|enable|exec|"
     r"execute|exit|export|extend|fit|flush|init|insert|kill|learn|load|log|open|pop|post|put|register|reload|"
     r"rename|replace|reset|resize|restart|restore|select|set|setup|shutdown|start|stop|swap|switch|train|"
     r"update|use|with)(_|$)|(^|_)(delete|push|remove|save|store|write)(_|$)"
 )
-# No sample text means anything as one of these.
-_A_PLACE = re.compile(r"path|file|dir|folder|url|uri|host|repo|name|key|command|cmd")
-# A guess at one of these could make a sound call wait for minutes, or give up at once.
-_PACE = re.compile(r"delay|sleep|wait|timeout|deadline|block|retr|workers|threads")
+# Parameters that name a place or a command, for which a sample text would be meaningless.
+_PLACE_PARAMETER = re.compile(r"path|file|dir|folder|url|uri|host|repo|name|key|command|cmd")
+# Parameters about timing. A guessed value could make a sound call wait for minutes, or give up at once.
+_TIMING_PARAMETER = re.compile(r"delay|sleep|wait|timeout|deadline|block|retr|workers|threads")
 _LIMIT = re.compile(r"len|limit|max|size|width|count|budget|keep|trunc|pad|^n$|^n_|^num")
 
 
 def encodes(method: str) -> bool:
-    """Whether its name says that it does a tokenizer's main work."""
+    """Return whether the method's name says that it encodes text."""
     return bool(re.match(r"__call__$|a?(batch_)?(encode|tokeni[sz]e)(?!r)", method))
 
 
@@ -64,17 +66,17 @@ def is_named_like_a_change(method: str) -> bool:
 
 
 def is_not_to_be_guessed(parameter: str) -> bool:
-    return bool(_A_PLACE.search(parameter) or _PACE.search(parameter))
+    return bool(_PLACE_PARAMETER.search(parameter) or _TIMING_PARAMETER.search(parameter))
 
 
 def guesses(profile: Profile, declared: Iterable[Call], is_a_tokenizer: bool) -> Guesses:
-    """Tells the calls that libraries have, or the user has declared, from those that we only guess."""
+    """Return the rules that tell known and declared calls from calls that are only guessed."""
     samples = samples_for(profile, [])
     own_kinds = list(usual(profile, samples))
     methods = {*KNOWN_METHODS, *_KNOWN_TO_SCENARIOS, "__len__", *(each.method for each in own_kinds)}
     is_called_like_a_library = is_a_tokenizer and (profile.kind != TOKENIZER or "encode" in profile.methods)
     if not is_called_like_a_library and not (CALL in profile.methods and profile.methods[CALL].usage):
-        methods.discard(CALL)  # anything may be callable
+        methods.discard(CALL)  # on any other object, `__call__` could do anything
     options = (name for each in (*own_kinds, *kinds.named(TOKENIZER).calls(samples)) for name in each.options)
     return Guesses(frozenset(methods), frozenset([*options, *_MORE_OPTIONS]), tuple(declared))
 
@@ -108,7 +110,7 @@ def samples_for(profile: Profile, ids: list[int]) -> Samples:
 
 
 def by_name(s: Samples) -> dict[str, Any]:
-    """The values of the names that a declared call may use."""
+    """Return the value of each variable name that a declared call may use."""
     plain = {"text": s.text, "other_text": s.other_text, "ids": s.ids, "tokens": s.tokens}
     return plain | {"texts": s.texts, "messages": s.messages}
 
@@ -119,7 +121,7 @@ def usual(profile: Profile, samples: Samples) -> Iterable[Call]:
 
 
 def candidates(profile: Profile, samples: Samples) -> dict[str, list[Call]]:
-    """For each method its plainest call, and then variants. Some will turn out not to be offered."""
+    """Return the calls to try for each method, simplest first. The subject may not support all of them."""
     by_method: dict[str, list[Call]] = {}
     for call in usual(profile, samples):
         if call.method in profile.methods:
@@ -147,7 +149,8 @@ def _guessed(method: str, required: list[Parameter], samples: Samples) -> Call |
     values = [_guess(each, samples, first=each is required[0]) for each in required]
     if not values or any(value is None for value in values) or type(values[0]) is bool:
         return None
-    # The first by position, in case it is positional-only; the others by name, in case they are keyword-only.
+    # Pass the first by position, as it may be positional-only, and the rest by name, as they may be
+    # keyword-only.
     return Call(
         method, (values[0],), {each.name: v for each, v in zip(required[1:], values[1:], strict=True)}
     )
@@ -178,7 +181,7 @@ def _guess(parameter: Parameter, samples: Samples, *, first: bool) -> Any:
 def _own_variants(
     plain: Call, parameters: tuple[Parameter, ...], known: list[Call], samples: Samples
 ) -> Iterator[Call]:
-    """The plain call with each of the method's own options changed in turn."""
+    """Yield the plain call with each of the method's own options changed in turn."""
     for each in parameters:
         if is_not_to_be_guessed(each.name):
             continue
@@ -187,13 +190,13 @@ def _own_variants(
         current = plain.options.get(each.name, each.default)
         args = plain.args
         if each.name in ("image", "images"):
-            values: list[Any] = [samples.image] * (samples.image_token is None)
+            values: list[Any] = [samples.image] if samples.image_token is None else []
         elif type(current) is bool or (current is None and "bool" in each.annotation):
             values = [not current]
             args = (f"{samples.special_text} {samples.text}",) if args == (samples.text,) else args
             yield replace(plain, args=args)
         elif type(current) is int or (current is None and "str" not in each.annotation):
-            # Below and above the length of the text: one truncates, the other pads.
+            # One value is below the text's length and truncates. The other is above it and pads.
             values = [4 if current == 8 else 8, 160]
         else:
             values = [v for v in re.findall(r"'(\w+)'", each.annotation) if v != current][:1]
@@ -203,13 +206,15 @@ def _own_variants(
 
 
 def hidden_options(words: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """For each word that may be an option, the settings to try. Any word may also be another's value."""
+    """Yield the settings to try for each word that may be an option.
+
+    The other words are tried as its value.
+    """
     safe = [word for word in words if not is_not_to_be_guessed(word)][:_MOST_WORDS]
     for word in safe:
         default = words[word]
-        texts = ["right" if default == "left" else "left", *(each for each in safe if each != word)][
-            :_MOST_VALUES
-        ]
+        other_words = [each for each in safe if each != word]
+        texts = ["right" if default == "left" else "left", *other_words][:_MOST_VALUES]
         by_type: dict[type, list[Any]] = {bool: [not default], int: [8, 160], float: [0.5, 8.0], str: texts}
         nested = [*_NESTED, *({each: 8} for each in texts[1:])]
         values = (by_type | {dict: nested}).get(type(default), [8, False, *texts, *_NESTED])

@@ -1,4 +1,4 @@
-"""How a tokenizer takes part in a run."""
+"""Registers the plans, the offer and the workloads for a tokenizer."""
 
 from tokstress._core.settings import Settings
 from tokstress._core.subject import Profile, Recipe

@@ -25,7 +25,7 @@ from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing.state import Watch
 
 _FIRST_WINDOW = 6
-"""Copies can be costly, so this few are tried first. A subject that lets those go needs no more."""
+"""The number of copies to provoke first. It is small because copies are costly, and is often enough."""
 _QUIET = 0.3
 _THREADS_PER_COPY = 2
 _KEPT_COPIES = CauseType("kept-copies", "copies of the tokenizer")
@@ -34,11 +34,11 @@ _CURE = cures.or_use_ours("bound the copies, and let callers wait or drop the ex
 
 @dataclass(frozen=True)
 class Crowd(Plan):
-    """Let ever more short-lived threads make the call, and count the copies of the tokenizer left behind."""
+    """Makes the call from more and more short-lived threads, and counts the tokenizer copies left behind."""
 
     call: Call
     together: bool = True
-    """All are inside the subject at once; otherwise each ends before the next starts."""
+    """Whether all threads are inside the subject at once. Otherwise each ends before the next starts."""
     type: Literal["crowd"] = "crowd"
 
     def run(self, attempt: Attempt) -> None:
@@ -69,7 +69,7 @@ class Crowd(Plan):
 
 @dataclass(frozen=True)
 class CopyCount:
-    """What a `Crowd` saw. The objects in its trend are copies of the tokenizer."""
+    """The result of a `Crowd`. The objects that its trend counts are copies of the tokenizer."""
 
     trend: leaks.Trend
     held: int
@@ -87,7 +87,7 @@ class _Threads(leaks.Load):
     def __init__(self, subject: Any, plan: Crowd, longest: float, room: int) -> None:
         self.room = room
         self.largest_window = max(64, 2 * (os.cpu_count() or 1)) + 8
-        """No bound is looked for beyond this many copies."""
+        """A subject that keeps this many copies is taken to have no bound."""
         self.copies: list[weakref.ref[Any]] = []
         self.outcomes: list[Outcome] = []
         self.held = 0
@@ -116,7 +116,8 @@ class _Threads(leaks.Load):
     def _note(self, caller: holding.Held) -> None:
         self.held += caller.inside
         self.place = caller.hold.place or self.place
-        replica, caller.hold.replica = caller.hold.replica, None  # our own reference would keep it alive
+        replica = caller.hold.replica
+        caller.hold.replica = None  # our own reference would keep the copy alive
         if replica is not None and not any(replica is each for each in self._originals):
             witness = versions.witness(replica)
             if not any(witness is ref() for ref in self.copies):
@@ -126,11 +127,11 @@ class _Threads(leaks.Load):
         return sum(ref() is not None for ref in self.copies)
 
     def has_grown(self, window: leaks.Growth, total: leaks.Growth) -> bool:
-        """A wrapper that drops its extra copies may still keep a few, which is no growth."""
+        """Return whether most new copies were kept. A wrapper that drops its extra copies may keep a few."""
         return window.objects >= _FIRST_WINDOW - 1 or self.is_past_any_bound(total)
 
     def is_past_any_bound(self, total: leaks.Growth) -> bool:
-        # Running out of room means the same as reaching the limit, if hardly any copy was let go.
+        # Running out of memory counts as reaching the limit, if hardly any copy was freed.
         keeps_nearly_all = total.objects >= max(len(self.copies) - 2, 3)
         return total.objects >= self.largest_window - 2 or (total.bytes > self.room and keeps_nearly_all)
 

@@ -1,6 +1,6 @@
 """Generates calls with Hypothesis, by varying calls that the subject is known to accept.
 
-It runs in a child of its own, before any thread starts, so the user's Hypothesis settings are not touched.
+This runs in its own child process, before any thread starts, so the user's Hypothesis settings are untouched.
 """
 
 import os
@@ -17,7 +17,7 @@ from tokstress._core.jobs import Build
 from tokstress._tracing import heartbeat
 
 _PLAIN_EXAMPLES = 3
-"""Hypothesis starts with its plainest examples; those after them are the varied ones."""
+"""Hypothesis starts with this many very plain examples, and only later ones are varied."""
 _SCRIPTS = (
     (0x20, 0x7E),
     (0x0, 0x24F),
@@ -36,7 +36,7 @@ def generate(
     special_tokens: Sequence[str],
     seed: int,
 ) -> list[Call]:
-    """Sequences of calls, end to end: one for each kind of text. `samples` are the texts to replace."""
+    """Return a few calls for each kind of text, made by replacing the `samples` in the templates."""
     with hypothesis_settings(max_examples=_PLAIN_EXAMPLES + 1) as settings:
         return _draw(templates, samples, ids, special_tokens, seed, settings)
 
@@ -44,7 +44,7 @@ def generate(
 def on_texts(
     templates: Sequence[Call], samples: Sequence[str], texts: Sequence[str], seed: int
 ) -> list[Call]:
-    """Each of the user's texts, as it is, in two calls: the plainest, and one of all the others in turn."""
+    """Return two calls for each of the user's texts: the simplest template, and one of the others in turn."""
     encoders = _taking_text(templates, samples)
     turns = random.Random(seed).sample(encoders, len(encoders))
     if not encoders:
@@ -58,7 +58,10 @@ def _taking_text(templates: Sequence[Call], samples: Sequence[str]) -> list[Call
 
 
 def with_text(template: Call, samples: Sequence[str], text: str) -> Call:
-    """Only the first sample is replaced: a pair of long texts can make a sound tokenizer very slow."""
+    """Return the call with `text` in place of its first sample text.
+
+    Only one sample is replaced, since a pair of long texts can make a sound tokenizer very slow.
+    """
     unused = [text]
 
     def put(value: Any) -> Any:
@@ -76,7 +79,7 @@ def with_text(template: Call, samples: Sequence[str], text: str) -> Call:
 
 @contextmanager
 def hypothesis_settings(**sizes: Any) -> Iterator[Any]:
-    """Settings for drawing only, with Hypothesis's files kept out of the user's folder."""
+    """Yield Hypothesis settings that only generate examples, and keep its files out of the user's folder."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = folder
         import hypothesis
@@ -148,7 +151,12 @@ def _draw(
         is_pair = len(template.args) > 1 or any("pair" in name for name in merged)
         if is_pair and is_long:
             text = prose
-        lengths = st.integers(*((64, 512) if is_long else (24, 48) if is_pair else (1, 48)))
+        if is_long:
+            lengths = st.integers(64, 512)
+        elif is_pair:
+            lengths = st.integers(24, 48)
+        else:
+            lengths = st.integers(1, 48)
         options = vary(draw, merged, text, lengths)
         args = tuple(vary(draw, arg, text, lengths) for arg in template.args)
         return replace(template, args=args, options=options, may_raise=True)

@@ -1,4 +1,4 @@
-"""Finds the methods that read like getters and have a flag, which may make a change of them."""
+"""Finds methods that look like getters but take a flag, since setting the flag may change the subject."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,9 +14,11 @@ from tokstress._subjects.invoke import perform
 
 
 def flipped(references: References, calls: Sequence[Call]) -> Iterator[tuple[Call, ...]]:
-    """For each flag of each getter: a call with that flag flipped, and then the calls that must not feel it.
+    """For each flag of each getter, yield a call with the flag flipped, followed by calls that it must not
+    affect.
 
-    A getter needs no argument, returns something, and as it is changes none of the `calls`.
+    A getter is a method that needs no argument, returns something, and by default affects none of the
+    `calls`.
     """
     for name, method in references.profile.methods.items():
         if not method.flags or not method.listed or method.is_constructor:
@@ -34,10 +36,11 @@ def flipped(references: References, calls: Sequence[Call]) -> Iterator[tuple[Cal
             for flag, default in method.flags:
                 if references.left_alone(Call(name, (), {flag: not default}), tried=True):
                     continue
-                # It may well count the calls, and only if it does not must it give the same itself.
-                yield Call(IGNORED, (name,), {flag: not default}), *calls, *[getter] * (first == last)
+                # A getter may count calls, so its own result is checked only if it was stable.
+                probes = (*calls, getter) if first == last else tuple(calls)
+                yield Call(IGNORED, (name,), {flag: not default}), *probes
 
 
 def _returns_itself(build: Build, getter: Call) -> bool:
-    """As a setter does that can be chained."""
+    """Return whether the method returns the subject, as a chainable setter does."""
     return perform(subject := build(), getter) is subject

@@ -13,27 +13,27 @@ from tokstress._tracing.anatomy import ATOMS
 from tokstress._tracing.frames import is_loading, runs_users_wrapper
 from tokstress._tracing.state import Watch
 
-_SMALL = 32
+_MOST_KEYS = 32
 
 
 def looked_up(build: Build, call: Call) -> dict[str, Any]:
-    """The words that the subject's own code may look for, each with its default where one was seen.
+    """Return the words that the subject's code may look up in `**kwargs`, each with its default if known.
 
-    They are the keys of the dictionaries that it works with, and the words that it spells out.
+    They are the keys of the dictionaries that the code works with, and the strings that it contains.
     """
     subject, codes, keys = build(), dict[CodeType, None](), dict[str, Any]()
-
-    loading: list[None] = []
+    loading_depth = 0
 
     def note(values: Any) -> None:
         for each in values:
-            if type(each) is dict and len(each) <= _SMALL:
+            if type(each) is dict and len(each) <= _MOST_KEYS:
                 keys.update((k, _default(v)) for k, v in each.items() if type(k) is str)
 
     def hear(frame: FrameType, event: str, _: Any) -> None:
+        nonlocal loading_depth
         if event in ("call", "return") and is_loading(frame.f_code):
-            loading.append(None) if event == "call" else loading.pop()
-        if event == "return" and not loading and runs_users_wrapper(frame):
+            loading_depth += 1 if event == "call" else -1
+        if event == "return" and not loading_depth and runs_users_wrapper(frame):
             codes[frame.f_code] = None
             note(frame.f_locals.values())
 
@@ -48,8 +48,10 @@ def looked_up(build: Build, call: Call) -> dict[str, Any]:
 
 
 def _default(value: Any) -> Any:
-    """Of a dictionary, only that it is one."""
-    return value if type(value) in ATOMS else {} if type(value) is dict else None
+    """Return a simple value as it is, `{}` for any dictionary, and None for anything else."""
+    if type(value) is dict:
+        return {}
+    return value if type(value) in ATOMS else None
 
 
 def _words(constants: Any) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Tokenizers that are not Hugging Face's, each with the calls that it really takes."""
+"""The kinds for tokenizers from outside Hugging Face, each with the calls that its library takes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +12,7 @@ from tokstress._subjects.kind import BuiltInKind, Samples
 
 
 class OtherLibrary(BuiltInKind):
-    """A tokenizer that knows none of transformers' options."""
+    """A tokenizer from a library that has none of transformers' options."""
 
     def describe(self, profile: Profile) -> Profile:
         return replace(profile, root="tokenizer", has_costly_calls=True)

@@ -1,4 +1,4 @@
-"""`Mirror`: a wrapper must answer as the tokenizer that it wraps, through any changes."""
+"""`Mirror`: a wrapper must give the same results as the tokenizer that it wraps, even after changes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,11 +28,11 @@ from tokstress._tracing import heartbeat
 from tokstress._tracing.anatomy import is_tokenizer_class
 from tokstress._tracing.idleness import wait_until
 
-_NORM = "the wrapped tokenizer"
+_REFERENCE_NAME = "the wrapped tokenizer"
 _NOT_OFFERED = ("AttributeError", "TypeError", "NotImplementedError")
 _Steps = tuple["Step", ...]
 _QUIET = 0.004
-"""Taking a slow call for a waiting one only makes a step less crowded, so this can be short."""
+"""The idle seconds after which a call counts as blocked. A mistake only makes a step less crowded."""
 _LONGEST = 0.5
 _CROWD = 2
 _SAVED_CLASS = CauseType("saved-class", "the saved class name")
@@ -56,15 +56,16 @@ class Step:
     thread: int = 0
     """Which of several long-lived threads makes the call."""
     crowded: bool = False
-    """Other calls are held inside the subject meanwhile, so that a pool must hand out another replica."""
+    """Whether other calls are held inside the subject meanwhile, so that a pool must use another replica."""
 
 
 @dataclass(frozen=True)
 class Mirror(Plan):
-    """Take the steps on the subject and on the tokenizer that it wraps. Their answers must agree.
+    """Takes the same steps on the subject and on the tokenizer that it wraps, and compares the results.
 
-    A change may be refused by raising. With changes among the steps, only calls that agree to begin with
-    are judged; with none, only a subject that claims to be a drop-in is.
+    The subject may refuse a change by raising. If the steps include changes, only calls that agreed
+    beforehand are judged. If they include none, the subject is judged only if it claims to be a drop-in
+    replacement.
     """
 
     steps: tuple[Step, ...]
@@ -79,7 +80,10 @@ class Mirror(Plan):
             if call.method == RELOAD and not outcome.raised and not judged.wrong:
                 _judge_saved_class(attempt, call, outcome)
         if judged.skipped or not (judged.wrong or any(not each.raised for each in judged.compared)):
-            why = (f"it raises as {_NORM} does: {first_sentence(each.text)}" for each in judged.compared)
+            why = (
+                f"it raises as {_REFERENCE_NAME} does: {first_sentence(each.text)}"
+                for each in judged.compared
+            )
             attempt.skip(Absent(judged.skipped or next(why, "it offers none of these calls")))
             return
         attempt.count(judged.compared)
@@ -93,21 +97,21 @@ class Mirror(Plan):
         if len(self.steps) > LISTED:
             yield f"... {count(len(self.steps) - LISTED, 'earlier step')}"
         for each in self.steps[-LISTED:]:
-            crowd = "   (while other calls are under way)" * each.crowded
+            crowd = "   (while other calls are under way)" if each.crowded else ""
             yield f"thread {each.thread + 1}: {names.spell(each.call)}{crowd}"
 
 
 @dataclass(frozen=True)
 class Mirrored:
-    """What a subject, or the tokenizer that it wraps, answered to the steps of a `Mirror`."""
+    """The outcomes of a `Mirror`'s steps on a subject, or on the tokenizer that it wraps."""
 
     outcomes: tuple[Outcome, ...]
     overlaps: int = 0
     wraps: bool = False
-    """A tokenizer other than the subject itself was found to compare with."""
-    passes_for_it: bool = False
-    """`isinstance` takes the subject for a tokenizer of transformers."""
-    is_a_strategys: bool = False
+    """Whether the subject wraps a tokenizer that it can be compared with."""
+    passes_for_a_tokenizer: bool = False
+    """Whether `isinstance` takes the subject for a tokenizer of transformers."""
+    is_made_by_a_strategy: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,11 +150,17 @@ def _judge(references: References, steps: _Steps) -> _Judged:
     compared, wrong = [], []
     differs_anyway: set[Call] = set()
     for (at, (step, actual)), expected in zip(answers, wrapped.outcomes, strict=True):
-        narrower = not subject.passes_for_it and actual.raised and actual.text.startswith(_NOT_OFFERED)
-        its_own = expected.raised and expected.text.startswith(_NOT_OFFERED) and actual != expected
+        wrapper_lacks_it = (
+            not subject.passes_for_a_tokenizer and actual.raised and actual.text.startswith(_NOT_OFFERED)
+        )
+        only_wrapper_has_it = (
+            expected.raised and expected.text.startswith(_NOT_OFFERED) and actual != expected
+        )
         if at < 0 and actual != expected:
             differs_anyway.add(step.call)
-        elif at >= 0 and not (step.is_change or step.call in differs_anyway or narrower or its_own):
+        elif at >= 0 and not (
+            step.is_change or step.call in differs_anyway or wrapper_lacks_it or only_wrapper_has_it
+        ):
             compared.append(actual)
             if actual != expected and not (actual.raised and expected.raised):
                 wrong.append(Violation(at, step.call, expected, actual))
@@ -163,13 +173,13 @@ def _filler(references: References) -> Call:
 
 def _makes_no_claim(references: References, subject: Mirrored, steps: _Steps) -> str:
     methods = {step.call.method for step in steps}
-    if VIA_PROCESSOR in methods and not subject.passes_for_it:
+    if VIA_PROCESSOR in methods and not subject.passes_for_a_tokenizer:
         return "processors take only what isinstance finds to be a tokenizer"
     if RELOAD in methods:
         return ""
     if not subject.wraps:
         return "it wraps no other tokenizer"
-    if not subject.passes_for_it and not subject.is_a_strategys:
+    if not subject.passes_for_a_tokenizer and not subject.is_made_by_a_strategy:
         if references.lab.recipe.strategy != "none":
             return "the strategy returned the very object that it was given"
         return (
@@ -193,8 +203,10 @@ def _judge_saved_class(attempt: Attempt, call: Call, outcome: Outcome) -> None:
         ),
         plan=Mirror((Step(call),)),
     )
-    # A class that can be imported can still load what it saved, and a tokenizer may well have its own.
-    attempt.advisories.append(finding) if found == "by import" else attempt.add(finding)
+    if found == "by import":  # the class can still load what it saved, and custom classes are common
+        attempt.advisories.append(finding)
+    else:
+        attempt.add(finding)
 
 
 def _smaller(steps: _Steps) -> Iterator[_Steps]:
@@ -202,7 +214,9 @@ def _smaller(steps: _Steps) -> Iterator[_Steps]:
     yield (last,)
     yield from ((step, last) for step in reversed(earlier) if step.is_change)
     yield (*(step for step in earlier if step.is_change), last)
-    for index, step in enumerate(steps if len(steps) < 5 else ()):
+    if len(steps) >= 5:
+        return
+    for index, step in enumerate(steps):
         if step is not last:
             yield steps[:index] + steps[index + 1 :]
         yield (*steps[:index], replace(step, crowded=False), *steps[index + 1 :])
@@ -212,7 +226,8 @@ def _finding(references: References, steps: _Steps, seen: Violation) -> Finding:
     if seen.call.method in references.profile.methods:
         references.require_repeatable(seen.call)
     has_changes = any(step.is_change for step in steps)
-    evidence = {(start := steps[: seen.step + 1]): seen}
+    start = steps[: seen.step + 1]
+    evidence = {start: seen}
 
     def shows(candidate: _Steps) -> bool:
         try:
@@ -234,7 +249,7 @@ def _finding(references: References, steps: _Steps, seen: Violation) -> Finding:
         cure = cures.or_use_ours("pass each argument and result through as it is,")
     where = references.where(seen.call, seen.actual.place)
     return findings.of_difference(
-        cause, who, seen.expected, seen.actual, _NORM, where=where, remedy=cure, plan=Mirror(best)
+        cause, who, seen.expected, seen.actual, _REFERENCE_NAME, where=where, remedy=cure, plan=Mirror(best)
     )
 
 
@@ -258,18 +273,19 @@ def on_subject(build: Build, steps: Sequence[Step], filler: Call) -> Mirrored:
     outcomes, overlaps = [], 0
     for number, step in enumerate(steps):
         heartbeat.mark(number)
-        with holding.crowd(subject, filler, _CROWD * step.crowded, _QUIET, _LONGEST) as inside:
+        crowd_size = _CROWD if step.crowded else 0
+        with holding.crowd(subject, filler, crowd_size, _QUIET, _LONGEST) as inside:
             running = threads[step.thread].submit(perform, subject, step.call)
             if step.crowded:
                 wait_until(running.done, _QUIET, _LONGEST)
         overlaps += bool(inside)
         outcomes.append(outcome_of(running.result()))
-    passes_for_it = is_tokenizer_class(subject.__class__)
-    return Mirrored(tuple(outcomes), overlaps, wraps, passes_for_it, is_a_strategys_wrapper(subject))
+    passes_for_a_tokenizer = is_tokenizer_class(subject.__class__)
+    return Mirrored(tuple(outcomes), overlaps, wraps, passes_for_a_tokenizer, is_a_strategys_wrapper(subject))
 
 
 def on_wrapped(build: Build, calls: Sequence[Call]) -> Mirrored:
-    """A subject that wraps nothing stands for itself, used from one thread."""
+    """Make the calls on the wrapped tokenizer, from one thread. If there is none, use the subject itself."""
     subject = tokenizer_of(build())
     inner = wrapped_by(subject)
     tokenizer = subject if inner is None else inner

@@ -1,4 +1,4 @@
-"""Finds out by trying which calls a subject offers. Shared by all the scenarios of a run."""
+"""Finds out by trial which calls a tokenizer supports. All the scenarios of a run share the result."""
 
 import re
 import threading
@@ -29,28 +29,28 @@ from tokstress._subjects import declared, kind, kinds
 from tokstress._tracing.frames import in_users_wrapper
 
 _LONGEST_TEXT = 10_000
-"""Tokens. A limit beyond this is not tried."""
+"""The largest truncation limit, in tokens, that we make a text long enough to exceed."""
 _MOST_DRAWN = 16
 _WORDS = len(catalog.OTHER_TEXT.split())
 
 
 class NoTokenizer(WrongKind):
-    """The subject gives no ids for a text. It may still be an object that holds a tokenizer."""
+    """The subject returns no token ids for a text. It may still be an object that holds a tokenizer."""
 
 
 def has_calls_of_its_own(profile: Profile) -> bool:
-    """Whether it is another library's tokenizer or of a plugin's kind, which bring their own calls."""
+    """Return whether the subject's kind brings its own calls, as other libraries' and plugins' kinds do."""
     return profile.kind in kinds.added() or is_another_librarys(profile)
 
 
 class TokenizerCalls(Offer):
-    """The calls that a tokenizer accepts, found by trying them. All the scenarios of a run share it."""
+    """The calls that a tokenizer accepts, found by trying them."""
 
     description = "a tokenizer"
     may_run_side_by_side = True
     first_scenarios = ("race.truncation", "parity.texts")
     is_a_tokenizer = True
-    """If so, methods such as `encode` mean what they mean in tokenizer libraries."""
+    """Whether methods such as `encode` can be assumed to mean what they mean in tokenizer libraries."""
 
     def __init__(
         self, references: References, settings: Settings, refusals: Sequence[WrongKind] = ()
@@ -59,17 +59,18 @@ class TokenizerCalls(Offer):
         self._settings = settings
         self.profile = references.profile = self._profile_of(references)
         self._hidden: list[tuple[str, int, dict[str, Any]]] = []
-        """A method, which of its candidates, and options for it that no signature shows."""
+        """The options that no signature shows, as (method, index of the candidate call, options)."""
         self._from_annotations: dict[str, list[tuple[Call, Call]]] = {}
         self._repeats = 0
         self._branches: list[tuple[str, int, int]] = []
-        """A method, which of its candidates, and the rung of that one's `branches.ladder`."""
-        # Of scenarios side by side, one does each for all.
+        """The inputs that reach other branches, as (method, index of the call, index in its ladder)."""
+        # Scenarios run in parallel. These locks let one of them find or draw the calls while the others wait.
         self._finding, self._drawing = threading.RLock(), threading.RLock()
         self._expect_guesses()
-        self.encoders, ids = (
-            self._main_call() if has_calls_of_its_own(self.profile) else self._find_encoders()
-        )
+        if has_calls_of_its_own(self.profile):
+            self.encoders, ids = self._main_call()
+        else:
+            self.encoders, ids = self._find_encoders()
         self.samples = catalog.samples_for(self.profile, ids)
         self.refused: list[str] = []
         self._drawn: dict[int, tuple[Call, ...]] = {}
@@ -86,7 +87,7 @@ class TokenizerCalls(Offer):
         methods, names = self.profile.methods, super().public_methods()
         if CALL in methods and methods[CALL].parameters:
             names.insert(0, CALL)
-        # The wrapper's own come first, since a user can act on those; and among them, any that encode.
+        # List the wrapper's own methods first, since a user can act on those, and encoders first among them.
         return sorted(names, key=lambda name: (methods[name].parameters is None, not catalog.encodes(name)))
 
     def adapt(self, finding: Finding) -> Finding:
@@ -96,7 +97,7 @@ class TokenizerCalls(Offer):
         return finding
 
     def _draw_from_annotations(self) -> dict[str, list[tuple[Call, Call]]]:
-        """For the methods that take records, which no guess from a parameter's name can make."""
+        """Draw calls for the methods that take records, which cannot be guessed from a parameter's name."""
         methods = [
             name
             for name, each in self.profile.methods.items()
@@ -114,7 +115,7 @@ class TokenizerCalls(Offer):
         return found
 
     def _expect_guesses(self) -> None:
-        """From here on, jobs make each call that is neither known nor declared in a sandbox."""
+        """Tell the lab which calls are known or declared, so that later jobs make all others in a sandbox."""
         lab, samples = self._references.lab, catalog.samples_for(self.profile, [])
         lab.guard.expect(
             guesses := catalog.guesses(self.profile, self._declared(samples), self.is_a_tokenizer)
@@ -123,12 +124,12 @@ class TokenizerCalls(Offer):
         candidates = self._candidates(samples).values()
         if any(guesses.guess_in(call) for calls in candidates for call in calls):
             known = [next((e for e in calls if not guesses.guess_in(e)), None) for calls in candidates]
-            with suppress(BrokeDown):  # the scenarios will report it
+            with suppress(BrokeDown):  # the scenarios will report the hang or crash
                 lab.run(in_the_sandbox, list(filter(None, known)))
 
     @property
     def takes_options(self) -> bool:
-        """Whether it may know transformers' options, such as `truncation`."""
+        """Whether the subject may accept transformers' options, such as `truncation`."""
         return not is_another_librarys(self.profile)
 
     def _declared(self, samples: kind.Samples) -> list[Call]:
@@ -136,19 +137,21 @@ class TokenizerCalls(Offer):
         return [declared.call_of(source, values, methods) for source in self._settings.calls]
 
     def _require(self, source: str, call: Call) -> None:
-        """The user relies on a declared call, so one that cannot be made must not be skipped in silence."""
+        """Raise `UsageError` if a declared call cannot be checked, since skipping it would mislead the
+        user.
+        """
         subject = self._references.lab.recipe
         if call.method not in self.profile.methods:
             raise UsageError(f"{source} on {subject}: {unknown('method', call.method, self.profile.methods)}")
-        with suppress(Fault):  # the scenarios will report it
-            if reason := self._references.refusal(call, traced=True) or self._is_random(call):
+        with suppress(Fault):  # the scenarios will report the fault
+            if reason := self._references.refusal(call, traced=True) or self._reason_if_random(call):
                 raise UsageError(f"the declared call {source} cannot be checked on {subject}: {reason}")
 
     def _candidates(self, samples: kind.Samples) -> dict[str, list[Call]]:
-        """A declared call goes first, as its method's plainest."""
+        """Return the calls to try for each method. A declared call goes first, as its method's simplest."""
         candidates = catalog.candidates(self.profile, samples)
         for method, pairs in self._from_annotations.items():
-            drawn = [pair[samples.text != catalog.TEXT] for pair in pairs]
+            drawn = [call if samples.text == catalog.TEXT else twin for call, twin in pairs]
             # A tokenizer's methods keep their usual calls. For any other, a guess by name would only raise.
             usual = (
                 candidates.get(method, []) if self.is_a_tokenizer and method in catalog.KNOWN_METHODS else []
@@ -159,9 +162,12 @@ class TokenizerCalls(Offer):
         for method, index, options in self._hidden:
             plain = candidates[method][index]
             candidates[method].append(replace(plain, options={**plain.options, **options}))
-        for calls in candidates.values() if self._repeats else ():
-            long = with_text(calls[0], [samples.text], " ".join([samples.text] * self._repeats))
-            calls += [replace(long, may_raise=False)] * (long != calls[0])
+        if self._repeats:
+            long_text = " ".join([samples.text] * self._repeats)
+            for calls in candidates.values():
+                long = with_text(calls[0], [samples.text], long_text)
+                if long != calls[0]:
+                    calls.append(replace(long, may_raise=False))
         for method, index, rung in self._branches:
             candidates[method].append(branches.ladder(candidates[method][index], samples)[rung])
         return candidates
@@ -172,17 +178,22 @@ class TokenizerCalls(Offer):
         return any(in_users_wrapper(each.place) for each in self._references.trace(call).pauses)
 
     def _find_branches(self, calls: list[Call]) -> Iterator[tuple[str, int, int]]:
-        """For the first call on each kind of input: a text, a batch, a chat."""
+        """Yield inputs that reach other branches, starting from the first call on a text, a batch and a
+        chat.
+        """
         firsts = {repr(call.args[:1]): index for index, call in reversed(list(enumerate(calls)))}
         for index in sorted(firsts.values()):
             tried = branches.ladder(call := calls[index], self.samples)
             if tried and self._has_code_of_its_own(call):
-                with suppress(BrokeDown):  # it may be sound, and only too slow for these
+                with suppress(BrokeDown):  # a sound subject may just be too slow for such large inputs
                     rungs = self._references.lab.run(branches.taken, [call], tried)
                     yield from ((call.method, index, rung) for rung in rungs)
 
     def _repeats_past_a_limit(self, plainest: Iterable[Call]) -> int:
-        """A method that truncates of its own accord shows a race only on a text that is longer still."""
+        """Return how often to repeat a sample so that it exceeds the limits at which the subject truncates.
+
+        A race in a method that truncates by itself shows only on a text that is longer than its limit.
+        """
         offered = (call for call in plainest if not self._references.refusal(call, traced=True))
         writes = (each for call in offered for each in self._references.trace(call).writes)
         cuts = " ".join(each.after for each in writes if each.state == "backend.truncation")
@@ -190,13 +201,13 @@ class TokenizerCalls(Offer):
         return max(limits) // _WORDS + 1 if limits else 0
 
     def _find_hidden_options(self, plain: Call) -> list[dict[str, Any]]:
-        """Those in `**kwargs` that make a difference, to the call itself or to the next."""
+        """Return the `**kwargs` options that change the result of this call or of the next."""
         lab, found = self._references.lab, list[dict[str, Any]]()
         if not self._has_code_of_its_own(plain):
             return []
         usual, words = self._references.outcome(plain), lab.run(hidden_options.looked_up, plain)
         left = [each for each in catalog.hidden_options(words) if not each.keys() <= plain.options.keys()]
-        while left:  # one subject serves all tries up to the first that does something
+        while left:  # one subject serves all the tries, up to the first that has an effect
             calls = [e for each in left for e in (replace(plain, options={**plain.options, **each}), plain)]
             try:
                 outcomes = lab.run(serial.in_order, calls, float("inf"))
@@ -212,12 +223,14 @@ class TokenizerCalls(Offer):
         return found
 
     def _main_call(self) -> tuple[list[str], list[int]]:
-        """Of a kind that has calls of its own, whose results need not be ids."""
+        """Return the main method and sample ids for a kind that brings its own calls, which need not give
+        ids.
+        """
         call = next(iter(catalog.usual(self.profile, catalog.samples_for(self.profile, []))), None)
         taken = f"{self._references.lab.recipe} is taken for a {self.profile.kind}, but"
         if call is None:
             raise UsageError(f"{taken} it is offered no call")
-        with suppress(Fault):  # the scenarios will report it
+        with suppress(Fault):  # the scenarios will report the fault
             if reason := self._references.refusal(call, traced=True):
                 raise UsageError(f"{taken} {reason}")
             if is_another_librarys(self.profile):
@@ -255,7 +268,7 @@ class TokenizerCalls(Offer):
 
     @staticmethod
     def _may_hold_ids(value: object) -> bool:
-        """A wrapper's own result type, which we can compare without understanding it."""
+        """Return whether the value looks like a wrapper's own result type, which can be compared as it is."""
         is_data = isinstance(value, list | dict) and "<object>" not in value
         return bool(value) and is_data and next(floats_in(value), None) is None
 
@@ -287,13 +300,15 @@ class TokenizerCalls(Offer):
             if e.parameters is not None and e.is_added and not e.is_constructor and (e.listed or name == CALL)
         ]
         untried = ", ".join(f"{name}()" for name in own if name not in candidates)
-        refused = [f"not called, as they may be changes or take no text or ids: {untried}"] * bool(untried)
+        refused = []
+        if untried:
+            refused.append(f"not called, as they may be changes or take no text or ids: {untried}")
         for method, calls in candidates.items():
             unseen = method not in catalog.KNOWN_METHODS
             for call in dict.fromkeys(calls):
                 reason = self._references.refusal(call, traced=True)
                 if not reason and call not in usual:
-                    reason = self._is_change(call) if unseen else self._is_random(call)
+                    reason = self._reason_if_a_change(call) if unseen else self._reason_if_random(call)
                 if not reason or self._references.is_hollow(call):
                     offered.append(call)
                 else:
@@ -302,7 +317,7 @@ class TokenizerCalls(Offer):
         return tuple(offered)
 
     def own_calls(self) -> list[Call]:
-        """The declared calls, and the plainest of each method that no tokenizer library has."""
+        """Return the declared calls, and the simplest call of each method that no tokenizer library has."""
         stated, methods = self._declared(self.samples), self.profile.methods
         plainest = (
             calls[0]
@@ -311,10 +326,14 @@ class TokenizerCalls(Offer):
             and (methods[name].is_added or methods[name].usage)
             and name not in (each.method for each in stated)
         )
-        return stated + [e for e in plainest if not (self._references.refusal(e) or self._is_change(e))]
+        return stated + [
+            e for e in plainest if not (self._references.refusal(e) or self._reason_if_a_change(e))
+        ]
 
-    def _is_random(self, call: Call) -> str | None:
-        """An option of the wrapper's own may turn on sampling, which must not cost the rest their verdict."""
+    def _reason_if_random(self, call: Call) -> str | None:
+        """Return a reason to skip the call if its result is random, as with an option that turns on
+        sampling.
+        """
         try:
             self._references.require_repeatable(call)
         except OutOfBudget:
@@ -323,8 +342,8 @@ class TokenizerCalls(Offer):
             return f"{spell(call)} gives different results on fresh subjects"
         return None
 
-    def _is_change(self, call: Call) -> str | None:
-        """The oracle is for calls that change nothing, and a method we have never seen might not be one."""
+    def _reason_if_a_change(self, call: Call) -> str | None:
+        """Return a reason to skip an unknown method's call if it seems to change the subject."""
         alone = self._references.outcome(call)
         value = alone.value
         if value is None or (isinstance(value, dict) and "<object>" in value):
@@ -332,15 +351,15 @@ class TokenizerCalls(Offer):
         try:
             twice = self._references.lab.run(serial.in_order, (call, call), float("inf"))
         except BrokeDown:
-            return None  # that is no change but a fault, which the scenarios will meet and report
+            return None  # a hang or crash is a fault and not a change, and the scenarios will report it
         if twice != [alone, alone]:
             return f"{spell(call)} answers differently when repeated, so it is taken for a change"
         return None
 
     @cached_property
     def twins(self) -> dict[Call, Call]:
-        """Each candidate call, and the same call on other input."""
-        _ = self.calls  # which finds the hidden options
+        """A mapping from each candidate call to the same call on other input."""
+        _ = self.calls  # this finds the hidden options, which the candidates include
         ours, others = (self._candidates(s) for s in (self.samples, self.samples.swapped()))
         return {call: twin for name in ours for call, twin in zip(ours[name], others[name], strict=True)}
 
@@ -357,12 +376,12 @@ class TokenizerCalls(Offer):
                 generate, self.calls, texts, s.ids, special, seed
             )
             drawn += on_texts(self.calls, texts, self._settings.texts, seed)
-            # The first draw is kept, because every driver starts with it; of the others only the latest.
+            # Cache the first draw, because every driver starts with it, and the latest.
             self._drawn = dict(list(self._drawn.items())[:1]) | {seed: tuple(drawn)}
         return self._drawn[seed]
 
     def main_call(self, text: str) -> Call:
-        """Its first call that takes a text, on this one."""
+        """Return the subject's first call that takes a text, with this text."""
         methods = self.profile.methods
         calls = sorted(
             self.calls, key=lambda e: (methods[e.method].usage == "tokenizer", not catalog.takes_text(e))

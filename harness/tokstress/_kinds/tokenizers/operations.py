@@ -1,4 +1,4 @@
-"""Things that callers do with a tokenizer which take more than one method call."""
+"""The operations on a tokenizer that take more than one method call."""
 
 import asyncio
 import inspect
@@ -45,7 +45,9 @@ class DecodeStream(Operation):
 
 
 class Reload(Operation):
-    """Saves the subject, loads it with `AutoTokenizer`, and encodes the one argument."""
+    """Saves the subject, loads it again with `AutoTokenizer`, and encodes a text with the loaded
+    tokenizer.
+    """
 
     method = RELOAD
 
@@ -82,7 +84,8 @@ def _reload(subject: Any, text: str) -> dict[str, Any]:
             asyncio.run(saving)
         config = json.loads(Path(folder, "tokenizer_config.json").read_text(encoding="utf-8"))
         name, cls = config.get("tokenizer_class", ""), subject.__class__
-        # Current transformers falls back to a generic class without a word, and the class's code is lost.
+        # For an unknown class, transformers silently falls back to a generic one, and the class's code is
+        # lost.
         if "auto_map" in config or hasattr(transformers, name) or hasattr(transformers, name + "Fast"):
             found = "by AutoTokenizer"
         else:

@@ -18,7 +18,7 @@ _STEPS = 24
 
 
 def scripts(_: Build, changes: Sequence[Call], probes: Sequence[Call], seed: int) -> list[tuple[Step, ...]]:
-    """The most varied of the scripts drawn."""
+    """Draw sequences of changes and probes, and return the most varied ones."""
     with hypothesis_settings(max_examples=_EXAMPLES, stateful_step_count=_STEPS) as settings:
         drawn = _draw(changes, probes, seed, settings)
     return sorted(drawn, key=lambda steps: -len(set(steps)))[:_KEPT]
@@ -32,7 +32,7 @@ def _draw(
     from hypothesis import strategies as st
 
     drawn: list[tuple[Step, ...]] = []
-    anyhow: dict[str, Any] = {"thread": st.integers(0, 2), "crowded": st.booleans()}
+    any_caller: dict[str, Any] = {"thread": st.integers(0, 2), "crowded": st.booleans()}
 
     class Callers(stateful.RuleBasedStateMachine):
         added: stateful.Bundle[str] = stateful.Bundle("added")
@@ -41,27 +41,27 @@ def _draw(
             super().__init__()
             self.steps: list[Step] = []
 
-        @stateful.rule(target=added, number=st.integers(0, 99), **anyhow)
+        @stateful.rule(target=added, number=st.integers(0, 99), **any_caller)
         def add_a_token(self, number: int, thread: int, crowded: bool) -> str:
             self.steps.append(Step(Call("add_tokens", ([f"<added-{number}>"],)), True, thread, crowded))
             return f"<added-{number}>"
 
-        @stateful.rule(token=added, method=st.sampled_from(["encode", "convert_tokens_to_ids"]), **anyhow)
+        @stateful.rule(token=added, method=st.sampled_from(["encode", "convert_tokens_to_ids"]), **any_caller)
         def use_an_added_token(self, token: str, method: str, thread: int, crowded: bool) -> None:
             self.steps.append(Step(Call(method, (token,)), False, thread, crowded))
 
-        @stateful.rule(call=st.sampled_from(changes), **anyhow)
+        @stateful.rule(call=st.sampled_from(changes), **any_caller)
         def change(self, call: Call, thread: int, crowded: bool) -> None:
             self.steps.append(Step(call, True, thread, crowded))
 
         @stateful.precondition(lambda self: any(step.is_change for step in self.steps))
-        @stateful.rule(call=st.sampled_from(probes), **anyhow)
+        @stateful.rule(call=st.sampled_from(probes), **any_caller)
         def probe(self, call: Call, thread: int, crowded: bool) -> None:
             self.steps.append(Step(call, False, thread, crowded))
 
         def teardown(self) -> None:
             heartbeat.beat()
-            # Whatever was changed, every probe gets to see it.
+            # End with every probe, so that each sees all the changes.
             drawn.append((*self.steps, *(Step(call, thread=n % 3) for n, call in enumerate(probes))))
 
     run: Any = stateful.run_state_machine_as_test

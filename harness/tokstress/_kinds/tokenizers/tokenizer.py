@@ -1,4 +1,6 @@
-"""Tokenizers, wrappers of them and processors that hold one: the calls that they usually offer."""
+"""The kinds for Hugging Face tokenizers, their wrappers and processors, with the calls that they usually
+take.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,11 +14,12 @@ from tokstress._subjects import kinds
 from tokstress._subjects.invoke import held_tokenizer
 from tokstress._subjects.kind import BuiltInKind, Samples
 
-TOKENIZER, PROCESSOR = kinds.UNCLAIMED, "processor"
+TOKENIZER = kinds.UNCLAIMED
+PROCESSOR = "processor"
 
 
 class Tokenizer(BuiltInKind):
-    """This kind gets whatever no other claims. Calling the subject then settles whether that was right."""
+    """The kind of any subject that no other kind claims. Calling the subject then shows if that was right."""
 
     name = TOKENIZER
 
@@ -90,7 +93,7 @@ def _usual(s: Samples) -> Iterator[Call]:
 
 
 def ids_in(value: Any) -> list[int]:
-    """The token ids in an encoding of any shape."""
+    """Return the token ids in an encoding of any shape. For a batch, return those of its first row."""
     if isinstance(value, dict):
         return ids_in(
             next((value[key] for key in ("input_ids", "ids", "values", "tokens") if key in value), None)

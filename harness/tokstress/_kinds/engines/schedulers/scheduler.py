@@ -13,44 +13,56 @@ from tokstress._signatures import signature_of
 
 @dataclass(eq=False)
 class Live:
-    """A request under way."""
+    """The state of a request that is being served."""
 
     id: int
     client: Client
     outputs: list[list[int]]
-    """Of each beam. Tokens are appended to these very lists."""
+    """The tokens of each beam.
+
+    Processors may keep these lists, so they are appended to and never replaced.
+    """
     drafts: list[int] = field(default_factory=list)
     unread: int = 0
-    """Tokens of its prompt that do not fit into this step. If there are any, its row is thrown away."""
+    """How many prompt tokens do not fit into this step.
+
+    If there are any, the request's row is thrown away.
+    """
     unstored: int = 0
-    """Its last tokens that an overlap scheduler has sampled, and not yet stored."""
+    """How many of the last tokens an overlap scheduler has sampled but not yet stored."""
     remark: str = ""
 
     def params(self) -> dict[str, Any] | None:
         return json.loads(self.client.params) if self.client.params else None
 
     def sequences(self) -> list[list[int]]:
-        """The output behind each of its rows."""
+        """Return the output tokens behind each of the request's rows: one row for each beam and draft."""
         return [each + self.drafts[:n] for each in self.outputs for n in range(len(self.drafts) + 1)]
 
 
 class Refused(Exception):
-    """The engine answers this request with an error, and it never reaches a batch."""
+    """The engine rejects this request with an error, so the request never reaches a batch."""
 
 
 class Scheduler(ABC):
+    """Calls a processor in the way that one serving engine does."""
+
     name: ClassVar[str]
     read_against: ClassVar[str]
+    """The release and the source files of the engine that this scheduler imitates."""
     shape: ClassVar[str]
-    """What a class must have."""
+    """The methods that a processor's class must have, in words for an error message."""
     events: ClassVar[tuple[Happening, ...]]
-    """Those that it knows besides arriving and finishing."""
+    """The events that this engine supports, besides arriving and finishing."""
     keeps_masks: ClassVar[bool] = False
-    """A token that is masked must stay so."""
+    """Whether the engine requires a masked token to stay masked."""
     fields: ClassVar[frozenset[str]] = frozenset()
-    """Those of the engine's own sampling parameters. A key of a request that names one sets it."""
+    """The names of the engine's own sampling parameters.
+
+    A request's key of the same name sets that parameter.
+    """
     keeps_the_best = False
-    """The processor has promised not to change which token leads."""
+    """Whether the processor has promised not to change which token has the highest score."""
     processor: Any
 
     def __init__(self, target: Any, setup: Setup) -> None:
@@ -62,30 +74,33 @@ class Scheduler(ABC):
 
     @staticmethod
     def objection_to(value: Any) -> str:
-        """What the engine's server takes as the value of a request's own parameter, if not this."""
+        """If the engine's server would reject this parameter value, say what it accepts.
+
+        Otherwise return "".
+        """
         return ""
 
     def objects(self, clients: Sequence[Client]) -> list[Any]:
-        """The processors that will serve these."""
+        """Return the processor objects that will serve these requests."""
         return [self.processor]
 
     def add(self, live: Live) -> None:  # noqa: B027
-        """It arrives, or is back after a preemption."""
+        """Take in a request that has arrived, or that is back after a preemption."""
 
     def remove(self, live: Live) -> None:  # noqa: B027
-        """It has ended, or is preempted."""
+        """Drop a request that has ended or is preempted."""
 
     def schedule(self, wanted: list[Live], *, notify: bool) -> list[Live]:
-        """The next step's batch, in the order of its rows."""
+        """Return the next step's batch, in the order of its rows."""
         return wanted
 
     @abstractmethod
     def apply(self, batch: list[Live], logits: Any) -> Any:
-        """What is sampled from."""
+        """Run the processor on the batch's logits, and return the logits to sample from."""
 
 
 def parameters(function: Any) -> list[str]:
-    """The positional ones of a function that was found on a class, without `self`."""
+    """Return the names of an unbound method's positional parameters, without `self`."""
     if not inspect.isfunction(function):
         return []
     every = list(signature_of(function).parameters.values())[1:]

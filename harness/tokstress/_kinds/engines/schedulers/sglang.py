@@ -1,4 +1,4 @@
-"""SGLang: a class that is built anew for each step, and is given each row's own parameters."""
+"""Imitates SGLang, which builds the processor anew at each step and passes it each row's parameters."""
 
 import inspect
 import weakref
@@ -14,7 +14,7 @@ UNCOMMITTED = "__uncommitted_output_ids__"
 
 @dataclass
 class SamplingParams:
-    """A stand-in for SGLang's, with the fields that a client sets."""
+    """A stand-in for SGLang's `SamplingParams`, with the fields that a client sets."""
 
     custom_params: dict[str, Any] | None = None
     max_new_tokens: int | None = 128
@@ -49,7 +49,7 @@ _FIELDS = frozenset(each.name for each in fields(SamplingParams)) - {"custom_par
 
 
 class Req:
-    """A stand-in for SGLang's."""
+    """A stand-in for SGLang's request object."""
 
     def __init__(self, live: Live, setup: Setup) -> None:
         self.rid = f"{live.id:032x}"
@@ -69,7 +69,8 @@ class Req:
 class Sglang(Scheduler):
     name, read_against = "sglang", "SGLang 1.0.1, sglang/srt/sampling/custom_logit_processor.py"
     shape = "__call__(logits, custom_param_list)"
-    events = ("wait", "prefill", "draft", "front")  # a retracted request only waits, as far as this can tell
+    # To a processor, a retracted request looks the same as one that waits.
+    events = ("wait", "prefill", "draft", "front")
     fields = _FIELDS
 
     @staticmethod
@@ -79,9 +80,11 @@ class Sglang(Scheduler):
 
     @staticmethod
     def objection_to(value: Any) -> str:
-        parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if not isinstance(value, dict | list):
+            return ""
+        parts = value.values() if isinstance(value, dict) else value
         is_nested = any(isinstance(each, dict | list) for each in parts)
-        return "a scalar, or a list or an object of scalars" * is_nested
+        return "a scalar, or a list or an object of scalars" if is_nested else ""
 
     def __init__(self, target: Any, setup: Setup) -> None:
         super().__init__(target, setup)
@@ -98,7 +101,7 @@ class Sglang(Scheduler):
 
     def schedule(self, wanted: list[Live], *, notify: bool) -> list[Live]:
         most = max((len(each.drafts) for each in wanted), default=0)
-        for live in wanted:  # all have as many rows
+        for live in wanted:  # SGLang gives every request the same number of rows
             live.drafts += [0] * (most - len(live.drafts))
         return wanted
 

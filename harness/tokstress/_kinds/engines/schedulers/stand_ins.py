@@ -1,4 +1,4 @@
-"""Stand-ins for the types that vLLM hands a processor. A test holds their fields to the real ones."""
+"""Stand-ins for the types that vLLM passes to a processor. A test compares their fields with vLLM's."""
 
 import sys
 from contextlib import suppress
@@ -66,20 +66,21 @@ SAMPLING_FIELDS = frozenset(each.name for each in fields(SamplingParams)) - {"ex
 
 
 def objection_to(value: Any) -> str:
-    """As the type of `vllm_xargs` has it."""
+    """If vLLM's `vllm_xargs` would reject this value, say what it accepts. Otherwise return ""."""
     is_flat = all(isinstance(e, str | int | float) for e in (value if isinstance(value, list) else [value]))
     return "" if is_flat else "a text, a number, or a list of those"
 
 
 def admitted(live: Live, cls: Any, setup: Setup) -> Any:
-    """Its sampling parameters. A key that names one of their own fields sets that too."""
+    """Return the request's sampling parameters, or raise `Refused` if the processor's class rejects them."""
     given = live.params()
     own = {name: value for name, value in (given or {}).items() if name in SAMPLING_FIELDS}
     with suppress(AttributeError, ValueError):  # JSON's keys are text
         own["logit_bias"] = {int(token): bias for token, bias in own.get("logit_bias", 0).items()}
     params = SamplingParams(given, **{"max_tokens": setup.length, **own})
     try:
-        getattr(cls, "validate_params", id)(params)
+        if hasattr(cls, "validate_params"):
+            cls.validate_params(params)
     except ValueError as error:
         raise Refused(f"validate_params refuses it: {error}") from None
     return params
@@ -103,7 +104,7 @@ class MoveDirectionality(Enum):
 
 
 def directions(cls: type) -> Any:
-    """The very enumeration that the class compares with, if it has one."""
+    """Return the `MoveDirectionality` enum that the processor's class compares with, or else our stand-in."""
     homes = [*(each.__module__ for each in cls.__mro__), "vllm.v1.sample.logits_processor"]
     found = (getattr(sys.modules.get(name), "__dict__", {}).get("MoveDirectionality") for name in homes)
     return next(filter(None, found), MoveDirectionality)

@@ -1,4 +1,4 @@
-"""TensorRT-LLM: an object that is called on one request's beams at a time, and edits them in place."""
+"""Imitates TensorRT-LLM, which calls a processor on one request's beams at a time, to edit them in place."""
 
 import inspect
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ class Trtllm(Scheduler):
     def __init__(self, target: Any, setup: Setup) -> None:
         super().__init__(target, setup)
         self.processor: dict[str, Any] = {}
-        """A request has no parameters of its own, so they build the object; equal ones share it."""
+        """The processor for each set of parameters. In this engine they are arguments of the constructor."""
         self._takes_params = bool(signature_of(target).parameters)
 
     def objects(self, clients: Sequence[Client]) -> list[Any]:
@@ -34,13 +34,13 @@ class Trtllm(Scheduler):
     def add(self, live: Live) -> None:
         if self._key(live) not in self.processor:
             params = live.params() if self._takes_params else None
-            try:  # the caller builds it, so an error here never reaches the engine
+            try:  # the caller builds the processor, so an error here never reaches the engine
                 self.processor[self._key(live)] = self.target(**params or {})
             except Exception as error:
                 raise Refused(f"it cannot be built with them: {type(error).__name__}: {error}") from None
 
     def _key(self, live: Live) -> str:
-        return live.client.params * self._takes_params
+        return live.client.params if self._takes_params else ""
 
     def apply(self, batch: list[Live], logits: Any) -> Any:
         for live, rows in zip(batch, logits.split([len(each.outputs) for each in batch]), strict=True):

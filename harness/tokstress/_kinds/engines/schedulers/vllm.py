@@ -1,4 +1,4 @@
-"""vLLM's second model runner: one object, a slot for each request, and rows in any order."""
+"""Imitates vLLM's second model runner: one processor, a slot for each request, and rows in any order."""
 
 import inspect
 from typing import Any
@@ -53,28 +53,31 @@ class Vllm(Scheduler):
         self._arrivals.append((live, stand_ins.admitted(live, self.target, self.setup)))
 
     def remove(self, live: Live) -> None:
-        """The processor is not told."""
+        """Free the request's slot. As in vLLM, the processor is not told."""
         self._arrivals = [each for each in self._arrivals if each[0] is not live]
         if live in self._slots:
             self._free.append(self._slots.pop(live))
 
     def schedule(self, wanted: list[Live], *, notify: bool) -> list[Live]:
-        states, (arrivals, self._arrivals) = self._states, (self._arrivals, [])
-        for live, params in arrivals:  # only what is on the host is up to date here
+        states, arrivals = self._states, self._arrivals
+        self._arrivals = []
+        for live, params in arrivals:  # at this point, only the tensors on the host are up to date
             slot = self._slots[live] = self._free.pop()
             live.remark = f"slot {slot}"
             states.prompt_len.np[slot] = len(live.client.prompt)
             states.prefill_len.np[slot] = len(live.client.prompt) + len(live.outputs[0])
             add = getattr(self.processor, "add_request", None)
             self._is_wanted[slot] = add is None or add(slot, params) not in (False,)
-        for live, slot in self._slots.items():  # what a former request left beyond its length stays
+        # as in vLLM, an earlier request's tokens stay beyond the new length
+        for live, slot in self._slots.items():
             tokens = [*live.client.prompt, *live.outputs[0]]
             states.all_token_ids.gpu.numpy()[slot, : len(tokens)] = tokens
             states.total_len.gpu.numpy()[slot] = len(tokens)
         if arrivals:
             for each in (states.prompt_len, states.prefill_len):
-                each.gpu = each.cpu.clone()  # it is another tensor after each flush
-            getattr(self.processor, "apply_staged_writes", int)()
+                each.gpu = each.cpu.clone()  # vLLM has a new tensor here after each flush
+            if hasattr(self.processor, "apply_staged_writes"):
+                self.processor.apply_staged_writes()
         return wanted
 
     def apply(self, batch: list[Live], logits: Any) -> Any:

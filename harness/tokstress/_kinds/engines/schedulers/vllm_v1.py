@@ -1,4 +1,4 @@
-"""vLLM's first model runner: one object, which is told how the rows of a persistent batch change."""
+"""Imitates vLLM's first model runner, which tells one processor how the rows of a persistent batch change."""
 
 from typing import Any
 
@@ -12,7 +12,8 @@ from tokstress._subjects.devices import load_torch
 class VllmV1(Scheduler):
     name, read_against = "vllm-v1", "vLLM 0.33.0, vllm/v1/sample/logits_processor/ and gpu_input_batch.py"
     shape = "update_state(batch_update) and apply(logits)"
-    events = ("preempt", "wait", "prefill", "front", "notify")  # it refuses drafts beside such a processor
+    # This runner does not allow drafts together with a custom processor.
+    events = ("preempt", "wait", "prefill", "front", "notify")
     fields = stand_ins.SAMPLING_FIELDS
     objection_to = staticmethod(stand_ins.objection_to)
 
@@ -24,7 +25,7 @@ class VllmV1(Scheduler):
         super().__init__(target, setup)
         config = stand_ins.vllm_config(setup, LONGEST_PROMPT + setup.length)
         self.processor = target(config, load_torch().device("cpu"), False)
-        self.keeps_the_best = getattr(self.processor, "is_argmax_invariant", bool)()
+        self.keeps_the_best = getattr(self.processor, "is_argmax_invariant", lambda: False)()
         self._directions = stand_ins.directions(target)
         self._rows: list[Live | None] = []
         self._params: dict[Live, Any] = {}
@@ -42,7 +43,7 @@ class VllmV1(Scheduler):
         empty = [index for index, each in enumerate(rows) if each is None]
         added, moved = [], list[tuple[int, int, Any]]()
         for live in (each for each in wanted if each not in self._rows):
-            index = empty.pop(0) if empty else len(rows)  # which is then not listed as removed
+            index = empty.pop(0) if empty else len(rows)  # a row that is reused is not listed as removed
             rows[index : index + 1] = [live]
             added.append((index, self._params[live], list(live.client.prompt), live.outputs[0]))
         removed = list(empty)
@@ -51,7 +52,7 @@ class VllmV1(Scheduler):
             if index < last:
                 rows[index], rows[last] = rows[last], None
                 moved.append((last, index, self._directions.UNIDIRECTIONAL))
-                # The source leaves it out, and the manual's example has it.
+                # vLLM's source does not list the move's target as removed, but its manual's example does.
                 removed = [each for each in removed if notify or each != index]
         batch = list(filter(None, rows))
         if batch and (index := batch.index(wanted[0])):
@@ -60,7 +61,10 @@ class VllmV1(Scheduler):
             moved.append((*pair, self._directions.SWAP))
         for row, live in enumerate(batch):
             has_moved = any(row in each[:2] for each in moved)
-            live.remark = ", ".join(["added"] * (live not in self._rows) + [MOVED] * has_moved)
+            remarks = [] if live in self._rows else ["added"]
+            if has_moved:
+                remarks.append(MOVED)
+            live.remark = ", ".join(remarks)
         self._rows = [*batch]
         update = stand_ins.BatchUpdate(len(batch), removed[::-1], added, moved)
         self.processor.update_state(update if removed or added or moved else None)

@@ -1,4 +1,4 @@
-"""The texts inside a call, the same call on other texts, and a history with less in it."""
+"""Reads and replaces the texts in a call, and shrinks a sequence of calls."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +18,8 @@ def is_change(call: Call) -> bool:
 
 
 def _mapped(call: Call, text: Callable[[str], str], items: Callable[[list[Any]], list[Any]] = list) -> Call:
+    """Return the call with `text` applied to each of its texts, and `items` to each of its lists."""
+
     def put(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: each if key == "role" else put(each) for key, each in value.items()}
@@ -48,7 +50,10 @@ def with_texts(call: Call, texts: Sequence[str]) -> Call:
 
 
 def smaller(history: History) -> Iterator[History]:
-    """A cache mixes up calls that have something in common, so each cut is first made in all of them."""
+    """Yield smaller histories to try.
+
+    A cache confuses calls that have text in common, so each cut is first made in all the texts at once.
+    """
     if len(history) > 1:
         yield history[-1:]
         yield from shrink.fewer(history)
@@ -61,8 +66,11 @@ def smaller(history: History) -> Iterator[History]:
         yield tuple(_mapped(each, str, drop) for each in history)
     texts = [text for each in history for text in texts_in(each)]
     size = longest = max(map(len, texts), default=0)
+    targets: list[int | None] = [None]  # None cuts every text, and a number cuts only that text
+    if 1 < len(texts) <= _FEW:
+        targets += range(len(texts))
     while size and longest <= _MOST_CUTS * size:
-        for only in (None, *range(len(texts) * (1 < len(texts) <= _FEW))):
+        for only in targets:
             yield from (_cut(history, start, start + size, only) for start in range(0, longest, size))
         size //= 2
 

@@ -1,4 +1,4 @@
-"""A subject beside its reference, as a scenario sees them."""
+"""Builds the plans with which scenarios compare a subject with its reference."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -15,12 +15,14 @@ from tokstress._kinds.tokenizers.parity.parity import Parity, results
 from tokstress._processes.child import BrokeDown
 from tokstress._processes.lab import Lab
 
-_TEXTS, _OPTIONS, _HISTORIES = 300, 6, 30
+_TEXTS = 300
+_OPTIONS = 6
+_HISTORIES = 30
 _BARE = {"add_special_tokens": False}
 
 
 class Comparison:
-    """Each method gives plans."""
+    """Makes `Parity` plans from the calls that both the subject and its reference accept."""
 
     def __init__(self, reference: Lab, offer: TokenizerCalls, corpus: Sequence[str], seed: int) -> None:
         s, self._corpus = offer.samples, corpus
@@ -47,15 +49,17 @@ class Comparison:
         self._histories = Histories(own, random.Random(seed), [*plain.values()], both, chat)
 
     def texts(self) -> Iterator[Parity]:
-        """One for each kind of text, so that a waiver of one kind hides no other."""
+        """Yield a plan for each kind of text, so that waiving one kind hides no other."""
         histories = self._histories
         yield from (Parity(histories.of_kind(kind, _TEXTS)) for kind in histories.kinds)
-        yield from [Parity(histories.on(self._corpus))] * bool(self._corpus)
+        if self._corpus:
+            yield Parity(histories.on(self._corpus))
         yield from (Parity(histories.sweep()), Parity(histories.long()))
 
     def options(self) -> Iterator[Parity]:
         yield from (Parity(self._histories.with_options()) for _ in range(_OPTIONS))
-        yield from [Parity(tuple(self._decoding))] * bool(self._decoding)
+        if self._decoding:
+            yield Parity(tuple(self._decoding))
 
     def histories(self) -> Iterator[Parity]:
         return (Parity(self._histories.growing()) for _ in range(_HISTORIES))

@@ -1,4 +1,4 @@
-"""Sequences of calls on those texts. Each is for a fresh subject."""
+"""Builds sequences of calls on generated texts. Each sequence is meant for a fresh subject."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from tokstress._kinds.tokenizers.parity.calls import History, with_texts
 from tokstress._kinds.tokenizers.parity.texts import Material
 
 _LONG = 70_000
-"""Characters. Engines split a text of about this length among their threads."""
+"""The characters in a long text. Engines split a text of about this length among their threads."""
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Histories:
     own: Material
     rng: random.Random
     plain: Sequence[Call]
-    """For each method that takes a text, its call with no options."""
+    """A call with no options for each method that takes a text."""
     varied: Sequence[Call]
     """Calls on a text, a batch, a pair or a chat, with and without options."""
     chat: Call | None
@@ -41,7 +41,9 @@ class Histories:
         return self.on(["", *made, *(each * 3000 for each in ("a", " ", "1", "\u4e2d"))])
 
     def with_options(self) -> History:
-        """The same texts under every option, in two orders, so that each follows and precedes the others."""
+        """Return calls on the same texts with every option, in both orders, so that each follows every
+        other.
+        """
         given = [
             self.kinds["mixed"]() + "".join(self.own.added[:1]) + self.kinds["plain"]() for _ in range(2)
         ]
@@ -56,7 +58,9 @@ class Histories:
         return (*grown, *(Call("apply_chat_template", (each,)) for each in chats))
 
     def changed(self) -> Iterator[History]:
-        """For each change: calls, the change, and the same calls again."""
+        """Yield a history for each change to the tokenizer: some calls, the change, and the same calls
+        again.
+        """
         word = self.rng.choice(["harbour keeper", "the boats", "bridge keeps"])
         text = f"{self.kinds['mixed']()} the {word} said{''.join(self.own.added[:1])} {word}" * 3
         calls = [with_texts(each, [text]) for each in self.varied]

@@ -29,8 +29,10 @@ from tokstress._subjects.outcomes import outcome_of
 from tokstress._tracing import heartbeat
 
 _EFFORT = 10
-"""A text is cut down character by character, which takes more tries than dropping calls does."""
-_BEFORE, _SHOWN, _ESCAPED = 2, 8, 24
+"""A multiplier for the tries of shrinking, since cutting down a text takes more than dropping calls."""
+_TOKENS_BEFORE = 2
+_TOKENS_SHOWN = 8
+_CHARACTERS_ESCAPED = 24
 _AFTER_A_CHANGE = CauseType("differs-after-change", "a difference after {name}")
 _AFTER_A_WRITE = CauseType("differs-after-write", "a difference after a new {name}")
 _AFTER_OTHER_OPTIONS = CauseType("differs-after-options", "a difference after a call with other options")
@@ -50,11 +52,11 @@ _KEEP = "keep the reference, at least for such {}; a model was trained on its id
 
 @dataclass(frozen=True)
 class Parity(Plan):
-    """Make the calls in order on a fresh subject, and on a fresh reference."""
+    """Makes the calls in order on a fresh subject and on a fresh reference, and compares the results."""
 
     calls: tuple[Call, ...]
     tokens: tuple[tuple[str, ...], ...] = ()
-    """In a finding: the reference's and the subject's, from just before they part."""
+    """For a finding: the reference's tokens and the subject's, from just before they differ."""
     type: Literal["parity"] = "parity"
 
     def run(self, attempt: Attempt) -> None:
@@ -73,7 +75,7 @@ class Parity(Plan):
                 attempt.wrong += len(wrong)
                 with attempt.lab.overtime():
                     attempt.add(finding := _finding(attempt.lab, reference, calls[: wrong[0] + 1]))
-                # An option that it gets wrong must not hide the next.
+                # Go on without the options that differed, so that they do not hide other differences.
                 first, *others = finding.plan.calls
                 rest = tuple(each for each in calls if not first.options.keys() <= each.options.keys())
                 if rest and not others:
@@ -83,9 +85,10 @@ class Parity(Plan):
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield from names.some(self.calls)
         if odd := [each for each in dict.fromkeys(texts_in(self.calls[-1])) if not each.isascii()]:
-            yield f"that is, {', '.join(ascii(each[:_ESCAPED]) for each in odd)}"
+            yield f"that is, {', '.join(ascii(each[:_CHARACTERS_ESCAPED]) for each in odd)}"
         widths = [max(map(len, column)) for column in zip(*self.tokens, strict=True)]
-        yield from [""] * bool(widths)
+        if widths:
+            yield ""
         for label, row in zip(("reference", "subject"), self.tokens, strict=False):
             yield "  ".join([f"{label:<9}", *map(str.ljust, row, widths)]).rstrip()
 
@@ -103,7 +106,7 @@ def results(build: Build, calls: Sequence[Call], seconds: float = float("inf")) 
 
 
 def _ids_alone(result: Any) -> Any:
-    """Engines return objects of their own, of which only the ids mean the same in all."""
+    """Reduce a result to its ids, since the other fields differ from one engine's objects to another's."""
     if isinstance(result, list | tuple):
         return result if result and type(result[0]) is int else list(map(_ids_alone, result))
     if isinstance(result, bytes):
@@ -122,7 +125,7 @@ def _of_the_reference(reference: Lab, calls: History) -> list[Outcome]:
 def _pairs(
     calls: History, theirs: Sequence[Outcome], ours: Sequence[Outcome], attempt: Attempt | None = None
 ) -> list[tuple[int, Outcome, Outcome]]:
-    """For each step that can be compared, the part that both results have."""
+    """Return (step, expected, actual) for each comparable step, cut down to the fields that both have."""
     pairs: list[tuple[int, Outcome, Outcome]] = []
     for step, (call, expected, actual) in enumerate(zip(calls, theirs, ours, strict=True)):
         if expected.raised or (is_change(call) and actual.raised):
@@ -152,7 +155,7 @@ def _in_common(expected: Outcome, actual: Outcome) -> tuple[Outcome, Outcome]:
 
 
 def _difference(lab: Lab, reference: Lab, calls: History) -> tuple[Outcome, Outcome] | None:
-    """In the last call."""
+    """Return the expected and actual outcome of the last call if they differ, and otherwise None."""
     with suppress(BrokeDown):
         pairs = _pairs(calls, reference.run(results, calls), lab.run(results, calls))
         return next(((a, b) for step, a, b in pairs if step == len(calls) - 1 and a != b), None)
@@ -174,7 +177,7 @@ def _finding(lab: Lab, reference: Lab, calls: History) -> Finding:
     calls = shrink.smallest(calls, smaller, shows, effort=_EFFORT)
     expected, actual = evidence[calls]
     ids = [ids_in(each.value) for each in (expected, actual)]
-    tokens, kind = reference.run(_looked_up, ids, calls)
+    tokens, kind = reference.run(_tokens_and_kind_of_text, ids, calls)
     cause, cure = _cause(calls, kind)
     who = "The last call" if calls[1:] else "It"
     norm = "the baseline" if reference is lab.baseline else "the reference"
@@ -201,8 +204,10 @@ def _cause(calls: History, kind_of_text: str) -> tuple[Cause, Cure]:
     return _ON_A_TEXT(kind_of_text, shown_as=_KINDS_OF_TEXT[kind_of_text]), Cure(_KEEP.format("texts"))
 
 
-def _looked_up(build: Build, ids: list[list[int]], calls: History) -> tuple[tuple[tuple[str, ...], ...], str]:
-    """The tokens of these ids where they part, and what kind of text was given."""
+def _tokens_and_kind_of_text(
+    build: Build, ids: list[list[int]], calls: History
+) -> tuple[tuple[tuple[str, ...], ...], str]:
+    """Return the tokens around the first id that differs, and the kind of text that the last call had."""
     tok, given = build(), texts_in(calls[-1])
     for each in filter(is_change, calls):
         invoke.perform(tok, each)
@@ -220,8 +225,11 @@ def _looked_up(build: Build, ids: list[list[int]], calls: History) -> tuple[tupl
             return f"{number} {backend.id_to_token(number) if backend else tok.decode([number])!r}"
         return str(number)
 
-    start = max(0, first_difference(*ids) - _BEFORE)
-    rows = [["..."] * bool(start) + [*map(spelt, each[start : start + _SHOWN])] for each in ids]
-    width = max(map(len, rows)) * (ids[0] != ids[1])
-    tokens = tuple((*each, *[""] * (width - len(each))) for each in rows if width)
-    return tokens, next((name for name, holds in kinds.items() if holds), "plain")
+    kind = next((name for name, holds in kinds.items() if holds), "plain")
+    if ids[0] == ids[1]:
+        return (), kind
+    start = max(0, first_difference(*ids) - _TOKENS_BEFORE)
+    lead = ["..."] if start else []
+    rows = [[*lead, *map(spelt, each[start : start + _TOKENS_SHOWN])] for each in ids]
+    width = max(map(len, rows))
+    return tuple((*each, *[""] * (width - len(each))) for each in rows), kind

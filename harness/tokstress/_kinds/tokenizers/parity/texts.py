@@ -1,4 +1,4 @@
-"""Texts on which a second implementation of a tokenizer tends to part from the first."""
+"""Generates texts on which two implementations of a tokenizer tend to disagree."""
 
 import random
 import unicodedata
@@ -12,7 +12,8 @@ from tokstress._kinds.tokenizers import catalog
 from tokstress._subjects import invoke
 from tokstress._tracing.state import Watch
 
-_SAMPLED, _STRIDE = 600, 17
+_SAMPLED = 600
+_STRIDE = 17
 _PLAIN = f"{catalog.TEXT} {catalog.OTHER_TEXT} It's I'LL we've don't 7 42 2024 3.14 a_b x=1; (?!) ...".split()
 _AWKWARD = (
     *(
@@ -76,12 +77,12 @@ _AWKWARD = (
 
 @dataclass(frozen=True)
 class Material:
-    """What the reference itself knows."""
+    """Strings from the reference's own vocabulary and normaliser, from which texts are built."""
 
     words: Sequence[str]
     added: Sequence[str]
     normalised: Sequence[str]
-    """Texts that its normaliser changes."""
+    """Texts that the reference's normaliser changes."""
 
 
 def material(build: Build, seed: int) -> Material:
@@ -89,16 +90,14 @@ def material(build: Build, seed: int) -> Material:
 
 
 def native_tokenizer(subject: Any) -> Any:
-    """The subject's backend or, for a wrapper that shows none, the first that it holds, if any."""
+    """Return the subject's backend or, if a wrapper hides that, the first backend that it holds, or None."""
     return invoke.backend_of(subject) or next(iter(Watch(subject).backends), None)
 
 
 def material_of(subject: Any, rng: random.Random) -> Material:
     tok, backend = invoke.tokenizer_of(subject), native_tokenizer(subject)
-    words, added = (
-        [],
-        list(getattr(tok, "all_special_tokens", None) or getattr(tok, "special_tokens_set", ())),
-    )
+    words = []
+    added = list(getattr(tok, "all_special_tokens", None) or getattr(tok, "special_tokens_set", ()))
     with suppress(Exception):  # a wrapper need not decode, nor say how many tokens it has
         size = backend.get_vocab_size() if backend else getattr(tok, "n_vocab", None) or len(tok)
         words = [(backend or tok).decode([n]) for n in rng.sample(range(size), min(size, _SAMPLED))]
@@ -111,7 +110,10 @@ def material_of(subject: Any, rng: random.Random) -> Material:
 
 
 def is_normalised_away(backend: Any, text: str) -> bool:
-    """Between letters, since some normalisers add or strip something at the ends of every text."""
+    """Return whether the normaliser changes the text.
+
+    The text is put between letters, since some normalisers add or strip something at the ends of every text.
+    """
     if getattr(backend, "normalizer", None) is None:
         return False
     return f"x{text}x" not in backend.normalizer.normalize_str(f"x{text}x")
@@ -128,7 +130,7 @@ def _any_character(rng: random.Random) -> str:
 
 
 def kinds(own: Material, rng: random.Random) -> dict[str, Callable[[], str]]:
-    """For each kind of text that suits this material, what makes one. The plainest come first."""
+    """Return a generator function for each kind of text that suits this material, simplest first."""
     bits: dict[str, Callable[[], str]] = {"plain": lambda: rng.choice(_PLAIN)}
     if own.words:
         bits["vocabulary"] = lambda: rng.choice(own.words)
@@ -139,7 +141,7 @@ def kinds(own: Material, rng: random.Random) -> dict[str, Callable[[], str]]:
     bits |= {"awkward": lambda: rng.choice(_AWKWARD), "any": lambda: _any_character(rng)}
 
     def maker(sources: Sequence[Callable[[], str]]) -> Callable[[], str]:
-        # Some are long, since a shortcut may be taken only then.
+        # Some texts are long, since an engine may take a shortcut only for long texts.
         return lambda: "".join(
             rng.choice(sources)() + rng.choice(["", "", " ", " ", "\n"])
             for _ in range(rng.randint(1, rng.choice([3, 8, 8, 80])))
@@ -150,19 +152,23 @@ def kinds(own: Material, rng: random.Random) -> dict[str, Callable[[], str]]:
 
 
 def sweep(rng: random.Random) -> Iterator[str]:
-    """Characters from all of Unicode beside letters, digits and marks: engines differ on the newer ones."""
+    """Yield texts that put characters from all of Unicode beside letters, digits and punctuation.
+
+    Engines tend to classify the newer characters differently.
+    """
     codes = [n for n in range(rng.randrange(_STRIDE), 0x33500, _STRIDE) if not 0xD800 <= n < 0xE000]
     for start in range(0, len(codes), 50):
         yield "".join(f"a{c}'s 1{c} .{c}\n" for c in map(chr, codes[start : start + 50]))
 
 
 def growing(own: Material, rng: random.Random, make: Callable[[], str]) -> Iterator[str]:
-    """A text as a cache would meet it: it grows, is cut at any place, is edited, and comes again."""
+    """Yield versions of one text as a cache would see them: growing, cut short, edited, and repeated."""
     parts = [make() + (rng.choice(own.added) if own.added else "\n") for _ in range(rng.randint(2, 5))]
     whole = "".join(parts)
     cuts = {rng.randint(1, len(whole)) for _ in range(6)}
     for end in range(1, len(parts) + 1):
-        cuts |= {(length := len("".join(parts[:end]))), max(1, length - rng.randint(1, 4))}
+        length = len("".join(parts[:end]))
+        cuts |= {length, max(1, length - rng.randint(1, 4))}
     yield from (whole[:each] for each in sorted(cuts))
     start = rng.randrange(len(whole))
     yield whole[:start] + make()[:5] + whole[start + rng.randint(0, 5) :]
@@ -171,7 +177,7 @@ def growing(own: Material, rng: random.Random, make: Callable[[], str]) -> Itera
 
 
 def chats(rng: random.Random, make: Callable[[], str]) -> Iterator[list[dict[str, str]]]:
-    """A chat that grows turn by turn, has its last message go on, and is edited in the middle."""
+    """Yield versions of one chat: growing turn by turn, with a longer last message, and with an edit."""
     chat = [
         {"role": role, "content": make()} for role in ["user", "assistant"] * rng.randint(1, 3) + ["user"]
     ]
