@@ -1,8 +1,8 @@
 """Finds out whether a tokenizer survives threads, processes and asyncio.
 
-Names load on first use: servers import `tokstress.wrappers`, and every pytest run imports our plugin,
-and neither should pay for the harness. So do the subpackages, so that a printed cure runs after a plain
-`import tokstress`.
+The names here are imported on first use, so that servers (which import `tokstress.wrappers`) and pytest
+(which imports our plugin) do not pay for the harness. The subpackages load on first use too, so that a
+printed cure runs after a plain `import tokstress`.
 """
 
 from importlib import import_module

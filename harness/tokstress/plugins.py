@@ -1,4 +1,4 @@
-"""The seams through which a package adds a kind of plan, a kind of subject or a transport."""
+"""The public names with which a package adds a kind of plan, a kind of subject or a transport."""
 
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
@@ -11,5 +11,5 @@ __all__ = ["Attempt", "Plan", "Samples", "SubjectKind", "Task", "Transport", "as
 
 
 def transports() -> list[Transport]:
-    """Those that plugins have added."""
+    """Return the transports that plugins have added."""
     return list(registry.added().values())

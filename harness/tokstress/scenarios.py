@@ -1,4 +1,4 @@
-"""What a scenario plugin is written with. The built-in scenarios use nothing else."""
+"""The public names for writing scenarios. The built-in scenarios use nothing else."""
 
 from tokstress._core.calls import EDIT, FLOOD, READ, WRITE, Call
 from tokstress._core.errors import NotApplicable, Skip

@@ -1,4 +1,6 @@
-"""`pytest --tokstress-watch`: watches this process, and through its environment every worker and child."""
+"""Implements `pytest --tokstress-watch`, which watches this process and, through its environment, all
+children.
+"""
 
 import importlib
 import sys
@@ -24,7 +26,8 @@ class Watching:
             passive=bool(options.tokstress_passive), keep_text=bool(options.tokstress_keep_text)
         )
         self._report: Report | None = None
-        config.add_cleanup((patch := pytest.MonkeyPatch()).undo)
+        patch = pytest.MonkeyPatch()
+        config.add_cleanup(patch.undo)
         for name, value in self._session.environment.items():
             patch.setenv(name, value)
         for folder in (STARTUP, _startup.PATH):
@@ -46,7 +49,7 @@ class Watching:
         self._judge, self._outputs = Judge(self._session, self._command, configuration), outputs
         outputs.write([self._judge.report()], last=False)
 
-    # Last, so that xdist's workers have ended.
+    # This runs last, so that xdist's workers have ended.
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.config.option.collectonly:
@@ -56,9 +59,8 @@ class Watching:
         self._has_ended.set()
         self._looking.join()
         self._session.collect()
-        [self._report] = self._outputs.write(
-            [self._judge.report("had tests that failed" * bool(session.exitstatus))]
-        )
+        problem = "had tests that failed" if session.exitstatus else ""
+        [self._report] = self._outputs.write([self._judge.report(problem)])
         if not self._report.passed and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

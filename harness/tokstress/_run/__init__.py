@@ -1,1 +1,1 @@
-"""From targets and options to reports."""
+"""Turns targets and options into reports."""

@@ -1,4 +1,4 @@
-"""What a run is to do: from the configuration and the options given, one check for each subject."""
+"""Works out what a run is to do: one `Check` for each subject, from the configuration and the options."""
 
 import contextlib
 import hashlib
@@ -24,8 +24,8 @@ from tokstress._subjects import declared
 from tokstress._transports import registry
 
 WATCH = "watch"
-"""As the target of a waiver."""
-_OF_A_RECIPE = (
+"""The `target` of a waiver that applies to `tokstress watch`."""
+_RECIPE_OPTIONS = (
     "trust_remote_code",
     "sharing",
     "vocab_size",
@@ -50,7 +50,7 @@ class Check:
     settings: Settings
     patterns: tuple[str, ...]
     ids: tuple[str, ...]
-    """Of the scenarios to run: those that the patterns choose, or a shard's share of them."""
+    """The ids of the scenarios to run: all that the patterns choose, or a shard's share of them."""
     shard: Shard | None = None
 
     def scenarios(self) -> list[Scenario]:
@@ -63,26 +63,26 @@ class Check:
 def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for layer in layers:
-        if "corpus" in layer:  # its field, encoding and so on describe one file, and not the next
+        if "corpus" in layer:  # options such as corpus_field describe the earlier file, and not this one
             options = {key: value for key, value in options.items() if not key.startswith("corpus_")}
         options |= layer
     return options
 
 
 def options_for(configuration: Configuration, target: object, given: Mapping[str, Any]) -> dict[str, Any]:
-    """What is given wins over a subject's own keys, and those over the table's."""
+    """Return a target's options.
+
+    Given options override the subject's keys, which override the general keys.
+    """
     own = next((each for each in configuration.subjects if each["target"] == target), {})
     return _layered(configuration.options, own, given)
 
 
 def inputs(configuration: Configuration, given: Mapping[str, Any]) -> list[str]:
-    """The files that these options have the run read."""
+    """Return the paths of the files that a run with these options reads."""
     tables = (given, configuration.options, *configuration.subjects)
-    return list(
-        filter(
-            None, [configuration.path, *(each.get(key) for each in tables for key in ("corpus", "requests"))]
-        )
-    )
+    paths = [configuration.path, *(each.get(key) for each in tables for key in ("corpus", "requests"))]
+    return [path for path in paths if path]
 
 
 def settings_of(options: Mapping[str, Any], sample: Callable[..., corpus.Sample] = corpus.sample) -> Settings:
@@ -102,15 +102,18 @@ def settings_of(options: Mapping[str, Any], sample: Callable[..., corpus.Sample]
 def recipe_of(
     configuration: Configuration, target: object, strategy: str, options: Mapping[str, Any]
 ) -> Recipe:
-    """A configured subject is looked for beside the configuration, wherever the command is run."""
-    keywords = {name: options[name] for name in _OF_A_RECIPE if options.get(name) is not None}
+    """Return a target's recipe. A configured subject is looked for beside the configuration file."""
+    keywords = {name: options[name] for name in _RECIPE_OPTIONS if options.get(name) is not None}
     if str(requests := keywords.get("requests", "")).endswith(".py") and os.path.isfile(requests):
-        keywords["requests"] = os.path.abspath(requests)  # a configured subject is located from elsewhere
+        # a configured subject is located from another folder
+        keywords["requests"] = os.path.abspath(requests)
     configured = [each.get("strategies", ()) for each in (configuration.options, *configuration.subjects)]
     if not any(each["target"] == target for each in configuration.subjects):
         recipe = recipe_for(target, strategy, **keywords)
-        is_theirs = ":" in strategy and any(strategy in names for names in configured)
-        return replace(recipe, roots=(*recipe.roots, configuration.folder)) if is_theirs else recipe
+        is_configured_strategy = ":" in strategy and any(strategy in names for names in configured)
+        return (
+            replace(recipe, roots=(*recipe.roots, configuration.folder)) if is_configured_strategy else recipe
+        )
     try:
         with contextlib.chdir(configuration.folder):
             recipe = recipe_for(target, strategy, **keywords)
@@ -121,10 +124,13 @@ def recipe_of(
 
 
 def _require_unshadowed(recipe: Recipe, folder: str) -> None:
-    """Children look in the current folder first, so a namesake there would be checked in its place."""
+    """Refuse a subject if the current folder has another of the same name, which children would load
+    instead.
+    """
     home = recipe.target.rpartition(":")[0] if recipe.source in ("file", "module") else recipe.target
     top = home.partition(".")[0]
-    for name in (top, f"{top}.py") if recipe.source == "module" else (os.path.expanduser(home),):
+    names = (top, f"{top}.py") if recipe.source == "module" else (os.path.expanduser(home),)
+    for name in names:
         theirs = os.path.join(folder, name)
         if os.path.exists(name) and os.path.exists(theirs) and not os.path.samefile(name, theirs):
             raise UsageError(f"the current folder has another {name}; run this in {folder}")
@@ -136,7 +142,10 @@ def checks(
     given: Mapping[str, Any],
     shard: str | None = None,
 ) -> list[Check]:
-    """`given` has the options that the user gave, named as the configuration's keys are."""
+    """Return the run's checks.
+
+    `given` has the user's options, under the names of the configuration's keys.
+    """
     sample, select = cache(corpus.sample), cache(discovery.select)
     found = []
     for subject in _subjects(configuration, targets):
@@ -171,19 +180,18 @@ def _waiver(entry: Mapping[str, Any]) -> Waiver:
     )
 
 
-def _expiry(waiver: Waiver) -> str | None:
-    is_over = waiver.expires < datetime.now(UTC).date().isoformat()
-    return (
-        f"the waiver of {waiver.finding} expired on {waiver.expires}, so it waives nothing"
-        if is_over
-        else None
-    )
+def _note_if_expired(waiver: Waiver) -> str | None:
+    if waiver.expires < datetime.now(UTC).date().isoformat():
+        return f"the waiver of {waiver.finding} expired on {waiver.expires}, so it waives nothing"
+    return None
 
 
 def settings_for_watching(configuration: Configuration) -> Settings:
-    """With the waivers that name it as their target, or name none."""
+    """Return the settings for `watch`, with the waivers whose target is "watch" or is not given."""
     own = [_waiver(each) for each in configuration.waivers if each.get("target", WATCH) == WATCH]
-    return Settings(waivers=[e for e in own if not _expiry(e)], notes=[*filter(None, map(_expiry, own))])
+    return Settings(
+        waivers=[e for e in own if not _note_if_expired(e)], notes=[*filter(None, map(_note_if_expired, own))]
+    )
 
 
 def _with_waivers(found: list[Check], configuration: Configuration, *, is_whole: bool) -> list[Check]:
@@ -193,9 +201,11 @@ def _with_waivers(found: list[Check], configuration: Configuration, *, is_whole:
         waiver = _waiver(entry)
         owner = _owner(entry, configuration, found)
         places = [n for n, each in enumerate(found) if (each.recipe.target, each.recipe.strategy) == owner]
-        if not (note := _expiry(waiver)) and not places:
+        if not (note := _note_if_expired(waiver)) and not places:
             note = f"the waiver of {waiver.finding} is unused: no subject is {owner[0]} [{owner[1]}]"
-        for place in places or [0] * is_whole:
+        if not places and is_whole:  # put the note in the first report
+            places = [0]
+        for place in places:
             old = found[place].settings
             more: Any = {"notes": (*old.notes, note)} if note else {"waivers": (*old.waivers, waiver)}
             found[place] = replace(found[place], settings=replace(old, **more))
@@ -203,7 +213,10 @@ def _with_waivers(found: list[Check], configuration: Configuration, *, is_whole:
 
 
 def _owner(entry: Mapping[str, Any], configuration: Configuration, found: list[Check]) -> tuple[str, str]:
-    """A waiver is for one subject. Another that loses its lock would show the very same id."""
+    """Return the target and the strategy that a waiver is for.
+
+    A waiver must be for one subject, since another subject with the same fault would show the same id.
+    """
 
     def only(key: str, choices: Sequence[str]) -> str:
         if key not in entry and len(set(choices)) > 1:
@@ -220,7 +233,10 @@ def _owner(entry: Mapping[str, Any], configuration: Configuration, found: list[C
 
 
 def _shard(whole: list[Check], which: str) -> list[Check]:
-    """Scenarios are dealt out in turn, so each shard gets some of every family."""
+    """Return one shard of the checks.
+
+    Scenarios are dealt out in turn, so each shard gets some of every family.
+    """
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", which)
     index, count = map(int, match.groups()) if match else (0, 0)
     if not 1 <= index <= count:
@@ -237,7 +253,7 @@ def _shard(whole: list[Check], which: str) -> list[Check]:
 
 
 def _identity(check: Check) -> object:
-    """All that decides what is tried and what passes; not where the files lie, nor how long it may take."""
+    """Return the options that decide what a check tries and what passes, without paths or time limits."""
     recipe, settings = check.recipe, check.settings
     occasion = recipe.logits_width, recipe.prompt_ids, recipe.leading_ids
     return [

@@ -33,10 +33,10 @@ _ROOT = causes.Root("obj", "obj")
 def round_trip_findings(
     obj: T, probe: Callable[[T], object], names: Sequence[str], timeout: float, caller: str
 ) -> dict[str, tuple[Finding, list[str]]]:
-    """Each cause, with the transports that it showed on."""
+    """Return a finding for each cause, with the transports on which it showed."""
     state = graph.describe(obj)
     program = (caller, getattr(probe, "__module__", None) or caller)
-    # A probe may move the object on, as a decoding step does, so the object itself is asked last.
+    # A probe may change the object, as a decoding step does, so the original is probed last.
     seen = list(_arrivals(obj, probe, _usable(names), Timeouts(timeout, timeout + IMPORTS), program))
     expected = outcome_of(probe(obj))
     found: dict[str, tuple[Finding, list[str]]] = {}
@@ -51,7 +51,10 @@ def round_trip_findings(
 
 
 def _usable(names: Sequence[str]) -> list[str]:
-    """What was not asked for by name is left out where it cannot work."""
+    """Return the transports to try.
+
+    One that cannot work here is left out, unless it was asked for by name.
+    """
     registry.require_installed(names)
     chosen = [each for each in registry.select(names) if each != "copy" or each in names]
     torch = sys.modules.get("torch")
@@ -62,14 +65,15 @@ def _usable(names: Sequence[str]) -> list[str]:
     ]
     methods = multiprocessing.get_all_start_methods()
     unusable = {each for each in START_METHODS if each not in methods}
-    unusable |= {"fork"} if has_started_cuda() else set()
+    if has_started_cuda():
+        unusable.add("fork")
     chosen = [each for each in chosen if registry.variant(each) not in unusable]
     if not chosen:
         raise UsageError("no transport is left to try, so nothing would be asserted")
     return chosen
 
 
-def _asked(probe: Callable[[Any], object], copy: Any) -> tuple[Outcome, ...]:
+def _outcomes_of_probe(probe: Callable[[Any], object], copy: Any) -> tuple[Outcome, ...]:
     try:
         return (outcome_of(probe(copy)),)
     except Exception as error:
@@ -79,8 +83,11 @@ def _asked(probe: Callable[[Any], object], copy: Any) -> tuple[Outcome, ...]:
 def _arrivals(
     obj: Any, probe: Callable[[Any], object], chosen: list[str], patience: Timeouts, program: Sequence[str]
 ) -> Iterator[Arrival]:
-    """`program` names the caller's own modules, which every worker has, however they were loaded here."""
-    ask, homes = partial(_asked, probe), by_value.own_modules(*program)
+    """Send the object over each transport, and yield what arrived.
+
+    `program` names the caller's own modules. Real workers would have those, so they are made available.
+    """
+    ask, homes = partial(_outcomes_of_probe, probe), by_value.own_modules(*program)
     roots = list(filter(None, map(by_value.import_root, program)))
 
     def remote_task(related: bool) -> RemoteTask:
@@ -110,18 +117,17 @@ def assert_round_trips(
     transports: str | Iterable[str] = (),
     timeout: float = DEFAULT_TIMEOUT,
 ) -> None:
-    """Send `obj` to other processes. There, `probe(copy)` must give what `probe(obj)` gives here.
+    """Assert that `obj` survives being sent to other processes.
 
-    Otherwise this raises `AssertionError`, which names the attribute at fault and the cure. `transports` are
-    the names that `--transport` takes; the default is all of them.
+    In each of them, `probe(copy)` must give what `probe(obj)` gives here. Otherwise this raises
+    `AssertionError`, which names the attribute at fault and the cure. `transports` takes the same names as
+    `--transport`, and the default is all of them.
     """
     __tracebackhide__ = True
     if not callable(probe):
         raise UsageError(f"the probe must be a function of the object; got a {type(probe).__name__}")
-    names, timeout = (
-        [transports] if isinstance(transports, str) else list(transports),
-        Settings(timeout=timeout).timeout,
-    )
+    names = [transports] if isinstance(transports, str) else list(transports)
+    timeout = Settings(timeout=timeout).timeout  # `Settings` validates it
     caller = sys._getframe(1).f_globals.get("__name__", "__main__")
     found = round_trip_findings(obj, probe, names, timeout, caller)
     if not found:

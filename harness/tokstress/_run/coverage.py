@@ -24,7 +24,10 @@ class Coverage:
         return tuple(self._missing)
 
     def watching(self, scenario: Scenario, planned: dict[Call, bool]) -> Scenario:
-        """`planned` gets its calls of missing methods, and whether each is a change."""
+        """Return a scenario that also records in `planned` its calls of methods that are not yet covered.
+
+        Each call is mapped to whether it is a change.
+        """
 
         def plans(subject: Subject) -> Iterator[Plan]:
             for plan in scenario.plans(subject):
@@ -36,8 +39,12 @@ class Coverage:
         return replace(scenario, plans=plans)
 
     def settle(self, result: Result, planned: dict[Call, bool]) -> None:
-        """A planned call counts if its scenario ran, and the subject turned out to offer it."""
-        for call, is_change in planned.items() if result.calls else ():
+        """Count the planned calls as covered, if the scenario ran and the subject turned out to support
+        them.
+        """
+        if not result.calls:
+            return
+        for call, is_change in planned.items():
             # If a library's method raises, the subject lacks what it needs, such as a chat template.
             needs_no_answer = operations.find(call.method) or self._references.is_library_method(call.method)
             if _method(call) in self._missing and (is_change or needs_no_answer or self._returns(call)):

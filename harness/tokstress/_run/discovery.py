@@ -1,4 +1,4 @@
-"""Scenarios, and finding them through entry points."""
+"""Defines `Scenario`, and finds the installed scenarios through entry points."""
 
 import fnmatch
 import inspect
@@ -25,9 +25,9 @@ _FAMILIES = (
     "logits",
     "offload",
 )
-"""The families in the order in which they run. Any other follows these."""
+"""The families of scenarios, in the order in which they run. Any other family follows these."""
 _LAST_FAMILY = "stress"
-"""It runs last, because it uses whatever is left of a budget."""
+"""The family that runs last, because it uses whatever is left of the budget."""
 _ID = re.compile(r"[a-z][a-z0-9_-]*\.[a-z0-9][a-z0-9_-]*")
 
 Planner = Callable[[Subject], Iterable[Plan]]
@@ -40,13 +40,13 @@ class Scenario:
     plans: Planner
     opt_in: bool = False
     named: bool = False
-    """It was chosen by its exact id, which makes faults of its advisories."""
+    """Whether the user chose the scenario by its exact id, which turns its advisories into failures."""
     asked_for: bool = False
-    """Its family, at least, was chosen by name."""
+    """Whether the user chose the scenario, or its family, by name."""
 
 
 def scenario(id: str, *, opt_in: bool = False) -> Callable[[Planner], Scenario]:
-    """Make a scenario of a function that yields plans. Its docstring says what breaks and how to cure it.
+    """Turn a function that yields plans into a scenario. Its docstring says what breaks and how to cure it.
 
     An opt-in scenario runs only when it is chosen by its exact id.
     """
@@ -84,7 +84,7 @@ def _load(entry: EntryPoint) -> Iterator[Scenario]:
         if not scenarios:
             raise TypeError("it holds no scenario")
     except Exception as error:
-        # It stands in as a scenario that errs, so that checks cannot vanish from a green run.
+        # A broken plugin becomes a scenario that errs, so that its checks cannot vanish from a passing run.
         problem = f"cannot load the plugin {entry.value}: {type(error).__name__}: {error}"
 
         def fail(_: Subject) -> Iterable[Plan]:

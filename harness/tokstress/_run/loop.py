@@ -1,4 +1,6 @@
-"""Runs scenarios into reports: all of a check's in turn, or each as pytest asks for it."""
+"""Runs scenarios and builds reports: all of a check's scenarios in turn, or each one as pytest asks for
+it.
+"""
 
 import math
 import time
@@ -32,7 +34,7 @@ def run_check(
     draft: Draft | None = None,
     baseline: Lab | None = None,
 ) -> Generator[Report, None, None]:
-    """The report so far: once the subject is built, and after each scenario. Each is stored if need be."""
+    """Run the scenarios, and yield the report so far: when the subject is built, and after each scenario."""
     started = time.monotonic()
     end = math.inf if settings.budget is None else started + settings.budget
     if settings.json:
@@ -70,18 +72,18 @@ def stopped(scenario: Scenario, error: OutOfBudget | HarnessError) -> Result:
 
 
 def draft(check: Check) -> Draft:
-    """The report on a check that has not begun. Storing it is the caller's business."""
+    """Return the draft report of a check that has not begun. The caller must store it."""
     return Draft(check.recipe, check.settings, check.ids, shard=check.shard, store=False)
 
 
 def shares(server: Server, checks: Sequence[Check], started: float) -> Iterator[tuple[int, Check]]:
-    """Each check by its number, with its share of what is left of the budget when its turn comes."""
+    """Yield each check and its index, with its share of the budget that is left when its turn comes."""
     for number, check in enumerate(checks):
         if not check.ids:  # this shard has no share of the subject
             continue
         settings = check.settings
         if settings.budget is not None:
-            with suppress(OutOfBudget):  # the server's imports are no one subject's cost
+            with suppress(OutOfBudget):  # start the server first, so that no one subject pays for its imports
                 server.bare.ready(started + settings.budget - time.monotonic())
             left = started + settings.budget - time.monotonic()
             share = len(check.ids) / sum(len(each.ids) for each in checks[number:])
@@ -90,7 +92,10 @@ def shares(server: Server, checks: Sequence[Check], started: float) -> Iterator[
 
 
 def kept(checks: Sequence[Check], reports: Sequence[Report]) -> list[Report]:
-    """For a run that was asked for no JSON: store it all the same if there is anything to replay."""
+    """Store the reports at the default path if they have findings to replay.
+
+    This is for runs without --json.
+    """
     if not any(result.evidence for report in reports for result in report.results):
         return list(reports)
     path = storage.default_path(*((each.recipe, each.settings.seed, each.ids) for each in checks))
@@ -99,9 +104,11 @@ def kept(checks: Sequence[Check], reports: Sequence[Report]) -> list[Report]:
 
 
 class OnDemand:
+    """Runs one scenario at a time, as pytest asks for them, and keeps the latest subject open in between."""
+
     def __init__(self, settings: Settings) -> None:
         self.end = math.inf
-        """When the budget runs out, by the monotonic clock. Set it before the first run."""
+        """The monotonic time at which the budget runs out. Set this before the first run."""
         self._settings = settings
         self._server: Server | None = None
         self._subject = ExitStack()
@@ -115,7 +122,10 @@ class OnDemand:
         settings: Settings | None = None,
         share_end: float = math.inf,
     ) -> Report:
-        """With settings of its own, it is one part of a larger run, whose report the caller stores."""
+        """Run one scenario.
+
+        If `settings` is given, this is part of a larger run, whose report the caller stores.
+        """
         is_part, settings = settings is not None, settings or self._settings
         draft = Draft(recipe, settings, [scenario.id], store=not is_part, is_part=is_part)
         try:

@@ -1,7 +1,9 @@
-"""When each scenario runs: side by side for as long as all pass, and under a budget the likeliest first.
+"""Decides when each scenario runs: in parallel while all pass, and under a budget the likeliest to fail
+first.
 
-Only a pass or a skip is kept from a run beside other work. Anything else runs again alone, so the findings
-are those of `--jobs 1`. Faults come in runs, so the next scenarios run alone too, until one passes.
+Only a pass or a skip is kept from a parallel run. A scenario with any other result runs again alone, so the
+findings are those of `--jobs 1`. One fault often fails several scenarios, so the next ones also run alone,
+until one passes.
 """
 
 import math
@@ -26,24 +28,27 @@ _LIKELIEST = (
     *("api.agreement", "stress.threads", "stress.sequence", "fork.after-use", "pickle.deepcopy"),
     *("race.discovered", "api.changes", "parity.histories", "pickle.protocols"),
 )
-"""One or two broad scenarios for each common fault. Each kind of subject puts its own before these."""
+"""The scenarios to run first under a budget, after the kind's own. Each covers a common fault broadly."""
 _WIND_DOWN = 0.9
-"""Optional work stops at this part of its share, leaving time to finish a round and judge it."""
+"""Optional work stops at this fraction of its time, so that the last round can finish and be judged."""
 _WORTH_AGAIN = 3
-"""A scenario that has passed runs again, to go deeper, if its share is this many times what it took."""
-_QUICK = ("wrong-result", "exception", "unpicklable", "drift")
-"""Faults that cost little to meet twice. After any other, such as a hang, all run alone."""
+"""A scenario that passed runs again, to go deeper, if it has this many times as long as it took."""
+_CHEAP_FAULTS = ("wrong-result", "exception", "unpicklable", "drift")
+"""The kinds of fault that are cheap to find twice. After any other, such as a hang, scenarios run alone."""
 _TICK = 0.05
 _MOST_JOBS = 8
-"""By default. One process judges for all, and more would wait for it."""
+"""The most scenarios that run in parallel by default. One process judges them all, so more would wait."""
 
 
 class _GivenUp(BaseException):
-    """No `Exception`, which a session would make a verdict of."""
+    """Abandons a parallel attempt.
+
+    It is not an `Exception`, since a session would turn that into a verdict.
+    """
 
 
 def share_end(end: float, scenarios_left: int) -> float:
-    """When the next scenario's optional work must stop."""
+    """Return the time at which the next scenario's optional work must stop."""
     now = time.monotonic()
     return now + _WIND_DOWN * (end - now) / scenarios_left
 
@@ -53,37 +58,46 @@ def usable_cores() -> int | None:
 
 
 class Order:
+    """Runs a check's scenarios, choosing their order and which of them run in parallel."""
+
     def __init__(self, lab: Lab, session: Session, settings: Settings, tick: Callable[[], None]) -> None:
         self._lab, self._session, self._tick = lab, session, tick
         self._jobs = settings.jobs or min(usable_cores() or 1, _MOST_JOBS)
         self._soaks = settings.soak and lab.end < math.inf
         self._tried: dict[str, Tried] = {}
-        self._all_well = self._is_passing = True
+        self._no_findings_yet = self._last_one_passed = True
         self._solitary: set[str] = set()
-        """The scenarios that have a plan which must run alone."""
+        """The ids of the scenarios that have a plan which must run alone."""
 
     def tried(self, scenarios: Sequence[Scenario]) -> Generator[Tried, None, None]:
-        """In the order given."""
+        """Run the scenarios, and yield their results in the order given."""
         left = deque(scenarios)
         if self._lab.end < math.inf and len(scenarios) > 1:
-            # The work that a verdict needs comes before any that a budget buys.
+            # Do the work that every verdict needs before any optional work.
             likeliest = (*self._session.first_scenarios, *_LIKELIEST)
             first = [each for name in likeliest for each in scenarios if each.id == name]
             for some in (first, [each for each in scenarios if each not in first]):
-                deque(self._side_by_side(some), maxlen=0)
+                for _ in self._side_by_side(some):
+                    pass
                 for each in some:
-                    if self._all_well and each.id not in self._tried and time.monotonic() < self._lab.end:
-                        self._alone(each, self._at_once)
+                    if (
+                        self._no_findings_yet
+                        and each.id not in self._tried
+                        and time.monotonic() < self._lab.end
+                    ):
+                        self._alone(each, self._no_optional_work)
         else:
             yield from self._in_order(left)
         for done, each in enumerate(left):
             until = share_end(self._lab.end, len(left) - done) if self._soaks else math.inf
             known = self._tried.get(each.id)
             if known is None:
-                known = self._alone(each, until if self._all_well or not self._soaks else self._at_once)
+                known = self._alone(
+                    each, until if self._no_findings_yet or not self._soaks else self._no_optional_work
+                )
             elif (
                 self._soaks
-                and self._all_well
+                and self._no_findings_yet
                 and until - time.monotonic() > _WORTH_AGAIN * known.result.seconds
             ):
                 deeper = self._alone(each, until)
@@ -91,7 +105,10 @@ class Order:
             yield known
 
     def _in_order(self, left: deque[Scenario]) -> Generator[Tried, None, None]:
-        """Takes each from `left` as it yields it. It leaves a lone one, which may have a budget to use."""
+        """Run scenarios and yield their results, removing each from `left`.
+
+        A single remaining scenario is left to the caller, which may give it a budget to use.
+        """
         while len(left) > 1:
             untried = [each for each in left if each.id not in self._tried and each.id not in self._solitary]
             with closing(self._side_by_side(untried)) as endings:
@@ -103,22 +120,23 @@ class Order:
                 yield self._tried.get(each.id) or self._alone(each, math.inf)
 
     @property
-    def _at_once(self) -> float:
+    def _no_optional_work(self) -> float:
+        """The deadline to give a scenario so that it does only the work that its verdict needs."""
         return time.monotonic() if self._soaks else math.inf
 
     def _alone(self, scenario: Scenario, until: float) -> Tried:
         self._tried[scenario.id] = tried = self._session.try_out(scenario, until)
-        self._all_well &= not tried.result.findings
+        self._no_findings_yet &= not tried.result.findings
         if tried.result.verdict != "skipped":
-            self._is_passing = tried.result.verdict == "pass"
-        if any(each.kind not in _QUICK for each in tried.result.findings):
+            self._last_one_passed = tried.result.verdict == "pass"
+        if any(each.kind not in _CHEAP_FAULTS for each in tried.result.findings):
             self._jobs = 1
         return tried
 
     def _side_by_side(self, scenarios: Sequence[Scenario]) -> Generator[None, None, None]:
-        """Yields whenever one has ended."""
-        is_calm = self._is_passing and (self._all_well or self._lab.end == math.inf)
-        if min(self._jobs, len(scenarios)) < 2 or not (is_calm and self._session.may_run_side_by_side):
+        """Run the scenarios in parallel if that is safe, and yield each time that one ends."""
+        is_going_well = self._last_one_passed and (self._no_findings_yet or self._lab.end == math.inf)
+        if min(self._jobs, len(scenarios)) < 2 or not (is_going_well and self._session.may_run_side_by_side):
             return
         stop, doubtful = threading.Event(), list[Scenario]()
         with ThreadPoolExecutor(self._jobs, "tokstress scenario") as threads:
@@ -132,7 +150,8 @@ class Order:
                 stop.set()
         if doubtful:
             self._session.forget_faults()
-            if not self._alone(doubtful[0], self._at_once).result.findings:  # other work may be to blame
+            # If it finds nothing alone, running in parallel may have been to blame.
+            if not self._alone(doubtful[0], self._no_optional_work).result.findings:
                 self._jobs = 1
 
     def _try(self, scenario: Scenario, stop: threading.Event, doubtful: list[Scenario]) -> None:
@@ -149,7 +168,7 @@ class Order:
 
         with suppress(_GivenUp), self._lab.lane(go_on):
             go_on()
-            tried = self._session.try_out(replace(scenario, plans=plans), self._at_once)
+            tried = self._session.try_out(replace(scenario, plans=plans), self._no_optional_work)
             if tried.result.verdict in ("pass", "skipped") and not (
                 tried.result.waived or self._lab.touches_files
             ):

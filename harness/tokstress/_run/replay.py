@@ -20,7 +20,7 @@ from tokstress._run.reports.plans import UnknownPlan
 from tokstress._subjects.profile import describe
 
 _CHANCES = 10
-"""How often a finding that depends on timing is tried."""
+"""How many times a finding that depends on timing is tried."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Replayed:
     runs: int
     summary: str = ""
     moved: Finding | None = None
-    """The same two calls still race, but at another line."""
+    """A new finding, if the same two calls still race but at another line."""
 
 
 def choose_among(reports: Sequence[Report], finding_id: str | None) -> list[tuple[Report, list[Finding]]]:
-    """Several subjects may show one id, and it is then replayed on each."""
+    """Return the findings to replay in each report. If several subjects have the id, all are replayed."""
     pooled = replace(reports[0], results=tuple(result for report in reports for result in report.results))
     whole_id = finding_id if finding_id is None else choose(pooled, finding_id)[0].id
     held = (r for r in reports if any(whole_id in (None, e.id) for s in r.results for e in s.evidence))
@@ -56,7 +56,7 @@ def choose(report: Report, finding_id: str | None) -> list[Finding]:
 
 
 def replay(references: References, finding: Finding, times: int | None) -> Replayed:
-    _look_for(references, finding)
+    _prepare_profile(references, finding)
     runs = times or (1 if finding.deterministic else _CHANCES)
     shown, summary = 0, ""
     for run in range(1, runs + 1):
@@ -79,8 +79,8 @@ def replay(references: References, finding: Finding, times: int | None) -> Repla
     return Replayed(0, runs, moved=moved and replace(moved, traits=finding.traits))
 
 
-def _look_for(references: References, finding: Finding) -> None:
-    """Its methods may be a part's, or ones that only `__getattr__` hands out."""
+def _prepare_profile(references: References, finding: Finding) -> None:
+    """Add the finding's methods to the profile. They may be an attribute's, or come from `__getattr__`."""
     methods = {call.method for call in getattr(finding.plan, "calls", ()) if ":" not in call.method}
     if not methods <= references.profile.methods.keys():
         references.profile = references.lab.run(describe, (*references.profile.methods, *methods))

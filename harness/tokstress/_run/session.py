@@ -1,4 +1,4 @@
-"""One subject under test: runs scenarios on it, one at a time."""
+"""Runs scenarios on one subject, and turns what they find into results."""
 
 import time
 import traceback
@@ -50,6 +50,8 @@ def references_for(lab: Lab, declared_methods: Sequence[str] = ()) -> References
 
 @dataclass(frozen=True)
 class Tried:
+    """A scenario's result that the session has not yet accepted, with its planned calls and measurements."""
+
     result: Result
     planned: dict[Call, bool]
     measurements: list[dict[str, Any]]
@@ -58,14 +60,14 @@ class Tried:
 class Session:
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self._settings = settings
-        lab.references()  # one that cannot be built is bad usage, to be told before any work
+        lab.references()  # a reference that cannot be built is a usage error, so find out before any work
         self._references = references_for(
             lab, [m for each in settings.calls for m in declared.methods_of(each)]
         )
         self._first_fault: Fault | None = None
         try:
             self._offer = offer_of(self._references, settings)
-        except Fault as fault:  # it hangs or crashes as soon as it is called, which fails every scenario
+        except Fault as fault:  # the subject hangs or crashes on its first call, which fails every scenario
             self._offer, self._first_fault = Offer(self._references, settings), fault
         self._coverage = Coverage(self._references, self._offer.public_methods())
         self._known: list[Finding] = []
@@ -74,12 +76,15 @@ class Session:
         return self.accept(self.try_out(scenario, share_end))
 
     def try_out(self, scenario: Scenario, share_end: float) -> Tried:
-        """This changes nothing of the session, so scenarios may be tried in any order, or side by side."""
+        """Run a scenario without recording it in the session, so that scenarios can run in any order or in
+        parallel.
+        """
         guard = self._references.lab.guard
         while True:
             stops = guard.stops
             tried = self._try_once(scenario, share_end)
-            if guard.stops == stops:  # or else a call has been left alone since its plans were made
+            # otherwise the sandbox stopped a call meanwhile, so plan again without it
+            if guard.stops == stops:
                 return tried
 
     def _try_once(self, scenario: Scenario, share_end: float) -> Tried:
@@ -92,7 +97,10 @@ class Session:
 
     @property
     def may_run_side_by_side(self) -> bool:
-        """One that cannot be forked holds something, such as a port, that two copies may not share."""
+        """Whether scenarios may run in parallel.
+
+        A subject that cannot be forked may hold a port or the like.
+        """
         lab = self._references.lab
         is_plain = lab.device == "cpu" and not (lab.built.unforkable or lab.touches_files)
         return is_plain and self._offer.may_run_side_by_side
@@ -105,7 +113,7 @@ class Session:
         self._references.forget_faults()
 
     def accept(self, tried: Tried) -> Result:
-        """In the report's order, since a finding is named after an earlier one of the same cause."""
+        """Record a result. Call this in the report's order, since a finding is named after earlier ones."""
         result = tried.result
         self._coverage.settle(result, tried.planned)
         if result.verdict == "pass" and self._offer.unmet:
@@ -131,7 +139,7 @@ class Session:
 
     def _attempt(self, scenario: Scenario, share_end: float, measurements: list[dict[str, Any]]) -> Result:
         started = time.monotonic()
-        # Once the run has failed, more random rounds would only keep the user from the news.
+        # Once the run has failed, more random rounds would only delay the result.
         attempt = Attempt(self._references, share_end, soak=share_end != float("inf") and not self._known)
         attempt.strict, attempt.asked_for = scenario.named, scenario.asked_for
         stopped: tuple[Verdict, str] | None = None
@@ -183,7 +191,7 @@ def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
 
 
 def _could_explain(known: Finding, unexplained: Finding) -> bool:
-    """Stress does not always give up its cause. A fault already shown to spoil results is the likely one."""
+    """Return whether a known finding probably explains a wrong result whose cause stress did not find."""
     alone_in_process = isinstance(unexplained.plan, Stress) and unexplained.plan.driver == "processes"
     return (
         isinstance(known.plan, Interleaving | Serial)

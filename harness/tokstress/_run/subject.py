@@ -1,4 +1,4 @@
-"""The subject, as a scenario sees it."""
+"""The view of a subject that a scenario is given."""
 
 import time
 import zlib
@@ -30,7 +30,11 @@ _NO_CALL = "it has no call that changes nothing"
 
 
 class Subject:
-    """What a scenario may ask while it makes its plans. The subject itself lives in other processes."""
+    """What a scenario can ask about the subject while it makes plans. The subject itself is in other
+    processes.
+
+    Asking for something that only another kind of subject has skips the scenario.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class Subject:
         settings: Settings,
     ) -> None:
         self.frozen = settings.frozen
-        """The user says that the tokenizer is never changed after it is built."""
+        """Whether the user says that the tokenizer is never changed after it is built."""
         self._transports = settings.transports
         self._references = references
         self._offer = offer
@@ -48,7 +52,9 @@ class Subject:
         self._seed, self._corpus = settings.seed, settings.texts
 
     def of_kind(self, kind: str) -> Any:
-        """Return what makes the plans for this kind of subject. For any other, the scenario is skipped."""
+        """Return the plan maker for this kind of subject, or skip the scenario if the subject is of another
+        kind.
+        """
         if self._references.profile.kind != kind:
             raise OtherKind(self._offer.why_not(f"the kind {kind}"))
         self._attempt.unoffered = self._offer.unused
@@ -60,13 +66,19 @@ class Subject:
 
     @property
     def requests(self) -> RequestCalls:
-        """The calls of the user's file: `everything`, `requests`, `answered`, `plainest`, `on_any_thread`."""
+        """The calls from the user's file of requests.
+
+        Its members are `everything`, `requests`, `answered`, `plainest` and `on_any_thread`.
+        """
         if not isinstance(self._offer, RequestCalls):
             raise OtherKind("no --requests names a file of requests, and this scenario needs one")
         return self._offer
 
     def beside_its_reference(self, seed: int) -> Comparison:
-        """Its `texts()`, `options()`, `histories()` and `changes()` give plans."""
+        """Return a comparison with the reference that `--against` names.
+
+        Its methods `texts()`, `options()`, `histories()` and `changes()` give plans.
+        """
         lab = self._references.lab
         if lab.recipe.against and not isinstance(self._offer, TokenizerCalls):
             raise Inconclusive("--against is not for a logits processor, or for a check with --requests")
@@ -85,71 +97,78 @@ class Subject:
 
     @property
     def is_logits_processor(self) -> bool:
-        """Asking for what only the other kind of subject has skips the scenario."""
+        """Whether the subject is a logits processor."""
         return isinstance(self._offer, LogitsOffer)
 
     @property
     def logits(self) -> LogitsOffer:
+        """The maker of decoding loops for a logits processor."""
         if not isinstance(self._offer, LogitsOffer):
             raise OtherKind(self._offer.why_not("logits processors"))
         return self._offer
 
     @property
     def text(self) -> str:
-        """A text of 25 tokens or more."""
+        """A sample text of 25 tokens or more."""
         return self._tokenizer_calls.samples.text
 
     @property
     def other_text(self) -> str:
-        """A different one, a little shorter."""
+        """A second sample text, a little shorter than `text`."""
         return self._tokenizer_calls.samples.other_text
 
     @property
     def special_text(self) -> str:
-        """A text that spells the subject's special tokens."""
+        """A sample text that contains the subject's special tokens."""
         return self._tokenizer_calls.samples.special_text
 
     @property
     def ids(self) -> list[int]:
-        """Some token ids that it can decode."""
+        """Some token ids that the subject can decode."""
         return list(self._tokenizer_calls.samples.ids)
 
     @property
     def is_processor(self) -> bool:
-        """It holds a tokenizer. `encoding` then calls the processor; other methods go to the tokenizer."""
+        """Whether the subject is a processor.
+
+        If so, `encoding` calls it, and other methods go to its tokenizer.
+        """
         return self._references.profile.kind == PROCESSOR
 
     @property
     def public_names(self) -> tuple[str, ...]:
-        """The public methods and attributes of the tokenizer that it wraps."""
+        """The public methods and attributes of the tokenizer that the subject wraps."""
         return self._tokenizer_calls.profile.public_names
 
     @property
     def own_settings(self) -> tuple[str, ...]:
-        """The names of its own public attributes that hold a number, a truth value or a text."""
+        """The names of the subject's own public attributes that hold a number, a bool or a string."""
         return self._references.profile.own_settings
 
     @property
     def takes_options(self) -> bool:
-        """It may know transformers' options and attributes. If not, asking for one skips the scenario."""
+        """Whether the subject may accept transformers' options. If not, asking for one skips the scenario."""
         return self._tokenizer_calls.takes_options
 
     @property
     def is_tokenizer(self) -> bool:
-        """Or a wrapper or a processor; and not a model, a service, or another library's tokenizer."""
+        """Whether the subject is a Hugging Face tokenizer, a wrapper of one, or a processor."""
         return not self.is_logits_processor and self.takes_options and self._tokenizer_calls.is_a_tokenizer
 
     @property
     def has_weights(self) -> bool:
-        """It holds a model, so every call and every copy is costly."""
+        """Whether the subject holds a model, which makes every call and every copy costly."""
         return self._references.profile.has_weights
 
     def require_tokenizer(self) -> None:
-        if not (self.takes_options and self.is_tokenizer):  # the first skips a logits processor
+        # for a logits processor, `takes_options` itself raises
+        if not (self.takes_options and self.is_tokenizer):
             raise OtherKind(_NOT_HUGGING_FACE)
 
     def transports(self, *names: str) -> tuple[str, ...]:
-        """Those of these transports that the user relies on, in full. With none, the scenario is skipped."""
+        """Return the full names of those transports that the user relies on, or skip the scenario if there
+        are none.
+        """
         is_asked_for = bool(self._transports) or self._attempt.asked_for
         self._attempt.advisory_kinds = self._offer.tolerated_in_transit(names, is_asked_for=is_asked_for)
         chosen = [each for each in registry.select(names) if each in registry.select(self._transports)]
@@ -166,16 +185,21 @@ class Subject:
         usable = tuple(each for each in chosen if not registry.named(each).missing())
         if not usable:
             asked = on_request or registry.channel(chosen[0]) in map(registry.channel, self._transports)
-            raise (Inconclusive if asked else Skip)(registry.named(chosen[0]).missing())
+            reason = registry.named(chosen[0]).missing()
+            raise Inconclusive(reason) if asked else Skip(reason)
         return usable
 
     def setting(self, name: str) -> str | None:
-        """Its `truncation_side`, `padding_side`, `src_lang` or `tgt_lang`, if it shows one."""
+        """Return the subject's `truncation_side`, `padding_side`, `src_lang` or `tgt_lang`, or None."""
         self.require_tokenizer()
         return self._tokenizer_calls.profile.attributes.get(name)
 
     def encoding(self, *args: Any, **options: Any) -> Call:
-        """`tok(...)`, or `tok.encode(...)` where only that takes these arguments; or its main call."""
+        """Return a call that encodes with these arguments.
+
+        It is `tok(...)`, or `tok.encode(...)` if only that accepts them. For an object that is not a
+        tokenizer and a plain text, it is the object's main call.
+        """
         offer = self._tokenizer_calls
         if not self.takes_options and (options or not isinstance(args[0], str)):
             raise OtherKind(_NOT_HUGGING_FACE)
@@ -183,11 +207,13 @@ class Subject:
             return offer.main_call(args[0])
         calls = [Call(method, args, options) for method in offer.encoders]
         if self.has_weights and options.keys() != {"truncation", "max_length"}:
-            calls.reverse()  # its bare tokenizer sets the same state, at a thousandth of the cost
+            calls.reverse()  # the model's bare tokenizer sets the same state, at a thousandth of the cost
         return next((call for call in calls if not self._references.refusal(call, traced=True)), calls[0])
 
     def calls(self) -> tuple[Call, ...]:
-        """A sample of every call that it offers and that changes nothing; each method's plainest first."""
+        """Return a sample of the supported calls that change nothing, with each method's simplest call
+        first.
+        """
         calls = self._tokenizer_calls.calls
         self._attempt.unoffered = self._tokenizer_calls.refused
         if not calls:
@@ -195,24 +221,26 @@ class Subject:
         return calls
 
     def is_long(self, call: Call) -> bool:
-        """Whether this is the one of `calls()` whose text is longer than the subject's own limit."""
+        """Return whether this is a call from `calls()` whose text exceeds the subject's own length limit."""
         return f"{self.text} {self.text}" in call.key
 
     def streams(self) -> list[Call]:
-        """Those of its plainest calls that return an iterator, such as a generator."""
+        """Return each method's simplest call, for the methods that return an iterator such as a generator."""
         plainest = {call.method: call for call in reversed(self._tokenizer_calls.calls)}
         return [call for call in reversed(plainest.values()) if self._references.solo(call).is_stream]
 
     def uses(self) -> list[tuple[Call, Call]]:
-        """For each object that it hands out to turn ids into text: what two requests would do with it."""
+        """Return two requests' calls for each object that the subject hands out to turn ids into text."""
         return handouts.uses(self._references, self._tokenizer_calls.samples)
 
     def flipped_getters(self) -> Iterator[tuple[Call, ...]]:
-        """For each flag of each getter: a call with it flipped, and then calls that must not feel that."""
+        """For each flag of each getter, yield a call with the flag flipped, then calls that it must not
+        affect.
+        """
         return getters.flipped(self._references, self.calls())
 
     def candidates(self) -> tuple[Call, ...]:
-        """`calls()`, and also the usual calls that raise on it."""
+        """Return `calls()`, and also the usual calls of the subject's kind that raise on this subject."""
         samples = self._tokenizer_calls.samples
         usual = catalog.usual(self._references.profile, samples)
         return tuple(dict.fromkeys([*usual, *self._tokenizer_calls.calls]))
@@ -222,29 +250,39 @@ class Subject:
         return method is not None and method.is_coroutine
 
     def twin(self, call: Call) -> Call:
-        """One of `calls()`, on other input."""
+        """Return the same call on other input. The call must come from `calls()`."""
         return self._tokenizer_calls.twins[call]
 
     @property
     def odd_texts(self) -> list[str]:
-        """One on which tokenizers disagree, and some that spell the markers in the subject's own code."""
+        """A text on which tokenizers disagree, and texts that contain the markers from the subject's own
+        code.
+        """
         samples = self._tokenizer_calls.samples
         return [samples.mixed_text, *samples.marked_texts]
 
     def with_text(self, call: Call, text: str) -> Call:
-        """One of `calls()`, with this in place of `self.text`. It may raise."""
+        """Return a call from `calls()` with `text` in place of `self.text`.
+
+        The new call is allowed to raise.
+        """
         return with_text(call, [self.text], text)
 
     def writes(self, call: Call) -> frozenset[str]:
-        """The names of the state that the call was seen to write, if only for a moment."""
+        """Return the names of the state that the call writes, even if it restores the old value
+        afterwards.
+        """
         return frozenset(write.state for write in self._references.trace(call).writes)
 
     def keeps_state(self, call: Call) -> bool:
-        """Whether the call writes shared state at a line of a wrapper's that is not ours."""
+        """Return whether the call writes shared state from a line of the user's own wrapper."""
         return any(in_users_wrapper(each.place) for each in self._references.trace(call).writes)
 
     def keeps(self, call: Call) -> bool:
-        """Whether one of `calls()` leaves more than a count in a wrapper for each input, as in a cache."""
+        """Return whether a call from `calls()` leaves data in the wrapper for each input, as a cache does.
+
+        A mere counter does not count.
+        """
         if not self.keeps_state(call):
             return False
         writes = self._references.lab.run(serial.leftovers, (call, self.twin(call)))
@@ -254,22 +292,22 @@ class Subject:
         return any(not each.after.replace(".", "", 1).isdigit() for each in left)
 
     def wrapper_lines(self, call: Call) -> frozenset[str]:
-        """The lines outside transformers that the call runs, each as `file:line`."""
+        """Return the lines outside transformers that the call runs, each as `file:line`."""
         pauses = self._references.trace(call).pauses
         return frozenset(str(pause.place) for pause in pauses if in_wrapper(pause.place))
 
     def generated(self, seed: int) -> tuple[Call, ...]:
-        """Sequences of calls from Hypothesis, end to end. Some of them raise."""
+        """Return a sequence of calls that Hypothesis generated. Some of them raise."""
         self.calls()
         self._attempt.sampled = True
         return self._tokenizer_calls.draw(seed)
 
     def scripts(self, changes: Sequence[Call], probes: Sequence[Call], seed: int) -> list[tuple[Step, ...]]:
-        """These changes and calls, and tokens added and used, in orders that a state machine draws."""
+        """Return random sequences of these changes and probes, mixed with adding tokens and using them."""
         return self._references.lab.run_without_subject(scripts, changes, probes, seed)
 
     def rounds(self) -> Iterator[int]:
-        """A seed for each round of random work: one round, and more while `--budget` leaves time."""
+        """Yield a seed for each round of random work: one round, and more while `--budget` leaves time."""
         number, took = 0, 0.0
         while number == 0 or (self._attempt.soak and time.monotonic() + took < self._attempt.share_end):
             started = time.monotonic()

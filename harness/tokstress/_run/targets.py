@@ -1,4 +1,4 @@
-"""Reads a TARGET and a strategy into a recipe, refusing what can be refused without loading anything."""
+"""Turns a target and its options into a `Recipe`, and rejects what is wrong without loading anything."""
 
 import base64
 import inspect
@@ -75,7 +75,10 @@ def recipe_for(
 
 
 def _requests(given: str) -> str:
-    """A file is named from the current folder where it can be, so that a report replays in any checkout."""
+    """Validate `--requests`.
+
+    A path is made relative where possible, so that a report replays in any checkout.
+    """
     path = os.path.expanduser(given)
     if given.endswith(".py") and os.path.isfile(path):
         return path if (nearby := os.path.relpath(path)).startswith("..") else nearby
@@ -96,7 +99,7 @@ def _params(given: object) -> str:
 
 
 def _ids(what: str, given: str | Sequence[int], width: int) -> tuple[int, ...]:
-    """As a list, or as typed: `5,7`, `5 7` or `[5, 7]`."""
+    """Parse token ids, given as a list or as text such as `5,7`, `5 7` or `[5, 7]`."""
     items = re.findall(r"[^\s,\[\]]+", given) if isinstance(given, str) else given
     if not all(re.fullmatch("[0-9]{1,9}", str(each)) and int(each) < width for each in items):
         raise UsageError(f"the {what} ids must be whole numbers from 0 to {width - 1:,}; got {given!r:.80}")
@@ -112,7 +115,7 @@ def _located(target: object, strategy: str, trust_remote_code: bool) -> Recipe:
         is_local = source != "builtin" and (source != "pretrained" or os.path.isdir(name))
         roots = (os.getcwd(),) if is_local or strategy not in STRATEGIES else ()
         return Recipe(name, source, strategy, trust_remote_code, roots)
-    return _sent_over(target, strategy)
+    return _recipe_for_an_object(target, strategy)
 
 
 def _source(target: str) -> Literal["builtin", "pretrained", "json", "file", "module"]:
@@ -141,7 +144,7 @@ def _source(target: str) -> Literal["builtin", "pretrained", "json", "file", "mo
     )
 
 
-def _sent_over(target: object, strategy: str) -> Recipe:
+def _recipe_for_an_object(target: object, strategy: str) -> Recipe:
     is_instance = hasattr(target, "encode") and not inspect.isclass(target)
     if not is_instance and not callable(target):
         raise UsageError(f"expected a target or a factory, got a {type(target).__name__}")

@@ -1,7 +1,7 @@
-"""Sets waived faults aside, and looks past them.
+"""Sets waived faults aside, and looks for other faults behind them.
 
 A scenario stops at its first finding, so a second fault could hide behind a waived one. The scenario
-therefore runs again without the calls that bring the waived fault on, and only that run can pass.
+therefore runs again without the calls that trigger the waived fault, and only that run can pass.
 """
 
 import time
@@ -28,16 +28,16 @@ from tokstress._run.discovery import Planner, Scenario
 from tokstress._run.subject import Subject
 
 _ATTEMPTS = 40
-_OF_ONE_RACE = ("wrong-result", "exception")
-"""One race can corrupt one call and make another raise."""
+_RACE_SYMPTOMS = ("wrong-result", "exception")
+"""The kinds of finding that one race can give, since it may corrupt one call and make another raise."""
 _WORK = ("seconds", "calls", "overlaps", "schedules")
 
 
 def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list[Waiver]:
-    """The waivers that together cover all of the finding's cause; none if any part of it is left.
+    """Return the waivers that together cover all of the finding's causes, or [] if any cause is left.
 
-    It goes by the finding's own id, before it is named after an earlier one, and by nothing that ran
-    before. So a guess at "probably the same cause" waives nothing, and shards and workers all agree.
+    Only the finding's own id counts, before it is merged with earlier findings. So a guess at "probably the
+    same cause" waives nothing, and all shards and workers agree.
     """
     by_id = {
         each.finding: each
@@ -48,7 +48,7 @@ def covering(waivers: Sequence[Waiver], scenario: str, finding: Finding) -> list
     for id in (*migrations.ids_of(finding), *migrations.broad_ids_of(finding)):
         if id in by_id:
             return [by_id[id]]
-    if not finding.changes or finding.kind not in _OF_ONE_RACE:
+    if not finding.changes or finding.kind not in _RACE_SYMPTOMS:
         return []
     for groups in ([finding.causes], [(cause,) for cause in finding.causes]):
         found = [next((by_id[id] for id in _ids(finding, group) if id in by_id), None) for group in groups]
@@ -67,14 +67,18 @@ def _ids(finding: Finding, causes: tuple[Cause, ...]) -> Iterator[str]:
     """Yield the ids that these causes would have as a finding of their own."""
     names = {each.name for each in causes if each.code in (STATE.code, findings.LEFT_OVER.code)}
     writers = findings.writers(each for each in finding.changes if each.state in names)
-    for kind in _OF_ONE_RACE:
+    for kind in _RACE_SYMPTOMS:
         yield from migrations.ids_for(kind, Signature(causes, tuple(writers)))
 
 
 def run(
     scenario: Scenario, waivers: Sequence[Waiver], attempt: Callable[[Scenario], Result], end: float
 ) -> Result:
-    """`end` is when the budget runs out. A finding does not say whether that cut its scenario short."""
+    """Run a scenario, and run it again past each waived fault.
+
+    `end` is the time at which the budget runs out, since a finding does not show if its scenario was cut
+    short.
+    """
     if not waivers:
         return attempt(scenario)
     detour = Detour(scenario.plans)
@@ -112,19 +116,19 @@ def run(
 
 @dataclass
 class Detour:
-    """A scenario's plans, less the plans and calls that bring a waived fault on."""
+    """A scenario's plans, without the plans and calls that trigger a waived fault."""
 
     planner: Planner
     states: set[str] = field(default_factory=set)
     methods: set[frozenset[str]] = field(default_factory=set)
-    """For faults with no state, such as hangs: a method that breaks alone, or two that break together."""
+    """For faults that name no state, such as hangs: the single methods and the pairs of methods to avoid."""
     done: set[int] = field(default_factory=set)
-    """Plans, by their numbers, that have shown all that they can."""
+    """The indexes of the plans that have nothing more to show."""
     crossings: set[int] = field(default_factory=set)
     running: tuple[int, Plan] | None = None
-    """The plan at which the scenario stopped. None if it was one of those that run together at the end."""
+    """The index and plan at which the scenario stopped. None for plans that run together at the end."""
     is_spent: bool = False
-    """The last attempt had no plan left."""
+    """Whether the last attempt had no plan left to run."""
 
     def plans(self, subject: Subject) -> Iterator[Plan]:
         self.running, self.is_spent, is_empty = None, False, True
@@ -158,13 +162,13 @@ class Detour:
         return plan
 
     def avoid(self, found: Sequence[Finding]) -> bool:
-        """False if there is nothing more to leave out, so that another attempt would end the same way."""
+        """Leave out what triggers these findings. Return False if there was nothing new to leave out."""
         before = len(self.states) + len(self.methods) + len(self.done)
         for finding in found:
             plan = finding.plan
             if self.running and not isinstance(self.running[1], Serial | Stress | Explore):
                 self.done.add(self.running[0])
-            elif isinstance(plan, Crossing):  # they all run to their end, whatever is found
+            elif isinstance(plan, Crossing):  # crossings all run to their end, whatever is found
                 self.done |= self.crossings
             elif states := {change.state for change in finding.changes}:
                 self.states |= states
@@ -173,12 +177,12 @@ class Detour:
             elif isinstance(plan, Serial):
                 self.methods.add(frozenset([plan.calls[-1].method]))
             elif self.running and not any(each.changes for each in found):
-                self.done.add(self.running[0])  # nothing is known of it, but that this plan shows it
+                self.done.add(self.running[0])  # all that is known of the fault is that this plan shows it
         return len(self.states) + len(self.methods) + len(self.done) > before
 
 
 def with_unused(report: Report) -> Report:
-    """Note the waivers that waived nothing. Only a whole run can tell."""
+    """Add a note for each waiver that waived nothing. Only a complete run without shards can tell."""
     if not report.complete or report.shard:
         return report
     used = {(e.waiver, e.reason, e.expires) for result in report.results for e in result.waived}

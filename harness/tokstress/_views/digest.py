@@ -1,4 +1,4 @@
-"""What one or several reports come to. The views share it, so that they cannot disagree."""
+"""Summarises one or several reports. All the views use this summary, so that they cannot disagree."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,14 +15,17 @@ class Run:
     report: Report
     subject: str
     name: str
-    """Tells it from the subject's other runs."""
+    """The subject's name, with the number of the run or the shard if there are several."""
     verdict: Verdict
     current: bool
-    """No later run has done its work again."""
+    """Whether this run still counts, because no later run has repeated its work."""
 
     @property
     def mark(self) -> str:
-        """What a reader is shown. It is a pass only if the run says without reserve that all is well."""
+        """The verdict to show.
+
+        A pass that left something undecided, or that only measured, is shown as such.
+        """
         if self.verdict != "pass":
             return self.verdict
         if any(map(status.is_undecided, self.report.results)):
@@ -47,12 +50,12 @@ class Cause:
 @dataclass(frozen=True)
 class Digest:
     runs: list[Run]
-    """Oldest first."""
+    """All runs, oldest first."""
     current: list[Run]
-    """Worst first."""
+    """The runs that no later run has repeated, worst first."""
     faults: list[Cause]
     past_faults: list[Cause]
-    """Those that only an earlier run met."""
+    """The faults that an earlier run found, and no current run does."""
     advisories: list[Cause]
     waived: list[Cause]
 
@@ -82,7 +85,7 @@ class Digest:
 
     @property
     def histories(self) -> list[list[Run]]:
-        """The runs of each subject that has several."""
+        """The list of runs of each subject that has more than one."""
         subjects = dict.fromkeys(run.subject for run in self.runs)
         each = ([run for run in self.runs if run.subject == subject] for subject in subjects)
         return [runs for runs in each if runs[1:]]
@@ -103,7 +106,7 @@ def of(reports: Sequence[Report]) -> Digest:
 
 
 def _runs(reports: Sequence[Report]) -> list[Run]:
-    """In the order given, unless every report says when it started."""
+    """Return a `Run` for each report, sorted by start time if every report has one."""
     if all(map(status.started, reports)):
         reports = sorted(reports, key=lambda report: status.started(report) or datetime.min)
     subjects = [status.subject(report) for report in reports]
@@ -116,7 +119,7 @@ def _runs(reports: Sequence[Report]) -> list[Run]:
         verdict = status.of_report(report)
         if report.shard:
             name += f", shard {report.shard.index}/{report.shard.count}"
-            # A shard's subjects earn their pass together, since its share of one may be all skips.
+            # A shard's subjects pass together, since the shard's share of one subject may be all skips.
             if together == "pass" and all(status.of_result(each) == "skipped" for each in report.results):
                 verdict = "skipped"
         current = not any(_replaces(later, report) for later in alike[number:])
@@ -125,7 +128,10 @@ def _runs(reports: Sequence[Report]) -> list[Run]:
 
 
 def _replaces(later: Report, earlier: Report) -> bool:
-    """A run that did less, such as another shard or a benchmark, must not push a failure into the past."""
+    """Return whether the later run repeats all the earlier run's work.
+
+    One that did less must not hide a failure.
+    """
     return later.complete and _work(later) >= _work(earlier)
 
 
@@ -137,7 +143,7 @@ def _work(report: Report) -> set[str]:
 def _causes(
     runs: Sequence[Run], weight: Literal["findings", "advisories", "waived"]
 ) -> dict[tuple[str, str], Cause]:
-    """Each cause of each subject once, from the latest run that met it."""
+    """Return each distinct cause of each subject, from the latest run that found it."""
     told: dict[tuple[str, str], Cause] = {}
     for run in runs:
         for result in run.report.results:

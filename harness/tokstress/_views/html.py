@@ -1,6 +1,6 @@
-"""Reports as one HTML page, which runs no script and fetches nothing.
+"""Renders reports as one HTML page, which runs no script and fetches nothing.
 
-Its templates are in `templates/`. `tests/views` opens it in a browser if `chromium` is on the path.
+The templates are in `templates/`. `tests/views` opens the page in a browser if `chromium` is on the path.
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,8 +31,8 @@ class _Lane:
 
 
 @dataclass(frozen=True)
-class _Telling:
-    """A finding's words. A race has timelines, and any other plan has steps."""
+class _FindingText:
+    """The text of a finding's card. A race has timelines, and any other plan has steps."""
 
     heading: str
     steps: list[str]
@@ -57,7 +57,10 @@ def render(reports: Sequence[Report]) -> str:
 
 
 def _text(value: Any) -> str:
-    """Autoescaping stops markup. This stops what cannot be encoded, and what would reorder or hide text."""
+    """Escape characters that cannot be encoded, or that would reorder or hide text.
+
+    Autoescaping handles markup.
+    """
     return value if isinstance(value, Markup) else printable(str(value))
 
 
@@ -65,20 +68,20 @@ def _plot(chart: charts.Lines | charts.Costs) -> Markup:
     return Markup(plots.draw(chart))
 
 
-def _tell(finding: Finding) -> _Telling:
+def _tell(finding: Finding) -> _FindingText:
     names = Names(finding.traits.name)
     parts = list(told(finding, names))
     steps = [each for each in parts if isinstance(each, str)]
     schedules = [each for each in parts if isinstance(each, Schedule)]
-    timelines = [
-        list(_lanes(list(moves(each, finding.blocked, names)), finding.changes * (each is schedules[-1])))
-        for each in schedules
-    ]
+    timelines = []
+    for schedule in schedules:
+        changes = finding.changes if schedule is schedules[-1] else ()
+        timelines.append(list(_lanes(list(moves(schedule, finding.blocked, names)), changes)))
     heading, *rest = evidence(finding)
-    # The summary is the card's heading, so what hung under it moves to the margin.
+    # The summary becomes the card's heading, so the lines that were indented under it are unindented.
     hanging = list(takewhile(lambda line: line.startswith("  "), rest))
     rest[: len(hanging)] = [line[2:] for line in hanging]
-    return _Telling(heading.removesuffix("."), steps, timelines, rest, names.legend())
+    return _FindingText(heading.removesuffix("."), steps, timelines, rest, names.legend())
 
 
 def _lanes(rows: Sequence[Move], changes: Sequence[Write]) -> Iterator[list[_Lane]]:
@@ -95,7 +98,7 @@ def _lanes(rows: Sequence[Move], changes: Sequence[Write]) -> Iterator[list[_Lan
             held.discard(row.thread)
         state: Literal["held", "running"] = "held" if row.thread in held else "running"
         yield across(_Lane(row.thread, state, "call" if row.is_call else "note", row.text))
-        # Only of a thread that ran whole is it known in which row it wrote.
+        # We know in which row a thread wrote only if the thread has a single row.
         if [each for each in rows if each.thread == row.thread] == [row]:
             for change in (each for each in changes if each.by == row.thread):
                 yield across(_Lane(row.thread, "running", "write", f"changes {change.state}"))

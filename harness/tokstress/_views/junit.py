@@ -1,4 +1,4 @@
-"""Reports as JUnit XML: a suite for each report, a case for each scenario."""
+"""Renders reports as JUnit XML, with a suite for each report and a case for each scenario."""
 
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring

@@ -1,4 +1,4 @@
-"""Reports as Markdown, for a CI job's summary or a comment on a pull request."""
+"""Renders reports as Markdown, for a CI job's summary or a comment on a pull request."""
 
 import re
 from bisect import bisect
@@ -14,23 +14,29 @@ from tokstress._views.tabulation import Mark, Table
 from tokstress._views.terminal import block, printable
 
 _ROOM = 64_000
-"""Bytes. A comment on GitHub holds 65,536 characters; the rest is for the first and last lines."""
-_LINE, _COMMAND = 400, 1000
-"""Characters."""
+"""The bytes available for the body.
+
+A comment on GitHub holds 65,536 characters, heading and footer included.
+"""
+_LINE = 400
+"""The most characters shown of a line."""
+_COMMAND = 1000
+"""The most characters shown of a replay command."""
 _HALF_A_FINDING = 6000
-"""Bytes."""
-_SIGNS, _WARNING = {"pass": "✅", "fail": "❌", "measured": "📊"}, "⚠️"
+"""The most bytes shown from each end of a long finding."""
+_SIGNS = {"pass": "✅", "fail": "❌", "measured": "📊"}
+_WARNING = "⚠️"
 _PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ,.;:'%()=/+±µ-]*(?<! )")
 _MEANINGFUL = re.compile(r"^\d+[.)]( |$)|:\S|www\.|gh-\d", re.IGNORECASE)
-"""In plain characters: a numbered list, an emoji or an address, and a link to an issue."""
+"""Matches plain characters that GitHub would still read as a list, an emoji, an address or an issue link."""
 _FOLD, _UNFOLD = "\n<details><summary>Scenarios, measurements and environment</summary>", "\n</details>"
 _FAULT, _SUBJECT, _NOTE, _ROW = "faults", "subjects", "notes", "rows of tables"
 _UNSETTLED, _ADVISORY, _WAIVED = "scenarios that did not pass", "advisories", "waived faults"
 _KINDS = (_FAULT, _SUBJECT, _UNSETTLED, _NOTE, _WAIVED, _ADVISORY, _ROW)
-"""In the order in which they get what room is left."""
+"""The kinds of content, in the order in which they get any space that is left."""
 
 _Piece = tuple[str, str]
-"""Its kind, and whole Markdown, so that a kind can end after any of its pieces."""
+"""A kind of content and a self-contained piece of Markdown, so that the output can be cut after any piece."""
 
 
 def render(reports: Sequence[Report]) -> str:
@@ -40,7 +46,8 @@ def render(reports: Sequence[Report]) -> str:
     kept, cut = [f"## {_SIGNS.get(given.mark, _WARNING)} tokstress: {given.headline}\n"], Counter[str]()
     for kind, text in pieces:
         room[kind] -= 1
-        if room[kind] >= 0 and not (kind == _NOTE and cut[_SUBJECT]):  # it would hang under another subject
+        # a note without its subject would appear under another subject
+        if room[kind] >= 0 and not (kind == _NOTE and cut[_SUBJECT]):
             kept.append(text)
         elif text not in (_FOLD, _UNFOLD):
             cut[kind] += 1
@@ -51,7 +58,7 @@ def render(reports: Sequence[Report]) -> str:
 
 
 def _shares(texts: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    """How many of each kind fit. Each has a share first, so that no flood of one pushes another out."""
+    """Return how many pieces of each kind fit. Each kind has a minimum share, so that none is crowded out."""
     shares = {kind: _ROOM // 2 if kind == _FAULT else _ROOM // 2 // (len(texts) - 1) for kind in texts}
     kept = {kind: _within(texts[kind], share) for kind, share in shares.items()}
     for kind in texts:
@@ -71,7 +78,9 @@ def _within(texts: Sequence[str], room: int) -> Sequence[str]:
 def _pieces(given: Digest) -> Iterator[_Piece]:
     for run in given.current:
         line = f"- **{Mark(run.mark).word}** {_text(run.name)}: {_text(status.tally(run.report))}"
-        yield _SUBJECT, line + f"\n  - **No pass:** {run.shortfall}" * bool(run.shortfall)
+        if run.shortfall:
+            line += f"\n  - **No pass:** {run.shortfall}"
+        yield _SUBJECT, line
         yield from ((_NOTE, f"  - Note: {_text(note)}") for note in run.report.notes)
     yield from ((_FAULT, _cause(cause, "FAIL")) for cause in given.faults)
     for run in given.current:
@@ -101,7 +110,8 @@ def _cause(cause: Cause, label: str) -> str:
     if others:
         named = _within([_text(each.scenario + status.rate(each)) for each in others], _HALF_A_FINDING)
         more = len(others) - len(named)
-        lines.append(f"\nAlso shows in: {', '.join(named)}" + f" and {more:,} more" * bool(more))
+        rest = f" and {more:,} more" if more else ""
+        lines.append(f"\nAlso shows in: {', '.join(named)}{rest}")
     if cause.waiver:
         lines.append(f"\nWaived until {_text(cause.waiver.expires)}: {_text(cause.waiver.reason)}")
     return "\n".join(lines)
@@ -116,11 +126,11 @@ def _ticks(text: str, least: int) -> str:
 
 
 def _text(value: object) -> str:
-    """Anything but plain words goes in a code span, where no markup, link, mention or emoji is read."""
+    """Escape a value. Anything but plain words goes in a code span, where GitHub interprets nothing."""
     text = _clipped(printable(str(value)).replace("\n", " "))
     if not text.strip() or (_PLAIN.fullmatch(text) and not _MEANINGFUL.search(text)):
         return text.strip()
-    edge = " " * (text[0] in "` " or text[-1] in "` ")
+    edge = " " if text[0] in "` " or text[-1] in "` " else ""
     return f"{_ticks(text, 1)}{edge}{text}{edge}{_ticks(text, 1)}"
 
 
@@ -128,7 +138,7 @@ def _fenced(text: str) -> str:
     lines = [
         _clipped(e, _COMMAND if e.startswith("  Replay:") else _LINE) for e in printable(text).split("\n")
     ]
-    # The cure and the replay command are at the end.
+    # Cut from the middle, since the cure and the replay command are at the end.
     head, tail = (len(_within(each, _HALF_A_FINDING)) for each in (lines, lines[::-1]))
     if head + tail < len(lines):
         lines[head:-tail] = [f"... {count(len(lines) - head - tail, 'line')} left out"]
@@ -137,11 +147,12 @@ def _fenced(text: str) -> str:
 
 
 def _table(table: Table, name: str) -> Iterator[str]:
-    """A piece for each row. The first has the heading, and the last the note."""
+    """Yield a table row by row. The first piece includes the heading, and the last includes the note."""
     if rows := list(map(_row, table.rows)):
         top = f"\n### {table.title}: {_text(name)}\n\n{_row(table.header)}\n|{'---|' * len(table.header)}"
         rows[0] = f"{top}\n{rows[0]}"
-        rows[-1] += f"\n\n{table.note}" * bool(table.note)
+        if table.note:
+            rows[-1] += f"\n\n{table.note}"
         yield from rows
 
 

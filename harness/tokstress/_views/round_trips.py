@@ -1,4 +1,4 @@
-"""A report's round trips, by transport and state."""
+"""Arranges a report's round trips into rows by transport, with a column for each state of the subject."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
@@ -14,7 +14,7 @@ def is_trip(entry: Mapping[str, Any]) -> bool:
 
 
 def rows(report: Report) -> Iterator[tuple[str, list[str], list[str]]]:
-    """A name, a verdict for each state, and the costs. Variants that fared alike share a row."""
+    """Yield each transport's name, verdicts and costs. Variants with the same verdicts share a row."""
     trips: dict[str, list[Mapping[str, Any]]] = {}
     for entry in filter(is_trip, report.measurements):
         trips.setdefault(str(entry["transport"]), []).append(entry)
@@ -32,7 +32,7 @@ def _cells(trips: list[Mapping[str, Any]]) -> list[str]:
 
 
 def _costs(trips: list[Mapping[str, Any]]) -> list[str]:
-    """The least that was seen, since whatever else ran can only have added to it."""
+    """Return the smallest size and times that were seen, since other load can only have added to them."""
     cells = []
     for name, scale, unit in (
         ("bytes", 1 / 1024, "KiB"),

@@ -1,4 +1,4 @@
-"""Where one report or result stands, in a verdict and a few words."""
+"""Gives the verdict of a report or a result, and a few words that describe it."""
 
 import shlex
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def of_report(report: Report) -> Verdict:
-    """The worse of the stored verdict and the one that the results earn: a file may have been edited."""
+    """Return the worse of the stored verdict and the results' verdict, since a file may have been edited."""
     verdicts = [of_result(result) for result in report.results]
     if not verdicts and report.measurements:
         verdicts = ["pass"]
@@ -27,18 +27,23 @@ def of_result(result: Result) -> Verdict:
 
 
 def is_undecided(result: Result) -> bool:
-    """A gate that is not strict stores a speed that it could not judge as a skip, so as to exit 0."""
+    """Return whether a gate could not judge this result.
+
+    Unless strict, it stores that as a skip and exits 0.
+    """
     return result.verdict == "skipped" and result.code == "undecided"
 
 
 def only_measures(report: Report) -> bool:
-    """A benchmark or a comparison that went well does not say that its subject is safe."""
+    """Return whether the report only has timings, and so does not say that its subject is safe."""
     return all(result.scenario == BENCH for result in report.results)
 
 
 def subject(report: Report) -> str:
     recipe = report.subject
-    options = ["shared"] * (recipe.sharing == "shared") + [recipe.device] * (recipe.device != "cpu")
+    options = ["shared"] if recipe.sharing == "shared" else []
+    if recipe.device != "cpu":
+        options.append(recipe.device)
     name = f"{recipe} ({', '.join(options)})" if options else str(recipe)
     return f"strategies on {name}" if _strategies(report) else name
 
@@ -56,7 +61,7 @@ def started(report: Report) -> datetime | None:
 
 
 def shortfall(report: Report) -> str:
-    """Why a run is no pass, where none of its results says so."""
+    """Return why a run did not pass, if none of its results says why, and otherwise ""."""
     if not report.complete:
         return "the run is incomplete, so some scenarios have no verdict"
     verdicts = {of_result(result) for result in report.results}
@@ -83,27 +88,29 @@ def tally(report: Report) -> str:
 
 
 def uncovered(report: Report) -> str:
-    """What a run that found nothing says nothing about, to follow its tally."""
+    """Return a suffix for the tally that names the unchecked methods, if the run found no fault."""
     if report.shard or report.findings or not (names := report.unchecked):
         return ""
     return f"; not covered: {some(names)}"
 
 
 def remark(result: Result) -> str:
-    """What a table of scenarios says of one."""
+    """Return the text for a scenario's row in a table: its reason, and its advisories and waivers."""
     counts = ((len(result.advisories), "advisory"), (len(result.waived), "waived"))
     return "; ".join(filter(None, [result.reason, *(f"{n} {word}" for n, word in counts if n)]))
 
 
 def rate(result: Result) -> str:
-    """How often stress went wrong, to follow the scenario's name."""
+    """Return a suffix for a scenario's name that says how many of its random calls went wrong."""
     measured = result.wrong and result.sampled
     return f" ({result.wrong:,} of {count(result.calls, 'call')})" if measured else ""
 
 
 def replay_command(report: Report, finding: Finding) -> str:
-    """Empty where the report is not stored, or the finding has no plan."""
+    """Return the command that replays a finding, or "" if the report is not stored or the finding has no
+    plan.
+    """
     if not report.path or not finding.plan:
         return ""
-    trust = ["--trust-remote-code"] * report.subject.trust_remote_code
+    trust = ["--trust-remote-code"] if report.subject.trust_remote_code else []
     return shlex.join(["tokstress", "replay", report.path, finding.id, *trust])

@@ -1,4 +1,7 @@
-"""A finding in lines of plain text: what was done, and what came of it. Every view tells it this way."""
+"""Describes a finding in lines of plain text: what was done, and what happened.
+
+Every view uses these lines.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -20,17 +23,20 @@ def told(finding: Finding, names: Names) -> Iterable[str | Schedule]:
 
 def story(finding: Finding, names: Names) -> Iterator[str]:
     for each in told(finding, names):
-        yield from _timeline(each, finding.blocked, names) if isinstance(each, Schedule) else [each]
+        if isinstance(each, Schedule):
+            yield from _timeline(each, finding.blocked, names)
+        else:
+            yield each
 
 
 class Move(NamedTuple):
-    """One row of a race's timeline: a call, or what became of it."""
+    """One row of a race's timeline: a call, or an event such as a pause."""
 
     thread: str
     text: str
     is_call: bool = True
     is_held: bool = False
-    """The thread stands still from here."""
+    """Whether the thread is paused or blocked from this row on."""
 
 
 def moves(schedule: Schedule, blocked: bool, names: Names) -> Iterator[Move]:
@@ -62,7 +68,10 @@ def _timeline(schedule: Schedule, blocked: bool, names: Names) -> Iterator[str]:
     rows = list(moves(schedule, blocked, names))
     column = min(max(24, *(len(row.text) + 4 for row in rows if row.is_call and row.thread == "A")), _COLUMN)
     yield "thread A".ljust(column) + "thread B"
-    yield from (" " * column * (row.thread == "B") + "  " * (not row.is_call) + row.text for row in rows)
+    for row in rows:
+        margin = " " * column if row.thread == "B" else ""
+        indent = "" if row.is_call else "  "
+        yield margin + indent + row.text
 
 
 def evidence(finding: Finding) -> Iterator[str]:
@@ -71,14 +80,16 @@ def evidence(finding: Finding) -> Iterator[str]:
     if expected and actual:
         with in_force(finding.traits):
             _, want, got = contrast(expected, actual)
-        # Long values are shown from just before the place where they part.
+        # Long values are shown from just before their first difference.
         alike = type(want) is type(got) and isinstance(want, list)
         start = max(0, first_difference(want, got) - 4) if alike and min(len(want), len(got)) > 8 else 0
         for label, value in (("expected:", want), ("actual:", got)):
             shown = brief(value[start:]).replace("[", "[..., ", 1) if start else brief(value)
             yield f"  {label:<10}{shown}"
     for change in finding.changes:
-        who = change.by[:1].upper() + change.by[1:] + "," * ("," in change.by)
+        who = change.by[:1].upper() + change.by[1:]
+        if "," in who:  # close the aside that the first comma opened
+            who += ","
         yield f"{who} changed {change.state}: {change.before} -> {change.after}"
         if change.place:
             yield f"  at {change.place} in {change.place.function}"

@@ -1,4 +1,6 @@
-"""How a run ends in a terminal: its causes, what was not checked, what to do next, and the verdict."""
+"""Renders the end of a run in a terminal: its causes, what was not checked, what to do next, and the
+verdict.
+"""
 
 import re
 import shlex
@@ -16,7 +18,7 @@ _NO_GAP = ("other-kind", "not-applicable")
 
 
 def render(report: Report) -> str:
-    """The whole report as text: each scenario, each cause once, and the verdict."""
+    """Return the whole report as text: each scenario, each cause once, and the verdict."""
     return whole(report, verbose=True)
 
 
@@ -26,7 +28,7 @@ def whole(report: Report, *, verbose: bool) -> str:
 
 
 def ending(report: Report, notes: Sequence[str], *, verbose: bool) -> str:
-    """What follows the scenarios' own lines."""
+    """Return the summary that follows the scenarios' own lines."""
     told = digest.of([report])
     paragraphs = [
         terminal.table(tabulation.speed(figures.read(report), narrow=True)),
@@ -40,10 +42,11 @@ def ending(report: Report, notes: Sequence[str], *, verbose: bool) -> str:
 
 
 def _verdict(told: digest.Digest, report: Report) -> str:
-    return f"{_loud(told.headline)}{' (incomplete)' * (not report.complete)}: {status.tally(report)}"
+    incomplete = "" if report.complete else " (incomplete)"
+    return f"{_in_capitals(told.headline)}{incomplete}: {status.tally(report)}"
 
 
-def _loud(headline: str) -> str:
+def _in_capitals(headline: str) -> str:
     first, comma, rest = headline.partition(",")
     return first.upper() + comma + rest
 
@@ -55,14 +58,18 @@ def _causes(told: digest.Digest) -> Iterator[str]:
         yield f"{finding.id}  {finding.kind}: {why}, in {first.scenario}{status.rate(first)}"
         for words, is_sure in (("Also shows in", True), ("Probably also in", False)):
             met = [e.scenario + status.rate(e) for e in others if terminal.is_sure(e) == is_sure]
-            yield from textwrap.wrap(
-                f"{words}: {', '.join(met)}" * bool(met), WIDTH,
-                initial_indent=" " * 10, subsequent_indent=" " * 12, break_on_hyphens=False,
-            )  # fmt: skip
+            if met:
+                yield from textwrap.wrap(
+                    f"{words}: {', '.join(met)}",
+                    WIDTH,
+                    initial_indent=" " * 10,
+                    subsequent_indent=" " * 12,
+                    break_on_hyphens=False,
+                )
 
 
 def _undecided(report: Report) -> Iterator[str]:
-    """The scenarios that keep a run from its pass. Those with one reason share a line."""
+    """Yield the scenarios that keep a run from passing. Scenarios with the same reason share a line."""
     results = [each for each in report.results if each.scenario not in TIMED]
     ran = [each for each in results if each.verdict != "skipped"]
     alike: dict[tuple[str, str], list[str]] = {}
@@ -86,7 +93,7 @@ def _ran(report: Report) -> list[Result]:
 
 
 def _unchecked(report: Report) -> list[str]:
-    """Return the line that names the run's gaps. What did not apply to the subject is no gap."""
+    """Return the line that says what the run did not check, leaving out what did not apply to the subject."""
     not_run = [e.scenario for e in report.results if e.verdict == "skipped" and e.code not in _NO_GAP]
     calls = {each for result in _ran(report) for each in result.skipped if each not in result.not_applicable}
     parts = [some(not_run)] if not_run else []
@@ -111,7 +118,10 @@ def _in_full(report: Report) -> Iterator[list[str]]:
     for reason in dict.fromkeys(reason for result in _ran(report) for reason in result.skipped):
         alike.setdefault(re.sub(r"^.* even alone: |'\w+'$", "", reason), []).append(reason)
     if alike:
-        yield ["Calls skipped:", *(f"  {a}" + f" (and {len(b)} more)" * bool(b) for a, *b in alike.values())]
+        lines = [
+            f"  {first} (and {len(rest)} more)" if rest else f"  {first}" for first, *rest in alike.values()
+        ]
+        yield ["Calls skipped:", *lines]
 
 
 def _next(told: digest.Digest, verbose: bool) -> list[str]:
@@ -131,23 +141,27 @@ def _next(told: digest.Digest, verbose: bool) -> list[str]:
         and (told.advisories or report.subject.source != "command")
     ):
         how = f"run tokstress report {shlex.quote(report.path)} --verbose" if report.path else "add --verbose"
-        steps.append(f"for every scenario{' and advisory' * bool(told.advisories)}, {how}")
-    return [f"{'Next:' * (not number):<6}{step}" for number, step in enumerate(steps)]
+        what = "scenario and advisory" if told.advisories else "scenario"
+        steps.append(f"for every {what}, {how}")
+    return [("Next: " if number == 0 else "      ") + step for number, step in enumerate(steps)]
 
 
 def overview(reports: Sequence[Report]) -> str:
-    """Several subjects or runs, a line for each, and the verdict on them all."""
+    """Return a line for each of several reports, and the verdict on them all."""
     told = digest.of(reports)
     width = max(len(str(report.subject)) for report in reports)
     lines = []
     for run in told.runs:
         report = run.report
-        when = (str(report.environment.get(name) or "") for name in ("started", "commit"))
-        details = [next(when), next(when)[:8], " ".join(finding.id for finding in report.findings)]
-        details += ["incomplete"] * (not report.complete)
-        details += ["nothing to check in this shard"] * (run.verdict == "skipped")
+        started, commit = (str(report.environment.get(name) or "") for name in ("started", "commit"))
+        details = [started, commit[:8], " ".join(finding.id for finding in report.findings)]
+        if not report.complete:
+            details.append("incomplete")
+        if run.verdict == "skipped":
+            details.append("nothing to check in this shard")
         line = f"{Mark(run.mark).word:<6} {report.subject!s:<{width}}  {'  '.join(filter(None, details))}"
         lines.append(line.rstrip())
-    tally = f": {sum(run.verdict == 'pass' for run in told.runs)} of {len(reports)} passed"
-    word = "FAILED" if told.mark == "fail" else _loud(told.headline)
-    return printable("\n".join([*lines, "", word + tally * (not reports[0].shard)]))
+    verdict = "FAILED" if told.mark == "fail" else _in_capitals(told.headline)
+    if not reports[0].shard:
+        verdict += f": {sum(run.verdict == 'pass' for run in told.runs)} of {len(reports)} passed"
+    return printable("\n".join([*lines, "", verdict]))

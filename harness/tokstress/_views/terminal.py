@@ -1,4 +1,4 @@
-"""Scenarios and findings as text for a terminal or a log."""
+"""Renders scenarios and findings as text for a terminal or a log."""
 
 import re
 import textwrap
@@ -15,22 +15,28 @@ _FIGURE = re.compile(r"(\d[\d,.x± ]*\w*)?")
 
 
 def printable(text: str) -> str:
-    """Text from a subject stays text: it cannot move the cursor or recolour the terminal."""
+    """Escape control characters, so that text from a subject cannot move the cursor or recolour the
+    terminal.
+    """
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
 def heading(report: Report, notes: Sequence[str]) -> str:
     versions = [f"{n} {v}" for n in ("transformers", "tokenizers") if (v := report.environment.get(n))]
-    versions += ["GIL off"] * (report.environment.get("gil") is False)
+    if report.environment.get("gil") is False:
+        versions.append("GIL off")
     shard = [f"shard {report.shard.index}/{report.shard.count}"] if report.shard else []
-    lines = [f"Checking {report.subject} ({', '.join([*shard, f'seed {report.seed}', *versions])})"]
-    lines = [f"Watched {report.subject}"] if report.subject.source == "command" else lines
-    lines += [f"Baseline: {baseline}"] if (baseline := report.environment.get("baseline")) else []
+    if report.subject.source == "command":
+        lines = [f"Watched {report.subject}"]
+    else:
+        lines = [f"Checking {report.subject} ({', '.join([*shard, f'seed {report.seed}', *versions])})"]
+    if baseline := report.environment.get("baseline"):
+        lines.append(f"Baseline: {baseline}")
     return printable("\n".join([*lines, *(f"Note: {note}" for note in notes), ""]))
 
 
 def table(shown: Table) -> list[str]:
-    """With its note; empty if it has no rows. A column of figures stands to the right."""
+    """Return a table's lines and its note, or [] if it has no rows. Columns of figures are right-aligned."""
     cells = [[each.word if isinstance(each, Mark) else each for each in row] for row in shown.rows]
     columns = enumerate(zip(*cells, strict=True))
     right = [number for number, column in columns if all(map(_FIGURE.fullmatch, column))]
@@ -42,12 +48,12 @@ def applies(result: Result) -> bool:
 
 
 def is_sure(result: Result) -> bool:
-    """Otherwise an earlier finding could explain what it saw, and no more than that is known."""
+    """Return whether all the findings replay exactly. If not, a cause shared with another is only a guess."""
     return all(each.deterministic for each in result.findings)
 
 
 def steps(report: Report, results: Iterable[Result], *, verbose: bool) -> Iterator[str]:
-    """What is told as these scenarios end. The summary tells the rest."""
+    """Yield the text to print as these scenarios end. The summary prints the rest."""
     for result in results:
         if result.scenario not in TIMED and applies(result):
             yield from [step(report, result)] if verbose else _new_causes(report, result)
@@ -59,7 +65,7 @@ def _new_causes(report: Report, result: Result) -> list[str]:
 
 
 def step(report: Report, result: Result) -> str:
-    """One scenario: a line, or the findings whose causes it was the first to meet."""
+    """Return one scenario's text: a line, or in full the findings whose causes it was the first to find."""
     if first := _new_causes(report, result):
         return "\n".join([*first, *map(waived, result.waived)])
     reason = result.reason

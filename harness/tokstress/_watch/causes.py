@@ -1,4 +1,4 @@
-"""From what a watched process noted to a finding: both calls, the tokenizer, the state and the cure."""
+"""Turns a note from a watched process into a finding, which names the calls, the tokenizer and the cure."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,19 +20,20 @@ _STALL = CauseType("stall-in", "a call in {name} on the event loop")
 _RELOADING = CauseType("reloading", "repeated loading")
 
 
-def _made(note: Note, kind: str, cause: str, fault: Cause, heading: str, cure: str) -> Finding:
-    """The id names the `fault` and the tokenizer, and not the calls: luck decides which meet first."""
+def _finding(note: Note, kind: str, cause: str, fault: Cause, heading: str, cure: str) -> Finding:
+    """Return a finding whose id depends on the `fault` and the tokenizer, since which calls collide is
+    luck.
+    """
     made, calls = note["made"], note["calls"]
     file, _, function = made["line"]
     named = findings.make(kind, [fault], [f"{PurePath(file).stem}.{function} {made['variable']}"])
     what = " ".join(filter(None, ["The tokenizer", made.get("name")]))
     lines = [heading, *(line for pair in zip("AB", calls, strict=False) for line in _call(*pair))]
     origin = place(line_of(made))
-    lines.append(
-        f"{what} was {'made' if made['is_new'] else 'first seen'} at {origin}"
-        + f", by {made['maker']}" * bool(made["maker"])
-    )
-    lines += [f"In the test {note['test']}"] * bool(note["test"])
+    maker = f", by {made['maker']}" if made["maker"] else ""
+    lines.append(f"{what} was {'made' if made['is_new'] else 'first seen'} at {origin}{maker}")
+    if note["test"]:
+        lines.append(f"In the test {note['test']}")
     places = [*map(line_of, (*calls, made)), *filter(None, (each["application"] for each in calls))]
     return replace(
         named,
@@ -60,7 +61,7 @@ def _call(letter: str, call: Note) -> Iterator[str]:
 
 
 def _stack(call: Note) -> tuple[str, ...]:
-    """A stack with no line of the user's ends with the one that handed the work over, if there is one."""
+    """Return a call's stack. If it has none of the user's lines, add the line that handed the work over."""
     lines = call["stack"] if call["line"] in call["stack"] else [*call["stack"], call["line"]]
     return tuple(f"{place(each)} in {each[2]}" for each in lines)
 
@@ -71,10 +72,10 @@ def race(note: Note) -> Finding:
     if writer is None:
         heading = f"Two threads were inside one tokenizer at once, and need different {' and '.join(states)}."
         cure = cures.for_calls(note) + cures.explorer(note)
-        return _made(note, "race", AND.join(states), _CALL_SETTINGS(), heading, cure)
+        return _finding(note, "race", AND.join(states), _CALL_SETTINGS(), heading, cure)
     cure = cures.for_a_change(note)
     heading = f"One thread changed {states[0]} while another was inside the tokenizer."
-    return _made(
+    return _finding(
         note,
         "race",
         states[0],
@@ -85,27 +86,31 @@ def race(note: Note) -> Finding:
 
 
 def overwritten(note: Note) -> Finding:
-    """It has the id of a race on that state, as the same lines can show either."""
+    """Return the finding for an overwritten setting.
+
+    Its id is that of a race, as the same lines can show either.
+    """
     state = note["calls"][0]["change"]
     heading = f"A set {state}, and B replaced it before A's own call."
-    return _made(note, "race", state, STATE(state), heading, cures.for_a_setting(note))
+    return _finding(note, "race", state, STATE(state), heading, cures.for_a_setting(note))
 
 
 def with_others(finding: Finding, notes: Sequence[Note]) -> Finding:
-    """The same cause, as these met it too."""
+    """Add to a finding the lines at which other notes saw the same cause."""
     lines = {place(line_of(call)): None for each in notes for call in each["calls"]}
     more = [each for each in lines if each not in finding.where]
-    told = [f"Also at {', '.join(more[:_MOST_NAMED])}"] * bool(more)
-    told += ['The backend raised "Already borrowed"'] * any(each["event"] == "borrowed" for each in notes)
+    told = [f"Also at {', '.join(more[:_MOST_NAMED])}"] if more else []
+    if any(each["event"] == "borrowed" for each in notes):
+        told.append('The backend raised "Already borrowed"')
     return replace(finding, summary="\n".join([finding.summary, *told]), where=(*finding.where, *more))
 
 
 def borrowed(note: Note) -> Finding:
-    """Where the calls show what was changed, it is that race: luck decides whether a race also raises."""
+    """Return the finding for a borrow error. If the changed state is known, it is the race on that state."""
     if any(each.startswith("backend.") for each in note["states"]):
         return race(note)
     heading = 'The backend raised "Already borrowed": one thread changed it while another was inside.'
-    return _made(
+    return _finding(
         note, "race", findings.ALREADY_BORROWED.wording, _CALL_SETTINGS(), heading, cures.for_calls(note)
     )
 
@@ -117,7 +122,7 @@ def fork(note: Note) -> Finding:
     else:
         heading += "; a child that uses it can hang."
     cure = cures.for_a_fork(note)
-    finding = _made(note, "hang", "a fork during a call", _FORK(), heading, cure)
+    finding = _finding(note, "hang", "a fork during a call", _FORK(), heading, cure)
     return replace(finding, where=(place(note["at"]), *finding.where))
 
 
@@ -126,7 +131,7 @@ def stalled(note: Note) -> Finding:
     line = call["line"]
     heading = f"The call at {place(line_of(call))} kept the event loop waiting for {milliseconds:,.0f} ms."
     cure = cures.for_a_stall(note)
-    return _made(note, "stall", f"a call in {line[2]} on the event loop", _STALL(line[2]), heading, cure)
+    return _finding(note, "stall", f"a call in {line[2]} on the event loop", _STALL(line[2]), heading, cure)
 
 
 def reloaded(note: Note) -> Finding:
@@ -134,4 +139,4 @@ def reloaded(note: Note) -> Finding:
         f"The tokenizer at {place(line_of(note['made']))} is made again and again, and dropped after use."
     )
     cure = cures.for_reloading(note)
-    return _made(note, "slowdown", "repeated loading", _RELOADING(), heading, cure)
+    return _finding(note, "slowdown", "repeated loading", _RELOADING(), heading, cure)

@@ -1,4 +1,4 @@
-"""The cure for each finding of `watch`. Each is Python that runs as it stands, after `import tokstress`."""
+"""Writes the cure for each finding of `watch`, as Python that runs as it stands after `import tokstress`."""
 
 import ast
 import re
@@ -17,12 +17,12 @@ COMPILE_ONCE = (
     "# Edit and compile the Tokenizer once, before threads start, and share what compile() returns.\n"
     "# Give each call its own options: compiled.encode(text, truncation=Truncation(n), padding=...)"
 )
-"""For any fault on an editable `Tokenizer` of tokenizers 1.0, which our wrappers do not take."""
+"""The cure for any fault on an editable `Tokenizer` of tokenizers 1.0, which our wrappers do not take."""
 
 
 def for_calls(note: Note) -> str:
-    """For calls that need only be kept apart."""
-    if any(each["is_bare"] for each in note["calls"]):  # `protect` is for those of transformers
+    """Return the cure for calls that only need to be kept apart."""
+    if any(each["is_bare"] for each in note["calls"]):  # `protect` guards only tokenizers of transformers
         return _pooled(note)
     return f"{_pooled(note)}\n{_OR_PROTECT}" if _assignment(note) else _PROTECT
 
@@ -36,7 +36,7 @@ def for_a_change(note: Note) -> str:
 
 
 def for_a_setting(note: Note) -> str:
-    """For a setting that must last until its caller's own call."""
+    """Return the cure for a setting that must last until the same caller's next call."""
     lock = "one lock from the setting to the end of the call. protect() cannot cure this."
     is_in_a_library = any(each["application"] and each["change"] for each in note["calls"])
     if is_in_a_library or (note["made"]["maker"] and not _assignment(note)):
@@ -51,9 +51,8 @@ def for_a_fork(note: Note) -> str:
 
 def for_a_stall(note: Note) -> str:
     if not (assigned := _assignment(note)):
-        return "# Make this call on a thread, with asyncio.to_thread, and guard the tokenizer:\n" + for_calls(
-            note
-        )
+        advice = "# Make this call on a thread, with asyncio.to_thread, and guard the tokenizer:"
+        return f"{advice}\n{for_calls(note)}"
     return f"{assigned[0]} = tokstress.wrappers.AsyncTokenizer({assigned[0]})   # and await its calls"
 
 
@@ -62,10 +61,12 @@ def for_reloading(note: Note) -> str:
 
 
 def explorer(note: Note) -> str:
-    """The check that makes the calls which were seen, where there is one."""
+    """Return a comment with the `tokstress check` command that races the two calls, or "" if there is
+    none.
+    """
     name, calls = note["made"].get("name", ""), note["calls"]
     given = [options(each["wants"]) for each in calls if each["wants"]]
-    # A pad token that the program added would be missing.
+    # The check would load the tokenizer anew, without a pad token that the program added.
     lacks_padding = note["made"].get("was_padded") and any("padding" in each for each in given)
     are_options = not any("backend" in each or "truncation_side" in each for each in given)
     if not re.fullmatch(r"[\w/.~][\w/.@~ -]*", name) or lacks_padding or len(given) < 2 or not are_options:
@@ -89,7 +90,7 @@ def _variable(note: Note) -> str:
 
 
 def _assignment(note: Note) -> tuple[str, int] | None:
-    """The user's variable that gets this very tokenizer, and the last line of that statement."""
+    """Return the user's variable that this tokenizer is assigned to, and the last line of that assignment."""
     made = note["made"]
     if made["maker"] or not made.get("span") or any(e["is_bare"] != made["is_bare"] for e in note["calls"]):
         return None

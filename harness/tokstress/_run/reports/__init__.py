@@ -1,1 +1,1 @@
-"""Reports on disk."""
+"""Builds, merges, stores and loads reports."""

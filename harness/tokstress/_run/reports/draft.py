@@ -1,4 +1,4 @@
-"""A report in the making."""
+"""Collects the results of a run into a report, while the run goes on."""
 
 import os
 import platform
@@ -20,7 +20,7 @@ from tokstress._run.session import Session, Tried
 
 
 def _commit() -> str | None:
-    """Of the project in the current folder. A CI job's container may lack git, but is told the commit."""
+    """Return the current folder's git commit. Without git, use the commit that a CI job is told."""
     with suppress(OSError, subprocess.SubprocessError):
         line = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
         done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
@@ -29,7 +29,7 @@ def _commit() -> str | None:
 
 
 class Draft:
-    """A report in the making. One that `is_part` of a larger one cannot tell which waivers are unused."""
+    """A report that is being filled in. With `is_part`, it cannot tell which waivers are unused."""
 
     def __init__(
         self,

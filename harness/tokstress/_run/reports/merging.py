@@ -7,13 +7,13 @@ from dataclasses import replace
 from tokstress._core.report import WORST_FIRST, Finding, Report, Result, overall
 from tokstress._run import session, waivers
 
-_CODE = ("commit", "tokstress", "transformers", "tokenizers")
-"""Shards that differ in one of these checked different code. Their machines may differ freely."""
-_NAMED = 8
+_CODE_VERSIONS = ("commit", "tokstress", "transformers", "tokenizers")
+"""The entries of the environment that must match between shards, or else they checked different code."""
+_MOST_MISSING_NAMED = 8
 
 
 def runs(reports: Sequence[Report]) -> list[Report]:
-    """One report for each run and subject: shards become one, and whole reports stay as they are."""
+    """Return one report for each run and subject. Shards are merged, and whole reports stay as they are."""
     groups: dict[object, list[Report]] = {}
     for number, report in enumerate(reports):
         key = (report.shard.run, report.shard.count) if report.shard else number
@@ -22,7 +22,7 @@ def runs(reports: Sequence[Report]) -> list[Report]:
     return [_of_shards(group, sharded) if group[0].shard else group[0] for group in groups.values()]
 
 
-def _of_shards(shards: list[Report], strangers: list[Report]) -> Report:
+def _of_shards(shards: list[Report], first_of_each_run: list[Report]) -> Report:
     first = shards[0]
     assert first.shard is not None
     count = first.shard.count
@@ -30,15 +30,17 @@ def _of_shards(shards: list[Report], strangers: list[Report]) -> Report:
     problems = [f"shard {n}/{count} was given {times} times" for n, times in seen.items() if times > 1]
     problems += [f"shard {e.shard.index}/{count} stopped early" for e in shards if e.shard and not e.complete]
     if len(seen) < count:
-        missing = [f"{n}/{count}" for n in range(1, min(count, len(seen) + _NAMED) + 1) if n not in seen]
-        more = ", ..." * (len(seen) + len(missing) < count)
+        missing = [
+            f"{n}/{count}" for n in range(1, min(count, len(seen) + _MOST_MISSING_NAMED) + 1) if n not in seen
+        ]
+        more = ", ..." if len(seen) + len(missing) < count else ""
         problems.append(f"missing shard: {', '.join(missing)}{more}")
-        if any(each is not first and str(each.subject) == str(first.subject) for each in strangers):
+        if any(each is not first and str(each.subject) == str(first.subject) for each in first_of_each_run):
             problems.append("other shards were given, but from a run with another seed or other options")
     ran = {result.scenario for each in shards for result in each.results}
     if not problems and (lost := [name for name in first.shard.scenarios if name not in ran]):
         problems.append(f"no shard ran {', '.join(lost)}")
-    for name in _CODE:
+    for name in _CODE_VERSIONS:
         values = sorted({str(each.environment[name]) for each in shards if each.environment.get(name)})
         if values[1:]:
             problems.append(f"the shards are not of one run: their {name} is {' and '.join(values)}")
@@ -48,7 +50,10 @@ def _of_shards(shards: list[Report], strangers: list[Report]) -> Report:
 
 
 def joined(parts: Sequence[Report], scenarios: Sequence[str], problems: Sequence[str] = ()) -> Report:
-    """One report from parts on one subject. It is complete if there is no problem and each scenario ran."""
+    """Join partial reports on one subject.
+
+    The result is complete if there is no problem and each scenario ran.
+    """
     by_scenario: dict[str, Result] = {}
     everything = (result for part in parts for result in part.results)
     for result in sorted(everything, key=lambda each: WORST_FIRST.index(each.verdict)):
@@ -66,7 +71,7 @@ def joined(parts: Sequence[Report], scenarios: Sequence[str], problems: Sequence
         subject=max((part.subject for part in parts), key=lambda each: len(each.pickled)),
         environment={**ran[0].environment, **({"started": min(starts, key=str)} if starts else {})},
         notes=tuple(dict.fromkeys([*(note for part in parts for note in part.notes), *problems])),
-        results=_told_once(results),
+        results=_with_merged_causes(results),
         measurements=tuple(each for part in parts for each in part.measurements),
         unexercised=tuple(name for name in unchecked if name not in only_tried),
         only_tried=tuple(only_tried),
@@ -74,8 +79,11 @@ def joined(parts: Sequence[Report], scenarios: Sequence[str], problems: Sequence
     )
 
 
-def _told_once(results: Sequence[Result]) -> tuple[Result, ...]:
-    """Parts name a cause without knowing of each other. Ids stay, since they have been printed."""
+def _with_merged_causes(results: Sequence[Result]) -> tuple[Result, ...]:
+    """Merge the related causes that separate parts found.
+
+    Ids stay as they are, since they have been printed.
+    """
     known: list[Finding] = []
     told = []
     for result in results:

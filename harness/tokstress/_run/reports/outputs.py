@@ -1,4 +1,4 @@
-"""The files that a run was asked to leave: the JSON report, and the views drawn from it."""
+"""Writes the files that a run was asked for: the JSON report, and the views drawn from it."""
 
 import os
 import time
@@ -13,15 +13,18 @@ from tokstress._options import OUTPUTS
 from tokstress._run.reports import storage
 
 KINDS = tuple(each.key for each in OUTPUTS)
-_RESTS = 20
-"""While a run goes on, drawing the views may take one part in this many of its time."""
+_TIME_PER_DRAWING = 20
+"""During a run, the time between drawings of the views is this many times as long as one drawing."""
 
 
 class Destinations:
-    """Making one checks the paths, so that a run's results cannot be lost to a typo."""
+    """The output files of a run. Paths are checked before the run, so that a typo cannot lose its results."""
 
     def __init__(self, paths: dict[str, str | None], *, spare: Iterable[str] = ()) -> None:
-        """`paths` has a path for some of `KINDS`. `spare` names files that are read, and must stay."""
+        """`paths` has a path for some of `KINDS`.
+
+        `spare` names input files, which must not be overwritten.
+        """
         taken = {os.path.realpath(path): "is read as input" for path in spare}
         self._paths = {kind: path for kind, path in paths.items() if path is not None}
         self._next_drawing = 0.0
@@ -37,7 +40,7 @@ class Destinations:
 
     @property
     def stores_json(self) -> bool:
-        """In a file that `replay` can read."""
+        """Whether the JSON report goes to a file that `replay` can read."""
         return "json" in self._paths and not storage.is_stream(self._paths["json"])
 
     def write(self, reports: Sequence[Report], *, last: bool = True) -> list[Report]:
@@ -55,20 +58,23 @@ class Destinations:
             started = time.monotonic()
             for path, text in Outputs(**due).texts(reports).items():
                 storage.write(path, text)
-            self._next_drawing = started + _RESTS * (time.monotonic() - started)
+            self._next_drawing = started + _TIME_PER_DRAWING * (time.monotonic() - started)
         return reports
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """Where each view goes, if it is wanted. Each is named for its module, which loads only then."""
+    """The path for each view that is wanted.
+
+    A field is named for its module, which is imported only if needed.
+    """
 
     junit: str | None = None
     html: str | None = None
     markdown: str | None = None
 
     def texts(self, reports: Sequence[Report]) -> dict[str, str]:
-        """The text for each path, to be written as UTF-8."""
+        """Return the text for each path, to be written as UTF-8."""
         reports = [replace(report, path=_portable(report.path)) for report in reports]
         wanted = {path: view for view, path in vars(self).items() if path}
         return {
@@ -77,7 +83,7 @@ class Outputs:
 
 
 def _portable(path: str | None) -> str | None:
-    """These files are read on other machines, where a CI job's own folder means nothing."""
+    """Make a path relative to the current folder, since the views of a CI job are read on other machines."""
     if path is None or not Path(path).is_relative_to(Path.cwd()):
         return path
     relative = str(Path(path).relative_to(Path.cwd()))

@@ -1,4 +1,4 @@
-"""Which class a stored plan is of."""
+"""Lists the built-in plans, and loads a stored plan into its class."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -42,11 +42,14 @@ SIDE_BY_SIDE = (
     *(Race, Explore),
     *(plan for checks in all_checks() for plan in checks.side_by_side),
 )
-"""These plans time nothing and do not need two cores, so other work does not change what they find."""
+"""The plans that may run in parallel.
+
+They time nothing and need only one core, so load does not affect them.
+"""
 
 
 class UnknownPlan(dict[str, Any]):
-    """One whose plugin is not installed. It is kept whole."""
+    """A stored plan whose plugin is not installed. All its fields are kept."""
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield f"a plan of the type {self.get('type')!r}, which no installed plugin has"
@@ -58,7 +61,7 @@ def _classes() -> dict[object, Any]:
 
 
 def load(data: Any) -> Any:
-    """Raises pydantic's `ValidationError`."""
+    """Return a stored plan as an instance of its class, or raise pydantic's `ValidationError`."""
     fields = _adapter(dict[str, Any]).validate_python(data)
     cls = _classes().get(str(fields.get("type")))
     return _adapter(cls).validate_python(fields) if cls else UnknownPlan(fields)

@@ -13,7 +13,7 @@ from tokstress._run.reports import plans
 from tokstress._run.reports.storage import POOLED
 
 PATH = Path(__file__).parents[2] / "report.schema.json"
-_OF_THE_WHOLE = ("format", "verdict", "complete", "seed", "seconds", "environment")
+_TOP_LEVEL_FIELDS = ("format", "verdict", "complete", "seed", "seconds", "environment")
 
 
 def schema() -> dict[str, Any]:
@@ -38,7 +38,7 @@ def schema() -> dict[str, Any]:
         name: {"type": "array", "items": {"allOf": [fields[name]["items"], numbered]}} for name in POOLED
     }
     parts = {"parts": {"type": "array", "items": part, "minItems": 1}}
-    properties = {name: fields[name] for name in _OF_THE_WHOLE} | parts | pooled
+    properties = {name: fields[name] for name in _TOP_LEVEL_FIELDS} | parts | pooled
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": f"A tokstress report, format {FORMAT}",
@@ -50,12 +50,14 @@ def schema() -> dict[str, Any]:
 
 
 def _bare(value: Any, *, names: bool = False) -> Any:
-    """Without what constrains nothing, which would change with a docstring or pydantic's version."""
+    """Remove the keys that constrain nothing, since they change with docstrings and pydantic's version."""
     if isinstance(value, list):
         return [_bare(each) for each in value]
     if not isinstance(value, dict):
         return value
-    idle = ("title", "description", "default", *["enum", "type"] * ("const" in value))
+    idle = ["title", "description", "default"]
+    if "const" in value:
+        idle += ["enum", "type"]
     return {
         key: _bare(each, names=not names and key in ("properties", "$defs"))
         for key, each in value.items()

@@ -1,4 +1,4 @@
-"""Reports on disk. They are plain JSON: opening one runs no code."""
+"""Reads and writes report files. They are plain JSON, so opening one runs no code."""
 
 import hashlib
 import json
@@ -18,12 +18,15 @@ from tokstress._run import migrations
 from tokstress._run.reports import plans
 
 POOLED = ("results", "measurements")
-"""A file of several reports keeps these at the top too, so a script reads it as it reads a file of one."""
+"""The fields that a file of several reports has at its top level, so that scripts can read any file alike."""
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/self/fd/\d+")
 
 
 def require_writable(path: str) -> None:
-    """Before the run, so that its results cannot be lost to a typo."""
+    """Raise `UsageError` unless the path can be written.
+
+    Call this before a run, so that a typo loses nothing.
+    """
     if os.path.isdir(path) or path.endswith(os.sep):
         raise UsageError(f"cannot write the report to {path}: it is a folder")
     try:
@@ -36,12 +39,15 @@ def require_writable(path: str) -> None:
 
 
 def is_stream(path: str) -> bool:
-    """Such as /dev/stdout, which must not be replaced, and takes only the last version of a report."""
+    """Return whether the path is a stream, such as /dev/stdout. A stream gets only the final report."""
     return bool(_DESCRIPTOR.fullmatch(path)) or (os.path.exists(path) and not os.path.isfile(path))
 
 
 def default_path(*identity: object) -> str:
-    """Where findings go if no file was asked for. The same run reuses its file, so they do not pile up."""
+    """Return the path for a report that was given none.
+
+    The same run reuses its file, so files do not pile up.
+    """
     name = f"report-{hashlib.sha256(repr(identity).encode(errors='replace')).hexdigest()[:8]}.json"
     try:
         folder = Path(".tokstress").absolute()
@@ -59,7 +65,7 @@ def _scratch() -> Path:
 
 
 def write(path: str, text: str) -> None:
-    """Atomically: a reader sees the old file or the new one, never a part."""
+    """Write a file atomically, so that a reader sees the old file or the new one and never a part."""
     content = text.encode(errors="backslashreplace")
     final = os.path.realpath(path)
     draft = f"{final}.{os.getpid()}.tmp"
@@ -106,7 +112,7 @@ def dumps(reports: Sequence[Report]) -> str:
 
 
 def load(path: str) -> Report:
-    """The report in a file that must hold only one."""
+    """Load the report from a file that must hold only one."""
     first, *others = load_all(path)
     if others:
         raise UsageError(f"{path} holds {len(others) + 1} reports, and only a file of one will do here")

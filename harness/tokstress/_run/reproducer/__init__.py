@@ -1,1 +1,1 @@
-"""A finding as a Python file that needs no tokstress, for a bug report."""
+"""Writes a finding as a standalone Python script, for a bug report."""

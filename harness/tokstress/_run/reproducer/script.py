@@ -1,4 +1,4 @@
-"""Puts the script together, and tries it."""
+"""Assembles the script for a finding from the templates, and runs it to see that it shows the fault."""
 
 import re
 import subprocess
@@ -36,8 +36,10 @@ _DUMPERS = {
 }
 _LONGEST_RUN = 300
 _TEMPLATES = ("script.py.j2", "programs.py.j2")
-_HANG, _LONGEST_TIMEOUT = 5, 120
-"""Seconds. A script cannot make a timed wait run out at once, so it waits for that."""
+_HANG = 5
+"""The seconds after which a script takes a call to have hung."""
+_LONGEST_TIMEOUT = 120
+"""The seconds for which a script waits for the subject's own timeout, since it cannot advance the clock."""
 FIRST_WORDS = b'"""Exits 1 while this fault is there'
 
 
@@ -48,7 +50,10 @@ def can_be_written(finding: Finding, recipe: Recipe) -> bool:
 
 
 def text_of(finding: Finding, recipe: Recipe, *, forks: bool, timeout: float) -> str:
-    """`forks` says that a fork of a built subject is as good as a new one."""
+    """Return the script for a finding.
+
+    With `forks`, it forks one built subject instead of building each anew.
+    """
     if not can_be_written(finding, recipe):
         raise UsageError(
             f"no script can be written for {finding.id}; "
@@ -93,14 +98,17 @@ def _fields(plan: Any, calls: source.Calls, name: str) -> dict[str, Any]:
     if isinstance(plan, Scheduled):
         return _of_programs(plan, calls)
     if isinstance(plan, Turns):
-        calls.name(plan.a, "a"), calls.name(plan.b, "b")
+        calls.name(plan.a, "a")
+        calls.name(plan.b, "b")
         return {"kind": "turns", "lists": []}
     if isinstance(plan, Serial):
         return {"kind": "serial", "lists": [f"CALLS = {calls.listed(plan.calls)}"]}
     if isinstance(plan, Drift):
-        hashed = f"datasets.fingerprint.Hasher.hash({name})" * (plan.transport == "datasets")
-        lists = [f"CALLS = {calls.listed(plan.calls)}"]
-        return {"kind": "drift", "lists": lists, "sending": hashed or _dumped(plan.transport, name)}
+        if plan.transport == "datasets":
+            sending = f"datasets.fingerprint.Hasher.hash({name})"
+        else:
+            sending = _dumped(plan.transport, name)
+        return {"kind": "drift", "lists": [f"CALLS = {calls.listed(plan.calls)}"], "sending": sending}
     transport = plan.transports[0]
     lists = [f"BEFORE = {calls.listed((*plan.before, *plan.changes))}"]
     fields = {"kind": "crossing", "lists": [*lists, f"PROBES = {calls.listed(plan.probes)}"]}
@@ -129,8 +137,8 @@ def _of_programs(plan: Scheduled, calls: source.Calls) -> dict[str, Any]:
         f"FUNCTIONS, CHANGES = {list(functions)!r}, {calls.listed(changes)}",
         f"PATIENCE, HANG, LONGEST_TIMEOUT = {patience:.3f}, {_HANG}, {_LONGEST_TIMEOUT}",
         'MOST_VISITS, NEVER = 60, "never answered"',
-        "# Each has: the calls before, those that overlap, their turns, and the calls after.",
-        "# A turn is: who, what is done, where it then stops, and at which visit.",
+        "# A program is: the calls before, the calls that overlap, their turns, and the calls after.",
+        "# A turn is: the index of a call, an action, where the call then stops, and at which visit.",
         "PROGRAMS = [",
         *(f"    *[{program}] * {times}," if times > 1 else f"    {program}," for program, times in repeats),
         "]",
@@ -139,7 +147,10 @@ def _of_programs(plan: Scheduled, calls: source.Calls) -> dict[str, Any]:
 
 
 def _stop(stop: Stop | None) -> tuple[Any, int]:
-    """A script stops at each line of a function in turn, so of a pause it needs only the function."""
+    """Return a stop as (where, visit).
+
+    A pause becomes just its function, since the script tries each line.
+    """
     if isinstance(stop, Pause):
         return (stop.place.file, stop.place.function), 1
     return (stop.kind, stop.visit) if stop else (None, 1)
@@ -155,7 +166,10 @@ def _dumped(transport: str, name: str) -> str:
 
 
 def _of_a_race(plan: Interleaving, calls: source.Calls, name: str) -> dict[str, Any]:
-    """Every line of the files is tried, since a cure may only move the one that showed it."""
+    """Return the template's fields for a race.
+
+    The script pauses at every line, as a cure may only move it.
+    """
     *earlier, last = plan.schedules
     pauses = list(filter(None, (last.pause, last.b_pause, last.again)))
     if not pauses:
@@ -163,7 +177,8 @@ def _of_a_race(plan: Interleaving, calls: source.Calls, name: str) -> dict[str, 
     racers = [
         calls.name(call, who) for who, call in zip("abc", (last.a, last.b, last.c), strict=True) if call
     ]
-    stops = [", first" + ", first + 1" * bool(last.again), ", second" * bool(last.b_pause), ""]
+    a_stops = ", first, first + 1" if last.again else ", first"
+    stops = [a_stops, ", second" if last.b_pause else "", ""]
     lists = [
         f"FILES = {tuple(dict.fromkeys(each.place.file for each in pauses))!r}",
         f"BEFORE = {calls.listed([*(call for each in earlier for call in each.calls), *last.before])}",
@@ -174,15 +189,15 @@ def _of_a_race(plan: Interleaving, calls: source.Calls, name: str) -> dict[str, 
         "lists": lists,
         "racers": racers,
         "callers": [f"Caller({who}, {name}{stop})" for who, stop in zip(racers, stops, strict=False)],
-        "rounds": 2 + bool(last.again),
-        "pausers": 1 + bool(last.b_pause),
+        "rounds": 3 if last.again else 2,
+        "pausers": 2 if last.b_pause else 1,
         "visits": max(each.visit for each in pauses),
         "within_lines": any(each.offset is not None for each in pauses),
     }
 
 
 def shows(path: str) -> bool:
-    """Whether the script finds its fault."""
+    """Run the script, and return whether it finds its fault."""
     try:
         done = subprocess.run([sys.executable, path], capture_output=True, timeout=_LONGEST_RUN, check=False)
     except subprocess.TimeoutExpired:

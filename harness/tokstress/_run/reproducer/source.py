@@ -1,4 +1,7 @@
-"""A subject and its calls as Python source. Whatever comes from a report is quoted, or is an identifier."""
+"""Writes a subject and its calls as Python source.
+
+Text from a report is quoted, unless it is an identifier.
+"""
 
 import inspect
 import keyword
@@ -39,7 +42,7 @@ def _located(path: str, recipe: Recipe) -> str:
 
 
 def folders(recipe: Recipe) -> list[str]:
-    """Where the user's own modules are."""
+    """Return the folders that hold the user's own modules."""
     homes = [spec.rpartition(":")[0] for spec in (recipe.target, recipe.strategy) if ":" in spec]
     found = (
         os.path.dirname(_located(each, recipe)) if each.endswith(".py") else root
@@ -50,7 +53,7 @@ def folders(recipe: Recipe) -> list[str]:
 
 
 def _imported(spec: str) -> tuple[str, str]:
-    """A line that imports its module, and an expression for the callable."""
+    """Return a line that imports a callable's module, and an expression for the callable."""
     home, _, name = spec.rpartition(":")
     module = os.path.basename(home).removesuffix(".py") if home.endswith(".py") else home
     if all(map(is_name, module.split("."))):
@@ -59,7 +62,7 @@ def _imported(spec: str) -> tuple[str, str]:
 
 
 def build(recipe: Recipe) -> str:
-    """`build()`, and what it needs."""
+    """Return the source of the script's `build()` function, and of the helpers that it needs."""
     helpers: list[str] = []
     if recipe.source == "builtin":
         maker = getattr(builtin, f"_{recipe.target.removeprefix('builtin:')}")
@@ -73,9 +76,9 @@ def build(recipe: Recipe) -> str:
         lines = [_FAST, ""]
         made = f"PreTrainedTokenizerFast(tokenizer_file={_located(recipe.target, recipe)!r})"
     elif recipe.source == "pretrained":
-        lines, trust = ["from transformers import AutoTokenizer", ""], ", trust_remote_code=True"
-        made = f"AutoTokenizer.from_pretrained({_located(recipe.target, recipe)!r}"
-        made += trust * recipe.trust_remote_code + ")"
+        lines = ["from transformers import AutoTokenizer", ""]
+        trust = ", trust_remote_code=True" if recipe.trust_remote_code else ""
+        made = f"AutoTokenizer.from_pretrained({_located(recipe.target, recipe)!r}{trust})"
     elif recipe.source == "pickle":
         raise UsageError("the subject was handed over as an object; check it as file.py:factory for a script")
     else:
@@ -93,7 +96,7 @@ def build(recipe: Recipe) -> str:
 
 
 def requests(recipe: Recipe) -> str:
-    """`requests()`, which gives the user's file of requests as a module."""
+    """Return the source of the script's `requests()` function, which imports the user's file of requests."""
     if not recipe.requests:
         return _function("requests()", ["return None"])
     if not recipe.requests.endswith(".py"):
@@ -122,7 +125,7 @@ def _formatted(value: Any) -> str:
 
 
 class Calls:
-    """A function for each call, and a constant for each long argument."""
+    """Collects a script's source: a function for each call, and a constant for each long argument."""
 
     def __init__(self, subject: str) -> None:
         self.subject = subject
@@ -176,7 +179,9 @@ class Calls:
         needed = sorted(
             {name for each in packed for name in (("numpy",) if "image" in each else ("base64", "pickle"))}
         )
-        yield from (*(f"import {each}" for each in needed), "") if needed else ()
+        if needed:
+            yield from (f"import {each}" for each in needed)
+            yield ""
         if body := operations.of(call).source(call, self):
             yield from body
         elif call.method in (EDIT, IGNORED):
