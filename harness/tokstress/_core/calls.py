@@ -22,7 +22,7 @@ EDIT = "attribute:edit"
 IGNORED = "result:ignored"
 """The operation that calls the method named by its argument, and drops the result."""
 REQUEST = "request:"
-"""This prefix is followed by the name of a function in the user's file of requests."""
+"""The prefix of the operation that calls a function in the user's file of requests. Its name follows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +105,5 @@ class Outcome:
 
 
 def is_change(call: Call) -> bool:
-    """Return whether this calls one of the user's `change_...` functions, which alter the subject on
-    purpose.
-    """
+    """Return whether this calls one of the user's `change_...` functions, which alter the subject."""
     return call.method.startswith(f"{REQUEST}change_")

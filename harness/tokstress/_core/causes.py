@@ -33,7 +33,7 @@ class CauseType:
 
 
 STATE = CauseType("state", "{name}")
-"""The named state is at fault: calls share it, or a copy loses it."""
+"""The cause for state that is at fault, because calls share it or a copy loses it."""
 
 
 @dataclass(frozen=True)
@@ -61,5 +61,6 @@ def _key(cause: Cause) -> str:
 
 
 def digest(kind: str, keys: list[str], functions: list[str]) -> str:
+    """Hash the parts of a signature into a finding's id of eight hex digits."""
     hashed = repr((kind, sorted(set(keys)), sorted(set(functions))))
     return hashlib.sha256(hashed.encode(errors="replace")).hexdigest()[:8]

@@ -1,4 +1,4 @@
-"""A cure as data, so that it can be adapted to a subject before it is put into words."""
+"""Describes a cure as data, so that it can be adapted to a subject before it is printed."""
 
 from dataclasses import dataclass
 

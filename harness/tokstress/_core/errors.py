@@ -17,9 +17,7 @@ class NotApplicable(Skip):
 
 
 class Absent(str):
-    """A skip reason which says that the subject has no such feature, so the skip leaves no gap in the
-    check.
-    """
+    """A skip reason for a feature that the subject lacks. Such a skip leaves no gap in the check."""
 
 
 class OtherKind(NotApplicable):
@@ -47,6 +45,7 @@ class HarnessError(Exception):
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
+    """Return the error for an unknown name, with the closest choice or else all the choices."""
     choices = list(choices)
     near = difflib.get_close_matches(name, choices, n=1)
     hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(choices)}"

@@ -18,10 +18,10 @@ _LONGEST_WORD = 24
 
 @dataclass(frozen=True)
 class Guess:
+    """The part of a call that is only guessed to be supported."""
+
     name: str
-    """The method, or the option of a known method, that is skipped if the call reaches outside its
-    process.
-    """
+    """The name of the guessed method or option. It is skipped once it reaches outside its process."""
     source: str = ""
     """The `--call` argument with which the user can allow the call, or "" if there is none."""
 
@@ -32,6 +32,8 @@ class Guess:
 
 @dataclass(frozen=True)
 class Guesses:
+    """Knows which calls are guesses, and which guesses the sandbox has stopped."""
+
     known_methods: frozenset[str]
     known_options: frozenset[str]
     declared: tuple[Call, ...] = ()

@@ -111,7 +111,7 @@ class Operation:
         return ""
 
     def public_method(self, call: Call) -> str:
-        """Name the subject's method that counts as checked once this call has been."""
+        """Return the name of the subject's method that this call counts as a check of."""
         return call.method
 
 
@@ -119,6 +119,7 @@ _ORDINARY = Operation()
 
 
 def every() -> Iterator[Operation]:
+    """Yield the operations of every kind of subject."""
     for operations in kinds.declared("calls", "OPERATIONS"):
         yield from operations
 
@@ -133,4 +134,5 @@ def find(method: str) -> Operation | None:
 
 
 def of(call: Call) -> Operation:
+    """Return the call's operation, or the default operation if it calls an ordinary method."""
     return find(call.method) or _ORDINARY

@@ -21,6 +21,8 @@ Serial = Callable[[Sequence[int]], Mapping[int, Outcome]]
 
 @dataclass(frozen=True)
 class Violation:
+    """A call whose outcome differs from the outcome that the oracle expects."""
+
     step: int
     call: Call
     expected: Outcome

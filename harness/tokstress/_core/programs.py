@@ -83,7 +83,7 @@ class Program:
 
 @dataclass(frozen=True)
 class TurnEnd:
-    """How one turn ended."""
+    """How one turn of a schedule ended: the actor stopped, ended, or is waiting."""
 
     how: Literal["stopped", "ended", "waits"]
     place: Place | None = None

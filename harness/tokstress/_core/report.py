@@ -103,6 +103,7 @@ class Result:
 
 
 def overall(verdicts: Iterable[Verdict], *, complete: bool) -> Verdict:
+    """Combine verdicts. A pass needs a complete run, at least one pass, and nothing worse than a skip."""
     seen = set(verdicts)
     if "fail" in seen:
         return "fail"
@@ -157,7 +158,7 @@ class Report:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """The first finding of each cause."""
+        """The run's findings, with only the first for each set of causes."""
         first: dict[tuple[Cause, ...], Finding] = {}
         for result in self.results:
             for finding in result.findings:

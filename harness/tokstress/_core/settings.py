@@ -30,7 +30,7 @@ class Settings:
     timeout: float = DEFAULT_TIMEOUT
     max_memory: int | None = None
     jobs: int | None = None
-    """How many scenarios may run side by side; by default as many as there are cores."""
+    """How many scenarios may run in parallel. By default this depends on the number of cores."""
     frozen: bool = False
     transports: Sequence[str] = ()
     """The transports that the user named. Empty means all transports."""

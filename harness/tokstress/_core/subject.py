@@ -72,6 +72,8 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of a subject's method."""
+
     name: str
     annotation: str
     required: bool
@@ -81,6 +83,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Method:
+    """What inspecting one method of a subject showed."""
+
     listed: bool
     """Whether `dir()` shows the method. A method that only `__getattr__` provides is not listed."""
     is_coroutine: bool = False
@@ -92,7 +96,7 @@ class Method:
     is_added: bool = True
     """Whether the method was added by a wrapper, and is not a tokenizer library's own."""
     usage: str = ""
-    """For a method of a library's model or pipeline, the way in which it is called."""
+    """For a method of a library's model or pipeline, how it is called, such as "embed" or "generate"."""
     takes_records: bool = False
     """Whether a parameter is annotated with one of the user's classes, such as a dataclass or an enum."""
     is_generator: bool = False

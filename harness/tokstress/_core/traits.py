@@ -26,6 +26,7 @@ TRAITS = ContextVar("traits", default=Traits())  # noqa: B039 - it is frozen
 
 @contextmanager
 def in_force(traits: Traits) -> Iterator[None]:
+    """Make these the current traits for the duration of a `with` block."""
     token = TRAITS.set(traits)
     try:
         yield

@@ -40,6 +40,7 @@ def is_packed(value: Any) -> bool:
 
 
 def unpacked(value: Any) -> Any:
+    """Return the original of a packed value. Any other value is returned as it is."""
     if not is_packed(value):
         return value
     if "pickle" in value:

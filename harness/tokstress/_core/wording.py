@@ -20,10 +20,12 @@ _brief.maxlevel = 3
 
 
 def brief(value: Any) -> str:
+    """Return a shortened repr of the value."""
     return _brief.repr(value)
 
 
 def count(number: int, noun: str) -> str:
+    """Return the number with its noun, such as "1 call" or "2 calls"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -159,6 +161,7 @@ def contrast(expected: Outcome, actual: Outcome, norm: str = "alone it") -> tupl
 
 
 def first_difference(want: Sequence[Any], got: Sequence[Any]) -> int:
+    """Return the index at which two sequences first differ, or else the length of the shorter."""
     unequal = (index for index, (one, other) in enumerate(zip(want, got, strict=False)) if one != other)
     return next(unequal, min(len(want), len(got)))
 
@@ -180,6 +183,7 @@ def _is_list_of_rows(value: Any) -> bool:
 
 
 def _describe_size(name: str, value: Any) -> str:
+    """Describe a result by its size, such as "12 ids" or "3 rows in attention_mask"."""
     for operation in operations.every():
         if size := operation.size(value):
             return size

@@ -1,6 +1,4 @@
-"""Implements `pytest --tokstress-watch`, which watches this process and, through its environment, all
-children.
-"""
+"""Implements `pytest --tokstress-watch`, which watches this process and all its workers and children."""
 
 import importlib
 import sys

@@ -124,9 +124,7 @@ def recipe_of(
 
 
 def _require_unshadowed(recipe: Recipe, folder: str) -> None:
-    """Refuse a subject if the current folder has another of the same name, which children would load
-    instead.
-    """
+    """Refuse a subject if children would load another of the same name from the current folder."""
     home = recipe.target.rpartition(":")[0] if recipe.source in ("file", "module") else recipe.target
     top = home.partition(".")[0]
     names = (top, f"{top}.py") if recipe.source == "module" else (os.path.expanduser(home),)

@@ -39,9 +39,7 @@ class Coverage:
         return replace(scenario, plans=plans)
 
     def settle(self, result: Result, planned: dict[Call, bool]) -> None:
-        """Count the planned calls as covered, if the scenario ran and the subject turned out to support
-        them.
-        """
+        """Count the planned calls as covered, if the scenario ran and the subject supports them."""
         if not result.calls:
             return
         for call, is_change in planned.items():

@@ -35,6 +35,8 @@ Planner = Callable[[Subject], Iterable[Plan]]
 
 @dataclass(frozen=True)
 class Scenario:
+    """A named function that yields the plans with which to check a subject."""
+
     id: str
     description: str
     plans: Planner
@@ -95,6 +97,7 @@ def _load(entry: EntryPoint) -> Iterator[Scenario]:
 
 
 def select(patterns: Sequence[str]) -> list[Scenario]:
+    """Return the scenarios that match these globs. With no globs, return all that are not opt-in."""
     everything = installed()
     if not patterns:
         return [each for each in everything if not each.opt_in]

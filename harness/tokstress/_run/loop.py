@@ -1,6 +1,4 @@
-"""Runs scenarios and builds reports: all of a check's scenarios in turn, or each one as pytest asks for
-it.
-"""
+"""Runs scenarios and builds reports, for a whole check or for one scenario at a time under pytest."""
 
 import math
 import time
@@ -66,6 +64,7 @@ def run_check(
 
 
 def stopped(scenario: Scenario, error: OutOfBudget | HarnessError) -> Result:
+    """Return the result of a scenario that the budget or an error of ours kept from running."""
     if isinstance(error, HarnessError):
         return Result(scenario=scenario.id, verdict="error", reason=str(error))
     return Result(scenario=scenario.id, verdict="inconclusive", reason=str(error), code="out-of-budget")

@@ -1,5 +1,6 @@
-"""Decides when each scenario runs: in parallel while all pass, and under a budget the likeliest to fail
-first.
+"""Decides when each scenario runs, and which scenarios run in parallel.
+
+Scenarios run in parallel for as long as all pass. Under a budget, the likeliest to fail run first.
 
 Only a pass or a skip is kept from a parallel run. A scenario with any other result runs again alone, so the
 findings are those of `--jobs 1`. One fault often fails several scenarios, so the next ones also run alone,

@@ -25,6 +25,8 @@ _CHANCES = 10
 
 @dataclass(frozen=True)
 class Replayed:
+    """The result of a replay: the fault showed in `shown` of its `runs`."""
+
     shown: int
     runs: int
     summary: str = ""
@@ -41,6 +43,7 @@ def choose_among(reports: Sequence[Report], finding_id: str | None) -> list[tupl
 
 
 def choose(report: Report, finding_id: str | None) -> list[Finding]:
+    """Return the one finding whose id starts with `finding_id`, or all the report's findings for None."""
     if finding_id is None:
         return list(report.findings)
     by_id: dict[str, Finding] = {}

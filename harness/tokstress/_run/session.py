@@ -58,6 +58,8 @@ class Tried:
 
 
 class Session:
+    """Runs scenarios on one subject, and remembers their findings so that one cause gets one id."""
+
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self._settings = settings
         lab.references()  # a reference that cannot be built is a usage error, so find out before any work
@@ -76,9 +78,7 @@ class Session:
         return self.accept(self.try_out(scenario, share_end))
 
     def try_out(self, scenario: Scenario, share_end: float) -> Tried:
-        """Run a scenario without recording it in the session, so that scenarios can run in any order or in
-        parallel.
-        """
+        """Run a scenario without recording its result, so that scenarios can run in parallel."""
         guard = self._references.lab.guard
         while True:
             stops = guard.stops

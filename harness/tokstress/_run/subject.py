@@ -30,10 +30,10 @@ _NO_CALL = "it has no call that changes nothing"
 
 
 class Subject:
-    """What a scenario can ask about the subject while it makes plans. The subject itself is in other
-    processes.
+    """What a scenario can ask about the subject while it makes its plans.
 
-    Asking for something that only another kind of subject has skips the scenario.
+    The subject itself lives in other processes. Asking for something that only another kind of subject has
+    skips the scenario.
     """
 
     def __init__(
@@ -52,9 +52,7 @@ class Subject:
         self._seed, self._corpus = settings.seed, settings.texts
 
     def of_kind(self, kind: str) -> Any:
-        """Return the plan maker for this kind of subject, or skip the scenario if the subject is of another
-        kind.
-        """
+        """Return the plan maker for this kind of subject. For another kind, skip the scenario."""
         if self._references.profile.kind != kind:
             raise OtherKind(self._offer.why_not(f"the kind {kind}"))
         self._attempt.unoffered = self._offer.unused
@@ -166,9 +164,7 @@ class Subject:
             raise OtherKind(_NOT_HUGGING_FACE)
 
     def transports(self, *names: str) -> tuple[str, ...]:
-        """Return the full names of those transports that the user relies on, or skip the scenario if there
-        are none.
-        """
+        """Return the full names of those transports that the user relies on, or skip if none is left."""
         is_asked_for = bool(self._transports) or self._attempt.asked_for
         self._attempt.advisory_kinds = self._offer.tolerated_in_transit(names, is_asked_for=is_asked_for)
         chosen = [each for each in registry.select(names) if each in registry.select(self._transports)]
@@ -211,9 +207,7 @@ class Subject:
         return next((call for call in calls if not self._references.refusal(call, traced=True)), calls[0])
 
     def calls(self) -> tuple[Call, ...]:
-        """Return a sample of the supported calls that change nothing, with each method's simplest call
-        first.
-        """
+        """Return a sample of the supported calls that change nothing, each method's simplest first."""
         calls = self._tokenizer_calls.calls
         self._attempt.unoffered = self._tokenizer_calls.refused
         if not calls:
@@ -234,9 +228,7 @@ class Subject:
         return handouts.uses(self._references, self._tokenizer_calls.samples)
 
     def flipped_getters(self) -> Iterator[tuple[Call, ...]]:
-        """For each flag of each getter, yield a call with the flag flipped, then calls that it must not
-        affect.
-        """
+        """Yield a call of each getter with each flag flipped, then calls that it must not affect."""
         return getters.flipped(self._references, self.calls())
 
     def candidates(self) -> tuple[Call, ...]:
@@ -255,9 +247,7 @@ class Subject:
 
     @property
     def odd_texts(self) -> list[str]:
-        """A text on which tokenizers disagree, and texts that contain the markers from the subject's own
-        code.
-        """
+        """A text on which tokenizers disagree, and texts with the markers from the subject's code."""
         samples = self._tokenizer_calls.samples
         return [samples.mixed_text, *samples.marked_texts]
 
@@ -269,9 +259,7 @@ class Subject:
         return with_text(call, [self.text], text)
 
     def writes(self, call: Call) -> frozenset[str]:
-        """Return the names of the state that the call writes, even if it restores the old value
-        afterwards.
-        """
+        """Return the names of the state that the call writes, even if it restores the old value."""
         return frozenset(write.state for write in self._references.trace(call).writes)
 
     def keeps_state(self, call: Call) -> bool:

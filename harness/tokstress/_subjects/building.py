@@ -104,6 +104,8 @@ def deployed_path(recipe: Recipe) -> list[str]:
 
 
 def strategy_of(name: str, roots: tuple[str, ...]) -> Callable[[Any], Any]:
+    """Return a function that applies the named strategy to a target."""
+
     def apply(target: Any) -> Any:
         global strategy_in_use
         if name == "none":

@@ -40,6 +40,7 @@ def is_defined_in(value: Any, modules: Collection[str]) -> bool:
 
 
 def send(payload: Any, modules: Collection[str]) -> bytes:
+    """Pickle the payload, with the classes and functions from these modules included by value."""
     import cloudpickle
 
     definitions: list[Any] = []
@@ -60,6 +61,7 @@ def send(payload: Any, modules: Collection[str]) -> bytes:
 
 
 def receive(sent: bytes) -> Any:
+    """Unpickle what `send` made, and put its classes and functions back under their modules' names."""
     payload, definitions = pickle.loads(sent)
     for each in definitions:
         parts = each.__module__.split(".")

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def extends(subject: Any, package: str, *names: str) -> bool:
-    """Whether the subject is of one of these classes. It goes by `__class__`, which a pool imitates."""
+    """Return whether the subject is of one of these classes. This uses `__class__`, which pools imitate."""
     bases = subject.__class__.__mro__
     return any(e.__module__.partition(".")[0] == package and e.__name__ in names for e in bases)
 

@@ -36,6 +36,7 @@ def is_marker(string: str) -> bool:
 
 
 def _own_parts(value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the parts of a value that may lead to the user's own code and its constants."""
     cls = type(value)
     if cls is FunctionType:
         if is_wrapper_code(code := value.__code__) and not str(value.__module__).startswith("tokstress."):

@@ -12,9 +12,7 @@ NAMES = ("text", "other_text", "texts", "messages", "ids", "tokens")
 
 
 def methods_of(source: str) -> list[str]:
-    """Return both methods that a declared call may mean: in `a.b(text)`, `a` is an attribute or the
-    subject.
-    """
+    """Return both methods that a declared `a.b(text)` may mean: `a` is an attribute, or the subject."""
     method = call_of(source, dict.fromkeys(NAMES)).method
     return [ast.unparse(_parsed(source).func), method]
 
@@ -27,6 +25,7 @@ def _parsed(source: str) -> Any:
 
 
 def call_of(source: str, values: Mapping[str, Any], methods: Container[str] = ()) -> Call:
+    """Parse a declared call, and replace the variable names in it by `values`."""
     match node := _parsed(source):
         case ast.Call(func=function) if all(map(str.isidentifier, ast.unparse(function).split("."))):
             path = ast.unparse(function)

@@ -27,6 +27,8 @@ def _nothing() -> None:
 
 @dataclass(frozen=True)
 class Device:
+    """An open device, with the functions that differ from one device to another."""
+
     name: str
     identity: dict[str, Any] = field(default_factory=dict)
     synchronise: Callable[[], Any] = _nothing
@@ -93,6 +95,7 @@ def note_the_bridges_mode() -> None:
 
 
 def bridge_hint(error: object) -> str:
+    """Return advice to append to an error that is about Gaudi's lazy mode, and otherwise ""."""
     if os.environ.get(LAZY_MODE) == "0" or "lazy" not in str(error).lower():
         return ""
     return f". Lazy mode needs Intel's own build of PyTorch; on any other, set {LAZY_MODE}=0"

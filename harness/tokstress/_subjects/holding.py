@@ -18,9 +18,7 @@ from tokstress._tracing.idleness import own_cpu_clock, wait_until
 from tokstress.wrappers._guard import backend_of
 
 Point = Literal["entry", "core"]
-"""Where to hold a call: "entry" is before the tokenizer sets anything, and "core" is as it starts to
-encode.
-"""
+"""Where to hold a call: "entry" is before the tokenizer sets anything, "core" as it starts to encode."""
 
 UNREACHED = "its calls do not reach a tokenizer of transformers or tokenizers in this process"
 _ENTRIES = {"__call__", "encode", "tokenize", "apply_chat_template", "encode_plus", "batch_encode_plus"}
@@ -34,7 +32,7 @@ _resumed: dict[tuple[FrameType, str], "Hold"] = {}
 
 
 class Hold:
-    """Catches the next call that reaches `point`."""
+    """Pauses the next call that reaches `point`, until `release` is called."""
 
     def __init__(self, point: Point = "core") -> None:
         self.point = point

@@ -68,6 +68,7 @@ def _takes_text_by_name(subject: Any) -> bool:
 
 
 def backend_of(subject: Any) -> Any:
+    """Return the subject's native `tokenizers.Tokenizer`, or None if it exposes none."""
     from tokenizers import Tokenizer
 
     tokenizer = tokenizer_of(subject)
@@ -76,6 +77,7 @@ def backend_of(subject: Any) -> Any:
 
 
 def resolve(subject: Any, method: str) -> Any:
+    """Return the callable for a method's name. A processor falls back on its tokenizer's methods."""
     if method == CALL:
         return subject
     try:
@@ -181,6 +183,7 @@ async def _settle(pending: Awaitable[Any]) -> Any:
 
 
 def start(subject: Any, call: Call, arguments: Any = None) -> Any:
+    """Make the call and return its raw result, which may be an awaitable or an unread stream."""
     files.is_watching = True
     with sandbox.context_for(call):
         arguments = arguments or arguments_of(call)  # loading a record may run its code
@@ -322,4 +325,5 @@ os.register_at_fork(after_in_child=_forget_the_loop)  # the loop's thread does n
 
 
 def ask(calls: Sequence[Call], subject: Any) -> tuple[Outcome, ...]:
+    """Make the calls on the subject in order, and return their outcomes."""
     return tuple(outcome_of(perform(subject, call)) for call in calls)

@@ -64,9 +64,7 @@ class Samples:
 
 
 class SubjectKind(Protocol):
-    """Recognises a family of objects that are called in the same way, and supplies calls to check them
-    with.
-    """
+    """Recognises a family of objects that are called alike, and supplies calls to check them with."""
 
     name: str
     cure: str = ""

@@ -7,7 +7,7 @@ from tokstress._core import kinds, plugins
 from tokstress._subjects.kind import BuiltInKind, SubjectKind
 
 UNCLAIMED = "tokenizer"
-"""A subject that no kind claims is first tried as this kind."""
+"""The name of the kind that a subject is tried as if no kind claims it."""
 
 
 @cache

@@ -22,6 +22,8 @@ _ENCODING_FIELDS = ("ids", "type_ids", "tokens", "offsets", "attention_mask", "s
 
 @dataclasses.dataclass(frozen=True)
 class Raised:
+    """Stands in for the result of a call that raised."""
+
     error: BaseException
 
 
@@ -71,6 +73,7 @@ def _summary(tensor: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value that JSON cannot encode into lists and dicts that it can."""
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist") and hasattr(value, "dtype"):

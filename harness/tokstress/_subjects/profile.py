@@ -70,6 +70,7 @@ def describe(build: Build, declared: Iterable[str] = ()) -> Profile:
 
 
 def methods_of(subject: Any, known: Iterable[str]) -> dict[str, Method]:
+    """Describe the subject's public methods, and those of the `known` methods that it has."""
     listed = {name for name in dir(subject) if not name.startswith("_")}
     methods = {}
     for name in sorted({*known, *listed, CALL}):
@@ -118,9 +119,7 @@ def _flags(function: Any) -> tuple[tuple[str, bool], ...]:
 
 
 def _is_constructor(name: str, member: Any, function: Any) -> bool:
-    """Return whether the method builds or loads something, and might take a guessed text as a name to
-    download.
-    """
+    """Return whether the method builds or loads something, and so might download a guessed text."""
     if isinstance(function, type) or name.startswith("from_"):
         return True
     if not isinstance(member, classmethod | staticmethod):

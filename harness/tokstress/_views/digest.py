@@ -12,6 +12,8 @@ from tokstress._views import status
 
 @dataclass(frozen=True)
 class Run:
+    """One report, with its name and its standing among the other reports."""
+
     report: Report
     subject: str
     name: str
@@ -39,7 +41,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Cause:
-    """One fault, with every scenario that met it."""
+    """One fault, with the result of every scenario that found it."""
 
     run: Run
     finding: Finding
@@ -49,6 +51,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class Digest:
+    """The runs and the distinct faults of a set of reports."""
+
     runs: list[Run]
     """All runs, oldest first."""
     current: list[Run]

@@ -27,8 +27,14 @@ def rows(report: Report) -> Iterator[tuple[str, list[str], list[str]]]:
 
 
 def _cells(trips: list[Mapping[str, Any]]) -> list[str]:
-    verdicts = ({each.get("verdict") for each in trips if each.get("state") == state} for state in STATES)
-    return ["fail" if "fail" in seen else "pass" if seen else "" for seen in verdicts]
+    cells = []
+    for state in STATES:
+        verdicts = {each.get("verdict") for each in trips if each.get("state") == state}
+        if not verdicts:
+            cells.append("")
+        else:
+            cells.append("fail" if "fail" in verdicts else "pass")
+    return cells
 
 
 def _costs(trips: list[Mapping[str, Any]]) -> list[str]:

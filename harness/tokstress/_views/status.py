@@ -73,6 +73,7 @@ def shortfall(report: Report) -> str:
 
 
 def tally(report: Report) -> str:
+    """Return the counts for a report's last line: its verdicts, its work and its time."""
     if rows := _strategies(report):
         best = [f"; {row.get('strategy')} ranks first" for row in rows if row.get("rank") == 1]
         passed = sum(row.get("verdict") == "pass" for row in rows)
@@ -107,9 +108,7 @@ def rate(result: Result) -> str:
 
 
 def replay_command(report: Report, finding: Finding) -> str:
-    """Return the command that replays a finding, or "" if the report is not stored or the finding has no
-    plan.
-    """
+    """Return the command that replays a finding, or "" if there is no stored report or no plan."""
     if not report.path or not finding.plan:
         return ""
     trust = ["--trust-remote-code"] if report.subject.trust_remote_code else []

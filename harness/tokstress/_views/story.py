@@ -18,10 +18,12 @@ _STACK_FRAMES = 8
 
 
 def told(finding: Finding, names: Names) -> Iterable[str | Schedule]:
+    """Return the plan's own account of a finding: lines of text, and schedules to draw as timelines."""
     return finding.plan.tell(finding, names) if finding.plan else ()
 
 
 def story(finding: Finding, names: Names) -> Iterator[str]:
+    """Yield the lines that say what was done to provoke the fault."""
     for each in told(finding, names):
         if isinstance(each, Schedule):
             yield from _timeline(each, finding.blocked, names)
@@ -40,6 +42,7 @@ class Move(NamedTuple):
 
 
 def moves(schedule: Schedule, blocked: bool, names: Names) -> Iterator[Move]:
+    """Yield the rows of a race's timeline."""
     yield from (Move("A", names.spell(call)) for call in (*schedule.before, schedule.a))
     if schedule.pause:
         where = "at" if schedule.pause.offset is None else "inside"
@@ -75,6 +78,7 @@ def _timeline(schedule: Schedule, blocked: bool, names: Names) -> Iterator[str]:
 
 
 def evidence(finding: Finding) -> Iterator[str]:
+    """Yield the lines that say what went wrong: the summary, the values, the writes and the stacks."""
     yield from (finding.summary.rstrip(".") + ".").split("\n")
     expected, actual = _outcome(finding.expected), _outcome(finding.actual)
     if expected and actual:

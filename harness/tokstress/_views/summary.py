@@ -1,6 +1,4 @@
-"""Renders the end of a run in a terminal: its causes, what was not checked, what to do next, and the
-verdict.
-"""
+"""Renders the end of a run in a terminal: its causes, its gaps, what to do next, and the verdict."""
 
 import re
 import shlex
@@ -125,6 +123,7 @@ def _in_full(report: Report) -> Iterator[list[str]]:
 
 
 def _next(told: digest.Digest, verbose: bool) -> list[str]:
+    """Return the "Next:" lines, which say what the user can do now."""
     report, steps = told.runs[0].report, []
     if told.faults:
         can_replay = any(status.replay_command(report, cause.finding) for cause in told.faults)

@@ -15,9 +15,7 @@ _FIGURE = re.compile(r"(\d[\d,.x± ]*\w*)?")
 
 
 def printable(text: str) -> str:
-    """Escape control characters, so that text from a subject cannot move the cursor or recolour the
-    terminal.
-    """
+    """Escape control characters, so that a subject's text cannot move the cursor or change colours."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -44,6 +42,7 @@ def table(shown: Table) -> list[str]:
 
 
 def applies(result: Result) -> bool:
+    """Return whether the result's scenario is meant for this kind of subject."""
     return result.code != "other-kind"
 
 
@@ -87,6 +86,7 @@ def waived(each: Waived) -> str:
 
 
 def block(report: Report, scenario: str, finding: Finding, label: str = "FAIL") -> str:
+    """Return a finding in full: its story, its evidence, its cure and its replay command."""
     names = Names(finding.traits.name)
     lines = [*story(finding, names), "", *evidence(finding)]
     if legend := names.legend():

@@ -21,9 +21,7 @@ _RELOADING = CauseType("reloading", "repeated loading")
 
 
 def _finding(note: Note, kind: str, cause: str, fault: Cause, heading: str, cure: str) -> Finding:
-    """Return a finding whose id depends on the `fault` and the tokenizer, since which calls collide is
-    luck.
-    """
+    """Return a finding. Its id names the `fault` and the tokenizer, as which calls collide is luck."""
     made, calls = note["made"], note["calls"]
     file, _, function = made["line"]
     named = findings.make(kind, [fault], [f"{PurePath(file).stem}.{function} {made['variable']}"])

@@ -61,9 +61,7 @@ def for_reloading(note: Note) -> str:
 
 
 def explorer(note: Note) -> str:
-    """Return a comment with the `tokstress check` command that races the two calls, or "" if there is
-    none.
-    """
+    """Return a comment with the `tokstress check` command that races the two calls, or ""."""
     name, calls = note["made"].get("name", ""), note["calls"]
     given = [options(each["wants"]) for each in calls if each["wants"]]
     # The check would load the tokenizer anew, without a pad token that the program added.

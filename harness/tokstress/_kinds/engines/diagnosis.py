@@ -176,6 +176,7 @@ def _of_a_bad_request(request: int, error: Outcome, step: int, plan: Plan) -> Fi
 
 
 def effect(row: Row) -> str:
+    """Say in words what the processor did to a row's scores."""
     if not row.touched:
         return "its scores are left as they were"
     moved = f", moved by {row.size:.4g} in all" if row.size else ""

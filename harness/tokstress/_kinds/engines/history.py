@@ -86,15 +86,15 @@ class Row(NamedTuple):
     """The token that is sampled from these scores, or None if all are banned."""
 
     def is_like(self, other: "Row") -> bool:
-        """Return whether two rows match, allowing for the rounding that differs between a batch and one
-        row.
-        """
+        """Return whether two rows match, allowing for rounding that differs in a batch."""
         is_near = math.isclose(self.shift, other.shift, abs_tol=1e-5 * (1 + self.size))
         return (self.allowed, self.checksum) == (other.allowed, other.checksum) and is_near
 
 
 @dataclass(frozen=True)
 class Seen:
+    """A recorded row, with the step, request, beam and position that it belongs to."""
+
     step: int
     request: int
     beam: int
@@ -104,6 +104,8 @@ class Seen:
 
 @dataclass(frozen=True)
 class Played:
+    """The record of playing one history."""
+
     seen: tuple[Seen, ...]
     """The rows to judge. Rows after a rejected draft, and rows that are thrown away, are left out."""
     layouts: tuple[tuple[tuple[int, str], ...], ...]

@@ -160,9 +160,7 @@ class Engine(Offer):
         ]
 
     def failures(self) -> Iterator[Traffic]:
-        """Yield histories that serve a good request beside a failing one, with given or malformed
-        parameters.
-        """
+        """Yield histories that serve a good request beside one that fails or is malformed."""
         given = self._references.lab.recipe.params
         spoilt = malformed(given, SCHEDULERS[self.name].fields, self.setup.width)
         tried = [
@@ -220,9 +218,7 @@ def _numbers(value: Any) -> Iterator[int]:
 
 
 def _inspect_processor(build: Build) -> tuple[str, list[int], list[int], bool]:
-    """Return the processor's engine, the ids and the width that it mentions, and whether it takes
-    parameters.
-    """
+    """Return the processor's engine, the ids and width that it mentions, and if it takes parameters."""
     served: Served = build()
     held = served.target
     with suppress(Exception):
@@ -256,6 +252,7 @@ def _draw(
 def _history(
     rng: random.Random, clients: int, kinds: Sequence[Happening], steps: int, most: int
 ) -> tuple[list[int], list[Event]]:
+    """Draw one history of at most `most` requests. Return each request's client index, and the events."""
     cast, events, running, away = list[int](), list[Event](), list[int](), list[int]()
     choices: list[Happening] = ["arrive", "arrive", "finish", *(each for each in kinds if each != "prefill")]
     for _ in range(steps):

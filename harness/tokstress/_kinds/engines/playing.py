@@ -193,6 +193,7 @@ def _row(given: Any, result: Any, scheduler: Scheduler, place: tuple[int, ...]) 
 
 
 def played(player: Player, steps: Iterator[None]) -> Played:
+    """Run all the steps, and return the player's record with any exception that ended them."""
     try:
         for _ in steps:
             pass

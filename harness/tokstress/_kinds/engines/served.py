@@ -19,6 +19,8 @@ SCHEDULERS: dict[str, type[Scheduler]] = {each.name: each for each in (VllmV1, V
 
 @dataclass(frozen=True)
 class Served:
+    """An engine's processor as a subject. A scheduler builds the processor itself from `target`."""
+
     engine: str
     target: Any
     """The processor's class. For TensorRT-LLM, any callable that builds the processor."""

@@ -115,6 +115,7 @@ def _play_all(attempt: Attempt, plans: Sequence[Traffic]) -> None:
 
 
 def _finding(references: References, plan: Traffic, seen: Played) -> Finding:
+    """Shrink a failing history, and return its finding."""
     if (wrong := harmed(references, plan, seen)) and not wrong.row.broken_rule:
         require_repeatable(references, plan.setup, plan.clients[wrong.request], wrong.beam)
     plan = _up_to(plan, wrong.step if wrong else len(seen.layouts))
@@ -164,6 +165,7 @@ def _with_events(plan: Traffic, events: Sequence[Event]) -> Traffic:
 
 
 def _smaller(plan: Traffic) -> Iterator[Traffic]:
+    """Yield smaller or simpler versions of a history, for shrinking."""
     events = plan.events
     for request in range(len(plan.clients)):
         yield _with_events(
@@ -194,6 +196,7 @@ def _smaller(plan: Traffic) -> Iterator[Traffic]:
 
 
 def play(build: Build, plan: Traffic, paths: playing.Paths, watch: bool) -> Played:
+    """Play a history on a new processor. With `watch`, also record which of its attributes change."""
     scheduler = served.start(build(), plan.setup)
     player, states = playing.Player(scheduler, paths), dict[str, None]()
 
@@ -210,9 +213,7 @@ def play(build: Build, plan: Traffic, paths: playing.Paths, watch: bool) -> Play
 
 
 def _arrays(processors: Sequence[Any]) -> dict[str, int]:
-    """Return a checksum of each attribute that holds a numpy array, since a `Watch` cannot see edits to
-    those.
-    """
+    """Return a checksum of each numpy array in the processors, since a `Watch` misses edits to those."""
     found = {}
     for each in processors:
         for step, value in graph.parts(each):

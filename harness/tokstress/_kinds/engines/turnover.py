@@ -21,7 +21,7 @@ from tokstress._tracing.state import Watch
 
 _BATCH = 32
 _ENOUGH_REQUESTS = 16_000
-"""A bounded cache of requests is unlikely to hold more than this."""
+"""The requests after which growth counts as a leak, since a bounded cache is unlikely to hold more."""
 _CURE = Cure(
     "keep state by slot or by row, so that the next request overwrites it; or on the request.\n"
     "Where nothing tells of a request's end, bound it, and drop what was used longest ago"
@@ -30,9 +30,7 @@ _CURE = Cure(
 
 @dataclass(frozen=True)
 class Turnover(Plan):
-    """Serves batch after batch of requests with new prompts, until the number of live objects stops
-    growing.
-    """
+    """Serves batches of requests with new prompts, until the number of live objects stops growing."""
 
     setup: Setup
     clients: tuple[Client, ...]

@@ -1,5 +1,6 @@
 """Finds out by trial how to call a logits processor: its convention, its width, and what makes it act."""
 
+import math
 import random
 import re
 import time
@@ -51,6 +52,7 @@ def request_for(
 
 
 def discover(references: References, numbers: Numbers) -> CallStyle:
+    """Return the way in which the processor must be called, or raise `WrongKind` if none works."""
     search = _Search(references, numbers)
     try:
         style = search.with_batch_limit(search.with_trigger(search.run()))
@@ -61,6 +63,8 @@ def discover(references: References, numbers: Numbers) -> CallStyle:
 
 
 class _Search:
+    """Tries call styles on a processor. `last` is the request that was tried most recently."""
+
     last: Request
 
     def __init__(self, references: References, numbers: Numbers) -> None:
@@ -156,14 +160,14 @@ class _Search:
         return style if alike(two) and (alike(rows) or self._acts(one)) else as_row
 
     def _best(self, shape: CallStyle, only: int | None = None) -> CallStyle | None:
-        """Return the style with the first width at which the processor acts without error, or the next
-        best.
-        """
+        """Return the style at the first width that works and changes a score, or else the best seen."""
         best: tuple[tuple[int, bool], CallStyle] | None = None
         mentioned: list[int] = []
         is_first_choice = shape == CallStyle(shape.convention, 0)
         shape = replace(shape, **self._given)
-        for width in (only,) if only else self._widths(mentioned, _MOST_WIDTHS if is_first_choice else 3):
+        most = _MOST_WIDTHS if is_first_choice else 3
+        widths = iter([only]) if only else self._widths(mentioned, most)
+        for width in widths:
             seen = self._try(style := replace(shape, width=width))
             if seen.error:
                 mentioned += [int(number) for number in re.findall(r"\b\d{1,6}\b", seen.error.text)]
@@ -188,7 +192,7 @@ class _Search:
         least = max(recipe.vocab_size or 0, max((-1, *recipe.leading_ids, *recipe.prompt_ids)) + 1)
         # Prefer widths that cover the token ids that the processor mentions.
         usual = sorted(_USUAL_WIDTHS, key=lambda n: n <= max(self._numbers.tokens, default=0))
-        padded = [-(-least // n) * n for n in (64, 128)] if recipe.vocab_size else []
+        padded = [math.ceil(least / n) * n for n in (64, 128)] if recipe.vocab_size else []
         waiting = [recipe.vocab_size or 0, *own, *padded, *usual, least]
         tried: set[int] = set()
         while len(tried) < most and (waiting := [n for n in (*mentioned, *waiting) if n not in tried]):

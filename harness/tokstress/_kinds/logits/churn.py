@@ -24,7 +24,7 @@ from tokstress._tracing.state import Watch
 
 KEPT_PER_REQUEST = CauseType("kept-per-request", "memory kept for each request")
 ENOUGH_STEPS = 10_000
-"""A bounded cache of masks is unlikely to have more entries than this."""
+"""The steps after which growth counts as a leak, since a bounded cache is unlikely to hold more masks."""
 MOST_BYTES = 1536 * MIB
 _MOST_STEPS = 200_000
 """The most steps that a processor whose memory still grows is given to reach its bound."""

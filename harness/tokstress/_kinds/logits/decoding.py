@@ -129,6 +129,7 @@ def processors_for(subject: Any, request: Request) -> list[Any]:
 
 
 def applying(processors: Sequence[Any], convention: Convention) -> Apply:
+    """Return an `Apply` that uses one processor for the whole batch, or one processor for each row."""
     if len(processors) == 1:
         return lambda rows, scores: call(processors[0], convention, rows, scores)
     return lambda rows, scores: devices.load_torch().cat(
@@ -240,6 +241,7 @@ def serve(subject: Any, request: Request) -> int:
 
 
 def by_way(subject: Any, request: Request, way: Way) -> Apply:
+    """Return an `Apply` that uses no processor, calls it directly, or calls it through `CpuOffload`."""
     if way == "unguided":
         return lambda _, scores: scores
     processors = processors_for(subject, request)

@@ -30,7 +30,7 @@ class Request:
     own: bool = False
     """Whether the subject itself serves the request, instead of a new processor from the factory."""
     apart: bool = False
-    """Whether each row is a separate request with its own processor. One-row conventions always work so."""
+    """Whether each row is a separate request. With a one-row convention, each row always is."""
     beams: bool = False
     """Whether rows swap places after each step, and sometimes continue another row's sequence."""
     dtype: Literal["float32", "float16", "bfloat16", "float64"] = "float32"
@@ -96,6 +96,8 @@ class Scored:
 
 @dataclass(frozen=True)
 class Decoded:
+    """The record of one decoding loop, with every score."""
+
     steps: tuple[tuple[Scored, ...], ...]
     error: Outcome | None = None
     """The exception that ended the loop, if any."""

@@ -52,9 +52,7 @@ class LogitsOffer(Offer):
         self._seed = settings.seed
 
     def on_each_number(self, number: int = 0, **options: Any) -> Iterator[Call]:
-        """Yield a request for each number in the processor's code and state, with that number as a leading
-        token.
-        """
+        """Yield requests that each lead with one of the numbers in the processor's code and state."""
         recipe = self._references.lab.recipe
         tokens = dict.fromkeys([*self._numbers.tokens, *sorted(self._numbers.others, reverse=True)])
         for token in list(tokens)[:_MOST_NUMBERS]:

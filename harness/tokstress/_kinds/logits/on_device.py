@@ -1,6 +1,4 @@
-"""`OnDevice`: a processor must choose the same tokens on a device as on the CPU, without work for each
-row.
-"""
+"""`OnDevice`: on a device, a processor must choose the CPU's tokens and must not work row by row."""
 
 import sys
 from collections import Counter
@@ -37,8 +35,7 @@ _READS = {"tolist", "item", "numpy", "__bool__", "__int__", "__float__", "__inde
 
 @dataclass(frozen=True)
 class OnDevice(Plan):
-    """Decodes on the CPU, on a device, and on the device through `CpuOffload`. All must choose the same
-    tokens.
+    """Compares the tokens chosen on the CPU, on a device, and on the device through `CpuOffload`.
 
     If `larger` is given, the plan instead checks that the work on the device does not grow with the batch.
     """
@@ -159,9 +156,7 @@ def _row_by_row(small: Placed, large: Placed, device: str, plan: OnDevice) -> Fi
 
 
 def _counting(crossings: Counter[str], users: Counter[Place]) -> Any:
-    """Return a torch function mode that counts transfers to and from the device, and the lines that use
-    it.
-    """
+    """Return a torch function mode that counts device transfers, and the lines that use the device."""
     torch = devices.load_torch()
 
     def sides(values: Sequence[Any]) -> set[bool]:
@@ -212,8 +207,8 @@ def place(build: Build, request: Request, device_name: str, way: Way) -> Placed 
     except Exception as error:
         failure = outcome_of(Raised(error))
     counted_steps = totals[WARM_UP - 1 :]
-    counts = {
-        name: (counted_steps[-1][name] - counted_steps[0][name]) / (len(counted_steps) - 1)
-        for name in (counted_steps[0] if counted_steps[1:] else ())
-    }
+    counts: dict[str, float] = {}
+    if len(counted_steps) > 1:
+        first, last = counted_steps[0], counted_steps[-1]
+        counts = {name: (last[name] - first[name]) / (len(counted_steps) - 1) for name in first}
     return Placed(tokens, counts, failure, next((each for each, _ in users.most_common(1)), None))

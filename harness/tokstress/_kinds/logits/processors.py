@@ -34,6 +34,7 @@ def new_processor() -> Any:
 
 
 def stock() -> None:
+    """Build a spare processor, and note whether the factory is slow."""
     global is_slow
     started = time.thread_time()
     spares.append(new_processor())

@@ -110,6 +110,8 @@ class _Problem:
 
 
 class _Trial:
+    """Decodes one unusual request, and the plain requests that it is compared with."""
+
     def __init__(self, references: References, request: Request, aspect: str) -> None:
         self._request, self._aspect = request, aspect
         self._vocab_size = references.lab.recipe.vocab_size
@@ -202,9 +204,7 @@ class _Trial:
         return bool(few or weights[differing].sum() <= share * weights.sum())
 
     def unexpected_error(self) -> _Problem | None:
-        """Return a problem if the processor raised at a step that the plain request gets past in every
-        row.
-        """
+        """Return a problem if the processor raised at a step that the plain request gets past."""
         step, error = len(self.seen.steps), self.seen.error
         if error is None or not all(self._expected(step, row) for row in range(len(self._rows[step]))):
             return None

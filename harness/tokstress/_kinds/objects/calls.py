@@ -13,7 +13,7 @@ from tokstress._tracing import journal
 
 USE = "object:use"
 Step = Sequence[Any]
-"""`[attribute]` reads an attribute, and `[method, arguments]` calls a method."""
+"""One step on an object: `[attribute]` reads an attribute, and `[method, arguments]` calls a method."""
 
 
 class Use(Operation):

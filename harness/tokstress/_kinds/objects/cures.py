@@ -1,6 +1,4 @@
-"""Adapts a finding to an object that holds a tokenizer, so that its summary and cure name the right
-object.
-"""
+"""Adapts a finding's summary and cure to an object that holds a tokenizer."""
 
 from dataclasses import replace
 

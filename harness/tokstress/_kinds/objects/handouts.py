@@ -1,6 +1,4 @@
-"""Finds the objects that a subject hands to each request, such as a detokenizer, and the calls to use
-them.
-"""
+"""Finds the objects that a subject hands to each request, such as a detokenizer, and how to use them."""
 
 import inspect
 import re

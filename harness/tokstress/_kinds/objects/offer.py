@@ -97,9 +97,7 @@ class ObjectCalls(TokenizerCalls):
 
 
 def traits_of(references: References, calls: Iterable[Call]) -> Traits:
-    """Derive the tolerance from the precision of the results, and from how they vary when calls are
-    repeated.
-    """
+    """Derive the tolerance from the results' precision, and from how they vary between repeats."""
     tolerance = noise = 0.0
     for call in calls:
         alone = references.outcome(call)

@@ -16,6 +16,7 @@ _LIFE_CYCLE = {
 
 
 def advice(profile: Profile) -> str:
+    """Return a message that asks for a file of requests, with a draft of that file."""
     source = textwrap.indent("\n\n".join(_functions(profile)), "    ")
     return (
         "Say what a request is. Save this as my_requests.py, keep and fill in what your server does,\n"

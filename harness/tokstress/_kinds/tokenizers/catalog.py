@@ -116,6 +116,7 @@ def by_name(s: Samples) -> dict[str, Any]:
 
 
 def usual(profile: Profile, samples: Samples) -> Iterable[Call]:
+    """Return the calls that subjects of this profile's kind usually support."""
     kind = kinds.named(profile.kind)
     return kind.calls_for(profile, samples) if isinstance(kind, BuiltInKind) else kind.calls(samples)
 
@@ -157,6 +158,7 @@ def _guessed(method: str, required: list[Parameter], samples: Samples) -> Call |
 
 
 def _guess(parameter: Parameter, samples: Samples, *, first: bool) -> Any:
+    """Guess a parameter's value from its name and annotation. Return None if there is no good guess."""
     name, annotation = parameter.name.lower(), parameter.annotation.lower()
     many = bool(re.search(r"list|sequence|iterable|tuple", annotation))
     if is_not_to_be_guessed(name) or "path" in annotation:

@@ -14,8 +14,7 @@ from tokstress._subjects.invoke import perform
 
 
 def flipped(references: References, calls: Sequence[Call]) -> Iterator[tuple[Call, ...]]:
-    """For each flag of each getter, yield a call with the flag flipped, followed by calls that it must not
-    affect.
+    """Yield a call of each getter with each flag flipped, followed by calls that it must not affect.
 
     A getter is a method that needs no argument, returns something, and by default affects none of the
     `calls`.

@@ -51,6 +51,8 @@ _PASS_CHANGES_ON = replace(
 
 @dataclass(frozen=True)
 class Step:
+    """One call of a `Mirror`, and the conditions under which it is made."""
+
     call: Call
     is_change: bool = False
     thread: int = 0
@@ -123,6 +125,7 @@ class _Judged:
 
 
 def _judge(references: References, steps: _Steps) -> _Judged:
+    """Take the steps on the subject and on the wrapped tokenizer, and compare their outcomes."""
     has_changes = any(step.is_change for step in steps)
     lead: list[Step] = []
     if has_changes:
@@ -189,6 +192,7 @@ def _makes_no_claim(references: References, subject: Mirrored, steps: _Steps) ->
 
 
 def _judge_saved_class(attempt: Attempt, call: Call, outcome: Outcome) -> None:
+    """Add a finding or an advisory if `AutoTokenizer` cannot load the class that the subject saved."""
     name, found = outcome.value["class"], outcome.value["found"]
     if found == "by AutoTokenizer":
         return

@@ -137,9 +137,7 @@ class TokenizerCalls(Offer):
         return [declared.call_of(source, values, methods) for source in self._settings.calls]
 
     def _require(self, source: str, call: Call) -> None:
-        """Raise `UsageError` if a declared call cannot be checked, since skipping it would mislead the
-        user.
-        """
+        """Raise `UsageError` if a declared call cannot be checked, since the user relies on it."""
         subject = self._references.lab.recipe
         if call.method not in self.profile.methods:
             raise UsageError(f"{source} on {subject}: {unknown('method', call.method, self.profile.methods)}")
@@ -178,9 +176,7 @@ class TokenizerCalls(Offer):
         return any(in_users_wrapper(each.place) for each in self._references.trace(call).pauses)
 
     def _find_branches(self, calls: list[Call]) -> Iterator[tuple[str, int, int]]:
-        """Yield inputs that reach other branches, starting from the first call on a text, a batch and a
-        chat.
-        """
+        """Yield inputs that reach other branches, for the first call on each type of input."""
         firsts = {repr(call.args[:1]): index for index, call in reversed(list(enumerate(calls)))}
         for index in sorted(firsts.values()):
             tried = branches.ladder(call := calls[index], self.samples)
@@ -223,9 +219,7 @@ class TokenizerCalls(Offer):
         return found
 
     def _main_call(self) -> tuple[list[str], list[int]]:
-        """Return the main method and sample ids for a kind that brings its own calls, which need not give
-        ids.
-        """
+        """Return the main method and some sample ids, for a kind that brings its own calls."""
         call = next(iter(catalog.usual(self.profile, catalog.samples_for(self.profile, []))), None)
         taken = f"{self._references.lab.recipe} is taken for a {self.profile.kind}, but"
         if call is None:
@@ -331,9 +325,7 @@ class TokenizerCalls(Offer):
         ]
 
     def _reason_if_random(self, call: Call) -> str | None:
-        """Return a reason to skip the call if its result is random, as with an option that turns on
-        sampling.
-        """
+        """Return a reason to skip the call if its result is random, as with sampling."""
         try:
             self._references.require_repeatable(call)
         except OutOfBudget:

@@ -45,9 +45,7 @@ class DecodeStream(Operation):
 
 
 class Reload(Operation):
-    """Saves the subject, loads it again with `AutoTokenizer`, and encodes a text with the loaded
-    tokenizer.
-    """
+    """Saves the subject, loads it again with `AutoTokenizer`, and encodes a text with the result."""
 
     method = RELOAD
 
@@ -101,6 +99,7 @@ def _reload(subject: Any, text: str) -> dict[str, Any]:
 
 @cache
 def processor_class() -> Any:
+    """Return a minimal transformers processor class that holds only a tokenizer."""
     from transformers.processing_utils import ProcessorMixin
 
     def initialise(self: Any, tokenizer: Any) -> None:

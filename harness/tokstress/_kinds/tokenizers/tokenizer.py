@@ -1,6 +1,4 @@
-"""The kinds for Hugging Face tokenizers, their wrappers and processors, with the calls that they usually
-take.
-"""
+"""The kinds for Hugging Face tokenizers, wrappers and processors, with the calls that they usually take."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -65,8 +63,9 @@ def _usual(s: Samples) -> Iterator[Call]:
     yield Call(CALL, (s.text,), {**cut, "stride": 2, "return_overflowing_tokens": True})
     yield Call(CALL, (batch,), {"padding": True, "padding_side": "left", "pad_to_multiple_of": 16})
     yield Call(CALL, (), {"text_target": s.text})
-    for kind in ("np", "pt") if s.torch_loaded else ("np",):
-        yield Call(CALL, (batch,), {"padding": True, "return_tensors": kind})
+    yield Call(CALL, (batch,), {"padding": True, "return_tensors": "np"})
+    if s.torch_loaded:
+        yield Call(CALL, (batch,), {"padding": True, "return_tensors": "pt"})
     for method, text in (("encode_plus", s.text), ("batch_encode_plus", batch), ("batch_encode", batch)):
         yield Call(method, (text,))
         yield Call(method, (text,), cut)

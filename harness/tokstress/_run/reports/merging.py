@@ -23,6 +23,7 @@ def runs(reports: Sequence[Report]) -> list[Report]:
 
 
 def _of_shards(shards: list[Report], first_of_each_run: list[Report]) -> Report:
+    """Merge the shards of one run. Missing, repeated or mismatched shards make the result incomplete."""
     first = shards[0]
     assert first.shard is not None
     count = first.shard.count

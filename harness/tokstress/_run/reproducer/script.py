@@ -91,6 +91,7 @@ def text_of(finding: Finding, recipe: Recipe, *, forks: bool, timeout: float) ->
 
 
 def _fields(plan: Any, calls: source.Calls, name: str) -> dict[str, Any]:
+    """Return the template's fields for a plan of any type."""
     if isinstance(plan, Interleaving) and plan.schedules[-1].expire:
         return _of_programs(Scheduled(tuple(map(program_of, plan.schedules))), calls)
     if isinstance(plan, Interleaving):

@@ -176,11 +176,11 @@ class Calls:
         tok, args = self.subject, call.args
         yield from (f"{_attribute(tok, name)} = {each!r}" for name, each in call.settings.items())
         packed = [each for each in (*args, *call.options.values()) if values.is_packed(each)]
-        needed = sorted(
-            {name for each in packed for name in (("numpy",) if "image" in each else ("base64", "pickle"))}
-        )
+        needed = set[str]()
+        for each in packed:
+            needed |= {"numpy"} if "image" in each else {"base64", "pickle"}
         if needed:
-            yield from (f"import {each}" for each in needed)
+            yield from (f"import {each}" for each in sorted(needed))
             yield ""
         if body := operations.of(call).source(call, self):
             yield from body

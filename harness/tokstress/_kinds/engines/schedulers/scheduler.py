@@ -1,4 +1,4 @@
-"""What the engines' schedulers have in common."""
+"""The base class and helpers that the engines' schedulers share."""
 
 import inspect
 import json
@@ -108,6 +108,7 @@ def parameters(function: Any) -> list[str]:
 
 
 def checked(result: Any, given: Any) -> Any:
+    """Return the processor's result, or raise if its shape is not that of the logits it was given."""
     if getattr(result, "shape", None) != given.shape:
         got = list(result.shape) if hasattr(result, "shape") else f"a {type(result).__name__}"
         raise TypeError(f"it was given logits of {list(given.shape)}, and returned {got}")

@@ -38,7 +38,7 @@ class VllmV1(Scheduler):
         self._rows = [None if each is live else each for each in self._rows]
 
     def schedule(self, wanted: list[Live], *, notify: bool) -> list[Live]:
-        """A request that is left out of a step is removed, and later added again with its output so far."""
+        """Send the batch update. A request left out of a step is removed, and later added again."""
         rows = [each if each in wanted else None for each in self._rows]
         empty = [index for index, each in enumerate(rows) if each is None]
         added, moved = [], list[tuple[int, int, Any]]()

@@ -15,6 +15,8 @@ _LONG = 70_000
 
 @dataclass
 class Histories:
+    """Generates sequences of calls from the reference's material and the calls that both sides accept."""
+
     own: Material
     rng: random.Random
     plain: Sequence[Call]
@@ -41,9 +43,7 @@ class Histories:
         return self.on(["", *made, *(each * 3000 for each in ("a", " ", "1", "\u4e2d"))])
 
     def with_options(self) -> History:
-        """Return calls on the same texts with every option, in both orders, so that each follows every
-        other.
-        """
+        """Return calls on the same texts with every option, in a random order and then reversed."""
         given = [
             self.kinds["mixed"]() + "".join(self.own.added[:1]) + self.kinds["plain"]() for _ in range(2)
         ]
@@ -58,9 +58,7 @@ class Histories:
         return (*grown, *(Call("apply_chat_template", (each,)) for each in chats))
 
     def changed(self) -> Iterator[History]:
-        """Yield a history for each change to the tokenizer: some calls, the change, and the same calls
-        again.
-        """
+        """Yield a history for each change: some calls, the change, and the same calls again."""
         word = self.rng.choice(["harbour keeper", "the boats", "bridge keeps"])
         text = f"{self.kinds['mixed']()} the {word} said{''.join(self.own.added[:1])} {word}" * 3
         calls = [with_texts(each, [text]) for each in self.varied]

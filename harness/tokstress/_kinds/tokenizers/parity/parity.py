@@ -94,6 +94,7 @@ class Parity(Plan):
 
 
 def results(build: Build, calls: Sequence[Call], seconds: float = float("inf")) -> list[Outcome]:
+    """Make the calls in order. Stop early after `seconds`, unless one of the calls is a change."""
     subject, end, outcomes = build(), time.monotonic() + seconds, list[Outcome]()
     for step, call in enumerate(calls):
         heartbeat.mark(step)
