@@ -56,6 +56,11 @@ class LockedService(SlowService):
             return super().count_tokens(text)
 
 
+class BrokenWrapper(Wrapper):
+    def count_tokens(self, text):
+        raise RuntimeError("the counter is gone")
+
+
 class SlowOnLongTexts(Service):
     def count_tokens(self, text):
         time.sleep(0.015 if len(text) > 3000 else 0)
@@ -132,15 +137,14 @@ def test_a_baseline_that_lacks_one_declared_call_is_still_timed_on_its_other_met
     done = gate(*sides, "--call", "load_more(text)", scenarios=["stress.sequence"], slowdown=300)
     [finding] = done.results["gate.speed"]["findings"]
     assert finding["summary"].startswith("'count_tokens()"), done.output
-    assert "'load_more(), long text', " in done.output
-    assert "were not timed: the baseline does not offer it" in done.output
+    assert "'load_more(), long text' were not timed: the baseline does not offer it" in done.output
 
 
 def test_a_lock_around_a_services_method_fails_though_one_thread_is_as_fast_as_before(gate):
     sides = ("--candidate", "app.py:LockedService", "--baseline", "app.py:SlowService", "--transport", "none")
     done = gate(*sides, scenarios=["stress.sequence"], slowdown=100)
     assert done.status == 1, done.output
-    assert "8 threads' takes" in done.results["gate.speed"]["reason"]
+    assert " threads' takes" in done.results["gate.speed"]["reason"]
     assert done.figures["throughput", "count_tokens()", 1]["verdict"] != "fail"
     assert "'load_text()' was not timed: no call could be guessed" in done.output
     table = done.output.partition("\nverdict")[2].partition("\n\n")[0].splitlines()
@@ -163,6 +167,8 @@ def test_each_request_is_timed_as_a_server_would_run_it_and_the_rest_are_named(t
         *((f"request_count(){size}", "threads", n) for size in ("", ", long text") for n in (1, 8)),
         *((f"request_chat(){size}", "threads", 1) for size in ("", ", long text")),
         *((f"request_chat(){size}", "asyncio", 8) for size in ("", ", long text")),
+        ("request_count(), long text", "threads", 2),
+        ("request_chat(), long text", "asyncio", 2),
         ("request_events()", "threads", 1),
         ("request_events()", "asyncio", 8),
         *((f"request_stream(){size}", "threads", 1) for size in ("", ", long text")),
@@ -180,4 +186,12 @@ def test_a_lock_fails_the_requests_that_wait_for_it(gate):
     done = gate(*sides, "--requests", "traffic.py", scenarios=["requests.repeat"], slowdown=100)
     assert done.status == 1, done.output
     failed = [key for key, each in done.figures.items() if each["verdict"] == "fail"]
-    assert {workers for _, _, workers in failed} == {8}
+    assert {workers for _, _, workers in failed} <= {2, 8}
+
+
+@pytest.mark.full
+def test_a_method_of_its_own_that_worked_and_now_raises_is_no_pass(gate):
+    sides = ("--candidate", "app.py:BrokenWrapper", "--baseline", "app.py:Wrapper", "--transport", "none")
+    done = gate(*sides, scenarios=["api.results"])
+    assert done.status == 3, done.output
+    assert "the candidate cannot do 'count_tokens()'" in done.results["gate.speed"]["reason"]

@@ -63,6 +63,20 @@ def test_memory_is_read_under_the_stored_load_and_a_workload_that_is_new_is_name
     assert "'decode' was not judged: the stored report has no such figure" in done.output
 
 
+@pytest.mark.full
+def test_every_figure_that_a_release_stored_is_judged_under_its_old_name(tokstress, monkeypatch):
+    monkeypatch.setattr(timing, "RECORDED_ROUNDS", 1)
+    old = json.loads((Path(__file__).parents[1] / "released/gate.json").read_text())
+    here = tokstress("bench", "--strategy", "lock").report["environment"]
+    old["environment"] |= {name: here[name] for name in here.keys() - {"yardsticks", "texts"}}
+    Path("old.json").write_text(json.dumps(old))
+    sides = ("--candidate", "builtin:bpe", "--strategy", "lock", "--baseline", "old.json")
+    done = tokstress("gate", *sides, "--scenario", "race.tokenize")
+    judged = {key for key, each in done.figures.items() if each.get("verdict", "advisory") != "advisory"}
+    stored = [each for each in old["measurements"] if not each["name"].startswith("latency")]
+    assert judged == {(each["name"], each["workload"], each["workers"]) for each in stored}, done.output
+
+
 def test_a_scenario_that_passed_in_the_stored_report_must_run_again(gate, subject, stored):
     stored(results=[*stored()["results"], {"scenario": "plugin.removed", "verdict": "pass"}])
     done = gate("--candidate", subject("costs:Pooled"), "--baseline", "old.json")

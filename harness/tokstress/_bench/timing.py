@@ -11,7 +11,7 @@ from tokstress._bench.figures import entry_for, figures_of, summary, yardsticks_
 from tokstress._bench.gate import judge, regressions
 from tokstress._bench.gate.judge import Judged, Limits
 from tokstress._bench.gate.stored import Stored
-from tokstress._bench.readings import YARDSTICKS
+from tokstress._bench.readings import YARDSTICKS, Refusal
 from tokstress._bench.rounds import Halted, Rounds
 from tokstress._bench.survey import Survey
 from tokstress._core.errors import OutOfBudget
@@ -145,6 +145,13 @@ class Timer:
         """The results for speed and for memory."""
         theirs = stored.works if stored else self.surveys[1].pace
         lost = {w: each for w, each in self.surveys[0].refused.items() if w in theirs and w.workers == 1}
+        # A method or request that the candidate still has, but that no longer works even alone.
+        left_out = self.rounds.sides[0].workloads.left_out()
+        lost |= {
+            w: Refusal(left_out[str(w)], offered=True)
+            for w in theirs
+            if w.workers == 1 and str(w) in left_out
+        }
         losses = [f"the candidate cannot do '{work}': {each.error}" for work, each in lost.items()]
         speed = regressions.result_of(SPEED, judged, limits, doubts + losses, stopped=stopped)
         size = regressions.result_of(SIZE, judged, limits, doubts, stopped=stopped)

@@ -65,5 +65,7 @@ def works_of(name: str, call: Call, driver: Literal["threads", "asyncio"] | None
     if with_text(call, [catalog.TEXT], "") != call:
         works[long] = OwnCall(call, _LONG_CHARACTERS)
         if driver:
-            works[Work(long.name, driver, THREADS, unless_slow=long)] = works[long]
+            # Two callers show a lock most clearly, since each can have a core. Eight show a smaller pool.
+            for workers in (2, THREADS):
+                works[Work(long.name, driver, workers, unless_slow=long)] = works[long]
     return works
