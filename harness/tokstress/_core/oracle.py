@@ -125,7 +125,7 @@ def overlaps(events: Sequence[Event]) -> int:
     return count
 
 
-def beside(step: int, events: Sequence[Event]) -> list[Event]:
+def overlapping_events(step: int, events: Sequence[Event]) -> list[Event]:
     """Return the calls that overlapped `events[step]`, and the last one in its process that ended before it.
 
     Calls from the same process come first, since they shared its subject. `events` is sorted by start time.

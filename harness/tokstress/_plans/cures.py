@@ -86,7 +86,7 @@ _OUTSIDE_THE_POOL = Cure(
 )
 
 
-def once_cured(cure: Cure) -> Cure:
+def adapt_to_pooled_subject(cure: Cure) -> Cure:
     """Adapt a cure to a subject that has been through `make_thread_safe` already."""
     if cure.guard is None:
         return cure

@@ -57,7 +57,7 @@ def writers(writes: Iterable[Write]) -> list[str]:
     return [each.place.function for each in writes if each.place and not each.place.is_ours]
 
 
-def by_error(finding: Finding, outcome: Outcome | None) -> Finding:
+def with_error_in_id(finding: Finding, outcome: Outcome | None) -> Finding:
     """If the outcome is an exception, make its type and origin part of the finding's id.
 
     This is for causes that name no state, where only the exception tells one fault from another.
@@ -105,7 +105,7 @@ def of_difference(
         actual=stored(actual),
         **fields,
     )
-    return by_error(finding, actual)
+    return with_error_in_id(finding, actual)
 
 
 def net_changes(writes: Iterable[Write]) -> list[Write]:
@@ -116,7 +116,7 @@ def net_changes(writes: Iterable[Write]) -> list[Write]:
     return list(net.values())
 
 
-def lasting(writes: Iterable[Write]) -> list[Write]:
+def lasting_changes(writes: Iterable[Write]) -> list[Write]:
     """Return the net changes of the states that did not end with the value that they started with."""
     return [write for write in net_changes(writes) if write.before != write.after]
 
@@ -140,7 +140,7 @@ def notable(writes: Iterable[Write]) -> list[Write]:
     return [each for each in writes if not (each.place and each.place.is_ours)] or writes
 
 
-def of_chance(plan: Told, violation: Violation) -> Finding:
+def of_unreproduced(plan: Told, violation: Violation) -> Finding:
     """Make the finding for a wrong outcome that was seen, but that no schedule reproduces reliably."""
     seen: dict[str, Any] = evidence(spell(violation.call), violation, []) | {
         "deterministic": False,

@@ -89,7 +89,7 @@ class Trend:
     is_past_any_bound: bool
 
 
-def follow(load: Load) -> Trend:
+def measure_growth(load: Load) -> Trend:
     """Run windows of work until a window adds no memory, or until growth has gone on for long enough."""
 
     def reading(requests: int, steps: int) -> Growth:

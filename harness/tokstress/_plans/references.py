@@ -81,7 +81,7 @@ class References:
             if len(self._solos) > _REMEMBERED:
                 self._solos.popitem(last=False)
 
-    def learn(self, calls: Sequence[Call]) -> None:
+    def trace_in_parallel(self, calls: Sequence[Call]) -> None:
         """Trace many calls in parallel, and cache the results for `solo`.
 
         None of the calls may be a guess, that is, a call to a method that we do not know to be harmless.
@@ -177,7 +177,7 @@ class References:
             if reason := self.refusal(call):
                 raise Inconclusive(f"the subject no longer offers the stored calls: {reason}")
 
-    def is_hollow(self, call: Call) -> bool:
+    def forwards_to_missing_method(self, call: Call) -> bool:
         """Return whether the subject has this method, but forwards it to a tokenizer that lacks it."""
         method = self.profile.methods.get(call.method)
         if method is None or not method.listed or call.may_raise or self.profile.forwards_unknown_methods:

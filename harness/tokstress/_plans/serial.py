@@ -37,7 +37,7 @@ class Serial(Plan):
 
     def run(self, attempt: Attempt) -> None:
         for call in dict.fromkeys(self.calls):
-            if attempt.references.is_hollow(call):
+            if attempt.references.forwards_to_missing_method(call):
                 attempt.add(of_hollow_method(call, attempt.outcome(call)))
         calls = attempt.offered(self.calls)
         if not calls:
@@ -60,8 +60,8 @@ class Serial(Plan):
         made, found = calls[: wrong[0].step + 1], None
         with attempt.lab.overtime(), suppress(OutOfBudget, BrokeDown):
             attempt.references.require_repeatable(wrong[0].call)
-            found = history(attempt.references, made)
-        attempt.add(found or findings.of_chance(Serial(made), wrong[0]))
+            found = diagnose_sequence(attempt.references, made)
+        attempt.add(found or findings.of_unreproduced(Serial(made), wrong[0]))
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         if len(self.calls) > LISTED:
@@ -74,7 +74,7 @@ class Serial(Plan):
             call = self.calls[0]
             attempt.references.forget(call)
             attempt.outcome(call)
-            return finding.summary if attempt.references.is_hollow(call) else ""
+            return finding.summary if attempt.references.forwards_to_missing_method(call) else ""
         attempt.references.require_offered(self.calls)
         return str(run_serially(attempt.references, self.calls) or "")
 
@@ -103,7 +103,7 @@ def in_order(build: Build, calls: Sequence[Call], seconds: float) -> list[Outcom
     return outcomes
 
 
-def leftovers(build: Build, calls: Sequence[Call]) -> tuple[Write, ...]:
+def record_writes(build: Build, calls: Sequence[Call]) -> tuple[Write, ...]:
     """Make the calls in order on a fresh subject, and return the writes that they make."""
     hooks.follow_new_threads()
     subject = build()
@@ -122,7 +122,7 @@ def run_serially(references: References, calls: Sequence[Call]) -> Violation | N
     return next(violations(calls, outcomes, references.outcome), None)
 
 
-def history(references: References, calls: Sequence[Call]) -> Finding | None:
+def diagnose_sequence(references: References, calls: Sequence[Call]) -> Finding | None:
     """Return a shrunk finding if the calls go wrong when made in order with no threads, or else None."""
     seen = run_serially(references, calls)
     if seen is None:
@@ -152,14 +152,16 @@ def history(references: References, calls: Sequence[Call]) -> Finding | None:
                     yield tuple(new if each == call else each for each in calls)
 
     best = shrink.smallest(shrink.smallest(start, shrink.fewer, shows), simpler, shows)
-    writes = references.lab.run(leftovers, best)
+    writes = references.lab.run(record_writes, best)
     return of_history(Serial(best), writes, evidence[best])
 
 
 def of_history(plan: Serial, writes: Sequence[Write], violation: Violation) -> Finding:
     """Make the finding for a call that went wrong because of state that earlier calls left behind."""
     earlier = [write for write in findings.notable(writes) if write.by != f"call {len(plan.calls)}"]
-    changes = findings.most_relevant_writes(findings.lasting(earlier) or findings.net_changes(earlier))
+    changes = findings.most_relevant_writes(
+        findings.lasting_changes(earlier) or findings.net_changes(earlier)
+    )
     names = sorted(each.state for each in changes)
     is_a_getter = any(each.method == IGNORED for each in plan.calls)
     cure = cures.getter_that_sets if is_a_getter else cures.left_over

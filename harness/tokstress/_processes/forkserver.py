@@ -48,7 +48,7 @@ def main(orders: int) -> NoReturn:
     try:
         hooks.untrace_deepcopy()
         files.install()
-        devices.note_the_bridges_mode()
+        devices.record_hpu_mode()
         _preload(_PRELOAD)
         with suppress(OSError):  # Compiling the filter here only saves each child the time.
             seccomp.program()

@@ -123,7 +123,11 @@ class Session:
 
     def _adapted(self, finding: Finding) -> Finding:
         """Return the finding with the cure and the words that suit this subject."""
-        remedy = cures.once_cured(finding.remedy) if self._references.profile.leasable else finding.remedy
+        remedy = (
+            cures.adapt_to_pooled_subject(finding.remedy)
+            if self._references.profile.leasable
+            else finding.remedy
+        )
         return self._offer.adapt(replace(finding, remedy=remedy, traits=self._references.traits))
 
     def notes(self) -> list[str]:
@@ -173,12 +177,12 @@ class Session:
     def _named(self, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
         named: dict[tuple[Cause, ...], Finding] = {}
         for finding in found:
-            self._known.append(finding := merged(self._adapted(finding), self._known))
+            self._known.append(finding := with_known_causes(self._adapted(finding), self._known))
             named.setdefault(finding.causes, finding)
         return tuple(named.values())
 
 
-def merged(finding: Finding, known: Sequence[Finding]) -> Finding:
+def with_known_causes(finding: Finding, known: Sequence[Finding]) -> Finding:
     """Give the finding the causes of an earlier one that blames the same state or the same stuck function."""
     related = [each for each in known if set(finding.causes) & set(each.causes)]
     is_borrow_error = finding.causes == (findings.ALREADY_BORROWED(),)

@@ -273,8 +273,8 @@ class Subject:
         """
         if not self.keeps_state(call):
             return False
-        writes = self._references.lab.run(serial.leftovers, (call, self.twin(call)))
-        left = findings.lasting(
+        writes = self._references.lab.run(serial.record_writes, (call, self.twin(call)))
+        left = findings.lasting_changes(
             each for each in writes if each.by == "call 2" and in_users_wrapper(each.place)
         )
         return any(not each.after.replace(".", "", 1).isdigit() for each in left)

@@ -90,7 +90,7 @@ class _BridgeWatch:
             _BridgeWatch.mode = os.environ.get(LAZY_MODE)
 
 
-def note_the_bridges_mode() -> None:
+def record_hpu_mode() -> None:
     sys.meta_path.insert(0, _BridgeWatch())
 
 

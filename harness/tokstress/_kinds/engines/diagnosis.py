@@ -143,7 +143,7 @@ def finding(
         )
         where, actual = findings.lines(seen.error.place), findings.stored(seen.error)
         fields |= {"summary": summary + kept, "where": where, "actual": actual}
-        return findings.by_error(findings.make("exception", named, **fields), seen.error)
+        return findings.with_error_in_id(findings.make("exception", named, **fields), seen.error)
     right, got = alone[wrong.request][wrong.position], wrong.row
     summary = f"At step {wrong.step}, {_name(wrong.request)} was harmed: {effect(got)}; "
     summary += f"served alone, {effect(right)}"
@@ -172,7 +172,7 @@ def _of_a_bad_request(request: int, error: Outcome, step: int, plan: Plan) -> Fi
         ),
         plan=plan,
     )
-    return findings.by_error(finding, error)
+    return findings.with_error_in_id(finding, error)
 
 
 def effect(row: Row) -> str:

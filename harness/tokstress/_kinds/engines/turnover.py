@@ -100,7 +100,7 @@ def _turn_over(build: Build, plan: Turnover) -> tuple[leaks.Trend, tuple[Write, 
     try:
         load.serve_one()
         watch = Watch(scheduler.objects(plan.clients))
-        trend = leaks.follow(load)
+        trend = leaks.measure_growth(load)
     except _Raised:
         return None
     return trend, leaks.grown_containers(watch, "serving", larger_than=_BATCH)

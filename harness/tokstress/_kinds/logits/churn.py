@@ -104,7 +104,7 @@ def _churn(build: Build, request: Request, end: float) -> tuple[Trend, tuple[Wri
     load = _Requests(subject := build(), request, end)
     load.serve_one()
     watch = Watch(subject)
-    trend = leaks.follow(load)
+    trend = leaks.measure_growth(load)
     if not trend.is_growing or not (changes := leaks.grown_containers(watch, "decoding")):
         return trend, ()
     with listening(log := WriteLog(subject)):

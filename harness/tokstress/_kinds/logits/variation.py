@@ -84,7 +84,7 @@ class Variation(Plan):
             remedy=Cure(_CURES[aspect]),
             plan=Variation(request.call(steps=problem.step + 1)),
         )
-        attempt.add(findings.by_error(finding, problem.error))
+        attempt.add(findings.with_error_in_id(finding, problem.error))
 
     def tell(self, finding: Finding, names: Names) -> Iterator[str]:
         yield names.spell(self.request)

@@ -109,8 +109,8 @@ class RequestCalls(Offer):
         for call in stated:
             if reason := references.refusal(call, traced=True):
                 raise UsageError(f"a declared call cannot be checked on {references.lab.recipe}: {reason}")
-        references.explain = partial(diagnosis.with_its_cause, references)
-        references.learn(self.everything)
+        references.explain = partial(diagnosis.explain_hang, references)
+        references.trace_in_parallel(self.everything)
         self.everything = tuple(sorted(self.everything, key=lambda each: references.outcome(each).raised))
         for method in dict.fromkeys(each.method for each in self.everything):
             outcomes = [references.outcome(each) for each in self.everything if each.method == method]

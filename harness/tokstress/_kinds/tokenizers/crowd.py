@@ -139,5 +139,5 @@ class _Threads(leaks.Load):
 def count_copies(build: Build, plan: Crowd, longest: float, room: int) -> CopyCount:
     holding.catch_new_threads()
     load = _Threads(build(), plan, longest, room)
-    trend = leaks.follow(load)
+    trend = leaks.measure_growth(load)
     return CopyCount(trend, load.held, len(load.copies), tuple(load.outcomes), load.place)

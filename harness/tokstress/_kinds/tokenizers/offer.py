@@ -303,7 +303,7 @@ class TokenizerCalls(Offer):
                 reason = self._references.refusal(call, traced=True)
                 if not reason and call not in usual:
                     reason = self._reason_if_a_change(call) if unseen else self._reason_if_random(call)
-                if not reason or self._references.is_hollow(call):
+                if not reason or self._references.forwards_to_missing_method(call):
                     offered.append(call)
                 else:
                     refused.append(reason)

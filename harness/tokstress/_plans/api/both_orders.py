@@ -63,5 +63,7 @@ def depends_on_order(attempt: Attempt, calls: tuple[Call, ...]) -> Finding | Non
             break
         earlier = guilty
     lead_up = (*earlier, victim)
-    found = serial.history(attempt.references, lead_up)
-    return found or findings.of_chance(Serial(lead_up), Violation(len(earlier), victim, expected, actual))
+    found = serial.diagnose_sequence(attempt.references, lead_up)
+    return found or findings.of_unreproduced(
+        Serial(lead_up), Violation(len(earlier), victim, expected, actual)
+    )

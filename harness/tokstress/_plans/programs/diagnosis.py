@@ -52,7 +52,7 @@ def diagnose(trials: Trials, seen: Tried, plainest_first: Sequence[Call]) -> Fin
     return replace(_finding(trials, best, writes), deterministic=is_sure)
 
 
-def with_its_cause(references: References, call: Call, hang: Finding) -> Finding:
+def explain_hang(references: References, call: Call, hang: Finding) -> Finding:
     """If a call hangs even alone because a background task died, return a finding that says so."""
     program = Program((Actor(call, LOOP if references.profile.methods[call.method].is_coroutine else "A"),))
     hang = replace(hang, plan=Scheduled((program,)))
@@ -76,7 +76,9 @@ def _suspects(writes: Sequence[Write], victim: str) -> list[Write]:
     """Return the writes that probably caused the fault, preferring those of calls other than the victim."""
     writes = [each for each in findings.notable(writes) if each.state != _QUEUE_COUNTER]
     others = [each for each in writes if each.by.partition(",")[0] != victim]
-    return findings.most_relevant_writes(findings.lasting(others) or findings.net_changes(others or writes))
+    return findings.most_relevant_writes(
+        findings.lasting_changes(others) or findings.net_changes(others or writes)
+    )
 
 
 def _finding(trials: Trials, tried: Tried, writes: Sequence[Write]) -> Finding:

@@ -43,7 +43,7 @@ class Interleaving(Plan):
         trial, violation = run_interleaved(attempt.references, self)
         attempt.count(trial.outcomes)
         if violation:
-            attempt.add(findings.of_chance(self, violation))
+            attempt.add(findings.of_unreproduced(self, violation))
 
     def replay(self, attempt: Attempt, finding: Finding) -> str:
         attempt.references.require_offered(self.calls)
@@ -78,7 +78,7 @@ def diagnose(
     """
     references.require_repeatable(seen.call)
     last = with_fixed_patience(references, tried[-1])
-    if found := serial.history(references, [call for each in tried for call in each.calls]):
+    if found := serial.diagnose_sequence(references, [call for each in tried for call in each.calls]):
         return found
     shapes: list[tuple[Schedule, ...]]
     shapes = [(replace(last, before=(), after=()),), (replace(last, before=()),), (last,)]
@@ -147,7 +147,7 @@ def suspects(schedule: Schedule, trial: Trial, violation: Violation) -> list[Wri
     by_a = [write for write in writes if write.by == a]
     by_b = [write for write in writes if write.by in ("B", "B, resumed", "C")]
     first, second = (by_a, by_b) if violation.step == len(schedule.before) + 1 else (by_b, by_a)
-    return findings.lasting(first) or findings.lasting(second) or findings.net_changes(writes)
+    return findings.lasting_changes(first) or findings.lasting_changes(second) or findings.net_changes(writes)
 
 
 def of_race(plan: Interleaving, trial: Trial, violation: Violation, *, wrapped: bool) -> Finding:

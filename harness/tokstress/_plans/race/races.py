@@ -276,7 +276,7 @@ class _Exploration:
                 if found:
                     break
             if not found and sightings[0].lead_up:
-                found = serial.history(self.attempt.references, sightings[0].lead_up)
+                found = serial.diagnose_sequence(self.attempt.references, sightings[0].lead_up)
             if found:
                 self.attempt.add(found)
                 blamed |= {change.state for change in found.changes}
@@ -287,7 +287,7 @@ class _Exploration:
         """Report a wrong outcome even if it could not be reproduced or diagnosed in time."""
         if self.sightings and not self.attempt.findings:
             first = next(iter(self.sightings.values()))[0]
-            self.attempt.add(findings.of_chance(Interleaving(first.tried), first.violation))
+            self.attempt.add(findings.of_unreproduced(Interleaving(first.tried), first.violation))
 
 
 def _both_ways(races: Sequence[Race]) -> list[Race]:

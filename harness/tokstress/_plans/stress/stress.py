@@ -136,7 +136,7 @@ def _find_cause(
                 return next(iter(scratch.findings.values()))
     first = events[wrong[0].step]
     lead_up = [plan.calls[e.call] for e in events[: wrong[0].step + 1] if e.process == first.process]
-    if found := serial.history(references, lead_up):
+    if found := serial.diagnose_sequence(references, lead_up):
         return found
     references.require_repeatable(wrong[0].call, rebuild=True)
     # The overlap is in native code or between processes; all that is left is to try fewer calls.
@@ -150,7 +150,9 @@ def _find_cause(
 def _suspected_races(plan: Stress, events: list[Event], wrong: list[Violation]) -> list[Race]:
     """Return races between the calls that may have collided, the likeliest first."""
     sample = wrong[:_SAMPLED]
-    nearby = [dict.fromkeys(plan.calls[e.call] for e in oracle.beside(v.step, events)) for v in sample]
+    nearby = [
+        dict.fromkeys(plan.calls[e.call] for e in oracle.overlapping_events(v.step, events)) for v in sample
+    ]
     # The likeliest culprit is the call that most often overlapped a wrong outcome.
     sightings = Counter(call for calls in nearby for call in calls)
 
@@ -189,7 +191,7 @@ def _with_coroutine_suspects(references: References, finding: Finding, call: Cal
 
 def _by_chance(plan: Stress, violation: Violation) -> Finding:
     """Make the finding for a wrong outcome that only stress reproduces."""
-    finding = findings.of_chance(plan, violation)
+    finding = findings.of_unreproduced(plan, violation)
     if plan.driver != "processes" or violation.is_borrow:
         return finding
     return replace(finding, causes=(_SHARED_BY_PROCESSES(),), remedy=cures.BETWEEN_PROCESSES)

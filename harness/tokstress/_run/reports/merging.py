@@ -89,6 +89,6 @@ def _with_merged_causes(results: Sequence[Result]) -> tuple[Result, ...]:
     told = []
     for result in results:
         for finding in result.findings:
-            known.append(replace(finding, causes=session.merged(finding, known).causes))
+            known.append(replace(finding, causes=session.with_known_causes(finding, known).causes))
         told.append(replace(result, findings=tuple(known[len(known) - len(result.findings) :])))
     return tuple(told)
