@@ -253,8 +253,10 @@ def speed_of(name, python, stack):
     for workload in TARGETS[name]:
         if workload == CHAT:
             print_row(name, workload, *measure_chat(raw, fast, texts))
-        else:
-            print_row(name, workload, *measure(sides, lambda each=workload: ([], texts.round_of(each))))
+            continue
+        # This shows what a short call costs when it takes no shortcut.
+        extra = {"queue": as_a_server_calls(make_thread_safe(load(name)))} if workload == SHORT else {}
+        print_row(name, workload, *measure(sides | extra, lambda each=workload: ([], texts.round_of(each))))
     return note
 
 

@@ -237,6 +237,16 @@ def test_the_cache_keeps_its_bound_and_what_is_in_use():
     assert 20_000 < sum(sys.getsizeof(a) + sys.getsizeof(b) for a, b in held) < 100_000
 
 
+def test_a_short_text_takes_the_engine_only_on_a_thread_that_has_a_seat(plain, through, monkeypatch):
+    monkeypatch.setattr(threads, "_process", threads._Process(was_forked_mid_call=False))
+    fast, text = make_thread_safe(plain, "fast"), TEXT[:60]  # wrapping earns this thread a seat
+    through.clear()
+    (other := threading.Thread(target=fast, args=(text,))).start()
+    other.join()
+    assert through == []
+    assert (fast(text), through) == (plain(text), [text])
+
+
 def test_however_many_threads_call_only_a_few_enter_the_engine(plain, through, monkeypatch):
     fast, encode, entered = make_thread_safe(plain, "fast"), engine.Engine.encode, set()
     monkeypatch.setattr(engine.Engine, "encode", lambda *a: entered.add(threading.get_ident()) or encode(*a))

@@ -29,8 +29,7 @@ class Bpe:
     # Every accepted pattern ends a word between one of these letters and a space, comma or full stop.
     boundary = re.compile("[A-Za-z\u0430-\u044f\u3041-\u3096\u4e00-\u9fa5](?=[ \n,.\u3001\u3002\uff0c])")
     keeps_tables = True
-    # Most threads have no seat at the engine, and for them looking for a shortcut is time lost.
-    fewest_characters = 128
+    fewest_characters = 40
 
     def __init__(self, backend: Any) -> None:
         """The backend has only a model and a pre-tokenizer."""

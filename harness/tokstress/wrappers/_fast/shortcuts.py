@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokstress.wrappers import _backends
-from tokstress.wrappers._fast import threads
-from tokstress.wrappers._fast.encoder import SHORTEST, Encoder
+from tokstress.wrappers._fast import encoder, threads
+from tokstress.wrappers._fast.encoder import Encoder
 from tokstress.wrappers._fast.encodings import Batch
 from tokstress.wrappers._fast.engine import Engine
 from tokstress.wrappers._fast.native import Off
@@ -44,7 +44,8 @@ class Shortcuts:
     """
 
     def __init__(self, cache_bytes: int) -> None:
-        self._cache_bytes, self._fewest_characters = cache_bytes, SHORTEST
+        self._cache_bytes = cache_bytes
+        self._fewest_characters, self._needs_a_seat = encoder.SHORTEST, False
         self._latest: tuple[Blueprint | None, Encoder | str] = None, ""
         self._engine: tuple[bytes | None, Engine | str] | None = None
         """A pre-tokenizer, and its engine or why it has none. The model never changes under replicas."""
@@ -69,14 +70,18 @@ class Shortcuts:
                 self._engine = pre_tokenizer, str(reason)
         made = Encoder(backend, blueprint.added, self._cache_bytes, self._engine[1])
         self._fewest_characters = made.fewest_characters
+        self._needs_a_seat = made.engine is not None and made.engine.adapter.keeps_tables
         return made
 
     def may_help(self, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
         """Tell from a call's arguments, at almost no cost, whether a shortcut is worth looking for."""
         text = args[0] if args else options.get("text")
-        is_short = type(text) is str and len(text) < self._fewest_characters
-        if is_short and len(args) < 2 and "text_pair" not in options:
-            return False
+        if type(text) is str and len(args) < 2 and "text_pair" not in options:
+            if len(text) < self._fewest_characters:
+                return False
+            # Such a thread would look for the shortcut, only to be turned away by the engine.
+            if len(text) < encoder.SHORTEST and self._needs_a_seat and not threads.has_a_seat():
+                return False
         return not any(map(options.get, _MORE_THAN_IDS))
 
     def call(self, replica: Replica, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:

@@ -54,6 +54,10 @@ def why_not_here() -> str:
     return ""
 
 
+def has_a_seat() -> bool:
+    return _process.thread.seat is not None
+
+
 def run(work: Callable[[], _T], characters: int) -> _T | None:
     """Return what the work returns, or None if doing without the engine is quicker or safer."""
     process = _process
