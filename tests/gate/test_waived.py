@@ -32,7 +32,8 @@ def costing(gate, only, subject, monkeypatch):
     monkeypatch.setattr(timing, "_PATIENCE", 0)
 
     def costing(short=1.0, decode=1.0, memory=1.0, pickled=1.0, baseline=None, crash_after=None, **options):
-        def play(self, wanted, end):
+        def play(self, choose, end):
+            wanted = choose()
             if self.played == crash_after:
                 raise Halted(0, Work(SHORT), Breakdown("crash", "crashed"))
             for side, log in enumerate(self.logs):

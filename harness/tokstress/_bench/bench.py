@@ -108,7 +108,7 @@ def _matched(ours: Side, theirs: Side) -> Side:
 
 
 def bench(server: Server, recipe: Recipe, bench_run: BenchRun) -> Generator[Report, None, None]:
-    """Record the subject's figures. Yields the report so far, after each round."""
+    """Record the subject's figures. Yields the report so far, as the figures come in."""
     draft = Draft(recipe, bench_run.settings, [], store=False)
     try:
         with closing(bench_run.lab(server, recipe)) as lab:

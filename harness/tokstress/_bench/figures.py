@@ -46,16 +46,18 @@ class Figure:
 Figures = dict[Figure, list[float]]
 
 
-def figures_of(log: Log) -> Figures:
-    """The samples of each figure that has any."""
+def figures_of(log: Log, *, only_judged: bool = False) -> Figures:
+    """The samples of each figure that has any. Leaving out those that are not judged is much quicker."""
     figures: Figures = {}
     for work, turns in log.turns.items():
         if work == PICKLE:
             figures[Figure(PICKLE_TIME, work)] = [1e3 * turn.seconds / turn.units for turn in turns]
         elif work not in YARDSTICKS:
             figures[Figure(THROUGHPUT, work)] = [turn.units / turn.seconds for turn in turns]
-            figures[Figure(P50, work)] = [1e3 * statistics.median(turn.latencies) for turn in turns]
-            figures[Figure(P99, work)] = [1e3 * each for each in _tails(turns)]
+            if Figure(P50, work).is_judged or not only_judged:
+                figures[Figure(P50, work)] = [1e3 * statistics.median(turn.latencies) for turn in turns]
+            if not only_judged:
+                figures[Figure(P99, work)] = [1e3 * each for each in _tails(turns)]
     figures[Figure(MEMORY, log.load)] = [max(each.memory, _PAGE) / 2**20 for each in log.sizes]
     figures[Figure(PICKLE_SIZE, log.load)] = [each.pickled / 2**10 for each in log.sizes if each.pickled]
     return {

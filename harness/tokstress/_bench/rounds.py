@@ -115,25 +115,27 @@ class Rounds:
 
     def run(self, wanted: Callable[[], Collection[Work]], end: float = math.inf) -> Iterator[None]:
         """Play rounds until no workload is wanted, or the monotonic clock passes `end`. Yields after each."""
-        while works := wanted():
+        while wanted():
             try:
-                self.play(works, end)
+                self.play(wanted, end)
             except OutOfBudget:
                 yield
                 return
             yield
 
-    def play(self, wanted: Collection[Work], end: float) -> None:
-        """One round: a fresh process for each side, a warm-up, and `TURNS` turns at each wanted workload."""
-        works = [work for work in self._everything if work in wanted]
-        with self._fresh_processes(range(len(self.sides)), weigh=self.load in wanted) as (watches, sizes):
+    def play(self, wanted: Callable[[], Collection[Work]], end: float) -> None:
+        """One round: a fresh process for each side, a warm-up, and up to `TURNS` turns at each workload."""
+        chosen = wanted()
+        works = [work for work in self._everything if work in chosen]
+        with self._fresh_processes(range(len(self.sides)), weigh=self.load in chosen) as (watches, sizes):
             for side, each in sizes.items():
                 self.logs[side].sizes.append(each)
             for work in works:
                 self._stop_if_late(work, end)
                 self._warm_up(watches, work)
-            for _ in range(TURNS):
-                for work in works:
+            for number in range(TURNS):
+                chosen = wanted() if number else chosen  # a workload may have been decided meanwhile
+                for work in (each for each in works if each in chosen):
                     self._stop_if_late(work, end)
                     for side, turn in self._take_turns(watches, work, self._calls_at(work)).items():
                         self.logs[side].turns.setdefault(work, []).append(turn)
@@ -157,24 +159,25 @@ class Rounds:
         labs = [self.sides[side].lab for side in sides]
         # Forks of one process all share its memory layout, which may happen to be a fast or a slow one.
         rebuild = weigh or max(lab.built.seconds for lab in labs) < _QUICK_BUILD
-        # Building is not timed, so it is done side by side, unless the subjects may want one port or file.
+        # Nothing is timed yet, so the sides start together, unless their subjects may want one port or file.
         one_by_one = any(lab.built.unforkable or lab.touches_files for lab in labs)
+        order, step = self._shuffled(sides), self.load if weigh else _START
         watches, sizes = dict[int, Stopwatch](), dict[int, Sizes]()
         with ExitStack() as stack:
-            for side in self._shuffled(sides):
-                with _halting(side, self.load if weigh else _START):
-                    watches[side] = stack.enter_context(Stopwatch(self.sides[side], rebuild=rebuild))
-                    watches[side].start_building(self._load if weigh else None)
-                    if one_by_one:
-                        watches[side].wait_until_built()
-            for side in () if one_by_one else watches:
-                with _halting(side, self.load if weigh else _START):
-                    watches[side].wait_until_built()
-            for side in watches if weigh else ():
-                with _halting(side, self.load):
-                    sizes[side] = watches[side].weigh(
-                        self._load, self._load_calls, pickling=PICKLE in self.works
-                    )
+            for together in [[side] for side in order] if one_by_one else [order]:
+                for side in together:
+                    with _halting(side, step):
+                        watch = watches[side] = stack.enter_context(
+                            Stopwatch(self.sides[side], rebuild=rebuild)
+                        )
+                        if weigh:
+                            watch.start_weighing(self._load, self._load_calls, pickling=PICKLE in self.works)
+                        else:
+                            watch.start_building()
+                for side in together:
+                    with _halting(side, step):
+                        if read := watches[side].wait():
+                            sizes[side] = read
             yield watches, sizes
 
     def _stop_if_late(self, work: Work, end: float) -> None:

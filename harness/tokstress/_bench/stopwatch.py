@@ -54,18 +54,17 @@ class Stopwatch:
         next(self._open.enter_context(closing(process)))
         return process
 
-    def start_building(self, load: Work | None) -> None:
-        """Name the load if `weigh` will follow. The next call must be `wait_until_built`."""
-        self._process.send(Order(Worker.build, (load,), acknowledge=True))
+    def start_building(self) -> None:
+        """Have the subject built. This returns at once, and the next call must be `wait`."""
+        self._process.send(Order(Worker.build, acknowledge=True))
 
-    def wait_until_built(self) -> None:
-        next(self._process)
+    def start_weighing(self, load: Work, calls: int, *, pickling: bool) -> None:
+        """Like `start_building`, but the subject then serves so many calls in all, and its sizes are read."""
+        self._process.send(Order(Worker.weigh, (load, calls // load.workers, pickling), acknowledge=True))
 
-    def weigh(self, load: Work, calls: int, *, pickling: bool) -> Sizes:
-        """This must come straight after building. `calls` is the total for all workers."""
-        sizes: Sizes | Refusal = self._process.send(
-            Order(Worker.weigh, (load, calls // load.workers, pickling))
-        )
+    def wait(self) -> Sizes | None:
+        """Wait until the subject has been built or weighed. Returns its sizes in the second case."""
+        sizes: Sizes | Refusal | None = next(self._process)
         return _unless_raised(sizes)
 
     def attempt(self, work: Work, calls: int) -> Turn | Refusal:

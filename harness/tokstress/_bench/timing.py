@@ -27,6 +27,8 @@ _YARDSTICK_ROUNDS = 3
 _PATIENCE = 60.0
 """With no budget, a figure stays undecided after this many seconds and at least `RECORDED_ROUNDS` rounds."""
 _MOST_SUSPECTS = 4
+_REPORT_INTERVAL = 1.0
+"""Seconds. Writing the report after each of many short rounds would take a good part of the time."""
 _FEWEST_CORES = 1.15
 """If the yardstick's threads kept fewer cores than this busy, threads did not run side by side."""
 
@@ -50,7 +52,7 @@ class Timer:
     show: Callable[[str], None]
 
     def record(self, otherwise: Verdict = "inconclusive") -> Iterator[Timed]:
-        """Yield the figures after each round. The last has a result: `otherwise`, if no round fitted."""
+        """Yield the figures as they come in. The last has a result: `otherwise`, if no round fitted."""
         try:
             for _ in self._run(lambda: self._everything() if self.rounds.played < RECORDED_ROUNDS else set()):
                 yield self._timed()
@@ -68,12 +70,12 @@ class Timer:
 
     def against(self, stored: Stored | None, limits: Limits) -> Iterator[Timed]:
         """Like `record`, but judge each figure: against the stored baseline, or else against the live one."""
-        started, judged, doubts = time.monotonic(), list[Judged](), list[str]()
+        started, doubts = time.monotonic(), list[str]()
         try:
-            for _ in self._run(lambda: self._wanted(judged, started, is_stored=bool(stored))):
-                judged[:] = self._judged(stored, limits)
-                yield self._timed(judged, stored)
+            for _ in self._run(lambda: self._wanted(stored, limits, started)):
+                yield self._timed(self._judged(stored, limits), stored)
         except Halted as halted:
+            judged = self._judged(stored, limits)
             if halted.side == 0 and (stored or not self._baseline_breaks_too(halted)):
                 broken = regressions.broken(SPEED, halted)
                 # The breakdown may be waived, and must not take an earlier regression with it.
@@ -82,11 +84,14 @@ class Timer:
                 yield replace(self._timed(judged, stored, stopped=True), results=[broken])
                 return
             doubts.append(f"{'both sides' if halted.side == 0 else 'the baseline'} {halted}")
+        judged = self._judged(stored, limits)
         stopped = not stored and any(each.verdict == "fail" for each in judged)
         results = self._results(judged, doubts, stored, limits, stopped)
         yield replace(self._timed(judged, stored, stopped=stopped), results=results)
 
     def _run(self, wanted: Callable[[], set[Work]]) -> Iterator[None]:
+        """Play the rounds, with the yardsticks among them. Yields whenever a new report is due."""
+
         def shown() -> set[Work]:
             if works := wanted():
                 self.show(f"timing: round {self.rounds.played + 1}, {count(len(works), 'workload')} to go")
@@ -94,21 +99,26 @@ class Timer:
                     return {*works, *YARDSTICKS}
             return works
 
-        return self.rounds.run(shown, self.end)
+        due = 0.0
+        for _ in self.rounds.run(shown, self.end):
+            if time.monotonic() > due:
+                yield
+                due = time.monotonic() + _REPORT_INTERVAL
 
     def _everything(self) -> set[Work]:
         return {*self.rounds.works, self.rounds.load}
 
-    def _wanted(self, judged: Sequence[Judged], started: float, *, is_stored: bool) -> set[Work]:
-        """The workloads for a gate's next round; none if the timing is over."""
+    def _wanted(self, stored: Stored | None, limits: Limits, started: float) -> set[Work]:
+        """The workloads that a gate still has to time; none if the timing is over."""
         played = self.rounds.played
         # Against a stored report every figure is taken in full, since this report may be the next baseline.
-        if played < (RECORDED_ROUNDS if is_stored else 1):
+        if played < (RECORDED_ROUNDS if stored else 1):
             return self._everything()
-        if is_stored and played >= 2 * RECORDED_ROUNDS:
+        if stored and played >= 2 * RECORDED_ROUNDS:
             return set()
         if self.end == math.inf and played >= RECORDED_ROUNDS and time.monotonic() > started + _PATIENCE:
             return set()
+        judged = self._judged(stored, limits, only_judged=True)
         if any(each.verdict == "fail" for each in judged):
             return set()
         undecided = [each for each in judged if each.verdict == "inconclusive"]
@@ -125,14 +135,13 @@ class Timer:
         except OutOfBudget:
             return False
 
-    def _judged(self, stored: Stored | None, limits: Limits) -> list[Judged]:
-        ours, *theirs = self.rounds.logs
+    def _judged(self, stored: Stored | None, limits: Limits, *, only_judged: bool = False) -> list[Judged]:
+        log = self.rounds.logs[0]
+        ours, *theirs = (figures_of(each, only_judged=only_judged) for each in self.rounds.logs)
         if stored:
-            drift = stored.drift(yardsticks_of(ours))
-            return judge.against_stored(
-                figures_of(ours), stored.figures, limits, drift, ours.using_other_threads
-            )
-        return judge.against_live(figures_of(ours), figures_of(theirs[0]), limits)
+            drift = stored.drift(yardsticks_of(log))
+            return judge.against_stored(ours, stored.figures, limits, drift, log.using_other_threads)
+        return judge.against_live(ours, theirs[0], limits)
 
     def _results(
         self,

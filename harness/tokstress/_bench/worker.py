@@ -74,7 +74,6 @@ class Worker:
         self._timed_calls: dict[tuple[str, str], TimedCall] = {}
         # No input comes twice, so a cache earns nothing, and one that has no bound shows in memory.
         self._numbers: dict[str, Iterator[int]] = {}
-        self._memory_before = 0
         self._latest: Work | None = None
 
     @cached_property
@@ -84,18 +83,16 @@ class Worker:
             return strategy_of(self._strategy.strategy, self._strategy.roots)(self._build())
         return self._build()
 
-    def build(self, load: Work | None) -> None:
-        """Build the subject now. If it will be weighed under a load, read the memory first."""
-        if load:
-            self._callers.run(load.workers, lambda: None)  # our threads are no part of the subject
-            self._memory_before = memory_use.private_bytes(())
+    def build(self) -> None:
         _ = self._subject
 
     def weigh(self, load: Work, calls: int, pickling: bool) -> Sizes | Refusal:
-        """The memory that has been gained since just before `build`, once the load has been served."""
+        """The memory that this process gains by building the subject and serving the load."""
+        self._callers.run(load.workers, lambda: None)  # our threads are no part of the subject
+        before = memory_use.private_bytes(())
         if isinstance(refusal := self._turn(load, calls), Refusal):
             return refusal
-        memory, pickled = max(0, memory_use.private_bytes(()) - self._memory_before), None
+        memory, pickled = max(0, memory_use.private_bytes(()) - before), None
         if pickling:
             with suppress(Exception):  # the `pickle.*` scenarios say whether that is a fault
                 pickled = len(pickle.dumps(self._subject))

@@ -13,6 +13,7 @@ from tokstress._kinds.tokenizers.generate import with_text
 from tokstress._kinds.workloads import THREADS, Prompts, TimedCall, Work
 from tokstress._subjects import invoke
 from tokstress._subjects.outcomes import Raised
+from tokstress._tracing import sandbox
 
 _END = object()
 _SHORT_CHARACTERS = 256
@@ -30,6 +31,8 @@ class OwnCall:
     def timed_call(self, work: Work, subject: Any, prompts: Prompts) -> TimedCall:
         def prepare(number: int) -> tuple[Call, Any]:
             call = with_text(self.call, [catalog.TEXT], prompts.cut(number, self.characters))
+            # This works out whether the call is a guess, and remembers. So that is not done on the clock.
+            sandbox.context_for(call)
             return call, invoke.arguments_of(call)
 
         def make(prepared: tuple[Call, Any]) -> None:
