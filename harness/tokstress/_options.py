@@ -110,6 +110,8 @@ OF_A_CHECK = (
     REQUESTS,
     CALL,
     Option("against", "REFERENCE", "a target whose results it must give, for the parity.* scenarios", "text"),
+    Option("python", "PATH", "run the subject in this environment; its folder or its python", "text"),
+    Option("against-python", "PATH", "run the reference (default: the same target) in this one", "text"),
     JOBS,
     Option("frozen", "", "the tokenizer is never changed, so changes are not tried", "switch"),
     *OF_ANY_RUN,

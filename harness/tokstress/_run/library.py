@@ -24,6 +24,8 @@ def check(
     *,
     strategy: str | None = None,
     against: _Path | Callable[[], object] | None = None,
+    python: _Path | None = None,
+    against_python: _Path | None = None,
     requests: _Path | ModuleType | None = None,
     scenarios: str | Iterable[str] = (),
     seed: int | None = None,
