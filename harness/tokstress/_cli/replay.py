@@ -138,7 +138,7 @@ def _write_script(path: str, finding: Finding, lab: Lab, *, showed: bool) -> Non
     storage.write(path, script.text_of(finding, lab.recipe, forks=not lab.built.unforkable, timeout=patience))
     said = f"Wrote {path} for {finding.id}."
     if showed:
-        if not script.shows(path):
+        if not script.shows(path, lab.recipe.python):
             raise UsageError(f"{said} But it does not show the fault, so do not rely on it")
         said += " It was run, and exits 1."
     print(terminal.printable(said))

@@ -15,8 +15,7 @@ from typing import Any, Self
 
 from tokstress._core.errors import HarnessError, OutOfBudget, UsageError
 from tokstress._processes import environments
-from tokstress._processes.environments import Home as Home
-from tokstress._processes.environments import import_path as import_path
+from tokstress._processes.environments import Home, import_path
 
 _BOOTSTRAP = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "

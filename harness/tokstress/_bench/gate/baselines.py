@@ -8,14 +8,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tokstress._bench.gate import interpreter
 from tokstress._bench.gate.checkout import check_out
 from tokstress._bench.gate.revision import Revision, importable
 from tokstress._bench.gate.stored import figures_in
 from tokstress._core.errors import UsageError
 from tokstress._core.report import Report
 from tokstress._core.subject import Recipe
-from tokstress._processes.server import Home, Server
+from tokstress._processes import environments
+from tokstress._processes.environments import Home
+from tokstress._processes.server import Server
 from tokstress._run.reports import storage
 from tokstress._run.targets import recipe_for
 
@@ -80,12 +81,12 @@ def live(
     if recipe.requests.endswith(".py"):  # today's file, so that both sides do the same work
         recipe = replace(recipe, requests=os.path.abspath(recipe.requests))
     with tempfile.TemporaryDirectory(prefix="tokstress-baseline-", ignore_cleanup_errors=True) as scratch:
-        front, back, copy = (Path(scratch).resolve() / part for part in ("front", "back", "copy"))
+        front, lent, copy = (Path(scratch).resolve() / part for part in ("front", "lent", "copy"))
         front.mkdir()
-        back.mkdir()
+        program = candidate.python if python is None else environments.locate(python, "--baseline-python")
         checkout = None if revision is None else check_out(revision, copy)
         modules = importable(checkout) if checkout else {}
-        theirs = interpreter.inspect(python, modules)
+        theirs = environments.inspect(program or None, modules)
         old = Revision(checkout, theirs, modules) if checkout else None
         path, folder = theirs.path, os.getcwd()
         if old:
@@ -94,11 +95,9 @@ def live(
                 name += f" ({old.checkout.commit[:10]})"
             path, folder, recipe = old.path(front, recipe), old.old(folder), old.recipe(recipe)
             os.makedirs(folder, exist_ok=True)
-        interpreter.lend(front, back, old.own_subjects() if old else {})
-        path = (str(front), *path, str(back))
+        path = environments.lend(theirs.python, [str(front), *path], lent, old.own_subjects() if old else {})
         if python is not None:
             name += f" under {python}"
-            interpreter.require_harness(theirs.python, path)
         with Server(Home(theirs.python, path, folder)) as own:
             yield Live(
                 name, recipe, own, lambda loaded: old.verify(recipe, loaded) if old else [], is_reference

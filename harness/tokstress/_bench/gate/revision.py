@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tokstress._bench.gate.checkout import Checkout
-from tokstress._bench.gate.interpreter import OURS, PACKAGE, Interpreter
 from tokstress._core.errors import UsageError
 from tokstress._core.subject import STRATEGIES, Recipe
+from tokstress._processes.environments import OURS, PACKAGE, Interpreter
 
 _LAYOUTS = ("", "src", "lib", "python")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")

@@ -197,10 +197,12 @@ def _of_a_race(plan: Interleaving, calls: source.Calls, name: str) -> dict[str, 
     }
 
 
-def shows(path: str) -> bool:
+def shows(path: str, python: str) -> bool:
     """Run the script, and return whether it finds its fault."""
     try:
-        done = subprocess.run([sys.executable, path], capture_output=True, timeout=_LONGEST_RUN, check=False)
+        done = subprocess.run(
+            [python or sys.executable, path], capture_output=True, timeout=_LONGEST_RUN, check=False
+        )
     except subprocess.TimeoutExpired:
         return False
     return done.returncode == 1 and b"FAULT:" in done.stdout
