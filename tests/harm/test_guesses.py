@@ -374,7 +374,7 @@ def test_a_guess_may_download_a_model(server, pretrained, tmp_path):
     pretrained("google-bert/bert-base-uncased")
     with closing(Lab(server, recipe_for(partial(LoadsOnFirstUse, tmp_path)))) as lab:
         references = references_for(lab)
-        lab.guard.expect(catalog.guesses(references.profile, ()))
+        lab.guard.expect(catalog.guesses(references.profile, (), is_a_tokenizer=True))
         assert references.outcome(Call("count", ("hello",))).value == 3
         assert not lab.notes()
     assert list(tmp_path.glob("hub/models--*/snapshots/*/tokenizer.json"))

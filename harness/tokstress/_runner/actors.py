@@ -72,7 +72,8 @@ class Performer:
     def __init__(self, director: Director, call: Call, name: str, thread: ActorThread | None) -> None:
         """If `thread` is None, the call runs as a task on the event loop."""
         self.name, self.thread = name, thread
-        self.has_started = self.is_resting = self.has_stopped_before = self.may_fail = False
+        self.has_started = self.is_resting = self.may_fail = False
+        self.times_stopped = 0
         self.cancelled_at: Place | None = None
         self._director, self._call = director, call
         self._result: Any = None
@@ -82,6 +83,13 @@ class Performer:
         self._stream: Any = None
         self._task: asyncio.Task[None] | None = None
         self._resumed: asyncio.Future[None] | None = None
+
+    @property
+    def name_as_a_writer(self) -> str:
+        """The name under which its writes are logged, which tells its first three turns apart."""
+        if self.times_stopped == 0:
+            return self.name
+        return f"{self.name}, resumed" if self.times_stopped == 1 else f"{self.name}, resumed again"
 
     @property
     def has_ended(self) -> bool:

@@ -259,7 +259,8 @@ class Runner:
         with self._mutex:
             current.end, self._current = current.end or end, None
         self._baton.give(None)
-        current.performer.has_stopped_before |= current.end.how == "stopped"
+        if current.end.how == "stopped":
+            current.performer.times_stopped += 1
         return current.end
 
     def _wait_for_turn(self, current: _CurrentTurn, waits_for_performer: bool, *, expire: bool) -> TurnEnd:
@@ -344,7 +345,7 @@ class Runner:
         if performer not in self._performers and (current := self._current):
             performer = current.performer
         if performer:
-            name = f"{performer.name}, resumed" if performer.has_stopped_before else performer.name
+            name = performer.name_as_a_writer
             if name != log.by:
                 log.switch_writer(name, hooks.line_of(frame))
 

@@ -60,7 +60,7 @@ def has_only_compiled_tokenizers() -> bool:
     return False
 
 
-def is_library_model(cls: type) -> bool:
+def is_library_class(cls: type) -> bool:
     """Whether the class is a known library's, or extends one without adding methods."""
     return any(package_of(each) in _LIBRARIES for each in cls.__mro__) and not has_users_methods(cls)
 

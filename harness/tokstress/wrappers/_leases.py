@@ -43,7 +43,7 @@ def _is_on_an_event_loop() -> bool:
 
 def _copy(safe: Any, link: Link, stack: ExitStack, *, holds_lock: bool) -> Any:
     if (pool := link.pool) is None:
-        if not link.is_library_model:
+        if not link.is_library_tokenizer:
             raise NoCopy
         return link.run("get", copy.deepcopy, link.target)
     if pool_of(safe):

@@ -41,7 +41,7 @@ class Link:
     target: Any
     guard: Guard
     options: Options
-    is_library_model: bool = False
+    is_library_tokenizer: bool = False
     """The target is our own copy of a library's tokenizer, so its lookups may overlap."""
     pool: Pool | None = None
     """The pool that owns the target, if that is a bare backend."""
@@ -54,7 +54,7 @@ class Link:
     def run(self, name: str, function: Any, *args: Any, **options: Any) -> Any:
         if self.pool:
             self.pool.stop_sharing_an_edited_model()
-        is_lookup = self.is_library_model and name.lower().startswith(_LOOKUPS)
+        is_lookup = self.is_library_tokenizer and name.lower().startswith(_LOOKUPS)
         return self.guard.run(Need.LOOKUP if is_lookup else Need.CHANGE, None, function, args, options)
 
 
@@ -99,7 +99,7 @@ class Proxy(metaclass=_ProxyType):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         link = self._tokstress_link
         splits = bool(link.pool and link.target.encode_special_tokens)  # a backend's own pickle leaves it out
-        return restore, (link.target, *astuple(link.options), link.is_library_model, link.caches, splits)
+        return restore, (link.target, *astuple(link.options), link.is_library_tokenizer, link.caches, splits)
 
     def __copy__(self) -> Any:
         target, *rest = self.__reduce_ex__(None)[1]
@@ -115,7 +115,7 @@ def restore(
     strategy: str,
     size: int | None,
     cache_bytes: int,
-    is_library_model: bool,
+    is_library_tokenizer: bool,
     caches: bool,
     splits: bool,
 ) -> Any:
@@ -123,7 +123,7 @@ def restore(
     options = Options(strategy, size, cache_bytes)
     if splits:
         target.encode_special_tokens = True
-    if is_library_model:
+    if is_library_tokenizer:
         return shared_copy(target, options, caches)
     cure_within(target, options, caches)
     return locked(target, options)
@@ -226,7 +226,7 @@ def _guarded_result(proxy: Proxy, value: Any) -> Any:
     link, cls = proxy._tokstress_link, type(value)
     if value is link.target:
         return proxy
-    if link.is_library_model:
+    if link.is_library_tokenizer:
         return value
     if cls is CoroutineType or cls.__name__ in ("async_generator_asend", "async_generator_athrow"):
         return _awaited(_Steps(value, functools.partial(link.run, "send")))

@@ -103,16 +103,16 @@ def cured(value: Any, options: Options, *, caches: bool) -> Any:
     if _kinds.is_compiled(value):
         return value
     if link := link_of(value):
-        if not link.is_library_model:
+        if not link.is_library_tokenizer:
             return value
         return link.run("get", shared_copy, link.target, options, caches or link.caches)
     if _kinds.is_of_transformers_family(value):
         if not _kinds.has_users_methods(value.__class__):
             return _classes.pooled(value, options, caches or _classes.is_caching(value))
-    elif hasattr(value, "encode") and _kinds.is_library_model(type(value)) and not _is_a_model(value):
+    elif hasattr(value, "encode") and _kinds.is_library_class(type(value)) and not _is_a_model(value):
         return shared_copy(value, options, caches)
     holds_some = cure_within(value, options, caches)
-    is_users_tokenizer = hasattr(value, "encode") and not _kinds.is_library_model(type(value))
+    is_users_tokenizer = hasattr(value, "encode") and not _kinds.is_library_class(type(value))
     if is_users_tokenizer or options.strategy == "lock" or (callable(value) and not holds_some):
         return locked(value, options)
     if not holds_some:

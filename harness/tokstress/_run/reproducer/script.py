@@ -64,7 +64,7 @@ def text_of(finding: Finding, recipe: Recipe, *, forks: bool, timeout: float) ->
 
     texts = {each: files(__package__).joinpath(each).read_text(encoding="utf-8") for each in _TEMPLATES}
     text, name = "".join(texts.values()), finding.traits.name
-    if not source.is_name(name) or name in _MODULES or re.search(rf"\b{name}[.(\[]", text):
+    if not source.is_name(name) or name in _MODULES or re.search(rf"\b{name}([.(\[]| =)", text):
         name = "subject"
     calls = source.Calls(name)
     fields = _fields(finding.plan, calls, name)
