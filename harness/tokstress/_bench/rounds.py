@@ -188,7 +188,8 @@ class Rounds:
     def _warm_up(self, watches: Mapping[int, Stopwatch], work: Work) -> None:
         calls = self._calls_at(work)
         if work != PICKLE or max(calls.values()) > 1:  # a large pickle is slow, and no faster the second time
-            self._take_turns(watches, work, {side: (number + 1) // 2 for side, number in calls.items()})
+            halves = {side: max(work.warm_up_calls, (number + 1) // 2) for side, number in calls.items()}
+            self._take_turns(watches, work, halves)
 
     def _calls_at(self, work: Work) -> dict[int, int]:
         """The calls that each worker makes in the next turn, for each side that does this workload."""

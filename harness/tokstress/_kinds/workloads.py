@@ -31,6 +31,8 @@ class Work:
     """False for a workload that is only there for comparison, and so is never judged."""
     unless_slow: "Work | None" = field(default=None, compare=False)
     """A smaller workload. If even that one is slow, this one is left out."""
+    warm_up_calls: int = field(default=1, compare=False)
+    """The fewest calls that each worker makes in a fresh process before it is timed."""
 
     def __str__(self) -> str:
         crew = {"threads": "threads", "asyncio": "asyncio tasks", "processes": "processes"}[self.driver]

@@ -48,7 +48,7 @@ REPEATED = {
 """Workloads that repeat one prompt: its length in tokens, and whether a processor passes it on."""
 STRATEGY_WORKS = (
     *(
-        Work(name, workers=workers)
+        Work(name, workers=workers, warm_up_calls=40)  # so that a pool has made and used all its replicas
         for name, (_, through_processor) in REPEATED.items()
         for workers in ((1,) if through_processor else (1, 2, THREADS))
     ),
