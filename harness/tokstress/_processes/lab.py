@@ -35,6 +35,10 @@ _FORK_IDLE_TIMEOUT = 0.7
 _GIB = 1 << 30
 _SLOWEST_IMPORT = 3.0
 """The seconds that importing one module of transformers may take. A hang does not shorten this allowance."""
+_SHORT_SHARE = 1 / 5
+"""The share of the timeout that applies after a first hang, and to a forked child, which loads nothing."""
+_TIMEOUTS_PER_SCENARIO, _BUILDS_PER_SCENARIO = 18, 100
+"""With no budget, a scenario may take this many timeouts, plus the time to build the subject this often."""
 _COPIES = 20
 """The number of copies of the subject that we allow time and memory for.
 
@@ -209,7 +213,7 @@ class Lab:
         """The seconds for which a call may be idle before it counts as hung."""
         # One hang has already failed the run. Waiting as long in every later scenario would only delay the
         # report.
-        return self._timeout / 5 if self._hung else self._timeout
+        return self._timeout * _SHORT_SHARE if self._hung else self._timeout
 
     @property
     def cpu_timeout(self) -> float:
@@ -228,7 +232,7 @@ class Lab:
             if not is_ours:  # The user's code may build the subject anew, and wait for the network.
                 idle += 2 * self.built.idle
             idle = min(self.idle_timeout, idle) + 3 * asleep
-            return Timeouts(idle, self._timeout / 5 + _COPIES * self.built.seconds)
+            return Timeouts(idle, self._timeout * _SHORT_SHARE + _COPIES * self.built.seconds)
         return Timeouts(self.idle_timeout + 3 * self.built.idle, self.cpu_timeout + IMPORTS)
 
     @contextmanager
@@ -243,7 +247,8 @@ class Lab:
 
     @property
     def _longest_scenario(self) -> float:
-        return 18 * max(DEFAULT_TIMEOUT, self._timeout) + 100 * self.built.seconds
+        timeout = max(DEFAULT_TIMEOUT, self._timeout)
+        return _TIMEOUTS_PER_SCENARIO * timeout + _BUILDS_PER_SCENARIO * self.built.seconds
 
     @contextmanager
     def scenario_time_limit(self) -> Iterator[float | None]:
