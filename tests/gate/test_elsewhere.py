@@ -120,6 +120,24 @@ def test_a_baseline_that_would_run_todays_code_is_refused(command, repository):
     assert "which is today's code" in done.stderr
 
 
+@pytest.mark.full(but=1)
+@pytest.mark.parametrize("named", ["asked.py", "asked"])
+def test_the_old_revision_runs_todays_requests_though_it_had_none(gate, repository, named):
+    write("subject.py", APP.replace("from myapp.settings import SAFE", "SAFE = True"))
+    git("add", "subject.py")
+    git("commit", "-qm", "Add a subject")
+    write("subject.py", APP.replace("from myapp.settings import SAFE", "SAFE = False"))
+    write(
+        "asked.py",
+        "def request_whole(tok, text): return tok.encode(text)\n"
+        "def request_cut(tok, text): return tok.encode(text, truncation=True, max_length=8)\n",
+    )
+    options = ("--requests", named, "--scenario", "requests.overlap")
+    done = gate("--candidate", "subject.py:make", "--baseline-rev", "HEAD", *options)
+    assert done.status == 1, done.output
+    assert "FAIL requests.overlap" in done.output
+
+
 @pytest.mark.full
 def test_a_file_named_by_its_whole_path_is_the_old_one_and_shares_what_git_does_not_hold(gate, repository):
     source = (

@@ -78,8 +78,7 @@ def live(
     if revision is None and python is None:
         yield Live(name, recipe, server)
         return
-    if recipe.requests.endswith(".py"):  # today's file, so that both sides do the same work
-        recipe = replace(recipe, requests=os.path.abspath(recipe.requests))
+    recipe = replace(recipe, requests=_todays_requests(recipe))
     with tempfile.TemporaryDirectory(prefix="tokstress-baseline-", ignore_cleanup_errors=True) as scratch:
         front, lent, copy = (Path(scratch).resolve() / part for part in ("front", "lent", "copy"))
         front.mkdir()
@@ -102,3 +101,17 @@ def live(
             yield Live(
                 name, recipe, own, lambda loaded: old.verify(recipe, loaded) if old else [], is_reference
             )
+
+
+def _todays_requests(recipe: Recipe) -> str:
+    """Return the path of today's file of requests, so that both sides do the same work.
+
+    A module inside a package keeps its name, since it can only be imported with that package.
+    """
+    if recipe.requests.endswith(".py"):
+        return os.path.abspath(recipe.requests)
+    if recipe.requests.isidentifier():
+        for root in (os.getcwd(), *recipe.roots):
+            if os.path.isfile(path := os.path.join(root, f"{recipe.requests}.py")):
+                return path
+    return recipe.requests

@@ -19,9 +19,11 @@ _FLOORS = {MEMORY: 4.0, PICKLE_SIZE: 4.0, PICKLE_TIME: 1.0}
 _FEWEST_TO_SUSPECT, _SUSPECT_SHARE = 6, 0.8
 """A figure is likely to fail once it has so many pairs, and this share of them is past the limit."""
 _SEVERAL_WORKERS = 1.35
-"""Workloads with several workers are there to show a lock or a smaller pool, which cost more than this. Their
-turns scatter too widely to tell 10% in a few seconds. So such a figure also passes if its median is within
-the limit and a cost of this many times the limit is ruled out."""
+"""A workload with several workers gets this much slack, because its timings scatter by more than 10%.
+
+It passes if its median is within the limit, and a cost of this many times the limit is ruled out. The faults
+that such a workload is there to show, a lock or a smaller pool, cost more than that.
+"""
 _UNSEEN_DRIFT = 1.08
 """Two runs of the same code may differ by this much more than their yardsticks do."""
 _DRIFT_EXPONENT = 0.25

@@ -108,7 +108,8 @@ class Revision:
         shared = []
         for name, file in theirs.items():
             top = name.partition(".")[0]
-            if name in old or top in OURS:
+            # The file of requests is today's on purpose, so that both sides do the same work.
+            if name in old or top in OURS or file == Path(recipe.requests).resolve():
                 continue
             if self._is_todays(str(file)) and self._is_generated(file) and name not in _named_modules(recipe):
                 shared.append(name)
