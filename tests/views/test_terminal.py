@@ -42,7 +42,7 @@ def test_a_check_tells_each_cause_once_and_ends_with_what_to_do(command, scenari
 def test_a_pass_is_short_and_says_what_it_left_out_and_verbose_lists_the_rest(make, told):
     report = make.reference("gpt2-queue")
     assert len((short := told(report)).splitlines()) <= 12
-    assert "\nNot checked: race.padding, race.chat-template, race.tensors and " in short
+    assert "\nNot checked: pickle.dataloader; 9 public methods\n" in short
     whole = told(report, "--verbose")
     assert [each for each in report.results if not each.code and f" {each.scenario} " not in whole] == []
 
