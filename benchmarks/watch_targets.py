@@ -84,7 +84,7 @@ def send_light_traffic(port):
         each.result()
 
 
-def served(**environment):
+def served(*, protected=False):
     """The tutorial's app under uvicorn with two workers, and ten seconds of light traffic."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -96,7 +96,9 @@ def served(**environment):
 
     # On a busy machine, uvicorn would take a worker that is still importing for a hung one.
     line = ["-m", "uvicorn", "app:api", "--workers", 2, "--port", port, "--timeout-worker-healthcheck", 120]
-    return watched(*line, meanwhile=traffic, cwd=APP, env={**os.environ, **environment})
+    if protected:
+        line = ["-m", "tokstress", "protect", "--", sys.executable, *line]
+    return watched(*line, meanwhile=traffic, cwd=APP)
 
 
 def names_both_lines(report, file):

@@ -37,12 +37,14 @@ def busy_machine():
 
 
 @pytest.mark.full
-def test_the_example_app_races_under_uvicorn_until_it_is_cured():
+@pytest.mark.hub
+def test_the_example_app_races_under_uvicorn_until_it_is_cured(pretrained):
+    pretrained("openai-community/gpt2")
     pytest.importorskip("fastapi")
     pytest.importorskip("uvicorn")
     benchmark = runpy.run_path(str(ROOT / "benchmarks/watch_targets.py"))
-    assert benchmark["names_both_lines"](benchmark["served"](), "app.py")
-    assert benchmark["served"](CURED="1")["verdict"] == "pass"
+    assert benchmark["names_both_lines"](benchmark["served"](), "service.py")
+    assert benchmark["served"](protected=True)["verdict"] == "pass"
 
 
 @pytest.mark.full
