@@ -15,12 +15,12 @@ pytestmark = pytest.mark.stress
 
 # Every interpreter of a check runs this as it starts.
 NOT_LINUX = """
-import pathlib, time
+import os, pathlib, time
 from tokstress._tracing import idleness
 from tokstress._processes import system
 
 def runnable(pid, *, but=0):
-    pathlib.Path(__file__).with_name("asked").touch()
+    os.utime(pathlib.Path(__file__).with_name("asked"))
 
 idleness.runnable = runnable
 system._prctl = None
@@ -61,6 +61,8 @@ def test_without_proc_prctl_and_thread_clocks_the_verdicts_are_the_same(
     command, tmp_path, strategy, status, causes
 ):
     (tmp_path / "sitecustomize.py").write_text(NOT_LINUX)
+    (asked := tmp_path / "asked").touch()  # now, since a check removes a file that a subject's call made
+    os.utime(asked, (0, 0))
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     scenarios = [f"--scenario={each}" for each in ("race.truncation", "fork.after-use")]
     done = command(
@@ -68,7 +70,7 @@ def test_without_proc_prctl_and_thread_clocks_the_verdicts_are_the_same(
     )
     assert done.returncode == status, done.stdout + done.stderr
     # Without a lock, no thread need wait.
-    assert strategy == "none" or (tmp_path / "asked").exists(), done.stdout + done.stderr
+    assert strategy == "none" or asked.stat().st_mtime > 0, done.stdout + done.stderr
     report = storage.load("r.json")
     assert [each.cause for each in report.findings] == causes
     assert report.results[1].verdict == "pass"
