@@ -103,6 +103,11 @@ def in_order(build: Build, calls: Sequence[Call], seconds: float) -> list[Outcom
     return outcomes
 
 
+def outcomes_in_order(lab: Lab, calls: Sequence[Call]) -> list[Outcome]:
+    """Make every one of the calls, in order, on a fresh subject in a child process."""
+    return lab.run(in_order, calls, math.inf)
+
+
 def record_writes(build: Build, calls: Sequence[Call]) -> tuple[Write, ...]:
     """Make the calls in order on a fresh subject, and return the writes that they make."""
     hooks.follow_new_threads()
@@ -118,7 +123,7 @@ def record_writes(build: Build, calls: Sequence[Call]) -> tuple[Write, ...]:
 
 def run_serially(references: References, calls: Sequence[Call]) -> Violation | None:
     """Make the calls in order in a child process, and return the first wrong outcome, if there is any."""
-    outcomes = references.lab.run(in_order, calls, math.inf)
+    outcomes = outcomes_in_order(references.lab, calls)
     return next(violations(calls, outcomes, references.outcome), None)
 
 

@@ -19,7 +19,6 @@ from tokstress._plans import findings, serial
 from tokstress._plans.api.both_orders import depends_on_order
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
-from tokstress._plans.references import References
 from tokstress._subjects.invoke import ask
 from tokstress._tracing.frames import subject_file
 
@@ -60,10 +59,6 @@ class Hashed:
     """The lines at which the subject's own code called `hash`."""
 
 
-def _in_order(references: References, calls: Sequence[Call]) -> list[Outcome]:
-    return references.lab.run(serial.in_order, calls, float("inf"))
-
-
 def _by_hash(attempt: Attempt, calls: tuple[Call, ...]) -> None:
     """Add a finding if the subject keys its state by a hash.
 
@@ -72,7 +67,7 @@ def _by_hash(attempt: Attempt, calls: tuple[Call, ...]) -> None:
     """
     colliding = attempt.lab.run(with_other_hashes, calls, True)
     attempt.count(colliding.outcomes)
-    usual = _in_order(attempt.references, calls) if colliding.places else []
+    usual = serial.outcomes_in_order(attempt.lab, calls) if colliding.places else []
     wrong = next((n for n, outcome in enumerate(usual) if outcome != colliding.outcomes[n]), None)
     if wrong is None or attempt.lab.run(with_other_hashes, calls, False).outcomes != (*usual,):
         return

@@ -1,6 +1,5 @@
 """Finds out by trial which calls an object accepts, and how closely its results must match."""
 
-import math
 import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -112,7 +111,7 @@ def traits_of(references: References, calls: Iterable[Call]) -> Traits:
         noise = max(noise, _ROUNDING[precision] * _NEAR_ZERO * min(1.0, max(map(abs, floats))))
         again: list[Outcome] = []
         with suppress(BrokeDown):
-            again = references.lab.run(serial.in_order, [call] * _REPEATS, math.inf)
+            again = serial.outcomes_in_order(references.lab, [call] * _REPEATS)
         # Larger variation is not rounding. It is sampling or a fault, and must not widen the tolerance.
         if again and (share := max(distance(alone.value, e.value) for e in again)) <= _MOST_NOISE:
             tolerance = max(tolerance, _MARGIN * share)

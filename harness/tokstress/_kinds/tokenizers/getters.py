@@ -1,6 +1,5 @@
 """Finds methods that look like getters but take a flag, since setting the flag may change the subject."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -26,9 +25,9 @@ def flipped(references: References, calls: Sequence[Call]) -> Iterator[tuple[Cal
             continue
         with suppress(BrokeDown):
             getter = Call(name)
-            first, *later, last = references.lab.run(serial.in_order, (getter, *calls, getter), math.inf)
+            first, *later, last = serial.outcomes_in_order(references.lab, (getter, *calls, getter))
             value = None if first.raised else first.value
-            if value is None or references.lab.run(serial.in_order, calls, math.inf) != later:
+            if value is None or serial.outcomes_in_order(references.lab, calls) != later:
                 continue
             if references.lab.run(_returns_itself, getter):
                 continue

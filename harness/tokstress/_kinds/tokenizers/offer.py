@@ -206,7 +206,7 @@ class TokenizerCalls(Offer):
         while left:  # one subject serves all the tries, up to the first that has an effect
             calls = [e for each in left for e in (replace(plain, options={**plain.options, **each}), plain)]
             try:
-                outcomes = lab.run(serial.in_order, calls, float("inf"))
+                outcomes = serial.outcomes_in_order(lab, calls)
             except BrokeDown as error:  # a guessed value may be nonsense
                 del left[error.breakdown.step // 2]
                 continue
@@ -341,7 +341,7 @@ class TokenizerCalls(Offer):
         if value is None or (isinstance(value, dict) and "<object>" in value):
             return f"{spell(call)} returns nothing to compare"
         try:
-            twice = self._references.lab.run(serial.in_order, (call, call), float("inf"))
+            twice = serial.outcomes_in_order(self._references.lab, (call, call))
         except BrokeDown:
             return None  # a hang or crash is a fault and not a change, and the scenarios will report it
         if twice != [alone, alone]:

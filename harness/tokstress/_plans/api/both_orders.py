@@ -1,18 +1,16 @@
 """`BothOrders` checks that a cache does not mistake one call for another."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from tokstress._core.calls import Call, Outcome
+from tokstress._core.calls import Call
 from tokstress._core.oracle import Violation
 from tokstress._core.report import Finding
 from tokstress._core.wording import Names
 from tokstress._plans import findings, serial
 from tokstress._plans.attempt import Attempt
 from tokstress._plans.plan import Plan
-from tokstress._plans.references import References
 from tokstress._plans.serial import Serial
 
 
@@ -31,17 +29,13 @@ class BothOrders(Plan):
         return names.some(self.calls)
 
 
-def _in_order(references: References, calls: Sequence[Call]) -> list[Outcome]:
-    return references.lab.run(serial.in_order, calls, math.inf)
-
-
 def depends_on_order(attempt: Attempt, calls: tuple[Call, ...]) -> Finding | None:
     """Return a finding if some call's outcome depends on the order of the calls, or else None.
 
     Two runs are enough. If two calls share a cache entry, whichever comes later gets the wrong answer.
     """
-    forward = _in_order(attempt.references, calls)
-    backward = _in_order(attempt.references, calls[::-1])[::-1]
+    forward = serial.outcomes_in_order(attempt.lab, calls)
+    backward = serial.outcomes_in_order(attempt.lab, calls[::-1])[::-1]
     attempt.count([*forward, *backward])
     index = next(
         (n for n, pair in enumerate(zip(forward, backward, strict=True)) if pair[0] != pair[1]), None
@@ -57,7 +51,12 @@ def depends_on_order(attempt: Attempt, calls: tuple[Call, ...]) -> Finding | Non
     while len(earlier) > 1:  # Bisect the earlier calls to find the culprit.
         halves = earlier[: len(earlier) // 2], earlier[len(earlier) // 2 :]
         guilty = next(
-            (half for half in halves if _in_order(attempt.references, (*half, victim))[-1] != expected), None
+            (
+                half
+                for half in halves
+                if serial.outcomes_in_order(attempt.lab, (*half, victim))[-1] != expected
+            ),
+            None,
         )
         if guilty is None:
             break

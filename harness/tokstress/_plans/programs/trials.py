@@ -1,6 +1,5 @@
 """This module runs programs in child processes, and has the oracle judge each run."""
 
-import math
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -109,5 +108,5 @@ class Trials:
         if not changes:
             return self.references.outcome(call)
         if (calls := (*changes, call)) not in self._after_changes:
-            self._after_changes[calls] = self._lab.run(serial.in_order, calls, math.inf)[-1]
+            self._after_changes[calls] = serial.outcomes_in_order(self._lab, calls)[-1]
         return self._after_changes[calls]
