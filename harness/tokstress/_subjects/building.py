@@ -64,7 +64,7 @@ def _target(recipe: Recipe, again: bool) -> Any:
         return _pretrained(recipe, again)
     if recipe.source == "json":
         with blaming(f"cannot load {recipe.target} as a tokenizer.json"):
-            return _from_json(_locate(recipe.target, recipe.roots))
+            return _from_json(locate(recipe.target, recipe.roots))
     factory = load_factory(recipe)
     if hasattr(factory, "encode") and not inspect.isclass(factory):
         raise UsageError(f"{recipe.target} is a tokenizer, not a factory; name a function that returns it")
@@ -99,7 +99,7 @@ def deployed_path(recipe: Recipe) -> list[str]:
     files = [recipe.strategy.rpartition(":")[0]]
     if recipe.source == "file":
         files.insert(0, recipe.target.rpartition(":")[0])
-    folders = [str(_locate(file, recipe.roots).resolve().parent) for file in files if file.endswith(".py")]
+    folders = [str(locate(file, recipe.roots).resolve().parent) for file in files if file.endswith(".py")]
     return [*folders, os.getcwd(), *recipe.roots, *_PATH_AT_START]
 
 
@@ -147,7 +147,8 @@ def blaming(context: str) -> Iterator[None]:
         raise UsageError(f"{context}: {type(error).__name__}: {text}{''.join(places[:1])}{hint}") from None
 
 
-def _locate(path: str, roots: tuple[str, ...]) -> Path:
+def locate(path: str, roots: tuple[str, ...]) -> Path:
+    """Look for the path in the working directory, then in the roots. A missing one is returned as it is."""
     candidates = [Path(root, os.path.expanduser(path)) for root in (os.getcwd(), *roots)]
     return next((candidate for candidate in candidates if candidate.exists()), Path(path))
 
@@ -158,7 +159,7 @@ def _compiled(recipe: Recipe, again: bool) -> Any:
             f"{recipe.target} needs transformers, which does not load with tokenizers 1.0; "
             "name a hub model, a folder, a tokenizer.json or a factory"
         )
-    path = _locate(recipe.target, recipe.roots)
+    path = locate(recipe.target, recipe.roots)
     with blaming(f"cannot load {recipe.target} with tokenizers 1.0"):
         return _compiled_tokenizer(path if path.exists() else recipe.target, offline=again)
 
@@ -166,7 +167,7 @@ def _compiled(recipe: Recipe, again: bool) -> Any:
 def _pretrained(recipe: Recipe, again: bool) -> Any:
     from transformers import AutoTokenizer
 
-    folder = _locate(recipe.target, recipe.roots)
+    folder = locate(recipe.target, recipe.roots)
     what = "the folder" if folder.is_dir() else "the hub model"
     with blaming(f"cannot load a tokenizer from {what} {recipe.target}"):
         configured = any((folder / name).exists() for name in ("config.json", "tokenizer_config.json"))
@@ -204,7 +205,7 @@ def _from_json(path: Path) -> Any:
 def _import(home: str, roots: tuple[str, ...], *, is_a_script: bool = True) -> ModuleType:
     with blaming(f"cannot import {home}"), _hinting_at_src_layout(roots):
         if home.endswith(".py"):
-            return _import_file(_locate(home, roots), is_a_script)
+            return _import_file(locate(home, roots), is_a_script)
         return importlib.import_module(home)
 
 
@@ -226,7 +227,7 @@ def _hinting_at_src_layout(roots: tuple[str, ...]) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         top = (error.name or "").partition(".")[0]
-        if top and any(_locate(f"src/{top}{end}", roots).exists() for end in ("", ".py")):
+        if top and any(locate(f"src/{top}{end}", roots).exists() for end in ("", ".py")):
             error.msg += "; it is in src/, so install the project (pip install -e .) or set PYTHONPATH=src"
         raise
 

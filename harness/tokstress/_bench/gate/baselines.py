@@ -19,6 +19,7 @@ from tokstress._processes.environments import Home
 from tokstress._processes.server import Server
 from tokstress._run.reports import storage
 from tokstress._run.targets import recipe_for
+from tokstress._subjects.building import locate
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,6 @@ def _todays_requests(recipe: Recipe) -> str:
     """
     if recipe.requests.endswith(".py"):
         return os.path.abspath(recipe.requests)
-    if recipe.requests.isidentifier():
-        for root in (os.getcwd(), *recipe.roots):
-            if os.path.isfile(path := os.path.join(root, f"{recipe.requests}.py")):
-                return path
+    if recipe.requests.isidentifier() and (path := locate(f"{recipe.requests}.py", recipe.roots)).is_file():
+        return str(path)
     return recipe.requests

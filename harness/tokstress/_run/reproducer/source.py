@@ -17,6 +17,7 @@ from tokstress._core.errors import UsageError
 from tokstress._core.subject import STRATEGIES, Recipe
 from tokstress._core.wording import spell
 from tokstress._subjects import builtin
+from tokstress._subjects.building import locate
 
 _INLINE = 40
 _FAST = "from transformers import PreTrainedTokenizerFast"
@@ -37,8 +38,8 @@ def _function(head: str, lines: Sequence[str]) -> str:
 
 
 def _located(path: str, recipe: Recipe) -> str:
-    tries = [os.path.join(root, os.path.expanduser(path)) for root in (os.getcwd(), *recipe.roots)]
-    return next((os.path.abspath(each) for each in tries if os.path.exists(each)), path)
+    found = locate(path, recipe.roots)
+    return os.path.abspath(found) if found.exists() else path
 
 
 def folders(recipe: Recipe) -> list[str]:
